@@ -1,0 +1,80 @@
+"""One API call and its answer, the same whether it travels over HTTP or stays in the process."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from kubette.api.objects import EMPTY, Obj
+
+JSON_PATCH = "application/json-patch+json"
+MERGE_PATCH = "application/merge-patch+json"
+STRATEGIC_PATCH = "application/strategic-merge-patch+json"
+APPLY_PATCH = "application/apply-patch+yaml"
+MASTERS = "system:masters"
+AUTHENTICATED = "system:authenticated"
+
+
+@dataclass(frozen=True, slots=True)
+class User:
+    name: str
+    groups: tuple[str, ...] = ()
+    uid: str = ""
+    extra: Mapping[str, Sequence[str]] = field(default_factory=dict)
+
+    @property
+    def info(self) -> dict[str, Any]:
+        """As the UserInfo of a review or an audit record."""
+        info = {"username": self.name, "uid": self.uid, "groups": list(self.groups), "extra": self.extra}
+        return {key: value for key, value in info.items() if value}
+
+
+ADMIN = User("admin", (MASTERS, AUTHENTICATED))
+
+
+@dataclass(slots=True)
+class Request:
+    """A request with no `plural` is for the non-resource URL `path`, and its verb is the lower-case method."""
+
+    verb: str  # get, list, watch, create, update, patch, delete or deletecollection
+    group: str = ""
+    version: str = ""
+    plural: str = ""
+    namespace: str = ""  # empty for a cluster-scoped resource, Namespaces included
+    name: str = ""
+    subresource: str = ""
+    body: Any = None  # parsed, and never mutated; DeleteOptions for a delete
+    options: Mapping[str, str] = field(default_factory=lambda: EMPTY)  # query parameters, by upstream's names
+    patch_type: str = ""
+    user: User = ADMIN
+    user_agent: str = ""
+    path: str = ""
+    duplicate_fields: Sequence[str] = ()  # paths that the body's text gave twice
+    warnings: list[str] = field(default_factory=list)  # for the caller, whatever the outcome
+
+    def __str__(self) -> str:
+        target = "/".join(part for part in (self.plural, self.namespace, self.name, self.subresource) if part)
+        return f"{self.verb} {target or self.path}"
+
+
+@dataclass(slots=True)
+class Reply:
+    """The items of a list carry their kind and apiVersion; only the wire leaves them out."""
+
+    code: int
+    body: Any
+
+
+@dataclass(slots=True, eq=False)
+class WatchEvent:
+    type: str  # ADDED, MODIFIED, DELETED or BOOKMARK
+    object: Obj
+
+
+class Watch(Protocol):
+    async def next_events(self) -> Sequence[WatchEvent]:
+        """Wait for events. Empty means the watch ended; an ERROR event is raised as `ApiError`."""
+
+    def close(self) -> None:
+        """End the watch, also for a caller that is waiting."""

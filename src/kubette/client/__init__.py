@@ -1,0 +1,1 @@
+"""What components are built from: the HTTP client, informers, work queues, events and leader election."""

@@ -1,0 +1,157 @@
+"""Records Events in the background. Repeats raise a count, and a noisy object is throttled, as upstream does."""
+
+from __future__ import annotations
+
+from collections import deque
+from dataclasses import dataclass
+from typing import Any
+
+from kubette.api.client import Client
+from kubette.api.errors import ApiError, NotFound
+from kubette.api.objects import Obj
+from kubette.api.resources import EVENTS
+from kubette.api.times import timestamp
+from kubette.runtime import Runtime
+from kubette.telemetry.logs import Logger, Ref
+
+REMEMBERED = 4096
+BURST, REFILL_SECONDS = 25, 300  # for each object and event type
+MAX_WRITERS = 32  # durable writes wait for a commit, so many must be in flight to share one
+MAX_BACKLOG = 100_000
+
+log = Logger("events")
+
+
+@dataclass(slots=True)
+class _Series:
+    """One Event object, and how far the server's copy is behind."""
+
+    event: dict[str, Any]
+    count: int = 0
+    last_seen: str = ""
+    created: bool = False
+    queued: bool = False
+
+
+def reference_to(obj: Obj, field_path: str = "") -> dict[str, str]:
+    metadata = obj["metadata"]
+    reference = {"kind": obj["kind"], "apiVersion": obj["apiVersion"]}
+    for key in ("namespace", "name", "uid", "resourceVersion"):
+        if key in metadata:
+            reference[key] = metadata[key]
+    if field_path:
+        reference["fieldPath"] = field_path
+    return reference
+
+
+class EventRecorder:
+    def __init__(self, client: Client, runtime: Runtime, component: str) -> None:
+        self._client, self._runtime, self._component = client, runtime, component
+        self._series: dict[tuple[str, ...], _Series] = {}
+        self._allowances: dict[tuple[str, str], tuple[float, float]] = {}
+        self._backlog: deque[_Series] = deque()
+        self._writers = 0
+        self._writer_starting = False
+        self._last_stamp = 0
+        self._random = runtime.random(f"events/{component}")
+
+    def normal(self, obj: Obj, reason: str, message: str, **details: Any) -> None:
+        self.record(obj, "Normal", reason, message, **details)
+
+    def warning(self, obj: Obj, reason: str, message: str, **details: Any) -> None:
+        self.record(obj, "Warning", reason, message, **details)
+
+    def record(
+        self,
+        obj: Obj,
+        event_type: str,
+        reason: str,
+        message: str,
+        *,
+        field_path: str = "",
+        host: str = "",
+        action: str = "",
+        related: Obj | None = None,
+    ) -> None:
+        metadata, now = obj["metadata"], self._runtime.now()
+        subject = metadata.get("uid") or metadata["name"]
+        key = (subject, field_path, event_type, reason, message)
+        if (series := self._series.pop(key, None)) is None:
+            event = {
+                "kind": "Event",
+                "apiVersion": "v1",
+                "metadata": {"name": self._name_for(obj, now), "namespace": metadata.get("namespace", "default")},
+                "involvedObject": reference_to(obj, field_path),
+                "reason": reason,
+                "message": message,
+                "source": {"component": self._component, "host": host} if host else {"component": self._component},
+                "firstTimestamp": timestamp(now),
+                "type": event_type,
+                "reportingComponent": self._component,
+                "reportingInstance": host,
+            }
+            if action:
+                event["action"] = action
+            if related:
+                event["related"] = reference_to(related)
+            series = _Series(event)
+        _remember(self._series, key, series)
+        series.count, series.last_seen = series.count + 1, timestamp(now)
+        if self._allowed((subject, event_type), now) and not series.queued and len(self._backlog) < MAX_BACKLOG:
+            series.queued = True
+            self._backlog.append(series)
+            self._add_writer()
+
+    def _name_for(self, obj: Obj, now: float) -> str:
+        # Under a frozen clock, only the random part keeps two recorders' names apart.
+        self._last_stamp = max(self._last_stamp + 1, int(now * 1000) * 1_000_000 + self._random.getrandbits(19))
+        return f"{obj['metadata']['name'][:236]}.{self._last_stamp:x}"
+
+    def _allowed(self, key: tuple[str, str], now: float) -> bool:
+        allowance, since = self._allowances.pop(key, (BURST, now))
+        allowance = min(BURST, allowance + (now - since) / REFILL_SECONDS)
+        _remember(self._allowances, key, (allowance - 1 if allowance >= 1 else allowance, now))
+        return allowance >= 1
+
+    def _add_writer(self) -> None:
+        if self._backlog and not self._writer_starting and self._writers < MAX_WRITERS:
+            self._writers += 1
+            self._writer_starting = True
+            self._runtime.spawn(self._drain(), f"events of {self._component}")
+
+    async def _drain(self) -> None:
+        self._writer_starting = False
+        try:
+            while self._backlog:
+                series = self._backlog.popleft()
+                self._add_writer()
+                count = series.count
+                try:
+                    await self._write(series)
+                except ApiError as error:
+                    log.info(3, "Event was not recorded", event=Ref(series.event), err=error.message)
+                if series.count == count:
+                    series.queued = False
+                else:
+                    self._backlog.append(series)
+        finally:
+            self._writers -= 1
+
+    async def _write(self, series: _Series) -> None:
+        progress = {"count": series.count, "lastTimestamp": series.last_seen}
+        if series.created:
+            metadata = series.event["metadata"]
+            try:
+                await self._client.patch(EVENTS, metadata["namespace"], metadata["name"], progress)
+                return
+            except NotFound:
+                pass  # it expired, so make it again
+        await self._client.create(EVENTS, series.event | progress)
+        series.created = True
+
+
+def _remember(cache: dict[Any, Any], key: object, value: object) -> None:
+    cache[key] = value
+    if len(cache) > REMEMBERED + REMEMBERED // 4:
+        for oldest in list(cache)[: REMEMBERED // 4]:
+            del cache[oldest]

@@ -1,0 +1,1 @@
+"""The controllers: small level-based reconcilers that know only a `Client`."""

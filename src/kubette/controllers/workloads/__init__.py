@@ -1,0 +1,3 @@
+"""The controllers that turn workloads into pods."""
+
+CONTROLLERS: dict[str, str] = {}

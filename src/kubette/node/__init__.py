@@ -1,0 +1,1 @@
+"""The node agent: one pod lifecycle over a simulated or a process runtime."""

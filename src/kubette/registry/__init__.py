@@ -1,0 +1,1 @@
+"""The API itself, without the wire: authorization, admission, validation, patching and the rules of each kind."""

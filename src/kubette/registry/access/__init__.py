@@ -1,0 +1,1 @@
+"""Who may do what: RBAC, escalation checks and service-account tokens."""

@@ -1,0 +1,91 @@
+"""What a plugin is, and the chain that runs those that apply to a request."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal
+
+from kubette.api import errors
+from kubette.api.objects import Obj
+from kubette.api.resource import Resource
+
+if TYPE_CHECKING:
+    from kubette.registry.call import Call
+    from kubette.registry.registry import Registry
+
+Operation = Literal["CREATE", "UPDATE", "DELETE", "CONNECT"]
+
+
+@dataclass(slots=True)
+class Attempt:
+    """A write that awaits admission. A mutating plugin replaces `object`; it never mutates it."""
+
+    call: Call
+    operation: Operation
+    name: str
+    object: Any  # None for a delete
+    old: Any  # None for a create
+    options: Obj | None = None  # DeleteOptions
+    reinvoke: bool = False  # a webhook changed the object, so the mutating plugins run once more
+    state: dict[str, Any] | None = None  # what a plugin keeps for its second run
+
+    @property
+    def resource(self) -> Resource[Any]:
+        return self.call.rules.resource
+
+    @property
+    def namespace(self) -> str:
+        return self.call.request.namespace
+
+    def forbidden(self, why: str) -> errors.ApiError:
+        name = self.name or (self.object["metadata"].get("generateName", "") if self.object else "")
+        return errors.forbidden(self.resource, name, why)
+
+
+class Plugin:
+    """Plugins read committed state from `self.cache`."""
+
+    targets: Collection[str] | None = None  # such as "pods" or "pods/resize"; None for all
+    operations: Collection[str] = ("CREATE",)
+
+    def __init__(self, registry: Registry) -> None:
+        self.registry, self.cache = registry, registry.store.cache
+
+    async def mutate(self, attempt: Attempt) -> None:
+        pass
+
+    async def validate(self, attempt: Attempt) -> None:
+        pass
+
+
+class Chain:
+    def __init__(self, plugins: Sequence[Plugin]) -> None:
+        self._plugins = plugins
+        self._applicable: dict[tuple[str, str, str, str], list[Plugin]] = {}
+
+    async def mutate(self, attempt: Attempt) -> None:
+        plugins = self._plugins_for("mutate", attempt)
+        for plugin in plugins:
+            await plugin.mutate(attempt)
+        if attempt.reinvoke:
+            for plugin in plugins:
+                await plugin.mutate(attempt)
+
+    async def validate(self, attempt: Attempt) -> None:
+        for plugin in self._plugins_for("validate", attempt):
+            await plugin.validate(attempt)
+
+    def _plugins_for(self, phase: str, attempt: Attempt) -> list[Plugin]:
+        name, subresource = attempt.resource.qualified_name, attempt.call.request.subresource
+        key = phase, name, subresource, attempt.operation
+        if (plugins := self._applicable.get(key)) is None:
+            target = f"{name}/{subresource}" if subresource else name
+            plugins = self._applicable[key] = [
+                plugin
+                for plugin in self._plugins
+                if getattr(type(plugin), phase) is not getattr(Plugin, phase)
+                and attempt.operation in plugin.operations
+                and (plugin.targets is None or target in plugin.targets)
+            ]
+        return plugins

@@ -1,0 +1,72 @@
+"""Which resources are served now, and by which rules."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import re
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from kubette.api.resource import Resource, built_ins
+from kubette.registry.rules import Rules
+
+if TYPE_CHECKING:
+    from kubette.registry.registry import Registry
+
+
+class Catalog:
+    def __init__(self, registry: Registry) -> None:
+        self._registry = registry
+        self._rules: dict[tuple[str, str, str], Rules] = {}
+        self._custom: dict[str, Sequence[Rules]] = {}
+        self.generation = 0  # rises with every change, for caches of discovery and OpenAPI
+
+    def find(self, group: str, version: str, plural: str) -> Rules | None:
+        key = group, version, plural
+        rules = self._rules.get(key)
+        if rules is None and (resource := built_ins().get(key)):
+            rules = self._rules[key] = _rules_class(resource)(self._registry, resource)
+        return rules
+
+    def __getitem__(self, resource: Resource[Any]) -> Rules:
+        if rules := self.find(resource.group, resource.version, resource.plural):
+            return rules
+        raise KeyError(resource)
+
+    def resources(self) -> list[Resource[Any]]:
+        """Built-in ones first. A resource's preferred version comes before its others."""
+        return [*built_ins().values(), *(rules.resource for rules in self.custom())]
+
+    def custom(self) -> list[Rules]:
+        return [rules for name in sorted(self._custom) for rules in self._custom[name]]
+
+    def define(self, name: str, versions: Sequence[Rules]) -> None:
+        """Serve a CRD's versions, the preferred one first, in place of what it served before, if anything."""
+        for rules in self._custom.pop(name, ()):
+            del self._rules[_key(rules)]
+            for watch in list(() if rules in versions else rules.watches):
+                watch.close()
+        if served := [rules for rules in versions if _key(rules) not in built_ins()]:
+            self._custom[name] = served
+            self._rules |= {_key(rules): rules for rules in served}
+        self.generation += 1
+
+
+def _key(rules: Rules) -> tuple[str, str, str]:
+    return rules.resource.group, rules.resource.version, rules.resource.plural
+
+
+@functools.cache
+def _rules_class(resource: Resource[Any]) -> type[Rules]:
+    file = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", resource.kind).lower()
+    name = f"kubette.registry.kinds.{resource.group.partition('.')[0] or 'core'}.{file}"
+    try:
+        module = importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        if not name.startswith(error.name or "?"):
+            raise
+        return Rules
+    versioned = getattr(module, f"{resource.kind}{resource.version.title()}Rules", None)
+    found: type[Rules] = versioned or getattr(module, f"{resource.kind}Rules")
+    return found

@@ -1,0 +1,202 @@
+"""Turns a request's document into the canonical, defaulted object of a built-in type.
+
+The result is what upstream's Go structs would give back: unknown fields and omittable zeros are gone,
+and fields that Go always writes are there, as `{}`, `0`, `""` or None.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import msgspec
+
+from kubette.api import quantities
+from kubette.api.objects import EMPTY
+from kubette.api.shapes import Field, Shape, named_shape
+from kubette.registry.defaults import defaulter_of
+from kubette.registry.scalars import SCALARS, ZEROS, Mismatch
+
+# Takes the value, the stored value at the same place (whose shared parts need no work), and a list
+# that becomes non-empty if a field is unknown.
+Decoder = Callable[[Any, Any, list[None]], Any]
+
+# Pods of one workload repeat these. Equal ones decode to one shared value, which saves memory and
+# lets later steps remember their results by identity.
+SHARED_TYPES = {
+    f"io.k8s.api.core.v1.{name}"
+    for name in (
+        *("PodSpec", "Container", "Volume", "Affinity", "Toleration", "TopologySpreadConstraint"),
+        *("Probe", "ResourceRequirements", "EnvVar", "ContainerPort", "VolumeMount", "SecurityContext"),
+    )
+}
+_INTERNED_COUNT, _INTERNED_BYTES = 1024, 16 << 10
+_SCHEMA_UNIONS = ("JSONSchemaPropsOrArray", "JSONSchemaPropsOrBool", "JSONSchemaPropsOrStringArray")
+_encode = msgspec.json.Encoder().encode
+
+
+def decode(shape: Shape, document: Any, old: Any = None) -> tuple[dict[str, Any], list[str]]:
+    """The object, whose top level is the caller's own, and the paths of unknown fields. Raises `Mismatch`."""
+    unknown: list[None] = []
+    obj = dict(_decoder(shape)(document, old, unknown))
+    return obj, list(unknown_fields(shape, document)) if unknown else []
+
+
+def unknown_fields(shape: Shape, value: Any, path: str = "") -> Iterator[str]:
+    if type(value) is dict:
+        shape = _resolved(shape)
+        for key, item in value.items():
+            if (child := shape.child(key)) is None:
+                yield f"{path}.{key}".removeprefix(".")
+            else:
+                yield from unknown_fields(child, item, f"{path}.{key}")
+    elif type(value) is list and shape.items:
+        for index, item in enumerate(value):
+            yield from unknown_fields(shape.items, item, f"{path}[{index}]")
+
+
+@functools.cache
+def zero_of(shape: Shape) -> Any:
+    """What Go writes for a value of this type that nobody has set or defaulted."""
+    if not _is_struct(shape):
+        return ZEROS.get(shape.type)
+    fields = shape.fields.items()
+    return {name: None if field.pointer else zero_of(field.shape) for name, field in fields if _always_written(field)}
+
+
+def _is_struct(shape: Shape) -> bool:
+    return shape.type == "object" and shape.items is None
+
+
+def _always_written(field: Field) -> bool:
+    if not field.omit_empty or field.omit_zero:
+        return not field.omit_zero
+    # Go's omitempty has no effect on a struct, and these scalars are structs too.
+    struct_like = field.shape.type in ("quantity", "time", "microtime", "int-or-string", "any")
+    return not field.pointer and (struct_like or _is_struct(field.shape))
+
+
+def _resolved(shape: Shape) -> Shape:
+    package, _, name = shape.name.rpartition(".")
+    return named_shape(f"{package}.JSONSchemaProps") if name in _SCHEMA_UNIONS else shape
+
+
+@functools.cache
+def _decoder(shape: Shape, rounded: bool = False) -> Decoder:
+    if _is_struct(shape):
+        return _interning(_struct_decoder(shape)) if shape.name in SHARED_TYPES else _struct_decoder(shape)
+    if shape.type in ("array", "object") and shape.items:
+        item = _item_decoder(shape.items, rounded)
+        return _list_decoder(item) if shape.type == "array" else _map_decoder(item)
+    if (schema := _resolved(shape)) is not shape:
+        return lambda value, old, unknown: _decoder(schema)(value, old, unknown) if type(value) is dict else value
+    convert = SCALARS[shape.type]
+    if rounded:
+        return lambda value, old, unknown: quantities.rounded_to_millis(convert(value))
+    return lambda value, old, unknown: convert(value)
+
+
+def _item_decoder(shape: Shape, rounded: bool) -> tuple[Decoder, Any]:
+    """With the value that a null item stands for."""
+    return _decoder(shape, rounded and shape.type == "quantity"), EMPTY if _is_struct(shape) else ZEROS.get(shape.type)
+
+
+def _list_decoder(items: tuple[Decoder, Any]) -> Decoder:
+    decode_item, zero = items
+
+    def decode_list(value: Any, old: Any, unknown: list[None]) -> Any:
+        if type(value) is not list:
+            raise Mismatch.of_type(value, "array")
+        if zero is not None and None in value:
+            value = [zero if item is None else item for item in value]
+        if not old:
+            return [decode_item(item, None, unknown) for item in value]
+        kept = set(map(id, old))
+        return [
+            item if id(item) in kept else decode_item(item, old[index] if index < len(old) else None, unknown)
+            for index, item in enumerate(value)
+        ]
+
+    return decode_list
+
+
+def _map_decoder(items: tuple[Decoder, Any]) -> Decoder:
+    decode_item, zero = items
+
+    def decode_map(value: Any, old: Any, unknown: list[None]) -> Any:
+        if type(value) is not dict:
+            raise Mismatch.of_type(value, "map")
+        return {key: zero if item is None else decode_item(item, None, unknown) for key, item in value.items()}
+
+    return decode_map
+
+
+def _struct_decoder(shape: Shape) -> Decoder:
+    # Filled on first use: types are recursive, and most of them never appear.
+    table: dict[str, tuple[Decoder | None, bool]] = {}
+    always: list[tuple[str, Decoder | None, Any]] = []
+    defaulter = defaulter_of(shape.name)
+    rounded = ".core.v1." in shape.name  # the core group's resource lists hold nothing finer than a thousandth
+
+    def learn(key: str) -> tuple[Decoder | None, bool] | None:
+        if (field := shape.fields.get(key)) is None:
+            return None
+        kind = field.shape.type
+        keep_empty = field.pointer or _is_struct(field.shape) or kind in ("int-or-string", "any")
+        table[key] = None if kind == "string" else _decoder(field.shape, rounded and kind == "object"), keep_empty
+        return table[key]
+
+    for name, field in shape.fields.items():
+        if _always_written(field):
+            nested = not field.pointer and _is_struct(field.shape)
+            zero = None if field.pointer or nested else zero_of(field.shape)
+            always.append((name, _decoder(field.shape, False) if nested else None, zero))
+
+    def decode_struct(value: Any, old: Any, unknown: list[None]) -> Any:
+        if type(value) is not dict:
+            raise Mismatch.of_type(value, shape.name.rpartition(".")[2])
+        result = {}
+        try:
+            for key, item in value.items():
+                if (entry := table.get(key) or learn(key)) is None:
+                    unknown.append(None)
+                elif item is not None:
+                    decoder, keep_empty = entry
+                    if decoder is None:
+                        if type(item) is not str:
+                            raise Mismatch.of_type(item, "string")
+                    elif old is None:
+                        item = decoder(item, None, unknown)
+                    elif item is not (before := old.get(key)):
+                        item = decoder(item, before, unknown)
+                    if item or (keep_empty and item is not None):
+                        result[key] = item
+        except Mismatch as mismatch:
+            mismatch.path.append(key)
+            raise
+        for key, decoder, zero in always:
+            if key not in result:
+                result[key] = decoder(EMPTY, None, unknown) if decoder else zero
+        if defaulter:
+            defaulter(result)
+        return result
+
+    return decode_struct
+
+
+def _interning(decoder: Decoder) -> Decoder:
+    known: dict[bytes, Any] = {}
+
+    def decode_once(value: Any, old: Any, unknown: list[None]) -> Any:
+        text = _encode(value)
+        if (result := known.get(text)) is None:
+            before = len(unknown)
+            result = decoder(value, old, unknown)
+            if len(unknown) == before and len(text) <= _INTERNED_BYTES:
+                if len(known) >= _INTERNED_COUNT:
+                    known.clear()
+                known[text] = result
+        return result
+
+    return decode_once

@@ -1,0 +1,1 @@
+"""Field ownership: `managedFields` on every write, and server-side apply."""

@@ -1,0 +1,169 @@
+"""Which fields a value has, and which differ between two values."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+
+from kubette.api.memo import by_identity
+from kubette.api.objects import EMPTY
+from kubette.api.shapes import ANY, Shape
+from kubette.registry.decoding import SHARED_TYPES
+from kubette.registry.ownership.fieldsets import LEAF, FieldSet
+
+_encode = msgspec.json.Encoder(order="sorted").encode
+_ABSENT: Any = object()
+# Fields of the object itself and of its metadata that no manager ever owns.
+_UNOWNED = frozenset(("apiVersion", "kind", "metadata"))
+_UNOWNED_METADATA = frozenset(
+    ("name", "namespace", "creationTimestamp", "selfLink", "uid", "generation", "managedFields", "resourceVersion")
+)
+
+
+def is_granular(shape: Shape, value: Any) -> bool:
+    """Whether the parts of this value can have different owners."""
+    if type(value) is dict:
+        return not shape.atomic
+    return type(value) is list and shape.type == "array" and not shape.atomic
+
+
+def item_key(shape: Shape, item: Any) -> str:
+    """The path element of a list's item."""
+    if not shape.list_keys or type(item) is not dict:
+        return f"v:{_encode(item).decode()}"
+    key = {}
+    for name in shape.list_keys:
+        if name in item:
+            key[name] = item[name]
+        elif shape.items and (field := shape.items.fields.get(name)) and field.default is not None:
+            key[name] = field.default
+    return f"k:{_encode(key).decode()}"
+
+
+def parts(shape: Shape, value: Any) -> dict[str, Any]:
+    """The children of a granular value, by path element."""
+    if type(value) is dict:
+        return {f"f:{key}": item for key, item in value.items()}
+    return {item_key(shape, item): item for item in value}
+
+
+def part_shape(shape: Shape, element: str) -> Shape:
+    return (shape.child(element[2:]) if element[0] == "f" else shape.items) or ANY
+
+
+def everything(shape: Shape, value: Any) -> FieldSet:
+    """The node of a value that is new: it is a member, and so is all below it."""
+    return _node_maker(shape)(value) if value and is_granular(shape, value) else LEAF
+
+
+@functools.lru_cache(maxsize=4096)
+def _node_maker(shape: Shape) -> Callable[[Any], FieldSet]:
+    known = {name: (f"f:{name}", field.shape) for name, field in shape.fields.items()}
+    item_shape = shape.items or ANY
+
+    def node_of(value: Any) -> FieldSet:
+        node = {".": LEAF}
+        if type(value) is list:
+            for item in value:
+                node[item_key(shape, item)] = everything(item_shape, item)
+            return node
+        for key, item in value.items():
+            element, child = known.get(key) or (f"f:{key}", item_shape)
+            node[element] = LEAF if type(item) is str else everything(child, item)
+        return node
+
+    return by_identity(node_of) if shape.name in SHARED_TYPES else node_of
+
+
+def compare_objects(shape: Shape, old: Any, new: Any) -> tuple[FieldSet, FieldSet]:
+    """The fields that were added or modified, and those that were removed."""
+    changed, removed = _compare_maps(shape, old, new, _UNOWNED)
+    metadata = shape.child("metadata") or ANY
+    before, after = old.get("metadata") or EMPTY, new.get("metadata") or EMPTY
+    for total, fields in zip(
+        (changed, removed), _compare_maps(metadata, before, after, _UNOWNED_METADATA), strict=True
+    ):
+        if fields:
+            total["f:metadata"] = fields
+    return changed, removed
+
+
+def _compare_maps(
+    shape: Shape, old: Any, new: Any, skipped: frozenset[str] = frozenset()
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    changed: dict[str, Any] = {}
+    removed: dict[str, Any] = {}
+    for key, after in new.items():
+        if (before := old.get(key, _ABSENT)) is not after and key not in skipped:
+            if type(after) is not str:
+                _compare_part(shape.child(key) or ANY, f"f:{key}", before, after, changed, removed)
+            elif before != after:
+                changed[_element(key)] = LEAF
+    for key, before in old.items():
+        if key not in new and key not in skipped:
+            removed[f"f:{key}"] = everything(shape.child(key) or ANY, before)
+    return changed, removed
+
+
+@functools.lru_cache(maxsize=4096)
+def _element(key: str) -> str:
+    """One string for all the objects that have this field."""
+    return f"f:{key}"
+
+
+def _compare_lists(shape: Shape, old: Any, new: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+    changed: dict[str, Any] = {}
+    removed: dict[str, Any] = {}
+    earlier, item_shape = parts(shape, old), shape.items or ANY
+    for element, after in parts(shape, new).items():
+        if (before := earlier.pop(element, _ABSENT)) is not after:
+            _compare_part(item_shape, element, before, after, changed, removed)
+    for element, before in earlier.items():
+        removed[element] = everything(item_shape, before)
+    return changed, removed
+
+
+def _compare_part(
+    shape: Shape, element: str, before: Any, after: Any, changed: dict[str, Any], removed: dict[str, Any]
+) -> None:
+    if before is _ABSENT:
+        changed[element] = everything(shape, after)
+        return
+    sample = before if after is None else after
+    comparable = before is None or after is None or type(before) is type(after)
+    if comparable and (before or after) and is_granular(shape, sample):
+        empty = type(sample)()
+        inside = (_compare_maps if type(sample) is dict else _compare_lists)(shape, before or empty, after or empty)
+        for total, fields in zip((changed, removed), inside, strict=True):
+            if fields:
+                total[element] = fields
+    elif before != after or (type(before) is bool) != (type(after) is bool):
+        changed[element] = LEAF
+
+
+def specified(shape: Shape, config: Any) -> FieldSet:
+    """The fields that an applied configuration claims. A struct that merely leads to them is not claimed."""
+    fields = {}
+    for element, value in parts(shape, config).items():
+        child = part_shape(shape, element)
+        if not is_granular(child, value) or value == {}:
+            fields[element] = LEAF
+        elif element[0] == "f" and element[2:] in shape.fields:
+            if below := specified(child, value):
+                fields[element] = below
+        else:
+            below = specified(child, value)
+            fields[element] = {".": LEAF, **below} if below else LEAF
+    return fields
+
+
+def owned_part(fields: FieldSet) -> FieldSet:
+    """Without the fields that no manager ever owns."""
+    result = {element: node for element, node in fields.items() if element[2:] not in _UNOWNED}
+    metadata = fields.get("f:metadata", LEAF).items()
+    if kept := {element: node for element, node in metadata if element != "." and element[2:] not in _UNOWNED_METADATA}:
+        result["f:metadata"] = kept
+    return result

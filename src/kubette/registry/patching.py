@@ -1,0 +1,45 @@
+"""The patch verb: turns any of the four patch types into an update."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from kubette.api import errors
+from kubette.api.objects import Obj
+from kubette.api.requests import APPLY_PATCH, JSON_PATCH, MERGE_PATCH, STRATEGIC_PATCH, Reply
+from kubette.api.shapes import Shape
+from kubette.registry import writes
+from kubette.registry.call import Call
+from kubette.registry.ownership import applying, managers
+from kubette.registry.patches.json_patch import json_patch
+from kubette.registry.patches.merge import merge_patch
+from kubette.registry.patches.strategic import strategic_patch
+from kubette.registry.rules import Draft
+
+
+async def patch(call: Call) -> Reply:
+    request = call.request
+    accepted = [JSON_PATCH, MERGE_PATCH, *[STRATEGIC_PATCH] * call.rules.strategic_patch, APPLY_PATCH]
+    if request.patch_type not in accepted:
+        raise errors.unsupported_media_type(accepted)
+
+    async def apply(old: Obj | None) -> Draft:
+        return writes.decoded(call, applying.apply(call, request.body, old), old)
+
+    async def revise(old: Obj | None) -> Draft:
+        document = patched(call, call.rules.shape, old)
+        obj = writes.decoded(call, document, old)
+        managers.track_update(call, obj, old, document)
+        return obj
+
+    applied = request.patch_type == APPLY_PATCH
+    return await writes.revise_object(call, apply if applied else revise, may_create=applied)
+
+
+def patched(call: Call, shape: Shape, obj: Obj | None) -> Any:
+    patch_type, body = call.request.patch_type, call.request.body
+    if patch_type == JSON_PATCH:
+        return json_patch(obj, body)
+    if type(body) is not dict:
+        raise errors.bad_request("the patch is not a JSON object")
+    return strategic_patch(shape, obj, body) if patch_type == STRATEGIC_PATCH else merge_patch(obj, body)

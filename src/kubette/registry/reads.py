@@ -1,0 +1,195 @@
+"""Get and list: selectors, revisions and paging."""
+
+from __future__ import annotations
+
+import base64
+import bisect
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from kubette.api import errors, selectors
+from kubette.api.errors import FieldError, quote
+from kubette.api.objects import Obj, labels_of, name_of, namespace_of
+from kubette.api.requests import Reply
+from kubette.registry.call import Call, integer_option
+from kubette.store import Cache
+
+Selects = Callable[[Obj], bool]
+_COMMON_FIELDS: dict[str, Callable[[Obj], str]] = {"metadata.name": name_of, "metadata.namespace": namespace_of}
+_KEPT_SNAPSHOTS = 8
+
+
+class _Token(msgspec.Struct):
+    """Where a paged list goes on."""
+
+    v: str
+    rv: int
+    start: str
+
+
+@dataclass(frozen=True)
+class Query:
+    namespace: str | None
+    selects: Selects | None
+    name: str | None  # if only one name can match
+
+
+class Snapshots:
+    """The sorted collections that paged lists are walking, so that a page costs only its own length."""
+
+    def __init__(self, cache: Cache) -> None:
+        self._cache = cache
+        self._kept: dict[tuple[str, str | None, int], list[Obj]] = {}
+
+    def take(self, collection: str, namespace: str | None, revision: int) -> list[Obj]:
+        kept = self._kept.pop((collection, namespace, revision), None)
+        return self._cache.sorted_at(collection, namespace, revision) if kept is None else kept
+
+    def keep(self, collection: str, namespace: str | None, revision: int, objects: list[Obj]) -> None:
+        self._kept[collection, namespace, revision] = objects
+        if len(self._kept) > _KEPT_SNAPSHOTS:
+            del self._kept[next(iter(self._kept))]
+
+
+async def get(call: Call) -> Reply:
+    rules, store = call.rules, call.registry.store
+    await reach(call, revision_option(call))
+    if (obj := store.cache.get(rules.collection, *call.key)) is None:
+        raise errors.not_found(rules.resource, call.request.name)
+    return Reply(200, (await rules.from_storage([obj]))[0] if rules.converts else obj)
+
+
+async def list_objects(call: Call) -> Reply:
+    rules, options, cache = call.rules, call.request.options, call.registry.store.cache
+    query, limit = query_of(call), max(integer_option(call.request, "limit") or 0, 0)
+    _check_list_options(call)
+    asked = revision_option(call)
+    token = _read_token(options["continue"]) if options.get("continue") else None
+    if token and asked:
+        raise errors.bad_request("specifying resource version is not allowed when using continue")
+    await reach(call, token.rv if token and token.rv > 0 else asked)
+    match = options.get("resourceVersionMatch")
+    if token:
+        revision = token.rv if token.rv > 0 else cache.revision
+    else:
+        revision = asked if asked and (match == "Exact" or (limit and not match)) else cache.revision
+    if asked == 0 and not token:
+        limit = 0  # upstream answers these from its cache, whole
+    items, meta = _page(call, query, revision, limit, token)
+    return Reply(200, {**rules.header, "kind": rules.list_kind, "metadata": meta, "items": await served(call, items)})
+
+
+async def served(call: Call, objects: Sequence[Obj]) -> Sequence[Obj]:
+    return await call.rules.from_storage(objects) if call.rules.converts and objects else objects
+
+
+def _page(call: Call, query: Query, revision: int, limit: int, token: _Token | None) -> tuple[list[Obj], Obj]:
+    collection, snapshots, cache = call.rules.collection, call.registry.snapshots, call.registry.store.cache
+    meta: dict[str, Any] = {"resourceVersion": str(revision)}
+    if query.name is not None and query.namespace is not None and revision == cache.revision:
+        objects = [obj] if (obj := cache.get(collection, query.namespace, query.name)) else []
+    else:
+        try:
+            objects = snapshots.take(collection, query.namespace, revision)
+        except errors.ApiError:
+            if token:
+                raise errors.expired(
+                    "The provided continue parameter is too old to display a consistent list"
+                ) from None
+            raise
+    start = bisect.bisect_right(objects, token.start, key=_position) if token else 0
+    if not limit:
+        return list(filter(query.selects, objects[start:])) if query.selects else objects[start:], meta
+    selects = query.selects
+    matching = (index for index in range(start, len(objects)) if selects is None or selects(objects[index]))
+    page = list(itertools.islice(matching, min(limit, len(objects))))
+    if len(page) == limit and (remaining := len(objects) - page[-1] - 1):
+        snapshots.keep(collection, query.namespace, revision, objects)
+        following = _Token("meta.k8s.io/v1", revision, _position(objects[page[-1]]))
+        meta["continue"] = base64.urlsafe_b64encode(msgspec.json.encode(following)).decode().rstrip("=")
+        if selects is None:
+            meta["remainingItemCount"] = remaining
+    return [objects[index] for index in page], meta
+
+
+def _position(obj: Obj) -> str:
+    return f"{namespace_of(obj)}/{name_of(obj)}"
+
+
+def _read_token(text: str) -> _Token:
+    try:
+        return msgspec.json.decode(base64.urlsafe_b64decode(text + "=="), type=_Token)
+    except ValueError as error:
+        raise errors.bad_request(f"continue key is not valid: {error}") from None
+
+
+def query_of(call: Call) -> Query:
+    request, rules = call.request, call.rules
+    namespace = request.namespace or (None if rules.resource.namespaced else "")
+    try:
+        labels = selectors.parse_labels(request.options.get("labelSelector", ""))
+        terms = selectors.parse_fields(request.options.get("fieldSelector", ""))
+    except ValueError as error:
+        raise errors.bad_request(str(error)) from None
+    if request.name:
+        terms.append(selectors.FieldTerm("metadata.name", True, request.name))
+    if not terms and labels.everything:
+        return Query(namespace, None, None)
+    getters = _COMMON_FIELDS | dict(rules.selectable_fields)
+    for term in terms:
+        if term.field not in getters:
+            raise errors.bad_request(f"field label not supported: {term.field}")
+    tests = [(getters[term.field], term.value, term.equal) for term in terms]
+
+    def selects(obj: Obj) -> bool:
+        for value_of, value, equal in tests:
+            if (value_of(obj) == value) != equal:
+                return False
+        return labels.matches(labels_of(obj))
+
+    name = next((term.value for term in terms if term.field == "metadata.name" and term.equal), None)
+    return Query(namespace, selects, name)
+
+
+def revision_option(call: Call) -> int | None:
+    text = call.request.options.get("resourceVersion")
+    if text and not (text.isascii() and text.isdigit() and len(text) <= 20):
+        raise errors.bad_request(f"invalid resource version: {quote(text)}")
+    return int(text) if text else None
+
+
+async def reach(call: Call, revision: int | None) -> None:
+    """Make sure that the cache is at least at this revision; with None, that it is current."""
+    store = call.registry.store
+    if revision is None or revision > store.cache.revision:
+        await store.barrier()
+    if revision and revision > store.cache.revision:
+        cause = {"reason": "ResourceVersionTooLarge", "message": "Too large resource version"}
+        message = f"Timeout: Too large resource version: {revision}, current: {store.cache.revision}"
+        raise errors.ApiError(504, "Timeout", message, {"causes": [cause], "retryAfterSeconds": 1})
+
+
+def _check_list_options(call: Call) -> None:
+    options = call.request.options
+    problems = []
+    if match := options.get("resourceVersionMatch"):
+        reasons = {
+            "is forbidden unless resourceVersion is provided": not options.get("resourceVersion"),
+            "is forbidden when continue is provided": options.get("continue"),
+            '"exact" is forbidden for resourceVersion "0"': match == "Exact" and options.get("resourceVersion") == "0",
+        }
+        problems += [
+            FieldError.forbidden("resourceVersionMatch", f"resourceVersionMatch {why}")
+            for why, applies in reasons.items()
+            if applies
+        ]
+        if match not in ("Exact", "NotOlderThan"):
+            problems.append(FieldError.not_supported("resourceVersionMatch", match, ["Exact", "NotOlderThan", ""]))
+    if "sendInitialEvents" in options:
+        problems.append(FieldError.forbidden("sendInitialEvents", "sendInitialEvents is forbidden for list"))
+    if problems:
+        raise errors.invalid("meta.k8s.io", "ListOptions", "", problems)

@@ -1,0 +1,124 @@
+"""`Registry`: the one chain that every request passes, local or HTTP: interceptors, authorization, dispatch."""
+
+from __future__ import annotations
+
+import asyncio
+import functools
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+from kubette.api import errors
+from kubette.api.client import Client
+from kubette.api.ports import Tokens, WebhookCaller
+from kubette.api.requests import AUTHENTICATED, MASTERS, Reply, Request, User
+from kubette.registry import deletes, patching, reads, scale, watches, writes
+from kubette.registry.access.rbac import Authorizer
+from kubette.registry.admission.chain import Chain
+from kubette.registry.admission.plugins import PLUGINS
+from kubette.registry.call import Call
+from kubette.registry.catalog import Catalog
+from kubette.registry.local import LocalClient
+from kubette.registry.rules import Handler, Rules
+from kubette.runtime import Runtime
+from kubette.store import Store
+
+Dispatch = Callable[[Request], Awaitable[Reply]]
+APISERVER = User("system:apiserver", (MASTERS, AUTHENTICATED))
+_VERBS: dict[str, Handler] = {
+    "get": reads.get,
+    "list": reads.list_objects,
+    "watch": watches.watch,
+    "create": writes.create,
+    "update": writes.update,
+    "patch": patching.patch,
+    "delete": deletes.delete,
+    "deletecollection": deletes.delete_collection,
+}
+
+
+class Interceptor(Protocol):
+    """Wraps every request from outside the registry, as injected faults and the audit log do."""
+
+    async def __call__(self, request: Request, proceed: Dispatch) -> Reply: ...
+
+
+@dataclass
+class Ports:
+    """Made on first use, since their libraries are slow to import."""
+
+    tokens: Callable[[], Tokens]
+    webhooks: Callable[[], WebhookCaller]
+
+
+class Registry:
+    def __init__(self, store: Store, runtime: Runtime, ports: Ports) -> None:
+        self.store, self.runtime, self.ports = store, runtime, ports
+        # A restart with the same seed must not hand out the same UIDs again.
+        self.random = runtime.random(f"from {store.cache.revision}")
+        self.catalog = Catalog(self)
+        self.snapshots = reads.Snapshots(store.cache)
+        self.authorizer = Authorizer(store.cache)
+        self.admission = Chain([plugin(self) for plugin in PLUGINS])
+        self.interceptors: list[Interceptor] = []
+        # For the registry's own writes, such as a quota's status. No interceptor sees them.
+        self.loopback: Client = LocalClient(self.dispatch, self.catalog, APISERVER, "kube-apiserver")
+
+    def client(self, user: User, user_agent: str = "kubette") -> Client:
+        return LocalClient(self.handle, self.catalog, user, user_agent)
+
+    async def handle(self, request: Request, dispatch: Dispatch | None = None) -> Reply:
+        """`dispatch` replaces the last step for what the server answers itself: discovery, logs, proxies.
+
+        The request counts as outstanding work until this returns.
+        """
+        activity, task = self.runtime.activity, asyncio.current_task()
+        if counted_here := not activity.is_busy(task):
+            activity.begin(task, request)
+        try:
+            if not self.interceptors:
+                self.authorizer.require(request)
+                return await (dispatch or self.dispatch)(request)
+            proceed: Dispatch = functools.partial(self._authorized, dispatch or self.dispatch)
+            for interceptor in reversed(self.interceptors):
+                proceed = functools.partial(interceptor, proceed=proceed)
+            return await proceed(request)
+        finally:
+            if counted_here:
+                activity.end(task)
+
+    async def _authorized(self, dispatch: Dispatch, request: Request) -> Reply:
+        self.authorizer.require(request)
+        return await dispatch(request)
+
+    async def dispatch(self, request: Request) -> Reply:
+        rules = self.rules_for(request)
+        verb, subresource = request.verb, request.subresource
+        if rules.deprecation:
+            request.warnings.append(rules.deprecation)
+        handler = rules.handlers.get((verb, subresource))
+        if handler is None:
+            if subresource == "scale":
+                handler = scale.HANDLERS[verb]
+            elif subresource in rules.sections:
+                handler = _VERBS[verb]
+            else:
+                raise errors.bad_request(f"{request.plural}/{subresource} is served only over HTTP")
+        return await handler(Call(self, rules, request))
+
+    def rules_for(self, request: Request) -> Rules:
+        """Raises a 404 or 405 unless the request is one that its resource serves."""
+        rules = self.catalog.find(request.group, request.version, request.plural)
+        if rules is None:
+            raise errors.no_such_resource()
+        resource, verb = rules.resource, request.verb
+        target = resource.subresources.get(request.subresource) if request.subresource else resource
+        homeless = resource.namespaced and not request.namespace
+        if target is None or (request.namespace and not resource.namespaced):
+            raise errors.no_such_resource()
+        if homeless and verb not in ("list", "watch"):
+            raise errors.no_such_resource() if request.name else errors.method_not_allowed()
+        nameless = not request.name and verb in ("get", "update", "patch", "delete")
+        if verb not in target.verbs or nameless or (verb == "create" and request.name and not request.subresource):
+            raise errors.method_not_allowed()
+        return rules

@@ -1,0 +1,120 @@
+"""Checks each kind of scalar in a request, and gives it its canonical form."""
+
+import base64
+from collections.abc import Callable
+from datetime import UTC, datetime
+from typing import Any
+
+from kubette.api import quantities, times
+from kubette.api.shapes import Type
+
+_JSON_NAMES = {str: "string", bool: "bool", dict: "object", list: "array", int: "number", float: "number"}
+_ZERO_TIME = "0001-01-01T00:00:00"
+
+
+class Mismatch(Exception):
+    """A value does not fit its field. Each enclosing decoder adds its step to `path`."""
+
+    def __init__(self, problem: str) -> None:
+        self.problem = problem
+        self.path: list[str] = []
+
+    @classmethod
+    def of_type(cls, value: object, expected: str) -> "Mismatch":
+        found = _JSON_NAMES.get(type(value), type(value).__name__)
+        return cls(f"json: cannot unmarshal {found} into Go struct field {{path}} of type {expected}")
+
+    def __str__(self) -> str:
+        path = ".".join(reversed(self.path))
+        return self.problem.replace("{path}", path) if "{path}" in self.problem else f"{path}: {self.problem}"
+
+
+def _string(value: Any) -> Any:
+    if type(value) is not str:
+        raise Mismatch.of_type(value, "string")
+    return value
+
+
+def _boolean(value: Any) -> Any:
+    if type(value) is not bool:
+        raise Mismatch.of_type(value, "bool")
+    return value
+
+
+def _integer(bits: int) -> Callable[[Any], Any]:
+    bound = 1 << (bits - 1)
+
+    def check(value: Any) -> Any:
+        if type(value) is not int or not -bound <= value < bound:
+            raise Mismatch.of_type(value, f"int{bits}")
+        return value
+
+    return check
+
+
+_int32 = _integer(32)
+
+
+def _number(value: Any) -> Any:
+    if type(value) not in (int, float):
+        raise Mismatch.of_type(value, "float64")
+    return int(value) if abs(value) < 1e21 and value == int(value) else value
+
+
+def _bytes(value: Any) -> str:
+    try:
+        if type(value) is list:
+            return base64.b64encode(bytes(value)).decode()
+        text = _string(value).replace("\n", "").replace("\r", "")
+        return base64.b64encode(base64.b64decode(text, validate=True)).decode()
+    except (ValueError, TypeError):
+        raise Mismatch("illegal base64 data") from None
+
+
+def _quantity(value: Any) -> str:
+    try:
+        return quantities.parse(str(value).strip() if type(value) in (str, int, float) else "").text
+    except ValueError as error:
+        raise Mismatch(str(error)) from None
+
+
+def _time(value: Any, precision: str = "seconds") -> str | None:
+    try:
+        times.parse_time(_string(value))
+        if len(value) == len(_ZERO_TIME) + 1 and precision == "seconds" and not value.startswith(_ZERO_TIME):
+            return str(value)
+        text = datetime.fromisoformat(value).astimezone(UTC).replace(tzinfo=None).isoformat(timespec=precision)
+    except (ValueError, OverflowError) as error:
+        raise Mismatch(str(error)) from None
+    return None if text.removesuffix(".000000") == _ZERO_TIME else text + "Z"
+
+
+def _microtime(value: Any) -> str | None:
+    fraction = _string(value)[20:27]
+    if not fraction[:6].isdigit() or len(fraction) < 7 or fraction.isdigit() or value[19] not in ".,":
+        raise Mismatch(f'parsing time "{value}" as "2006-01-02T15:04:05.000000Z07:00": cannot parse')
+    return _time(value, "microseconds")
+
+
+SCALARS: dict[Type, Callable[[Any], Any]] = {
+    "string": _string,
+    "boolean": _boolean,
+    "int32": _int32,
+    "int64": _integer(64),
+    "number": _number,
+    "bytes": _bytes,
+    "int-or-string": lambda value: value if type(value) is str else _int32(value),
+    "quantity": _quantity,
+    "time": _time,
+    "microtime": _microtime,
+    "any": lambda value: value,
+}
+ZEROS: dict[Type, Any] = {
+    "string": "",
+    "boolean": False,
+    "int32": 0,
+    "int64": 0,
+    "number": 0,
+    "int-or-string": 0,
+    "quantity": "0",
+}

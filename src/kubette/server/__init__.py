@@ -1,0 +1,1 @@
+"""The wire: TLS, authentication, codecs, discovery, streams and proxies."""

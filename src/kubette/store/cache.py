@@ -1,0 +1,142 @@
+"""The committed state of every collection, with enough recent history for watches and paged lists."""
+
+from __future__ import annotations
+
+import builtins
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+
+from kubette.api import errors
+from kubette.api.objects import EMPTY, Key, Obj
+from kubette.api.requests import WatchEvent
+
+HISTORY_BYTES = 64 << 20
+
+
+@dataclass(slots=True, eq=False)
+class Change(WatchEvent):
+    """For a deletion, `object` is the last state under the deletion's revision."""
+
+    previous: Obj | None
+    collection: str
+    key: Key
+    revision: int
+    size: int
+
+
+Observer = Callable[[Change], None]
+
+
+class _Collection:
+    __slots__ = ("compacted", "history", "namespaces", "observers")
+
+    def __init__(self) -> None:
+        self.namespaces: dict[str, dict[str, Obj]] = {}
+        self.history: deque[Change] = deque()
+        self.compacted = 0  # every change after this revision is in the history
+        self.observers: tuple[Observer, ...] = ()
+
+
+class Cache:
+    """A collection is named for its resource, such as "deployments.apps"."""
+
+    def __init__(self, history_bytes: int = HISTORY_BYTES) -> None:
+        self.revision = 1
+        self._collections: defaultdict[str, _Collection] = defaultdict(_Collection)
+        self._history: deque[Change] = deque()
+        self._history_room = history_bytes
+        self._restored_at = 0
+        self._observers_of_all: tuple[Observer, ...] = ()
+
+    def get(self, collection: str, namespace: str, name: str) -> Obj | None:
+        found: Obj | None = self._collections[collection].namespaces.get(namespace, EMPTY).get(name)
+        return found
+
+    def in_namespace(self, collection: str, namespace: str = "") -> Mapping[str, Obj]:
+        """By name, without copying; cluster-scoped objects are in namespace "". Do not hold it across an await."""
+        return self._collections[collection].namespaces.get(namespace, EMPTY)
+
+    def list(self, collection: str) -> builtins.list[Obj]:
+        return [obj for names in self._collections[collection].namespaces.values() for obj in names.values()]
+
+    def collections(self) -> builtins.list[str]:
+        return [name for name, collection in self._collections.items() if collection.namespaces]
+
+    def sorted_at(self, collection: str, namespace: str | None, revision: int) -> builtins.list[Obj]:
+        """The objects of one namespace or all, as they were at a revision, in upstream's order."""
+        current = self._collections[collection].namespaces
+        namespaces = dict(current) if namespace is None else {namespace: current.get(namespace, {})}
+        copied: set[str] = set()
+        for change in reversed(self.changes_since(collection, revision)):
+            scope, name = change.key
+            if namespace is None or scope == namespace:
+                if scope not in copied:
+                    copied.add(scope)
+                    namespaces[scope] = dict(namespaces.get(scope, EMPTY))
+                if change.previous is None:
+                    del namespaces[scope][name]
+                else:
+                    namespaces[scope][name] = change.previous
+        ordered = (namespaces[scope] for scope in sorted(namespaces, key=lambda scope: scope + "/"))
+        return [names[name] for names in ordered for name in sorted(names)]
+
+    def changes_since(self, collection: str, revision: int) -> builtins.list[Change]:
+        """Raises a 410 if some of them are forgotten."""
+        found = self._collections[collection]
+        if revision < (oldest := max(found.compacted, self._restored_at)):
+            raise errors.expired(f"too old resource version: {revision} ({oldest})")
+        changes = []
+        for change in reversed(found.history):
+            if change.revision <= revision:
+                break
+            changes.append(change)
+        return changes[::-1]
+
+    def observe(self, collection: str | None, observer: Observer) -> None:
+        """Call the observer inside every later commit to one collection, or to any. It must not write or raise."""
+        if collection is None:
+            self._observers_of_all += (observer,)
+        else:
+            self._collections[collection].observers += (observer,)
+
+    def unobserve(self, collection: str, observer: Observer) -> None:
+        found = self._collections[collection]
+        found.observers = tuple(other for other in found.observers if other != observer)
+
+    def commit(self, collection: str, key: Key, obj: Obj, revision: int, size: int, *, deleted: bool) -> None:
+        found = self._collections[collection]
+        namespace, name = key
+        names = found.namespaces.setdefault(namespace, {})
+        previous = names.get(name)
+        if deleted:
+            del names[name]
+            if not names:
+                del found.namespaces[namespace]
+        else:
+            names[name] = obj
+        event_type = "DELETED" if deleted else "ADDED" if previous is None else "MODIFIED"
+        change = Change(event_type, obj, previous, collection, key, revision, size)
+        self.revision = revision
+        found.history.append(change)
+        self._history.append(change)
+        self._history_room -= size
+        while self._history_room < 0:
+            self._forget_oldest()
+        for observer in found.observers + self._observers_of_all:
+            observer(change)
+
+    def restore(self, objects: Iterator[tuple[str, Obj]], revision: int) -> None:
+        """Fill a cache that nobody observes yet. History starts here."""
+        for collection, obj in objects:
+            metadata = obj["metadata"]
+            names = self._collections[collection].namespaces.setdefault(metadata.get("namespace", ""), {})
+            names[metadata["name"]] = obj
+        self.revision = self._restored_at = revision
+
+    def _forget_oldest(self) -> None:
+        oldest = self._history.popleft()
+        collection = self._collections[oldest.collection]
+        collection.history.popleft()
+        collection.compacted = oldest.revision
+        self._history_room += oldest.size

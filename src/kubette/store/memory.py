@@ -1,0 +1,108 @@
+"""`Store`: compare-and-swap writes over the cache. This one keeps nothing else; durable stores extend it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from kubette.api import errors
+from kubette.api.objects import Key, Obj, key_of, revision_of
+from kubette.store.cache import Cache
+
+MAX_OBJECT_BYTES = 1536 << 10
+Snapshot = Mapping[str, Sequence[Obj]]  # by collection
+_encode = msgspec.json.Encoder().encode
+
+
+class StaleWrite(Exception):
+    """The object is not at the expected revision. Read it again with `latest`."""
+
+
+@dataclass(slots=True)
+class Write:
+    collection: str
+    key: Key
+    obj: dict[str, Any]  # private until `publish` stamps its resourceVersion
+    data: bytes | None  # without a resourceVersion; None deletes
+    size: int
+
+
+class Store:
+    def __init__(self) -> None:
+        self.cache = Cache()
+
+    async def open(self) -> None:
+        """Raises `InputError` if the stored data cannot be used."""
+
+    async def close(self) -> None:
+        """Finishes the writes in flight."""
+
+    def health(self) -> str | None:
+        """Why writes fail now, if they do."""
+        return None
+
+    async def barrier(self) -> None:
+        """Wait until the cache holds every write that any server has acknowledged."""
+
+    async def latest(self, collection: str, key: Key) -> Obj | None:
+        """The object to base a write on."""
+        return self.cache.get(collection, *key)
+
+    async def put(self, collection: str, obj: Obj, expected: int) -> Obj:
+        """Store the object if its key is at revision `expected` (0: absent). Returns it with its new revision."""
+        stored = _without_revision(obj)
+        data = _encode(stored)
+        if len(data) > MAX_OBJECT_BYTES:
+            raise errors.too_large(f"the object has {len(data)} bytes, and the limit is {MAX_OBJECT_BYTES}")
+        await self._commit(Write(collection, key_of(stored), stored, data, len(data)), expected)
+        return stored
+
+    async def remove(self, collection: str, obj: Obj) -> Obj:
+        """Delete the object if it is still at its revision. Returns it with the deletion's revision."""
+        last = _without_revision(obj)
+        await self._commit(Write(collection, key_of(last), last, None, len(_encode(last))), revision_of(obj))
+        return last
+
+    def snapshot(self) -> Snapshot:
+        return {collection: self.cache.list(collection) for collection in self.cache.collections()}
+
+    async def load(self, snapshot: Snapshot) -> None:
+        """Restore objects as they are, under new revisions, before anything observes the store."""
+        revision = self.cache.revision
+        restored = []
+        for collection, objects in snapshot.items():
+            for obj in objects:
+                revision += 1
+                restored.append(
+                    (collection, {**obj, "metadata": {**obj["metadata"], "resourceVersion": str(revision)}})
+                )
+        self.cache.restore(iter(restored), revision)
+
+    async def _commit(self, write: Write, expected: int) -> None:
+        self._check(write, expected)
+        self._publish(write, self.cache.revision + 1)
+
+    def _check(self, write: Write, expected: int) -> None:
+        current = self.cache.get(write.collection, *write.key)
+        if (0 if current is None else revision_of(current)) != expected:
+            raise StaleWrite
+
+    def _publish(self, write: Write, revision: int) -> None:
+        write.obj["metadata"]["resourceVersion"] = str(revision)
+        self.cache.commit(write.collection, write.key, write.obj, revision, write.size, deleted=write.data is None)
+
+
+def _without_revision(obj: Obj) -> dict[str, Any]:
+    metadata = dict(obj["metadata"])
+    metadata.pop("resourceVersion", None)
+    return {**obj, "metadata": metadata}
+
+
+def encoded_write(collection: str, obj: Obj) -> Write:
+    """For a durable store that loads a snapshot."""
+    stored = _without_revision(obj)
+    data = _encode(stored)
+    return Write(collection, key_of(stored), stored, data, len(data))

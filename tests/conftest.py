@@ -1,0 +1,23 @@
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support.plane import running_plane
+from tools.upstream import upstream
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, max_examples=100, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+async def plane():
+    async with running_plane() as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def upstream_api(tmp_path_factory):
+    """Real etcd and kube-apiserver with no other component. Tests share it, so each keeps to its own names."""
+    with upstream(tmp_path_factory.mktemp("upstream")) as server:
+        yield server
