@@ -1,11 +1,13 @@
 """`Plane`: the real registry and store in this process, under a frozen clock, with no components yet."""
 
+import functools
 from contextlib import asynccontextmanager
 from dataclasses import replace
 
 from kubette.api.objects import key_of, with_metadata
 from kubette.api.requests import ADMIN, Reply
 from kubette.cluster.identity import Identity
+from kubette.cluster.services import ServiceMap
 from kubette.registry import bootstrap
 from kubette.registry.registry import Ports, Registry
 from kubette.runtime import Clock, Runtime
@@ -125,11 +127,18 @@ async def running_plane(*, seed=1, frozen=True, make_store=None, services=None):
     runtime = Runtime(Clock(START if frozen else None), seed, lambda where, error: crashes.append(error))
     store = make_store(runtime) if make_store else Store()
     await store.open()
+
+    @functools.cache
+    def webhooks():
+        from kubette.server.webhooks import HttpWebhookCaller
+
+        return HttpWebhookCaller(ServiceMap(services or {}))
+
     try:
-        identity = Identity(store, services or {})
+        identity = Identity()
         await bootstrap.seed(store, runtime)
         guard = MutationGuard(store.cache)
-        plane = Plane(Registry(store, runtime, Ports(identity.tokens, identity.webhooks)), identity)
+        plane = Plane(Registry(store, runtime, Ports(lambda: identity.tokens, webhooks)), identity)
         account = {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "default"}}
         if not store.cache.get("serviceaccounts", "default", "default"):
             await plane.create(account)
@@ -137,6 +146,8 @@ async def running_plane(*, seed=1, frozen=True, make_store=None, services=None):
         yield plane
     finally:
         await runtime.stop()
+        if webhooks.cache_info().currsize:
+            await webhooks().close()
         await store.close()
     if crashes:
         raise crashes[0]

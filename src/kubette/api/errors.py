@@ -49,6 +49,13 @@ class Conflict(ApiError):
     pass
 
 
+class ReplyLost(ApiError):
+    """An injected fault: the connection breaks in place of a reply, whether or not the request was carried out."""
+
+    def __init__(self) -> None:
+        super().__init__(503, "ServiceUnavailable", "the connection was closed before the reply came")
+
+
 class InputError(Exception):
     """Something that the user gave us is unusable. The message says what and why; no traceback is needed."""
 

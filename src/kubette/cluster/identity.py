@@ -1,15 +1,52 @@
-from collections.abc import Mapping
-from typing import Any
+"""The cluster's keys and admin token. They live in the store, so restarts, backups and other servers share them."""
 
-from kubette.store import Store
+from __future__ import annotations
+
+import functools
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from kubette.api.errors import InputError
+from kubette.store import StaleWrite, Store
+
+if TYPE_CHECKING:
+    from kubette.api.ports import Tokens
+    from kubette.server.credentials import Credentials
+
+COLLECTION = "kubette.identity"  # no resource serves it
+FORMAT_VERSION = 1
+_KEY = "", "credentials"
 
 
 class Identity:
-    def __init__(self, store: Store, services: Mapping[str, str]) -> None:
-        self._store, self._services = store, services
+    """Unless it is `kept` in a store, it is made on first use: a cluster with no sockets may never need keys."""
 
-    def tokens(self) -> Any:
-        raise NotImplementedError
+    @functools.cached_property
+    def credentials(self) -> Credentials:
+        from kubette.server.credentials import new_credentials
 
-    def webhooks(self) -> Any:
-        raise NotImplementedError
+        return new_credentials()
+
+    @functools.cached_property
+    def tokens(self) -> Tokens:
+        from kubette.server.tokens import TokenSigner
+
+        return TokenSigner(self.credentials)
+
+    @classmethod
+    async def kept(cls, store: Store) -> Identity:
+        """The stored one, or else a new one, stored. Of two servers that start at once, the first wins."""
+        identity = cls()
+        while (record := await store.latest(COLLECTION, _KEY)) is None:
+            fields = msgspec.to_builtins(identity.credentials)
+            try:
+                await store.put(COLLECTION, {"metadata": {"name": _KEY[1]}, "version": FORMAT_VERSION, **fields}, 0)
+            except StaleWrite:
+                continue
+        if record["version"] > FORMAT_VERSION:
+            raise InputError("the stored credentials were written by a newer kubette: upgrade kubette to open them")
+        from kubette.server.credentials import Credentials
+
+        identity.credentials = msgspec.convert(record, Credentials)
+        return identity

@@ -13,6 +13,7 @@ from kubette.api.client import Client
 from kubette.api.ports import Tokens, WebhookCaller
 from kubette.api.requests import AUTHENTICATED, MASTERS, Reply, Request, User
 from kubette.registry import deletes, patching, reads, scale, watches, writes
+from kubette.registry.access import tokens
 from kubette.registry.access.rbac import Authorizer
 from kubette.registry.admission.chain import Chain
 from kubette.registry.admission.plugins import PLUGINS
@@ -66,6 +67,10 @@ class Registry:
 
     def client(self, user: User, user_agent: str = "kubette") -> Client:
         return LocalClient(self.handle, self.catalog, user, user_agent)
+
+    def authenticate(self, token: str) -> User | None:
+        """Whose bearer token this is: the admin's, or a service account's that is still valid."""
+        return tokens.review(self, token).user
 
     async def handle(self, request: Request, dispatch: Dispatch | None = None) -> Reply:
         """`dispatch` replaces the last step for what the server answers itself: discovery, logs, proxies.
