@@ -165,12 +165,17 @@ def forbidden(resource: Named, name: str, why: str, causes: Sequence[Mapping[str
     return ApiError(403, "Forbidden", f"{subject} is forbidden: {why}" if subject else f"forbidden: {why}", details)
 
 
+def summary(messages: Iterable[str]) -> str:
+    """Several complaints in one message, as upstream joins them."""
+    distinct = list(dict.fromkeys(messages))
+    return distinct[0] if len(distinct) == 1 else f"[{', '.join(distinct)}]"
+
+
 def invalid(group: str, kind: str, name: str, errors: Sequence[FieldError]) -> ApiError:
-    lines = list(dict.fromkeys(f"{error.field}: {error.message}" for error in errors))
-    summary = lines[0] if len(lines) == 1 else f"[{', '.join(lines)}]"
+    why = summary(f"{error.field}: {error.message}" for error in errors)
     causes = [{"reason": error.reason, "message": error.message, "field": error.field} for error in errors]
     details = _details(group, kind, name) | {"causes": causes}
-    return ApiError(422, "Invalid", f"{_subject(group, kind, name)} is invalid: {summary}", details)
+    return ApiError(422, "Invalid", f"{_subject(group, kind, name)} is invalid: {why}", details)
 
 
 def bad_request(message: str) -> ApiError:

@@ -1,10 +1,11 @@
 """Remembers results for shared subtrees. Objects are never mutated, so identity stands for content."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import TypeVar
 
 A = TypeVar("A")
+B = TypeVar("B", bound=Hashable)
 R = TypeVar("R")
 CAPACITY = 2048
 
@@ -20,6 +21,22 @@ def by_identity(function: Callable[[A], R]) -> Callable[[A], R]:
             if len(results) >= CAPACITY:
                 results.clear()
             known = results[id(value)] = value, function(value)
+        return known[1]
+
+    return remembered
+
+
+def by_identity_and_value(function: Callable[[A, B], R]) -> Callable[[A, B], R]:
+    """As `by_identity`, with a second argument that is compared by value."""
+    results: dict[tuple[int, B], tuple[A, R]] = {}
+
+    @functools.wraps(function)
+    def remembered(value: A, detail: B) -> R:
+        known = results.get(key := (id(value), detail))
+        if known is None:
+            if len(results) >= CAPACITY:
+                results.clear()
+            known = results[key] = value, function(value, detail)
         return known[1]
 
     return remembered

@@ -80,6 +80,13 @@ def controller_reference(owner: Obj) -> OwnerReference:
     }
 
 
+def newest(objects: Iterable[T]) -> T | None:
+    """Of those created in the same second, the first by name."""
+    return max(
+        sorted(objects, key=name_of), key=lambda obj: obj["metadata"].get("creationTimestamp") or "", default=None
+    )
+
+
 def dig(obj: Obj | None, *path: str) -> Any:
     """The value at the path, or None if any step is absent."""
     value: Any = obj

@@ -9,6 +9,8 @@ from kubette.api.selectors import matches_node_selector
 MIRROR_ANNOTATION = "kubernetes.io/config.mirror"
 HOSTNAME_LABEL = "kubernetes.io/hostname"
 ZONE_LABEL = "topology.kubernetes.io/zone"
+NOT_READY_TAINT = "node.kubernetes.io/not-ready"
+UNREACHABLE_TAINT = "node.kubernetes.io/unreachable"
 Amounts = dict[str, int]  # CPU in thousandths, everything else in whole units
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from kubette.api.objects import Obj, annotations_of
+from kubette.api.objects import Obj, annotations_of, newest
 
 BETA_CLASS_ANNOTATION = "volume.beta.kubernetes.io/storage-class"
 DEFAULT_CLASS_ANNOTATION = "storageclass.kubernetes.io/is-default-class"
@@ -23,7 +23,4 @@ def storage_class_of(volume_or_claim: Obj) -> str:
 
 
 def default_storage_class(classes: Collection[Obj]) -> Obj | None:
-    """Of several defaults the newest wins, then the first by name."""
-    defaults = [each for each in classes if "true" in map(annotations_of(each).get, _DEFAULT_CLASS_ANNOTATIONS)]
-    defaults.sort(key=lambda each: each["metadata"]["name"])
-    return max(defaults, key=lambda each: each["metadata"].get("creationTimestamp") or "", default=None)
+    return newest(each for each in classes if "true" in map(annotations_of(each).get, _DEFAULT_CLASS_ANNOTATIONS))

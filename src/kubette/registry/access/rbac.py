@@ -51,8 +51,7 @@ class Authorizer:
                 missing.append(missing_role(grant.binding["roleRef"]))
             elif any(allows(rule, request) for rule in grant.rules):
                 return Decision(True, f"RBAC: allowed by {_described(grant)}")
-        summary = missing[0] if len(missing) == 1 else f"[{', '.join(missing)}]"
-        return Decision(False, f"RBAC: {summary}" if missing else "")
+        return Decision(False, f"RBAC: {errors.summary(missing)}" if missing else "")
 
     def grants(self, user: User, namespace: str) -> Iterator[Grant]:
         subjects = [("User", user.name), *(("Group", group) for group in user.groups)]

@@ -38,9 +38,13 @@ class Attempt:
     def namespace(self) -> str:
         return self.call.request.namespace
 
-    def forbidden(self, why: str) -> errors.ApiError:
+    def replace_spec(self, spec: Obj) -> None:
+        if spec is not self.object["spec"]:
+            self.object = {**self.object, "spec": spec}
+
+    def forbidden(self, why: str, causes: Sequence[Obj] = ()) -> errors.ApiError:
         name = self.name or (self.object["metadata"].get("generateName", "") if self.object else "")
-        return errors.forbidden(self.resource, name, why)
+        return errors.forbidden(self.resource, name, why, causes)
 
 
 class Plugin:
@@ -51,6 +55,12 @@ class Plugin:
 
     def __init__(self, registry: Registry) -> None:
         self.registry, self.cache = registry, registry.store.cache
+
+    async def look_up(self, collection: str, namespace: str, name: str) -> Obj | None:
+        """An object that seems absent may just have been created through another server."""
+        return self.cache.get(collection, namespace, name) or await self.registry.store.latest(
+            collection, (namespace, name)
+        )
 
     async def mutate(self, attempt: Attempt) -> None:
         pass
