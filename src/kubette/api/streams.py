@@ -1,0 +1,74 @@
+"""`NodeStreams`: what the API server asks of a pod's node. The caller has authorized the request and read the pod.
+
+Every refusal is an `ApiError`, raised before any data flows.
+"""
+
+from __future__ import annotations
+
+from asyncio import StreamReader, StreamWriter
+from collections.abc import AsyncGenerator, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from kubette.api.objects import Obj
+
+STDOUT, STDERR = 1, 2  # also their channel numbers on the wire
+
+
+@dataclass(frozen=True, slots=True)
+class LogOptions:
+    follow: bool = False
+    previous: bool = False
+    timestamps: bool = False
+    since_seconds: int | None = None
+    since_time: float | None = None  # seconds since the epoch
+    tail_lines: int | None = None
+    limit_bytes: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class StreamOptions:
+    """Which streams the caller wants. A terminal merges stderr into stdout."""
+
+    stdin: bool = False
+    stdout: bool = True
+    stderr: bool = True
+    tty: bool = False
+
+
+class Session(Protocol):
+    """A command started by exec, or an attached container. Always `close()` it."""
+
+    async def read(self) -> tuple[int, bytes] | None:
+        """The next output, on `STDOUT` or `STDERR`. None once there is no more."""
+
+    async def write(self, data: bytes) -> None:
+        """Send to stdin. Input that nothing reads any more is dropped."""
+
+    async def close_stdin(self) -> None: ...
+
+    async def resize(self, width: int, height: int) -> None: ...
+
+    async def wait(self) -> int:
+        """The exit code, once `read` has returned None. Raises `ApiError` if the node was lost."""
+
+    async def close(self) -> None:
+        """Ends a command that still runs. An attached container runs on."""
+
+
+class NodeStreams(Protocol):
+    async def logs(self, pod: Obj, container: str, options: LogOptions) -> AsyncGenerator[bytes, None]:
+        """Always `aclose()` the result. Following ends when the container does."""
+
+    async def exec(self, pod: Obj, container: str, command: Sequence[str], options: StreamOptions) -> Session: ...
+
+    async def attach(self, pod: Obj, container: str, options: StreamOptions) -> Session: ...
+
+    async def connect(self, pod: Obj, port: int) -> tuple[StreamReader, StreamWriter]:
+        """A TCP connection to the pod's port, for port-forward and the proxies. A simulated pod refuses it."""
+
+    async def node_metrics(self, nodes: Sequence[Obj]) -> list[Obj]:
+        """A whole NodeMetrics object for each of these nodes that has a sample."""
+
+    async def pod_metrics(self, pods: Sequence[Obj]) -> list[Obj]:
+        """A whole PodMetrics object for each of these pods that has a sample."""
