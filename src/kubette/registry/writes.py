@@ -51,10 +51,14 @@ def place_in_request(call: Call, obj: Draft) -> None:
         )
 
 
-async def create(call: Call) -> Reply:
-    obj = decoded(call, call.request.body)
+def drop_server_owned(obj: Draft) -> None:
     for key in _SERVER_OWNED:
         obj["metadata"].pop(key, None)
+
+
+async def create(call: Call) -> Reply:
+    obj = decoded(call, call.request.body)
+    drop_server_owned(obj)
     managers.track_update(call, obj, None)
     return await _admit_and_create(call, obj)
 
@@ -93,8 +97,8 @@ async def _create_instead(call: Call, obj: Draft) -> Reply:
     if uid := uid_of(obj):
         why = f"uid mismatch: the provided object specified UID {uid}, and no existing object was found"
         raise errors.conflict(call.rules.resource, call.request.name, why)
-    for key in (*_SERVER_OWNED, "resourceVersion"):
-        obj["metadata"].pop(key, None)
+    drop_server_owned(obj)
+    obj["metadata"].pop("resourceVersion", None)
     try:
         return await _admit_and_create(call, obj)
     except errors.AlreadyExists:

@@ -6,7 +6,9 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from kubette.api.objects import Obj, dig
+from kubette.api.shapes import Shape
 from kubette.registry.call import Call
+from kubette.registry.decoding import zero_of
 from kubette.registry.ownership import fieldsets
 from kubette.registry.ownership.compare import compare_objects
 from kubette.registry.ownership.fieldsets import FieldSet
@@ -59,6 +61,12 @@ def track_update(call: Call, obj: Draft, old: Obj | None, document: Any = None) 
         obj["metadata"]["managedFields"] = entries
     else:
         obj["metadata"].pop("managedFields", None)
+
+
+def track_unstored(call: Call, shape: Shape, obj: Draft) -> None:
+    """For a body of another kind that is only echoed, such as a TokenRequest."""
+    changed, _ = compare_objects(shape, zero_of(shape), obj)
+    obj["metadata"]["managedFields"] = [{**entry_for(call, "Update", changed), "apiVersion": obj["apiVersion"]}]
 
 
 def _starting_entries(call: Call, obj: Obj, old: Obj | None, document: Any) -> Sequence[Obj]:
