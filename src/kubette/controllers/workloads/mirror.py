@@ -1,0 +1,59 @@
+"""Keeps a controller from acting on a cache that does not yet show its own writes."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Iterable
+from typing import Generic, TypeVar
+
+from kubette.api.errors import ApiError
+from kubette.api.objects import Key, Obj, revision_of
+from kubette.client.informer import Informer
+
+T = TypeVar("T", bound=Obj)
+R = TypeVar("R", bound=Obj)
+
+
+class Mirror(Generic[T]):
+    """A cache, and the revision that it must reach before each owner is reconciled again.
+
+    A write whose reply was lost has no known revision. Its owner is then in doubt, until `confirm`.
+    """
+
+    def __init__(self, informer: Informer[T]) -> None:
+        self.cache = informer
+        self._seen = 0
+        self._awaited: dict[Key, int] = {}
+        self._doubted: set[Key] = set()
+        informer.subscribe(self._observe)
+
+    def _observe(self, old: T | None, new: T | None) -> None:
+        if (obj := new or old) and (revision := int(obj["metadata"]["resourceVersion"])) > self._seen:
+            self._seen = revision
+
+    async def write(self, owner: Key, call: Awaitable[R]) -> R:
+        try:
+            reply = await call
+        except ApiError as error:
+            if error.code >= 500:
+                self._doubted.add(owner)
+            raise
+        self._awaited[owner] = max(self._awaited.get(owner, 0), revision_of(reply))
+        return reply
+
+    def is_current(self, owner: Key) -> bool:
+        if owner in self._doubted or self._awaited.get(owner, 0) > self._seen:
+            return False
+        self._awaited.pop(owner, None)
+        return True
+
+    def in_doubt(self, owner: Key) -> bool:
+        return owner in self._doubted
+
+    def confirm(self, owner: Key, live: Iterable[T]) -> None:
+        """Wait for these objects, just read from the server, in place of the owner's writes."""
+        self._doubted.discard(owner)
+        self._awaited[owner] = max(map(revision_of, live), default=0)
+
+    def forget(self, owner: Key) -> None:
+        self._doubted.discard(owner)
+        self._awaited.pop(owner, None)

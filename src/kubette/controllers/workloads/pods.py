@@ -1,0 +1,167 @@
+"""Making, choosing and removing a workload's pods."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections import Counter
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+from kubette.api.errors import ApiError
+from kubette.api.objects import EMPTY, Obj, annotations_of, condition_of, name_of, uid_of
+from kubette.api.pods import is_ready, is_sidecar, node_name_of
+from kubette.api.resources import PODS
+from kubette.api.times import parse_time
+from kubette.api.types import Pod
+from kubette.controllers.workloads.base import Dependents, Workload, dependent_of, is_namespace_closing
+from kubette.runtime import Runtime
+
+V = TypeVar("V")
+BURST = 500  # pods made or removed in one sync
+DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
+_PHASE_ORDER = {"Unknown": 1, "Running": 2}
+
+
+def phase_of(pod: Obj) -> str:
+    phase: str = pod.get("status", EMPTY).get("phase", "")
+    return phase
+
+
+def ready_since(pod: Obj) -> float | None:
+    """None if it is not ready, and infinity if it does not say since when."""
+    condition = condition_of(pod, "Ready")
+    if condition is None or condition.get("status") != "True":
+        return None
+    return parse_time(since) if (since := condition.get("lastTransitionTime")) else math.inf
+
+
+def health_changed(old: Pod, new: Pod) -> bool:
+    return phase_of(old) != phase_of(new) or ready_since(old) != ready_since(new)
+
+
+class Availability:
+    """Says which pods have been ready for minReadySeconds, and notes when the next of them will have been."""
+
+    def __init__(self, owner: Obj, now: float) -> None:
+        self._wait, self._now = owner["spec"].get("minReadySeconds", 0), now
+        self.next_change: float | None = None
+
+    def __call__(self, pod: Obj) -> bool:
+        if (since := ready_since(pod)) is None:
+            return False
+        if not self._wait or since + self._wait <= self._now:
+            return True
+        if since + self._wait < (self.next_change or math.inf):
+            self.next_change = since + self._wait
+        return False
+
+
+def pod_from(owner: Obj, template: Obj, *, labels: Obj = EMPTY, spec: Obj = EMPTY, **metadata: Any) -> dict[str, Any]:
+    """A pod that shares the template's subtrees. Labels and spec fields are added to the template's."""
+    given = template.get("metadata", EMPTY)
+    inherited = {
+        "generateName": f"{name_of(owner)[:252]}-",
+        "labels": {**given.get("labels", EMPTY), **labels} if labels else given.get("labels"),
+        "annotations": given.get("annotations"),
+        "finalizers": given.get("finalizers"),
+    }
+    return dependent_of(
+        owner, PODS, inherited | metadata, spec={**template["spec"], **spec} if spec else template["spec"]
+    )
+
+
+def deletion_order(pods: Iterable[Pod], now: float, neighbours: Iterable[Pod] = ()) -> list[Pod]:
+    """Those that matter least come first. Of the rest, those on a node with more `neighbours` do."""
+    crowding = Counter(map(node_name_of, neighbours))
+
+    def age_class(since: float | None) -> int:
+        # By powers of two, so that pods of about one age go in no fixed order.
+        return int(math.log2((now - since) * 1e9)) if since is not None and since < now else -1
+
+    def worth(pod: Pod) -> tuple[Any, ...]:
+        return (
+            bool(node_name_of(pod)),
+            _PHASE_ORDER.get(phase_of(pod), 0),
+            is_ready(pod),
+            _deletion_cost(pod),
+            -crowding[node_name_of(pod)],
+            age_class(ready_since(pod)),
+            *(-count for count in _most_restarts(pod)),
+            age_class(parse_time(pod["metadata"]["creationTimestamp"])),
+            uid_of(pod),
+        )
+
+    return sorted(pods, key=worth)
+
+
+def _deletion_cost(pod: Pod) -> int:
+    text = annotations_of(pod).get(DELETION_COST, "")
+    return int(text) if re.fullmatch(r"-?[0-9]{1,10}", text) else 0
+
+
+def _most_restarts(pod: Pod) -> tuple[int, int]:
+    """Of any container, and of any sidecar."""
+    status = pod.get("status", EMPTY)
+    sidecars = {container["name"] for container in pod["spec"].get("initContainers", ()) if is_sidecar(container)}
+    of_sidecars = (entry for entry in status.get("initContainerStatuses", ()) if entry["name"] in sidecars)
+    return (
+        max((entry.get("restartCount", 0) for entry in status.get("containerStatuses", ())), default=0),
+        max((entry.get("restartCount", 0) for entry in of_sidecars), default=0),
+    )
+
+
+class Outcome(NamedTuple):
+    """The pods that were made or removed, and the first refusal."""
+
+    pods: list[Pod]
+    error: ApiError | None = None
+
+
+async def in_batches(
+    runtime: Runtime, items: Sequence[V], act: Callable[[V], Awaitable[Pod]], *, first: int = 1
+) -> Outcome:
+    """Batches double in size and stop at a refusal, so that a spent quota costs one request and not hundreds."""
+    done: list[Pod] = []
+    start, size, refusal = 0, first, None
+    while start < len(items) and refusal is None:
+        for result in await runtime.gather(map(act, items[start : start + size]), runtime.name):
+            if isinstance(result, ApiError):
+                refusal = refusal or result
+            elif isinstance(result, Exception):
+                raise result
+            else:
+                done.append(result)
+        start, size = start + size, 2 * size
+    return Outcome(done, None if refusal and is_namespace_closing(refusal) else refusal)
+
+
+class Pods(Dependents[Pod]):
+    def __init__(self, workload: Workload[Any], matters: Callable[[Pod, Pod], bool] | None = health_changed) -> None:
+        super().__init__(workload, PODS, matters=matters)
+        self._events, self._runtime = workload.events, workload.runtime
+
+    async def create_all(self, owner: Obj, pods: Sequence[Obj]) -> Outcome:
+        async def create(pod: Obj) -> Pod:
+            try:
+                created = await self.create(owner, pod)
+            except ApiError as error:
+                if not is_namespace_closing(error):
+                    self._events.warning(owner, "FailedCreate", f"Error creating: {error}")
+                raise
+            self._events.normal(owner, "SuccessfulCreate", f"Created pod: {name_of(created)}")
+            return created
+
+        return await in_batches(self._runtime, pods, create)
+
+    async def delete_all(self, owner: Obj, pods: Sequence[Pod]) -> Outcome:
+        async def delete(pod: Pod) -> Pod:
+            try:
+                if await self.delete(owner, pod):
+                    self._events.normal(owner, "SuccessfulDelete", f"Deleted pod: {name_of(pod)}")
+            except ApiError as error:
+                self._events.warning(owner, "FailedDelete", f"Error deleting: {error}")
+                raise
+            return pod
+
+        return await in_batches(self._runtime, pods, delete, first=BURST)
