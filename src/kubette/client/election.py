@@ -1,0 +1,175 @@
+"""Leader election on a Lease, as upstream's components hold it, so that either can take over from the other."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import math
+import secrets
+import socket
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+
+from kubette.api.client import Client
+from kubette.api.errors import ApiError, Conflict, InputError
+from kubette.api.objects import EMPTY, Obj
+from kubette.api.resources import LEASES
+from kubette.api.times import micro_timestamp
+from kubette.runtime import Runtime
+from kubette.telemetry.logs import Logger
+
+JITTER = 1.2  # a candidate waits between 1 and 2.2 retry periods
+RELEASE_ATTEMPTS = 5
+log = Logger("election")
+
+
+def _unique_identity() -> str:
+    # Not from the seed: two processes that were given the same one must still differ.
+    return f"{socket.gethostname()}_{secrets.token_hex(8)}"
+
+
+@dataclass(frozen=True)
+class LeaseOptions:
+    name: str
+    namespace: str = "kube-system"
+    identity: str = field(default_factory=_unique_identity)
+    lease_seconds: float = 15
+    renew_deadline: float = 10
+    retry_period: float = 2
+
+    def __post_init__(self) -> None:
+        if not self.lease_seconds > self.renew_deadline > JITTER * self.retry_period > 0:
+            raise InputError(
+                f"the lease's duration must be longer than its renew deadline, and that than {JITTER} retry periods"
+            )
+
+
+class LeadershipLost(Exception):
+    """The lease could not be renewed in time, or another holds it now. The work has stopped."""
+
+
+async def run_as_leader(
+    client: Client, runtime: Runtime, lease: LeaseOptions, work: Callable[[Runtime], Awaitable[None]]
+) -> None:
+    """Wait for the lease, then call `work` with a scope that lasts as long as the lease is held.
+
+    Runs until it is cancelled, `work` raises, or `LeadershipLost`. The lease is released once the scope has stopped.
+    """
+    candidate = _Candidate(client, runtime, lease)
+    try:
+        await candidate.acquire()
+        await _lead(candidate, runtime, work)
+    finally:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(lease.renew_deadline):
+                await candidate.release()
+
+
+async def _lead(candidate: _Candidate, runtime: Runtime, work: Callable[[Runtime], Awaitable[None]]) -> None:
+    renewing, working, ended = runtime.child("lease"), runtime.child("leader"), runtime.signal()
+    failure: Exception = LeadershipLost(f"lost the lease {candidate.description}")
+
+    async def run_work() -> None:
+        nonlocal failure
+        try:
+            await work(working)
+        except Exception as error:
+            failure = error
+            ended.set()
+
+    renewing.spawn(candidate.keep(renewing, ended.set), f"renewing the lease {candidate.description}")
+    working.spawn(run_work(), f"leading as {candidate.description}")
+    try:
+        await ended.wait()
+        raise failure
+    finally:
+        try:
+            await runtime.outside(working.stop())  # the lease is still renewed meanwhile
+        finally:
+            await renewing.stop()
+
+
+class _Candidate:
+    def __init__(self, client: Client, runtime: Runtime, options: LeaseOptions) -> None:
+        self._client, self._runtime, self._options = client, runtime, options
+        self.description = f"{options.namespace}/{options.name}"
+        self._seen: Obj | None = None
+        self._changed_at = 0.0  # by our own clock: the times in the lease are by another's
+        self._written_at: float | None = None  # when our last write began, whether or not its reply came
+
+    async def acquire(self) -> None:
+        options, random = self._options, self._runtime.random(self._options.identity)
+        log.info(1, "Waiting to acquire the lease", lease=self.description)
+        while not await self._claim():
+            await self._runtime.sleep(options.retry_period * (1 + JITTER * random.random()), "periodic")
+        log.info(1, "Acquired the lease", lease=self.description, identity=options.identity)
+
+    async def keep(self, scope: Runtime, on_lost: Callable[[], object]) -> None:
+        options = self._options
+        deadline = scope.call_at((self._written_at or 0) + options.renew_deadline, on_lost)
+        try:
+            while self._holder() == options.identity:
+                await scope.sleep(options.retry_period, "periodic")
+                began = scope.now()
+                if await self._claim():
+                    deadline.cancel()
+                    deadline = scope.call_at(began + options.renew_deadline, on_lost)
+            on_lost()
+        finally:
+            deadline.cancel()
+
+    async def release(self) -> None:
+        for _ in range(0 if self._written_at is None else RELEASE_ATTEMPTS):
+            try:
+                await self._read()
+                if self._seen is None or self._holder() != self._options.identity:
+                    return
+                now = micro_timestamp(self._runtime.now())
+                await self._write(holderIdentity="", leaseDurationSeconds=1, acquireTime=now, renewTime=now)
+                return log.info(1, "Released the lease", lease=self.description)
+            except Conflict:
+                continue  # a renewal was still on its way
+            except ApiError as error:
+                return log.error("Failed to release the lease", error, lease=self.description)
+
+    def _spec(self) -> Obj:
+        return (self._seen or EMPTY).get("spec") or EMPTY
+
+    def _holder(self) -> str:
+        return self._spec().get("holderIdentity") or ""
+
+    async def _claim(self) -> bool:
+        """Take the lease if it is free or has run out, or renew it if it is ours."""
+        options = self._options
+        try:
+            await self._read()
+            now, spec = self._runtime.now(), self._spec()
+            changes = {"leaseDurationSeconds": math.ceil(options.lease_seconds), "renewTime": micro_timestamp(now)}
+            if self._holder() != options.identity:
+                if self._holder() and now < self._changed_at + spec.get("leaseDurationSeconds", 0):
+                    return False
+                transitions = spec.get("leaseTransitions", 0) + 1 if self._seen else 0
+                changes |= {"acquireTime": changes["renewTime"], "leaseTransitions": transitions}
+            self._written_at = now
+            await self._write(holderIdentity=options.identity, **changes)
+        except ApiError as error:
+            if error.code != 409:
+                log.error("Failed to update the lease", error, lease=self.description)
+            return False
+        return True
+
+    async def _read(self) -> None:
+        self._observe(await self._client.find(LEASES, self._options.namespace, self._options.name))
+
+    async def _write(self, **changes: object) -> None:
+        if self._seen is None:
+            metadata = {"namespace": self._options.namespace, "name": self._options.name}
+            lease = {"kind": "Lease", "apiVersion": LEASES.api_version, "metadata": metadata, "spec": changes}
+            self._observe(await self._client.create(LEASES, lease))
+        else:
+            self._observe(await self._client.update(LEASES, {**self._seen, "spec": {**self._spec(), **changes}}))
+
+    def _observe(self, lease: Obj | None) -> None:
+        before, self._seen = self._spec(), lease
+        if self._spec() != before:
+            self._changed_at = self._runtime.now()

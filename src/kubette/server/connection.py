@@ -1,0 +1,116 @@
+"""The listening socket and its TLS connections. aiohttp parses HTTP; there is no router."""
+
+from __future__ import annotations
+
+import asyncio
+import functools
+import os
+import socket
+import ssl
+from collections.abc import Awaitable, Callable
+from typing import Any, cast
+
+from aiohttp import web
+from aiohttp.http import HttpProcessingError
+
+from kubette.api.errors import InputError
+from kubette.api.requests import AUTHENTICATED, User
+from kubette.client.tls import load_identity
+from kubette.server.credentials import KeyPair, issue
+
+MAX_LINE_BYTES = 64 << 10  # the request line, and each header
+BACKLOG = 1024
+
+
+class Connection(web.RequestHandler):
+    """Losing one does not cancel its request, which may be a write. A stream asks to be told through `on_lost`."""
+
+    def __init__(self, listener: Listener) -> None:
+        super().__init__(
+            listener.http,
+            loop=asyncio.get_running_loop(),
+            access_log=None,
+            auto_decompress=False,
+            max_line_size=MAX_LINE_BYTES,
+            max_field_size=MAX_LINE_BYTES,
+        )
+        self._listener = listener
+        self.on_lost: Callable[[], object] | None = None
+        self.certified_user: User | None = None
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        super().connection_made(transport)
+        self._listener.open[self] = cast(asyncio.Transport, transport)
+        self.certified_user = _user_of(transport.get_extra_info("peercert"))
+        if self._listener.closed:
+            self.abort()
+
+    def connection_lost(self, exc: BaseException | None) -> None:
+        super().connection_lost(exc)
+        self._listener.open.pop(self, None)
+        if self.on_lost:
+            self.on_lost()
+
+    def abort(self) -> None:
+        """Close at once, even if the peer has not read what was sent."""
+        if transport := self._listener.open.get(self):
+            transport.abort()
+            self.transport = None
+        self.force_close()
+
+    def log_exception(self, *args: Any, **kw: Any) -> None:
+        if not isinstance(kw.get("exc_info"), HttpProcessingError):  # bad HTTP gets its 400, and is no bug of ours
+            super().log_exception(*args, **kw)
+
+
+def _user_of(certificate: Any) -> User | None:
+    if not certificate:
+        return None
+    subject = [pair for part in certificate["subject"] for pair in part]
+    names = [value for key, value in subject if key == "commonName"]
+    groups = (value for key, value in subject if key == "organizationName")
+    return User(names[-1], tuple(dict.fromkeys((*groups, AUTHENTICATED)))) if names else None
+
+
+class Listener:
+    def __init__(self, host: str, port: int) -> None:
+        """Binds the port. Connections wait until `serve`."""
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        try:
+            self._socket = socket.create_server((host, port), family=family, backlog=BACKLOG)
+        except (OSError, OverflowError) as error:
+            code = getattr(error, "errno", None) or 0
+            why = os.strerror(code).lower() if code > 0 else str(error)
+            raise InputError(f"cannot listen on port {port} of {host}: {why}") from None
+        self.port: int = self._socket.getsockname()[1]
+        self.open: dict[Connection, asyncio.Transport] = {}
+        self.closed = False
+        self._server: asyncio.Server | None = None
+
+    async def serve(self, handler: Callable[[Any], Awaitable[web.StreamResponse]], tls: ssl.SSLContext) -> None:
+        self.http = web.Server(handler)
+        loop = asyncio.get_running_loop()
+        self._server = await loop.create_server(lambda: Connection(self), sock=self._socket, ssl=tls, backlog=BACKLOG)
+
+    def stop_accepting(self) -> None:
+        self.closed = True
+        (self._server or self._socket).close()
+
+    async def abort_connections(self) -> None:
+        for connection in list(self.open):
+            connection.abort()
+        while self.open:
+            await asyncio.sleep(0)
+
+
+@functools.lru_cache(maxsize=16)
+def server_context(authority: KeyPair, hosts: tuple[str, ...]) -> ssl.SSLContext:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.minimum_version = ssl.TLSVersion.TLSv1_2
+    context.set_alpn_protocols(["http/1.1"])
+    context.num_tickets = 0  # Kubernetes clients do not resume sessions
+    context.verify_mode = ssl.CERT_OPTIONAL
+    context.load_verify_locations(cadata=authority.certificate)
+    pair = issue(authority, "kube-apiserver", hosts=hosts)
+    load_identity(context, pair.certificate + pair.key)
+    return context

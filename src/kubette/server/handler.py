@@ -1,0 +1,153 @@
+"""The life of one HTTP request: authenticate, route, pass the registry's chain, answer."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Awaitable, Callable
+
+from aiohttp import web
+
+from kubette.api import errors
+from kubette.api.errors import ApiError, ReplyLost
+from kubette.api.requests import MASTERS, Reply, Request
+from kubette.registry.registry import Registry
+from kubette.registry.rules import Rules
+from kubette.runtime import Runtime, new_uid
+from kubette.server import bodies, encoding, listing
+from kubette.server.authentication import authenticate
+from kubette.server.exchange import AUDIT_ID, Document, Exchange, Hangup, Stream
+from kubette.server.negotiation import PLAIN, choose_form, not_acceptable
+from kubette.server.paths import check_target
+from kubette.server.watching import WatchStream, check_watch
+from kubette.telemetry.logs import Logger
+
+MAX_IN_FLIGHT = 600
+STOP_SECONDS = 1.0
+_VERBS_WITH_BODIES = ("create", "update", "patch", "delete", "deletecollection")
+
+# The body of a route's reply is an API object, a `Document` or a `Stream`.
+Route = Callable[[Exchange], Awaitable[Reply]]
+log = Logger("server")
+
+
+class Handler:
+    def __init__(self, registry: Registry, runtime: Runtime, route_of: Callable[[Exchange], Route | None]) -> None:
+        """`route_of` finds what the server answers itself. All else is the registry's."""
+        self._registry, self._runtime, self._route_of = registry, runtime, route_of
+        self._random = runtime.random(f"audit from {registry.store.cache.revision}")
+        self._items, self._events = encoding.ItemCache(), encoding.EventCache()
+        self._running: dict[Exchange, asyncio.Task[object] | None] = {}
+        self._watches: dict[WatchStream, None] = {}
+        self._in_flight = 0
+
+    async def __call__(self, http: web.BaseRequest) -> web.StreamResponse:
+        """Every request begins and ends here."""
+        given_id = http.headers.get(AUDIT_ID, "")
+        exchange = Exchange(http, given_id if given_id and given_id.isprintable() else new_uid(self._random))
+        self._running[exchange] = asyncio.current_task()
+        try:
+            response = await self._answer(exchange)
+        except (ReplyLost, Hangup, ConnectionError):
+            response = exchange.hang_up()
+        except ApiError as error:
+            response = exchange.respond_error(error)
+        except Exception as error:
+            self._runtime.on_crash(f"{http.method} {exchange.request.path}", error)
+            response = exchange.respond_error(errors.internal("the request hit a bug; the server's log has more"))
+        finally:
+            del self._running[exchange]
+            exchange.connection.on_lost = None
+            for cleanup in exchange.cleanups:
+                cleanup()
+        if log.enabled(3):
+            agent = exchange.request.user_agent
+            log.info(3, "HTTP", verb=http.method, URI=http.raw_path, userAgent=agent, resp=response.status)
+        return response
+
+    async def stop(self) -> None:
+        """End watches cleanly and cancel other streams. A write gets a moment to finish."""
+        for watch in self._watches:
+            watch.finish()
+        for exchange in self._running:
+            if exchange.connection.on_lost and exchange.request.verb != "watch":
+                exchange.connection.on_lost()
+        if tasks := [task for task in self._running.values() if task]:
+            _, stuck = await asyncio.wait(tasks, timeout=STOP_SECONDS)
+            for task in stuck:
+                task.cancel()
+            await asyncio.wait(tasks)
+        self._items.clear()
+
+    async def _answer(self, exchange: Exchange) -> web.StreamResponse:
+        request, registry = exchange.request, self._registry
+        request.user = authenticate(exchange, registry)
+        route = self._route_of(exchange)
+        rules = None if route else registry.catalog.find(request.group, request.version, request.plural)
+        # As upstream, the limit spares administrators and long-running requests.
+        limited = rules is not None and request.verb != "watch" and MASTERS not in request.user.groups
+        if limited and self._in_flight >= MAX_IN_FLIGHT:
+            raise errors.too_many_requests("Too many requests, please try again later.", 1)
+        self._in_flight += limited
+        try:
+            if route:
+                reply = await registry.handle(request, lambda _: route(exchange))
+            else:
+                reply = await self._ask_registry(exchange)
+            return await self._send(exchange, reply, rules)
+        finally:
+            self._in_flight -= limited
+
+    async def _ask_registry(self, exchange: Exchange) -> Reply:
+        request, registry = exchange.request, self._registry
+        try:
+            if (form := choose_form(exchange.accept)) is None:
+                raise not_acceptable()
+            exchange.form = form
+            check_target(request)
+            if request.verb in _VERBS_WITH_BODIES:
+                bodies.parse_body(exchange, await bodies.read_body(exchange.http))
+            elif request.verb == "watch":
+                check_watch(exchange)
+            elif exchange.http.method == "HEAD":
+                raise errors.method_not_allowed()
+        except ApiError as error:
+            return await self._refuse(request, error)
+        if request.verb != "watch":
+            return await registry.handle(request)
+
+        async def open_watch(request: Request) -> Reply:
+            reply = await registry.dispatch(request)
+            exchange.cleanups.append(reply.body.close)  # even if an interceptor then loses the reply
+            return reply
+
+        return await registry.handle(request, open_watch)
+
+    async def _refuse(self, request: Request, error: ApiError) -> Reply:
+        """A request that is also forbidden, or for no resource, is told that instead."""
+
+        async def refuse(request: Request) -> Reply:
+            self._registry.rules_for(request)
+            raise error
+
+        return await self._registry.handle(request, refuse)
+
+    async def _send(self, exchange: Exchange, reply: Reply, rules: Rules | None) -> web.StreamResponse:
+        body, verb = reply.body, exchange.request.verb
+        if isinstance(body, Document):
+            return exchange.respond_document(reply.code, body)
+        if isinstance(body, Stream):
+            return await body.send()
+        if rules is None:
+            exchange.form = choose_form(exchange.accept) or PLAIN
+            return exchange.respond_object(reply.code, body)
+        if verb == "watch":
+            self._watches[stream := WatchStream(exchange, body, self._runtime, self._events)] = None
+            try:
+                return await stream.send()
+            finally:
+                del self._watches[stream]
+        if verb in ("list", "deletecollection") and "items" in body:
+            return await listing.respond_list(exchange, rules, body, self._items)
+        return exchange.respond_object(
+            reply.code, listing.viewed(exchange, rules, body) if exchange.form.view else body
+        )

@@ -1,0 +1,65 @@
+"""Which of the forms in an Accept header to answer in. Protobuf is never chosen: its clients also take JSON."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from kubette.api.errors import ApiError
+
+JSON = "application/json"
+YAML = "application/yaml"
+PROTOBUF = "application/vnd.kubernetes.protobuf"
+_VIEWS = ("Table", "PartialObjectMetadata", "PartialObjectMetadataList")
+_MEDIA = {JSON: JSON, "application/*": JSON, "*/*": JSON, "*": JSON, YAML: YAML}
+
+
+class Form(NamedTuple):
+    media: str = JSON
+    view: str = ""  # the kind to convert to, such as Table
+    version: str = ""  # of that kind
+
+
+PLAIN = Form()
+
+
+class Offer(NamedTuple):
+    media: str
+    parameters: Mapping[str, str]
+
+
+@functools.lru_cache(maxsize=128)
+def offers(accept: str) -> tuple[Offer, ...]:
+    """The most wanted first."""
+    parsed = []
+    for clause in (accept or "*/*").split(","):
+        media, *pairs = clause.split(";")
+        parameters = {key.strip(): value.strip() for key, _, value in (pair.partition("=") for pair in pairs)}
+        parsed.append(Offer(media.strip().lower(), parameters))
+    return tuple(sorted(parsed, key=lambda offer: (-_quality(offer), offer.media.count("*"))))
+
+
+def _quality(offer: Offer) -> float:
+    try:
+        return float(offer.parameters.get("q", 1))
+    except ValueError:
+        return 0
+
+
+@functools.lru_cache(maxsize=128)
+def choose_form(accept: str, views: bool = True) -> Form | None:
+    """None if nothing on offer can be served. Without `views`, the object is not converted."""
+    for media, parameters in offers(accept):
+        if media not in _MEDIA or parameters.get("stream", "watch") != "watch":
+            continue
+        view, group, version = (parameters.get(key, "") for key in ("as", "g", "v"))
+        if not (view or group or version):
+            return Form(_MEDIA[media])
+        if views and view in _VIEWS and group == "meta.k8s.io" and version in ("v1", "v1beta1"):
+            return Form(_MEDIA[media], view, version)
+    return None
+
+
+def not_acceptable(message: str = f"only the following media types are accepted: {JSON}, {YAML}") -> ApiError:
+    return ApiError(406, "NotAcceptable", message)

@@ -1,0 +1,100 @@
+"""Finds who answers a request that is not for stored objects."""
+
+from __future__ import annotations
+
+import functools
+from typing import TYPE_CHECKING
+
+from kubette.api import errors
+from kubette.api.requests import Reply
+from kubette.api.streams import NodeStreams
+from kubette.registry.registry import Registry
+from kubette.server import about
+from kubette.server.aggregation import Aggregator
+from kubette.server.discovery import Discovery
+from kubette.server.exchange import Exchange, page_not_found
+from kubette.server.handler import Route
+from kubette.server.health import Health
+from kubette.server.negotiation import choose_form, not_acceptable
+
+if TYPE_CHECKING:
+    from kubette.server.openapi import OpenApi
+    from kubette.server.streams.routes import StreamRoutes
+
+_STREAMED = {("pods", name) for name in ("log", "exec", "attach", "portforward", "proxy")}
+_STREAMED |= {("services", "proxy"), ("nodes", "proxy")}
+
+
+class Routes:
+    def __init__(
+        self,
+        registry: Registry,
+        aggregator: Aggregator,
+        health: Health,
+        streams: NodeStreams | None,
+        *,
+        url: str,
+        signing_key: str,
+    ) -> None:
+        self._registry, self._aggregator, self._health, self._node_streams = registry, aggregator, health, streams
+        self._discovery = Discovery(registry.catalog, aggregator, url.removeprefix("https://"))
+        self._documents = {
+            "/version": about.version,
+            about.OPENID_PATH: lambda: about.openid_configuration(url),
+            about.JWKS_PATH: lambda: about.key_set(signing_key),
+        }
+        self.extra: dict[str, Route] = {}  # by exact path, for what other parts of the cluster serve
+
+    def find(self, exchange: Exchange) -> Route | None:
+        request = exchange.request
+        if not request.plural:
+            return self._non_resource
+        if request.group and (route := self._aggregator.route(request.group, request.version)):
+            return route
+        if not request.group and request.version == "v1" and (request.plural, request.subresource) in _STREAMED:
+            return self._streams.serve
+        if exchange.rest or not self._registry.catalog.find(request.group, request.version, request.plural):
+            return self._unknown_resource
+        return None
+
+    async def _unknown_resource(self, exchange: Exchange) -> Reply:
+        return self._discovery.unknown_resource(exchange.request.group)
+
+    async def _non_resource(self, exchange: Exchange) -> Reply:
+        parts = exchange.request.path.removeprefix("/").removesuffix("/").split("/")
+        path = "/" + "/".join(parts)
+        if route := self.extra.get(path):
+            return await route(exchange)
+        if parts[0] in self._health.endpoints:
+            return self._health.serve(exchange, parts)
+        if len(parts) == 3 and parts[0] == "apis" and (route := self._aggregator.remote_route(parts[1], parts[2])):
+            return await route(exchange)
+        if parts[0] not in ("", "api", "apis", "openapi") and path not in self._documents:
+            return page_not_found()
+        if exchange.request.verb not in ("get", "head"):
+            raise errors.method_not_allowed()
+        if document := self._documents.get(path):
+            return Reply(200, document())
+        if parts[0] == "openapi":
+            return await self._openapi.serve(exchange, parts[1:])
+        if not parts[0]:
+            return Reply(200, {"paths": self._paths()}) if path == "/" else page_not_found()
+        if len(parts) > 1 and choose_form(exchange.accept, views=False) is None:
+            raise not_acceptable()
+        return self._discovery.serve(exchange, parts)
+
+    def _paths(self) -> list[str]:
+        fixed = ("/apis", "/apis/", "/openapi/v2", "/openapi/v3", "/openapi/v3/")
+        return sorted((*fixed, *self._documents, *self.extra, *self._health.paths(), *self._discovery.paths()))
+
+    @functools.cached_property
+    def _openapi(self) -> OpenApi:
+        from kubette.server.openapi import OpenApi
+
+        return OpenApi(self._registry.catalog, self._aggregator)
+
+    @functools.cached_property
+    def _streams(self) -> StreamRoutes:
+        from kubette.server.streams.routes import StreamRoutes
+
+        return StreamRoutes(self._registry, self._node_streams)

@@ -1,0 +1,78 @@
+"""`Server`: a registry, served over TLS as the Kubernetes API."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from kubette.api.errors import InputError
+from kubette.api.ports import ServiceResolver
+from kubette.api.streams import NodeStreams
+from kubette.registry.registry import Registry
+from kubette.runtime import Runtime
+from kubette.server.aggregation import Aggregator
+from kubette.server.connection import Listener, server_context
+from kubette.server.credentials import Credentials
+from kubette.server.handler import Handler
+from kubette.server.health import Health
+from kubette.server.routes import Routes
+
+_STANDARD_NAMES = (
+    *("127.0.0.1", "::1", "localhost"),
+    *("kubernetes", "kubernetes.default", "kubernetes.default.svc", "kubernetes.default.svc.cluster.local"),
+)
+_LOOPBACK_FOR = {"0.0.0.0": "127.0.0.1", "": "127.0.0.1", "::": "::1"}
+
+
+class Server:
+    port: int
+    url: str
+    routes: Routes
+
+    def __init__(
+        self,
+        registry: Registry,
+        runtime: Runtime,
+        credentials: Credentials,
+        *,
+        host: str = "127.0.0.1",
+        port: int = 0,
+        names: Sequence[str] = (),
+        resolver: ServiceResolver,
+        streams: NodeStreams | None,
+    ) -> None:
+        """`names` are further host names and addresses for the certificate. Port 0 is any free one."""
+        self._registry, self._runtime, self._credentials = registry, runtime.child("server"), credentials
+        self._host, self.port, self._names = host, port, names
+        self._resolver, self._streams = resolver, streams
+        self._running: tuple[Listener, Handler, Aggregator] | None = None
+
+    async def start(self) -> None:
+        """Raises `InputError` if the address cannot be used."""
+        registry, credentials = self._registry, self._credentials
+        address = _LOOPBACK_FOR.get(self._host, self._host)
+        try:
+            tls = server_context(credentials.authority, tuple(dict.fromkeys((*_STANDARD_NAMES, address, *self._names))))
+        except ValueError as error:
+            raise InputError(f"cannot make a certificate for {', '.join((address, *self._names))}: {error}") from None
+        listener = Listener(self._host, self.port)
+        self.port = listener.port
+        self.url = f"https://[{address}]:{self.port}" if ":" in address else f"https://{address}:{self.port}"
+        aggregator = Aggregator(registry, self._runtime, credentials, self._resolver)
+        health = Health(registry.store, lambda: listener.closed)
+        self.routes = Routes(
+            registry, aggregator, health, self._streams, url=self.url, signing_key=credentials.signing_key
+        )
+        handler = Handler(registry, self._runtime, self.routes.find)
+        self._running = listener, handler, aggregator
+        await listener.serve(handler, tls)
+
+    async def stop(self) -> None:
+        if self._running is None:
+            return
+        (listener, handler, aggregator), self._running = self._running, None
+        listener.stop_accepting()
+        await handler.stop()
+        await listener.abort_connections()
+        await handler.stop()  # for a request that came in meanwhile, on a connection that was still open
+        await self._runtime.stop()
+        await aggregator.close()
