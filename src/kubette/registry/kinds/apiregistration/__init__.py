@@ -1,0 +1,1 @@
+"""The kinds of the apiregistration.k8s.io group."""

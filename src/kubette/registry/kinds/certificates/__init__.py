@@ -1,0 +1,1 @@
+"""The kinds of the certificates.k8s.io group."""

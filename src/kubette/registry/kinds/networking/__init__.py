@@ -1,0 +1,1 @@
+"""The kinds of the networking.k8s.io group."""

@@ -1,0 +1,1 @@
+"""The kinds of the resource.k8s.io group."""

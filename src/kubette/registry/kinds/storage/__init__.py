@@ -1,0 +1,1 @@
+"""The kinds of the storage.k8s.io group."""

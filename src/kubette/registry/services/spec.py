@@ -1,0 +1,90 @@
+"""What a Service's type calls for, and how an update keeps or sheds the values that came with it."""
+
+from typing import Any
+
+from kubette.api.objects import Obj
+from kubette.registry.defaults.core_objects import is_externally_accessible
+
+Spec = dict[str, Any]  # a copy of the spec, whose keys may be assigned to
+
+
+def is_headless(spec: Obj) -> bool:
+    return bool(spec.get("clusterIPs") == ["None"])
+
+
+def needs_cluster_ip(spec: Obj) -> bool:
+    return spec.get("type") != "ExternalName"
+
+
+def may_have_node_ports(spec: Obj) -> bool:
+    return spec.get("type") in ("NodePort", "LoadBalancer")
+
+
+def is_given_node_ports(spec: Obj) -> bool:
+    return spec.get("type") == "NodePort" or (
+        is_load_balancer(spec) and spec.get("allocateLoadBalancerNodePorts", True)
+    )
+
+
+def is_load_balancer(spec: Obj) -> bool:
+    return spec.get("type") == "LoadBalancer"
+
+
+def needs_health_check(spec: Obj) -> bool:
+    return is_load_balancer(spec) and spec.get("externalTrafficPolicy") == "Local"
+
+
+def node_ports_of(spec: Obj) -> list[int]:
+    return [port["nodePort"] for port in spec.get("ports", ()) if "nodePort" in port]
+
+
+def keep_allocated(spec: Spec, old: Obj) -> None:
+    """A client that never mentioned an allocated value need not repeat it."""
+    kept = ["clusterIP", "clusterIPs"] if needs_cluster_ip(old) and needs_cluster_ip(spec) else []
+    if needs_health_check(old) and needs_health_check(spec):
+        kept.append("healthCheckNodePort")
+    spec.update({key: old[key] for key in kept if key in old and key not in spec})
+    if is_given_node_ports(old) and is_given_node_ports(spec) and "ports" in spec:
+        in_use = set(node_ports_of(spec))
+        by_name = {port.get("name"): port.get("nodePort") for port in old.get("ports", ())}
+        spec["ports"] = [
+            {"nodePort": number, **port} if (number := by_name.get(port.get("name"))) and number not in in_use else port
+            for port in spec["ports"]
+        ]
+
+
+def align_cluster_ips(spec: Spec, old: Obj | None) -> None:
+    """A client that knows only clusterIP changes clusterIPs through it."""
+    first = spec.get("clusterIP")
+    if old is None:
+        if first:
+            spec.setdefault("clusterIPs", [first])
+    elif first == old.get("clusterIP"):
+        if "clusterIPs" in old:
+            spec.setdefault("clusterIPs", old["clusterIPs"])
+    elif spec.get("clusterIPs") == old.get("clusterIPs"):
+        if first:
+            spec["clusterIPs"] = [first]
+        else:
+            spec.pop("clusterIPs", None)
+
+
+def shed_unneeded(spec: Spec, old: Obj) -> None:
+    """Drop what only the old type called for, unless the client has changed it, which validation then refuses."""
+    needs = {
+        "clusterIPs": needs_cluster_ip,
+        "ipFamilies": needs_cluster_ip,
+        "ipFamilyPolicy": needs_cluster_ip,
+        "healthCheckNodePort": needs_health_check,
+        "allocateLoadBalancerNodePorts": is_load_balancer,
+        "loadBalancerClass": is_load_balancer,
+        "externalTrafficPolicy": is_externally_accessible,
+    }
+    for key, is_needed in needs.items():
+        if is_needed(old) and not is_needed(spec) and spec.get(key) == old.get(key):
+            spec.pop(key, None)
+            if key == "clusterIPs":
+                spec.pop("clusterIP", None)
+    lost_ports = may_have_node_ports(old) and not may_have_node_ports(spec) and "ports" in spec
+    if lost_ports and set(node_ports_of(spec)) <= set(node_ports_of(old)):
+        spec["ports"] = [{key: value for key, value in port.items() if key != "nodePort"} for port in spec["ports"]]
