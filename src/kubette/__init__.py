@@ -1,3 +1,22 @@
-"""Kubernetes 1.34 in one Python process."""
+"""Kubernetes 1.34 in one Python process. Names load on first use, so importing this costs nothing."""
+
+import importlib
+
+TYPE_CHECKING = False  # importing `typing` would double the time of `kubette --version`
+if TYPE_CHECKING:
+    from kubette.api.errors import AlreadyExists, ApiError, Conflict, InputError, NotFound
+    from kubette.cluster.aio import AsyncCluster
+    from kubette.cluster.blocking import Cluster
+    from kubette.runtime import NotSettled
 
 __version__ = "0.1.0"
+__all__ = ["AlreadyExists", "ApiError", "AsyncCluster", "Cluster", "Conflict", "InputError", "NotFound", "NotSettled"]
+_HOMES = {"AsyncCluster": "cluster.aio", "Cluster": "cluster.blocking", "NotSettled": "runtime"}
+
+
+def __getattr__(name: str) -> object:
+    if name == "testing":
+        return importlib.import_module("kubette.testing")
+    if name not in __all__:
+        raise AttributeError(f"module 'kubette' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"kubette.{_HOMES.get(name, 'api.errors')}"), name)

@@ -139,6 +139,7 @@ async def running_plane(*, seed=1, frozen=True, make_store=None, services=None):
         await bootstrap.seed(store, runtime)
         guard = MutationGuard(store.cache)
         plane = Plane(Registry(store, runtime, Ports(lambda: identity.tokens, webhooks)), identity)
+        await plane.registry.start()
         account = {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "default"}}
         if not store.cache.get("serviceaccounts", "default", "default"):
             await plane.create(account)

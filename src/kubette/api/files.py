@@ -30,11 +30,11 @@ _SPACE = re.compile(r"\s*")
 
 class Document(NamedTuple):
     source: str
-    line: int
+    line: int  # 0 if it did not come from text
     value: Any
 
     def error(self, problem: object) -> InputError:
-        return InputError(f"{self.source}:{self.line}: {problem}")
+        return InputError(f"{self.source}:{self.line}: {problem}" if self.line else f"{self.source}: {problem}")
 
 
 def source_name(path: FilePath) -> str:

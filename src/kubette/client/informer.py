@@ -35,6 +35,9 @@ class Index(Generic[T]):
     def __contains__(self, value: Hashable) -> bool:
         return value in self._groups
 
+    def count(self, value: Hashable) -> int:
+        return len(self._groups.get(value, ()))
+
     def _move(self, key: Key, old: T | None, new: T | None) -> None:
         groups = self._groups
         values = () if new is None else tuple(self._values_of(new))

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from kubette.api.errors import InputError
+from kubette.api.objects import revision_of
 from kubette.store import StaleWrite, Store
 
 if TYPE_CHECKING:
@@ -21,6 +22,8 @@ _KEY = "", "credentials"
 
 class Identity:
     """Unless it is `kept` in a store, it is made on first use: a cluster with no sockets may never need keys."""
+
+    last_port = 0
 
     @functools.cached_property
     def credentials(self) -> Credentials:
@@ -49,4 +52,9 @@ class Identity:
         from kubette.server.credentials import Credentials
 
         identity.credentials = msgspec.convert(record, Credentials)
+        identity.last_port = record.get("port", 0)
         return identity
+
+    async def keep_port(self, store: Store, port: int) -> None:
+        if port != self.last_port and (record := await store.latest(COLLECTION, _KEY)):
+            await store.put(COLLECTION, {**record, "port": port}, revision_of(record))

@@ -19,8 +19,10 @@ from kubette.registry.admission.chain import Chain
 from kubette.registry.admission.plugins import PLUGINS
 from kubette.registry.call import Call
 from kubette.registry.catalog import Catalog
+from kubette.registry.custom.serving import serve_definitions
 from kubette.registry.local import LocalClient
 from kubette.registry.rules import Handler, Rules
+from kubette.registry.services import claims
 from kubette.runtime import Runtime
 from kubette.store import Store
 
@@ -64,6 +66,11 @@ class Registry:
         self.interceptors: list[Interceptor] = []
         # For the registry's own writes, such as a quota's status. No interceptor sees them.
         self.loopback: Client = LocalClient(self.dispatch, self.catalog, APISERVER, "kube-apiserver")
+
+    async def start(self) -> None:
+        """Serve the stored CRDs, and mend what a crash may have left."""
+        serve_definitions(self)
+        await claims.repair(self)
 
     def client(self, user: User, user_agent: str = "kubette") -> Client:
         return LocalClient(self.handle, self.catalog, user, user_agent)

@@ -55,6 +55,7 @@ class Rules:
     keeps_status_on_create = False
     status_untracked: Sequence[Path] = (("spec",),)
     strategic_patch = True
+    standard_finalizers = True  # a finalizer of the user's own needs a domain
     scale: ScalePaths | None = None
     # Beyond metadata.name and metadata.namespace.
     selectable_fields: Mapping[str, Callable[[Obj], str]] = {}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import replace
 
 import msgspec
@@ -15,7 +15,7 @@ from kubette.registry import deletes, metadata
 from kubette.registry.admission.chain import Attempt
 from kubette.registry.call import Call
 from kubette.registry.ownership import managers
-from kubette.registry.rules import Draft
+from kubette.registry.rules import Draft, Rules
 from kubette.runtime import new_uid, random_suffix
 from kubette.store import StaleWrite
 
@@ -146,6 +146,7 @@ async def _insert(call: Call, attempt: Attempt, obj: Draft) -> Obj:
         attempt.name, attempt.object = meta.get("name", ""), obj
         problems = [
             *metadata.validate_new(meta, rules.name_rule, namespaced=rules.resource.namespaced),
+            *_finalizer_problems(rules, meta),
             *rules.validate(obj, None),
         ]
         if problems:
@@ -177,7 +178,12 @@ async def _replace(call: Call, obj: Draft, old: Obj, *, admit: bool) -> Obj:
     settlement, stored = None if subresource else await rules.allocate(call, obj, old), False
     try:
         section.prepare(call, obj, old)
-        if problems := [*metadata.validate_update(obj["metadata"], old["metadata"]), *section.validate(obj, old)]:
+        problems = [
+            *metadata.validate_update(obj["metadata"], old["metadata"]),
+            *_finalizer_problems(rules, obj["metadata"]),
+            *section.validate(obj, old),
+        ]
+        if problems:
             raise call.invalid(call.request.name, problems)
         for warning in () if subresource else rules.warnings(obj, old):
             call.warn(warning)
@@ -195,6 +201,10 @@ async def _replace(call: Call, obj: Draft, old: Obj, *, admit: bool) -> Obj:
     finally:
         if settlement:
             await settlement(stored)
+
+
+def _finalizer_problems(rules: Rules, meta: Obj) -> Iterable[FieldError]:
+    return metadata.validate_standard_finalizers(meta) if "finalizers" in meta and rules.standard_finalizers else ()
 
 
 def _carry_over(call: Call, meta: Draft, old: Obj) -> None:

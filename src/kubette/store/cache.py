@@ -93,6 +93,11 @@ class Cache:
             changes.append(change)
         return changes[::-1]
 
+    def last_change(self, collection: str, namespace: str = "", name: str = "") -> Change | None:
+        """The latest that is remembered, in this namespace and of this name if they are given."""
+        changes = reversed(self._collections[collection].history)
+        return next((each for each in changes if namespace in ("", each.key[0]) and name in ("", each.key[1])), None)
+
     def observe(self, collection: str | None, observer: Observer) -> None:
         """Call the observer inside every later commit to one collection, or to any. It must not write or raise."""
         if collection is None:

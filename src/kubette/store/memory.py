@@ -69,9 +69,9 @@ class Store:
     def snapshot(self) -> Snapshot:
         return {collection: self.cache.list(collection) for collection in self.cache.collections()}
 
-    async def load(self, snapshot: Snapshot) -> None:
-        """Restore objects as they are, under new revisions, before anything observes the store."""
-        revision = self.cache.revision
+    async def load(self, snapshot: Snapshot, after: int = 0) -> None:
+        """Restore objects as they are, under new revisions above `after`, before anything observes the store."""
+        revision = max(self.cache.revision, after)
         restored = []
         for collection, objects in snapshot.items():
             for obj in objects:

@@ -60,7 +60,8 @@ class SqliteStore(Store):
             await batch.finished.wait()
         return self.cache.get(collection, *key)
 
-    async def load(self, snapshot: Snapshot) -> None:
+    async def load(self, snapshot: Snapshot, after: int = 0) -> None:
+        self.cache.revision = max(self.cache.revision, after)
         if writes := [encoded_write(collection, obj) for collection, objects in snapshot.items() for obj in objects]:
             self._next.writes += writes
             await self._wait_for(self._next)

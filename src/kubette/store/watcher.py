@@ -42,6 +42,10 @@ class Watcher:
             self.close()
         self._backlog_bytes = 0
 
+    @property
+    def has_events(self) -> bool:
+        return bool(self._backlog)
+
     async def next_events(self) -> Sequence[WatchEvent]:
         while not self._backlog and not self.closed:
             self._wake.clear()

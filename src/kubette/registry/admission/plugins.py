@@ -4,6 +4,7 @@ from kubette.registry.admission.chain import Plugin
 from kubette.registry.admission.ingress_class import DefaultIngressClass
 from kubette.registry.admission.limit_ranges import LimitRanger
 from kubette.registry.admission.namespaces import NamespaceLifecycle
+from kubette.registry.admission.quotas import Quotas
 from kubette.registry.admission.scheduling import (
     DefaultTolerations,
     NewNodeTaint,
@@ -27,4 +28,5 @@ PLUGINS: list[type[Plugin]] = [
     ClaimResize,
     RuntimeClasses,
     DefaultIngressClass,
+    Quotas,
 ]

@@ -17,7 +17,6 @@ from kubette.api.times import timestamp
 from kubette.registry import writes
 from kubette.registry.admission.service_accounts import ENFORCE_ANNOTATION
 from kubette.registry.call import Call
-from kubette.registry.metadata import validate_standard_finalizers
 from kubette.registry.ownership import managers
 from kubette.registry.rules import Draft, Rules, since
 from kubette.runtime import new_uid
@@ -45,9 +44,6 @@ class ServiceAccountRules(Rules):
 
     def prepare_update(self, call: Call, obj: Draft, old: Obj) -> None:
         self.prepare_create(call, obj)
-
-    def validate(self, obj: Obj, old: Obj | None) -> Iterator[FieldError]:
-        return validate_standard_finalizers(obj["metadata"])
 
     def warnings(self, obj: Obj, old: Obj | None) -> Iterator[str]:
         if ENFORCE_ANNOTATION in annotations_of(obj) and not (old and ENFORCE_ANNOTATION in annotations_of(old)):

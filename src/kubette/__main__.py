@@ -1,0 +1,3 @@
+from kubette.cli import main
+
+main()

@@ -1,0 +1,55 @@
+"""What the long-running commands share: the loop, signals, and joining another cluster."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import gc
+import signal
+from collections.abc import Awaitable, Callable, Coroutine
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+
+import typer
+
+if TYPE_CHECKING:
+    from kubette.api.client import Client
+    from kubette.client.election import LeaseOptions
+    from kubette.runtime import Runtime
+
+T = TypeVar("T")
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+Verbosity = Annotated[int, typer.Option("--verbosity", "-v", metavar="N", help="Log more, from 0 to 9.")]
+
+
+def run_until_stopped(work: Coroutine[Any, Any, T]) -> T | None:
+    """A stop signal cancels the work, once, and gives None when it has cleaned up."""
+    from kubette.cluster.loops import new_loop
+
+    async def main() -> T | None:
+        loop, task = asyncio.get_running_loop(), asyncio.ensure_future(work)
+        for number in STOP_SIGNALS:
+            if signal.getsignal(number) is not signal.SIG_IGN or number is not signal.SIGHUP:  # as under nohup
+                loop.add_signal_handler(number, lambda: task.cancelling() or task.cancel())
+        with contextlib.suppress(asyncio.CancelledError):
+            return await task
+        return None
+
+    # Objects are trees, which reference counts free. Frequent sweeps of a large cluster would only stall it.
+    gc.set_threshold(50_000, 20, 100)
+    with asyncio.Runner(loop_factory=new_loop) as runner:
+        return runner.run(main())
+
+
+def run_component(
+    name: str,
+    kubeconfig: Path | None,
+    start: Callable[[Client, Runtime], Awaitable[object] | object],
+    lease: LeaseOptions | None = None,
+    *,
+    context: str | None = None,
+) -> None:
+    """Run one component against another cluster until a stop signal; with a lease, only while it leads."""
+    from kubette.cluster.standalone import join
+
+    run_until_stopped(join(name, kubeconfig, context, start, lease))

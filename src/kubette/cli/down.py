@@ -1,0 +1,37 @@
+"""`kubette down`."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from kubette.api.errors import InputError
+from kubette.cli import detached
+
+
+def command(
+    kubeconfig: Annotated[Path | None, typer.Option(help="Stop the cluster that wrote this kubeconfig.")] = None,
+    every: Annotated[bool, typer.Option("--all", help="Stop every detached cluster.")] = False,
+) -> None:
+    """Stop a cluster that `kubette up --detach` started.
+
+    With several running, it stops the one that $KUBECONFIG names. A data directory is kept.
+
+    \b
+    Examples:
+      kubette down
+      kubette down --all
+    """
+    clusters = detached.running()
+    if not every and (kubeconfig or len(clusters) > 1):
+        wanted = (kubeconfig or Path(os.environ.get("KUBECONFIG", ""))).resolve()
+        running = ", ".join(str(each.kubeconfig) for each in clusters) or "none"
+        if not (clusters := [each for each in clusters if each.kubeconfig.resolve() == wanted]):
+            raise InputError(f"name a running cluster with --kubeconfig, or pass --all; running: {running}")
+    for cluster in clusters:
+        cluster.stop()
+        print(f"Stopped the cluster of {cluster.kubeconfig}.", file=sys.stderr)
+    if not clusters:
+        print("No detached cluster is running.", file=sys.stderr)

@@ -1,0 +1,51 @@
+"""`kubette up`."""
+
+import asyncio
+import gc
+import shlex
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from kubette.cli.common import run_until_stopped
+from kubette.cli.flags import Launch, with_cluster_flags
+
+
+@with_cluster_flags
+def command(
+    launch: Launch,
+    detach: Annotated[bool, typer.Option("--detach", "-d", help="Run in the background until `kubette down`.")] = False,
+) -> None:
+    """Start a cluster, and print the line that points kubectl at it.
+
+    \b
+    Examples:
+      kubette up --nodes 10 -f app.yaml
+      kubette up --data-dir state --runtime process
+      eval "$(kubette up --detach)"
+    """
+    if detach:
+        from kubette.cli import detached
+
+        kubeconfig, url = detached.start(lambda ready: run_until_stopped(_serve(launch, ready)))
+        _announce(kubeconfig, url, "kubette down")
+    else:
+        run_until_stopped(_serve(launch, lambda kubeconfig, url: _announce(kubeconfig, url, "Ctrl-C")))
+
+
+async def _serve(launch: Launch, ready: Callable[[Path, str], None]) -> None:
+    from kubette.cluster.parts import Parts
+    from kubette.cluster.serving import serving
+
+    async with serving(parts := Parts(launch.options), launch.kubeconfig) as kubeconfig:
+        ready(kubeconfig, parts.url())
+        gc.freeze()
+        await asyncio.Event().wait()
+
+
+def _announce(kubeconfig: Path, url: str, how_to_stop: str) -> None:
+    print(f"Kubernetes is ready at {url}. Stop it with {how_to_stop}.", file=sys.stderr, flush=True)
+    print(f"export KUBECONFIG={shlex.quote(str(kubeconfig))}", flush=True)

@@ -1,0 +1,58 @@
+"""What a fault does to one request, or to one batch of a watch's events."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from kubette.api import errors
+from kubette.api.errors import ApiError
+from kubette.api.objects import Key, key_of, uid_of
+from kubette.api.requests import Reply, Request, WatchEvent
+from kubette.cluster.matching import name_in
+from kubette.registry.registry import Dispatch, Registry
+
+
+def refusal(status: int, request: Request, retry_after: int = 1) -> ApiError:
+    match status:
+        case 401:
+            return errors.unauthorized()
+        case 403:
+            return errors.forbidden(request, request.name, "the request was refused by an injected fault")
+        case 409:
+            return errors.conflict(request, name_in(request))
+        case 429:
+            return errors.too_many_requests("Too many requests, please try again later.", retry_after)
+        case 503:
+            return errors.unavailable("the server is currently unable to handle the request")
+        case 504:
+            return ApiError(504, "Timeout", "Timeout: request did not complete within the allotted timeout", {})
+    return errors.internal("etcdserver: leader changed")
+
+
+async def stale_read(registry: Registry, request: Request, proceed: Dispatch) -> Reply:
+    """Answers as a server that has not yet seen the latest change to what is asked for."""
+    reply, rules = await proceed(request), registry.rules_for(request)
+    before = registry.store.cache.last_change(rules.collection, request.namespace, request.name)
+    if before is None or request.subresource:
+        return reply
+    if request.verb == "list":
+        exact = {"resourceVersion": str(before.revision - 1), "resourceVersionMatch": "Exact", "limit": "0"}
+        return await proceed(replace(request, options={**request.options, **exact}))
+    if before.previous is None:
+        raise errors.not_found(rules.resource, request.name)
+    return Reply(200, (await rules.from_storage([before.previous]))[0])
+
+
+def coalesced(events: Sequence[WatchEvent]) -> list[WatchEvent]:
+    """Only the net change to each object, as a client sees it after listing again."""
+    net: dict[tuple[Key, str], WatchEvent] = {}
+    for event in events:
+        if event.type == "BOOKMARK":
+            continue
+        earlier = net.pop(identity := (key_of(event.object), uid_of(event.object)), None)
+        if earlier is None or earlier.type != "ADDED":
+            net[identity] = event
+        elif event.type != "DELETED":
+            net[identity] = WatchEvent("ADDED", event.object)
+    return list(net.values())

@@ -1,0 +1,108 @@
+"""The interceptor that holds the injected faults, and applies the first that matches."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from kubette.api.errors import ReplyLost
+from kubette.api.requests import Reply, Request
+from kubette.cluster.faults import effects
+from kubette.cluster.faults.rules import FaultSpec, WatchFault
+from kubette.cluster.faults.watches import FaultyWatch
+from kubette.registry.registry import Dispatch, Registry
+from kubette.registry.watches import ServedWatch
+from kubette.runtime import Runtime
+
+CHAOS_DELAY_SECONDS = 0.5
+_CHAOS_ON_REQUESTS: list[dict[str, Any]] = [
+    *({"status": status} for status in (409, 429, 500)),
+    {"lose_reply": True},
+    {"stale": True},
+    {},  # only a delay
+]
+_CHAOS_ON_EVENTS: list[dict[str, Any]] = [{"watch": "drop"}, {"watch": "expire"}, {"watch": "coalesce"}, {}]
+
+
+class Injected:
+    """One fault in force."""
+
+    def __init__(self, spec: FaultSpec, runtime: Runtime) -> None:
+        self.spec, self.hits, self.removed = spec, 0, False
+        self.struck, self.released = runtime.signal(), runtime.signal()
+
+    @property
+    def is_live(self) -> bool:
+        return not self.removed and self.hits != self.spec.times
+
+    def strike(self) -> None:
+        self.hits += 1
+        self.struck.set()
+
+    def remove(self) -> None:
+        self.removed = True
+        self.released.set()
+
+
+class Injector:
+    def __init__(self, registry: Registry) -> None:
+        self._registry, self._runtime = registry, registry.runtime
+        self._random = self._runtime.random("chaos")
+        self._faults: list[Injected] = []
+        self._watches: list[FaultyWatch] = []
+        self._tidy_at = 256
+
+    def add(self, spec: FaultSpec) -> Injected:
+        fault = Injected(spec, self._runtime)
+        self._faults = [*(other for other in self._faults if other.is_live), fault]
+        if spec.watch in ("drop", "expire") and not (spec.delay or spec.hold):
+            for watch in self._watches:
+                if fault.is_live and watch.is_open and spec.matches(watch.request, self._registry.catalog):
+                    fault.strike()
+                    watch.end(spec.watch)
+        return fault
+
+    async def __call__(self, request: Request, proceed: Dispatch) -> Reply:
+        spec = await self._strike(request, on_events=False) if self._faults else None
+        if spec and spec.status:
+            raise effects.refusal(spec.status, request, spec.retry_after)
+        if spec and spec.stale:
+            return await effects.stale_read(self._registry, request, proceed)
+        reply = await proceed(request)
+        if spec and spec.lose_reply:
+            raise ReplyLost
+        return Reply(200, self._wrapped(reply.body, request)) if isinstance(reply.body, ServedWatch) else reply
+
+    def _wrapped(self, watch: ServedWatch, request: Request) -> FaultyWatch:
+        if len(self._watches) >= self._tidy_at:
+            self._watches = [other for other in self._watches if other.is_open]
+            self._tidy_at = 256 + 2 * len(self._watches)
+        self._watches.append(faulty := FaultyWatch(watch, request, self.before_delivery))
+        return faulty
+
+    async def before_delivery(self, request: Request) -> WatchFault | None:
+        spec = await self._strike(request, on_events=True) if self._faults else None
+        return spec.watch if spec else None
+
+    async def _strike(self, request: Request, *, on_events: bool) -> FaultSpec | None:
+        """Finds the fault for this request, and waits out its delay or hold."""
+        for fault in self._faults:
+            spec = fault.spec
+            if not fault.is_live or not spec.matches(request, self._registry.catalog):
+                continue
+            if spec.chaos and self._random.random() < spec.chaos:
+                spec = self._drawn(request, on_events=on_events)
+            elif spec.chaos or not (spec.acts_on_events if on_events else spec.can_befall(request)):
+                continue
+            fault.strike()
+            if spec.hold:
+                await fault.released.wait()
+            if spec.delay:
+                await self._runtime.sleep(spec.delay)
+            return spec
+        return None
+
+    def _drawn(self, request: Request, *, on_events: bool) -> FaultSpec:
+        delay = self._random.uniform(0, CHAOS_DELAY_SECONDS)
+        choices = _CHAOS_ON_EVENTS if on_events else _CHAOS_ON_REQUESTS
+        specs = [FaultSpec(**choice, delay=delay if choice in ({}, {"watch": "coalesce"}) else 0) for choice in choices]
+        return self._random.choice([spec for spec in specs if on_events or spec.can_befall(request)])

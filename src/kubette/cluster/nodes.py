@@ -1,0 +1,29 @@
+"""Adds simulated nodes to a running cluster."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Mapping
+from typing import Any
+
+from kubette.api.errors import InputError
+from kubette.api.resources import NODES
+from kubette.cluster.first_objects import node_name, zone_of
+from kubette.cluster.options import MAX_NODES
+from kubette.cluster.parts import Parts
+from kubette.node.templates import simulated_node
+
+
+async def add(parts: Parts, count: int, zone: str | None, template: Mapping[str, Any]) -> list[str]:
+    """They take the first free numbers, and the zones in turn unless they are given one."""
+    if not 0 <= count <= MAX_NODES:
+        raise InputError(f"the number of nodes must be from 0 to {MAX_NODES}, not {count}")
+    free = (number for number in itertools.count(1) if not parts.store.cache.get("nodes", "", node_name(number)))
+    names = []
+    for number in itertools.islice(free, count):
+        names.append(name := node_name(number))
+        node = simulated_node(name, now=parts.runtime.now(), zone=zone or zone_of(number), **template)
+        await parts.client.create(NODES, node)
+        # Admission taints a new node as not ready, and the controller that lifts that may be switched off.
+        await parts.client.patch(NODES, "", name, {"spec": {"taints": node["spec"].get("taints")}})
+    return names

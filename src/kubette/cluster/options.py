@@ -1,0 +1,60 @@
+"""Everything that can be chosen about a cluster, whether by flag, argument or marker."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from kubette.api.errors import InputError
+from kubette.api.files import Document, FilePath
+from kubette.api.objects import Obj
+from kubette.controllers.names import CONTROLLERS
+from kubette.controllers.settings import Settings
+from kubette.node.settings import NodeSettings
+
+if TYPE_CHECKING:
+    from kubette.cluster.faults.rules import FaultSpec
+    from kubette.cluster.snapshot import Snapshot
+
+COMPONENTS = ("scheduler", "controllers", "node")
+DEFAULT_NODES, MAX_NODES = 3, 100_000
+
+
+@dataclass(frozen=True)
+class Options:
+    nodes: int | None = None  # None: the default for a new cluster, and no more for one that is restored
+    manifests: Sequence[Document] = ()
+    disable: Sequence[str] = ()
+    seed: int | None = None
+    frozen_at: float | None = None
+    snapshot: Snapshot | None = None
+    data_dir: Path | None = None
+    serve: bool = True  # without it there are no sockets
+    host: str = "127.0.0.1"
+    port: int = 0
+    names: Sequence[str] = ()  # further names in the server's certificate
+    services: Mapping[str, str] = field(default_factory=dict)
+    faults: Sequence[FaultSpec] = ()
+    scheduler_config: FilePath | Obj | None = None
+    controllers: Settings = field(default_factory=Settings)
+    node: NodeSettings = field(default_factory=NodeSettings)
+
+    def __post_init__(self) -> None:
+        for name in self.disable:
+            if name not in COMPONENTS and name not in CONTROLLERS:
+                known = [*COMPONENTS, *CONTROLLERS]
+                hint = "".join(f" (did you mean {close}?)" for close in difflib.get_close_matches(name, known, 1))
+                raise InputError(f"cannot disable {name!r}{hint}: the names are {', '.join(known)}")
+        if self.nodes is not None and not 0 <= self.nodes <= MAX_NODES:
+            raise InputError(f"the number of nodes must be from 0 to {MAX_NODES}, not {self.nodes}")
+        if not 0 <= self.port <= 65535:
+            raise InputError(f"the port must be from 0 to 65535, not {self.port}")
+
+
+def split_names(names: str | Sequence[str]) -> list[str]:
+    """From text with commas, or from several such."""
+    parts = ",".join([names] if isinstance(names, str) else names).split(",")
+    return [part.strip() for part in parts if part.strip()]

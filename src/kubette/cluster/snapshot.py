@@ -1,0 +1,17 @@
+"""A cluster's state at one moment, to start other clusters from."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from kubette import store
+from kubette.api.objects import Obj
+
+
+@dataclass(frozen=True, eq=False)
+class Snapshot:
+    """Opaque to users. Objects are never mutated, so any number of clusters share them."""
+
+    objects: store.Snapshot = field(repr=False)
+    time: float = 0.0
+    revision: int = 1
+    scripts: Sequence[Obj] = ()
