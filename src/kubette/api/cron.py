@@ -131,7 +131,10 @@ def parse_schedule(text: str, zone_name: str = "") -> Schedule:
     except ValueError as error:
         raise ValueError(f"provided bad location {zone_name}: {error}") from None
     if text.startswith("@every "):
-        return Interval(max(int(_duration(text)), 1))
+        try:
+            return Interval(max(int(parse_duration(text.removeprefix("@every "))), 1))
+        except ValueError as error:
+            raise ValueError(f"failed to parse duration {text}: {error}") from None
     if text.startswith("@") and text not in _DESCRIPTORS:
         raise ValueError(f"unrecognized descriptor: {text}")
     parts = _DESCRIPTORS.get(text, text).split()
@@ -185,20 +188,19 @@ def _integer(text: str) -> int:
     return int(text)
 
 
-def _duration(schedule: str) -> float:
-    text = schedule.removeprefix("@every ")
+def parse_duration(text: str) -> float:
+    """Seconds, from Go's form: "1h30m". Raises ValueError."""
     digits = text[1:] if text.startswith(("+", "-")) else text
-    failure = f"failed to parse duration {schedule}: time:"
     parts = re.findall(_DURATION_PART, digits)
     if not parts or "".join(amount + unit for amount, unit in parts) != digits:
-        raise ValueError(f'{failure} invalid duration "{text}"')
+        raise ValueError(f'time: invalid duration "{text}"')
     if digits == "0":
         return 0
     for _, unit in parts:
         if unit not in _UNITS:
             problem = f'unknown unit "{unit}"' if unit else "missing unit"
-            raise ValueError(f'{failure} {problem} in duration "{text}"')
+            raise ValueError(f'time: {problem} in duration "{text}"')
     seconds = sum(float(amount) * _UNITS[unit] for amount, unit in parts)
     if seconds * 1e9 >= 2**63:
-        raise ValueError(f'{failure} invalid duration "{text}"')
+        raise ValueError(f'time: invalid duration "{text}"')
     return -seconds if text.startswith("-") else seconds

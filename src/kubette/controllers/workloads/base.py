@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import asyncio
 from abc import abstractmethod
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Generic, TypeVar
 
+from kubette.api.client import Client
 from kubette.api.errors import ApiError, NotFound
 from kubette.api.memo import by_identity
 from kubette.api.objects import (
@@ -111,16 +112,16 @@ def by_controller(obj: Obj) -> Sequence[Hashable]:
     """An index by the controller's uid. An orphan is under its namespace, alone and with each of its labels."""
     if owner := controller_of(obj):
         return (owner["uid"],)
-    return _label_slots(obj)
+    return label_slots(obj)
 
 
-def _label_slots(obj: Obj) -> list[Hashable]:
+def label_slots(obj: Obj) -> list[Hashable]:
     namespace = namespace_of(obj)
     return [(namespace,), *((namespace, *label) for label in labels_of(obj).items())]
 
 
-def _selector_slots(namespace: str, selector: Selector) -> list[Hashable]:
-    """Whatever the selector matches has one of these among its `_label_slots`."""
+def selector_slots(namespace: str, selector: Selector) -> list[Hashable]:
+    """Whatever the selector matches has one of these among its `label_slots`."""
     for requirement in selector.requirements:
         if requirement.operator == "In":
             return [(namespace, requirement.key, value) for value in dict.fromkeys(requirement.values)]
@@ -138,7 +139,7 @@ class Dependents(Mirror[T]):
         self._workload, self._client, self._resource, self._matters = workload, workload.client, resource, matters
         self._owners = workload.owners.cache
         self._seekers = self._owners.index(
-            lambda owner: _selector_slots(namespace_of(owner), workload.selector_of(owner))
+            lambda owner: selector_slots(namespace_of(owner), workload.selector_of(owner))
         )
         workload.mirrors.append(self)
         self.cache.subscribe(self._changed)
@@ -155,7 +156,7 @@ class Dependents(Mirror[T]):
             if obj and (key := self._controller_key(obj)):
                 self._workload.queue.add(key)
         if new and not controller_of(new):
-            for slot in _label_slots(new):
+            for slot in label_slots(new):
                 for owner in self._seekers[slot]:
                     if self._workload.selector_of(owner).matches(labels_of(new)):
                         self._workload.queue.add(key_of(owner))
@@ -179,7 +180,7 @@ class Dependents(Mirror[T]):
             return selector.matches(labels_of(obj)) and (belongs is None or belongs(obj))
 
         index = self.cache.index(by_controller)
-        candidates = (obj for slot in _selector_slots(namespace_of(owner), selector) for obj in index[slot])
+        candidates = (obj for slot in selector_slots(namespace_of(owner), selector) for obj in index[slot])
         orphans = [] if leaving else [obj for obj in candidates if not is_terminating(obj) and selected(obj)]
         claimed = []
         for obj in self.of(owner):
@@ -204,13 +205,7 @@ class Dependents(Mirror[T]):
         await self.patch_metadata(owner, obj, metadata)
 
     async def patch_metadata(self, owner: Obj, obj: T, metadata: Obj) -> T | None:
-        """A strategic patch of this very object, not of a later one with its name. None if it is gone."""
-        patch = {"metadata": {**{key: value for key, value in metadata.items() if value}, "uid": uid_of(obj)}}
-        try:
-            call = self._client.patch(self._resource, *key_of(obj), patch, patch_type=STRATEGIC_PATCH)
-            return await self.write(key_of(owner), call)
-        except NotFound:
-            return None
+        return await self.write(key_of(owner), patch_metadata(self._client, self._resource, obj, metadata))
 
     async def create(self, owner: Obj, obj: Obj) -> T:
         return await self.write(key_of(owner), self._client.create(self._resource, obj))
@@ -226,6 +221,15 @@ class Dependents(Mirror[T]):
         except NotFound:
             return False
         return True
+
+
+async def patch_metadata(client: Client, resource: Resource[T], obj: T, metadata: Obj) -> T | None:
+    """A strategic patch of this very object, not of a later one with its name. None if it is gone."""
+    patch = {"metadata": {**present(**metadata), "uid": uid_of(obj)}}
+    try:
+        return await client.patch(resource, *key_of(obj), patch, patch_type=STRATEGIC_PATCH)
+    except NotFound:
+        return None
 
 
 def _claim_facts(obj: Obj) -> tuple[object, ...]:
@@ -247,12 +251,6 @@ def is_namespace_closing(error: ApiError) -> bool:
 def present(**fields: Any) -> dict[str, Any]:
     """Without zero and empty values, as the server stores optional fields."""
     return {key: value for key, value in fields.items() if value}
-
-
-def raise_first(results: Iterable[object]) -> None:
-    for result in results:
-        if isinstance(result, Exception):
-            raise result
 
 
 def scaled(amount: int | str, total: int, *, round_up: bool) -> int:

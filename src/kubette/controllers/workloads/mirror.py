@@ -10,7 +10,7 @@ from kubette.api.objects import Key, Obj, revision_of
 from kubette.client.informer import Informer
 
 T = TypeVar("T", bound=Obj)
-R = TypeVar("R", bound=Obj)
+R = TypeVar("R", bound=Obj | None)
 
 
 class Mirror(Generic[T]):
@@ -37,7 +37,8 @@ class Mirror(Generic[T]):
             if error.code >= 500:
                 self._doubted.add(owner)
             raise
-        self._awaited[owner] = max(self._awaited.get(owner, 0), revision_of(reply))
+        if reply is not None:
+            self._awaited[owner] = max(self._awaited.get(owner, 0), revision_of(reply))
         return reply
 
     def is_current(self, owner: Key) -> bool:

@@ -6,7 +6,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from kubette.api.errors import ApiError
 from kubette.api.objects import EMPTY, Obj, annotations_of, condition_of, name_of, uid_of
@@ -18,6 +18,7 @@ from kubette.controllers.workloads.base import Dependents, Workload, dependent_o
 from kubette.runtime import Runtime
 
 V = TypeVar("V")
+R = TypeVar("R")
 BURST = 500  # pods made or removed in one sync
 DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
 _PHASE_ORDER = {"Unknown": 1, "Running": 2}
@@ -111,18 +112,18 @@ def _most_restarts(pod: Pod) -> tuple[int, int]:
     )
 
 
-class Outcome(NamedTuple):
-    """The pods that were made or removed, and the first refusal."""
+class Outcome(NamedTuple, Generic[R]):
+    """The results of the calls that succeeded, and the first refusal."""
 
-    pods: list[Pod]
+    done: list[R]
     error: ApiError | None = None
 
 
 async def in_batches(
-    runtime: Runtime, items: Sequence[V], act: Callable[[V], Awaitable[Pod]], *, first: int = 1
-) -> Outcome:
+    runtime: Runtime, items: Sequence[V], act: Callable[[V], Awaitable[R]], *, first: int = 1
+) -> Outcome[R]:
     """Batches double in size and stop at a refusal, so that a spent quota costs one request and not hundreds."""
-    done: list[Pod] = []
+    done: list[R] = []
     start, size, refusal = 0, first, None
     while start < len(items) and refusal is None:
         for result in await runtime.gather(map(act, items[start : start + size]), runtime.name):
@@ -141,7 +142,7 @@ class Pods(Dependents[Pod]):
         super().__init__(workload, PODS, matters=matters)
         self._events, self._runtime = workload.events, workload.runtime
 
-    async def create_all(self, owner: Obj, pods: Sequence[Obj]) -> Outcome:
+    async def create_all(self, owner: Obj, pods: Sequence[Obj]) -> Outcome[Pod]:
         async def create(pod: Obj) -> Pod:
             try:
                 created = await self.create(owner, pod)
@@ -154,7 +155,7 @@ class Pods(Dependents[Pod]):
 
         return await in_batches(self._runtime, pods, create)
 
-    async def delete_all(self, owner: Obj, pods: Sequence[Pod]) -> Outcome:
+    async def delete_all(self, owner: Obj, pods: Sequence[Pod]) -> Outcome[Pod]:
         async def delete(pod: Pod) -> Pod:
             try:
                 if await self.delete(owner, pod):
