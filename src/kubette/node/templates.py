@@ -9,12 +9,12 @@ from typing import Any, cast
 
 from kubette.api import quantities
 from kubette.api.errors import InputError
+from kubette.api.facts import KUBERNETES_VERSION
 from kubette.api.objects import EMPTY, Obj
 from kubette.api.pods import HOSTNAME_LABEL, ZONE_LABEL
 from kubette.api.times import timestamp
 from kubette.api.types import Node
 
-KUBELET_VERSION = "v1.34.3"
 HEALTHY_CONDITIONS = (
     ("MemoryPressure", "False", "KubeletHasSufficientMemory", "kubelet has sufficient memory available"),
     ("DiskPressure", "False", "KubeletHasNoDiskPressure", "kubelet has no disk pressure"),
@@ -95,7 +95,7 @@ def system_info(name: str, runtime: str = "simulated") -> dict[str, str]:
         "kernelVersion": "simulated",
         "osImage": "kubette",
         "containerRuntimeVersion": f"{runtime}://1",
-        "kubeletVersion": KUBELET_VERSION,
+        "kubeletVersion": KUBERNETES_VERSION,
         "kubeProxyVersion": "",
         "operatingSystem": "linux",
         "architecture": "amd64",

@@ -1,0 +1,1 @@
+"""Containers whose commands run as local processes. This is not isolation."""

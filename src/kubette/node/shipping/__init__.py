@@ -1,0 +1,1 @@
+"""The log collector behind `kubette ship-logs`."""

@@ -1,0 +1,1 @@
+"""Containers that only follow a script."""
