@@ -11,13 +11,11 @@ from multidict import CIMultiDictProxy, istr
 from kubette.api import errors
 from kubette.api.requests import AUTHENTICATED, Request, User
 from kubette.registry.registry import Registry
-from kubette.server.exchange import Exchange
+from kubette.server.exchange import BEARER_PROTOCOL, Exchange
 
 UNAUTHENTICATED = "system:unauthenticated"
 ANONYMOUS = User("system:anonymous", (UNAUTHENTICATED,))
 PUBLIC_PATHS = frozenset({"/healthz", "/livez", "/readyz", "/version", "/version/"})
-# A browser cannot set headers on a WebSocket, so it sends its token as a subprotocol.
-BEARER_PROTOCOL = "base64url.bearer.authorization.k8s.io."
 _USER, _GROUP, _UID = istr("Impersonate-User"), istr("Impersonate-Group"), istr("Impersonate-Uid")
 _EXTRA_PREFIX = "impersonate-extra-"
 _AUTHENTICATION = "authentication.k8s.io"
@@ -45,18 +43,13 @@ def _bearer_token(exchange: Exchange) -> str:
     scheme, _, token = exchange.http.headers.get(hdrs.AUTHORIZATION, "").partition(" ")
     if scheme.lower() == "bearer":
         return token.strip()
-    for protocol in websocket_protocols(exchange):
+    for protocol in exchange.websocket_protocols:
         if protocol.startswith(BEARER_PROTOCOL):
             try:
                 return base64.urlsafe_b64decode(protocol.removeprefix(BEARER_PROTOCOL) + "==").decode()
             except ValueError:
                 raise errors.unauthorized() from None
     return ""
-
-
-def websocket_protocols(exchange: Exchange) -> list[str]:
-    lines = exchange.http.headers.getall(hdrs.SEC_WEBSOCKET_PROTOCOL, ()) if exchange.wants_websocket else ()
-    return [protocol.strip() for line in lines for protocol in line.split(",") if protocol.strip()]
 
 
 def _impersonated(actor: User, headers: CIMultiDictProxy[str], registry: Registry) -> User:

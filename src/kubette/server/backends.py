@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import asyncio
 import base64
 import ssl
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import aiohttp
 from yarl import URL
@@ -27,6 +27,10 @@ class Backend:
     server_name: str
     path: str
     tls: ssl.SSLContext
+
+    async def dial(self) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+        host, port = self.address.raw_host, self.address.port
+        return await asyncio.open_connection(host, port, ssl=self.tls, server_hostname=self.server_name)
 
 
 class Backends:
@@ -54,11 +58,15 @@ class Backends:
         return Backend(f"https://{host}:{port}", address, host, service.get("path") or "", tls)
 
     async def send(
-        self, backend: Backend, method: str, target: str, headers: Mapping[str, str], body: Any = None
+        self, backend: Backend, method: str, target: str, headers: Mapping[str, str], body: bytes = b""
     ) -> aiohttp.ClientResponse:
-        """Returns with the response's headers. Never follows a redirect."""
+        """Returns with the response's headers. Never follows a redirect, and leaves timeouts to the caller."""
         if self._session is None:
-            self._session = verbatim_session(aiohttp.TCPConnector(limit=0))
+            self._session = aiohttp.ClientSession(
+                connector=aiohttp.TCPConnector(limit=0),
+                timeout=aiohttp.ClientTimeout(),
+                cookie_jar=aiohttp.DummyCookieJar(),
+            )
         return await self._session.request(
             method,
             URL(f"{backend.address}{target}", encoded=True),
@@ -73,17 +81,6 @@ class Backends:
         if session := self._session:
             self._session = None
             await session.close()
-
-
-def verbatim_session(connector: aiohttp.BaseConnector) -> aiohttp.ClientSession:
-    """One that adds nothing to a request, keeps nothing from a response, and leaves timeouts to its caller."""
-    return aiohttp.ClientSession(
-        connector=connector,
-        timeout=aiohttp.ClientTimeout(),
-        cookie_jar=aiohttp.DummyCookieJar(),
-        auto_decompress=False,
-        skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
-    )
 
 
 async def read_limited(response: aiohttp.ClientResponse, limit: int) -> bytes:

@@ -19,17 +19,17 @@ BODY_SECONDS = 60
 _JSON_PATCHES = (JSON_PATCH, MERGE_PATCH, STRATEGIC_PATCH)
 
 
-async def read_body(http: web.BaseRequest) -> bytes:
+async def read_body(exchange: Exchange) -> bytes:
     """Raises a 413 past the limit, without holding more than that."""
-    content = http.content
+    content = exchange.http.content
     if content.is_eof():
         data = content.read_nowait()
-    elif (http.content_length or 0) > MAX_BODY_BYTES:
+    elif (exchange.http.content_length or 0) > MAX_BODY_BYTES:
         raise _too_large()
     else:
         try:
             async with asyncio.timeout(BODY_SECONDS):
-                data = await _read_arriving(http)
+                data = await _read_arriving(exchange)
         except TimeoutError:
             raise errors.ApiError(504, "Timeout", "Timeout: the body of the request did not arrive in time") from None
         except (OSError, web.RequestPayloadError, HttpProcessingError):
@@ -39,12 +39,12 @@ async def read_body(http: web.BaseRequest) -> bytes:
     return data
 
 
-async def _read_arriving(http: web.BaseRequest) -> bytes:
-    if http.headers.get(hdrs.EXPECT, "").lower() == "100-continue" and http.transport:
-        http.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+async def _read_arriving(exchange: Exchange) -> bytes:
     data = bytearray()
-    while len(data) <= MAX_BODY_BYTES and (piece := await http.content.readany()):
+    async for piece in exchange.body():
         data += piece
+        if len(data) > MAX_BODY_BYTES:
+            break
     return bytes(data)
 
 

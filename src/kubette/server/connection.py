@@ -29,7 +29,7 @@ class Connection(web.RequestHandler):
         super().__init__(
             listener.http,
             loop=asyncio.get_running_loop(),
-            access_log=None,
+            access_log=None,  # type: ignore[arg-type]
             auto_decompress=False,
             max_line_size=MAX_LINE_BYTES,
             max_field_size=MAX_LINE_BYTES,
@@ -37,6 +37,7 @@ class Connection(web.RequestHandler):
         self._listener = listener
         self.on_lost: Callable[[], object] | None = None
         self.certified_user: User | None = None
+        self._upgraded_input: asyncio.StreamReader | None = None
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
@@ -48,8 +49,24 @@ class Connection(web.RequestHandler):
     def connection_lost(self, exc: BaseException | None) -> None:
         super().connection_lost(exc)
         self._listener.open.pop(self, None)
+        if self._upgraded_input:
+            self._upgraded_input.feed_eof()
         if self.on_lost:
             self.on_lost()
+
+    def data_received(self, data: bytes) -> None:
+        if self._upgraded_input:
+            self._upgraded_input.feed_data(data)
+        else:
+            super().data_received(data)
+
+    def leave_http(self) -> asyncio.StreamReader:
+        """All that arrives from now on, unparsed."""
+        if self.transport is None:
+            raise ConnectionResetError
+        self._upgraded_input = asyncio.StreamReader()
+        self._upgraded_input.set_transport(self.transport)
+        return self._upgraded_input
 
     def abort(self) -> None:
         """Close at once, even if the peer has not read what was sent."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import hmac
 import ipaddress
 import secrets
 from collections.abc import Iterable, Sequence
@@ -41,15 +42,28 @@ class KeyPair(msgspec.Struct, frozen=True):
 
 def new_credentials() -> Credentials:
     """The clusters of one process share their keys, and with them one TLS context. Each has its own token."""
-    authority = process_authority("kubette-ca")
+    authority = _process_authority()
     return Credentials(authority.certificate, authority.key, _process_signing_key(), secrets.token_urlsafe(32))
 
 
 @functools.cache
-def process_authority(common_name: str) -> KeyPair:
-    key, name = _new_key(), _subject(common_name)
-    builder = _builder(name, key, is_authority=True).issuer_name(name)
-    return _signed(builder, key, key)
+def _process_authority() -> KeyPair:
+    return _authority("kubette-ca", _new_key())
+
+
+@functools.lru_cache(maxsize=16)
+def front_proxy_authority(ca_key: str) -> KeyPair:
+    """Extension API servers trust it to say who a user is, so it must not be the one that signs users' certificates.
+
+    Its key is derived, so that every server of a cluster has the same without storing it.
+    """
+    digest = hmac.digest(ca_key.encode(), b"front proxy", "sha256")
+    return _authority("front-proxy-ca", ec.derive_private_key(int.from_bytes(digest) >> 1, ec.SECP256R1()))
+
+
+def _authority(common_name: str, key: Key) -> KeyPair:
+    name = _subject(common_name)
+    return _signed(_builder(name, key, is_authority=True).issuer_name(name), key, key)
 
 
 def issue(authority: KeyPair, common_name: str, *, groups: Sequence[str] = (), hosts: Sequence[str] = ()) -> KeyPair:

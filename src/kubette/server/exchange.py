@@ -7,14 +7,14 @@ import functools
 import hashlib
 import re
 import zlib
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any, cast
 
 from aiohttp import hdrs, web
 from multidict import CIMultiDict, istr
 
-from kubette.api.errors import ApiError
+from kubette.api.errors import ApiError, bad_request
 from kubette.api.requests import Reply
 from kubette.server import encoding
 from kubette.server.connection import Connection
@@ -23,6 +23,9 @@ from kubette.server.paths import parse_target
 
 GZIP_FROM_BYTES = 128 << 10
 MAX_WARNING_CHARACTERS, SHORTENED_WARNING_CHARACTERS = 4096, 256
+CLOSE_SECONDS = 5  # for a client to answer the end of an upgraded stream
+# A browser cannot set headers on a WebSocket, so it sends its token as a subprotocol.
+BEARER_PROTOCOL = "base64url.bearer.authorization.k8s.io."
 TEXT = "text/plain; charset=utf-8"
 AUDIT_ID = istr("Audit-Id")
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f]")
@@ -73,7 +76,7 @@ class Exchange:
         self.request.user_agent = agent if agent.isprintable() else "".join(filter(str.isprintable, agent))
         self.form = PLAIN
         self.started: web.StreamResponse | None = None  # once its headers are on the wire
-        self.cleanups: list[Callable[[], object]] = []  # run at the end, whatever the outcome
+        self.cleanups: list[Callable[[], object]] = []  # run and awaited at the end, whatever the outcome
 
     @property
     def accept(self) -> str:
@@ -93,6 +96,11 @@ class Exchange:
     def wants_websocket(self) -> bool:
         return self.http.headers.get(hdrs.UPGRADE, "").lower() == "websocket"
 
+    @property
+    def websocket_protocols(self) -> list[str]:
+        lines = self.http.headers.getall(hdrs.SEC_WEBSOCKET_PROTOCOL, ()) if self.wants_websocket else ()
+        return [protocol.strip() for line in lines for protocol in line.split(",") if protocol.strip()]
+
     def headers(self, content_type: str = "") -> CIMultiDict[str]:
         headers = CIMultiDict(((AUDIT_ID, self.audit_id), (hdrs.CACHE_CONTROL, "no-cache, private")))
         if content_type:
@@ -100,6 +108,13 @@ class Exchange:
         if self.request.warnings:
             headers.extend([(hdrs.WARNING, value) for value in _warning_values(self.request.warnings)])
         return headers
+
+    async def body(self) -> AsyncIterator[bytes]:
+        """As it arrives."""
+        if self.http.headers.get(hdrs.EXPECT, "").lower() == "100-continue" and self.http.transport:
+            self.http.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+        while data := await self.http.content.readany():
+            yield data
 
     def respond(self, code: int, data: bytes, headers: CIMultiDict[str]) -> web.Response:
         if len(data) >= GZIP_FROM_BYTES and self.accepts_gzip:
@@ -141,13 +156,24 @@ class Exchange:
         await response.prepare(self.http)
         self.started = response
 
-    async def start_websocket(self, protocols: tuple[str, ...]) -> web.WebSocketResponse:
-        socket = web.WebSocketResponse(protocols=protocols, compress=False, timeout=1)
+    async def switch_protocols(self, headers: CIMultiDict[str]) -> tuple[asyncio.StreamReader, web.StreamResponse]:
+        """Answer 101. The reader and the response then carry raw bytes."""
+        response, reader = web.StreamResponse(status=101, headers=headers), self.connection.leave_http()
+        response.force_close()
+        await self.start(response)
+        return reader, response
+
+    def websocket(self, protocols: Collection[str] | None = None) -> tuple[web.WebSocketResponse, str]:
+        """A socket to `start`, and the first of the client's subprotocols that is one of ours. None allows any."""
+        offered = [name for name in self.websocket_protocols if not name.startswith(BEARER_PROTOCOL)] or [""]
+        chosen = next((name for name in offered if protocols is None or name in protocols), None)
+        if chosen is None:
+            raise bad_request(f"requested protocol(s) are not supported: {offered}; supports {list(protocols or ())}")
+        socket = web.WebSocketResponse(protocols=(chosen,), compress=False, timeout=CLOSE_SECONDS)
         if not socket.can_prepare(self.http):
-            raise ApiError(400, "BadRequest", "the WebSocket handshake is malformed")
+            raise bad_request("the WebSocket handshake is malformed")
         socket.headers.extend(self.headers())
-        await self.start(socket)
-        return socket
+        return socket, chosen
 
     def cancel_when_abandoned(self) -> None:
         """For a request that changes nothing and may last long."""

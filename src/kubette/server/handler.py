@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import inspect
 from collections.abc import Awaitable, Callable
 
 from aiohttp import web
@@ -55,10 +56,13 @@ class Handler:
             self._runtime.on_crash(f"{http.method} {exchange.request.path}", error)
             response = exchange.respond_error(errors.internal("the request hit a bug; the server's log has more"))
         finally:
-            del self._running[exchange]
             exchange.connection.on_lost = None
-            for cleanup in exchange.cleanups:
-                cleanup()
+            try:
+                for cleanup in exchange.cleanups:
+                    if inspect.isawaitable(closing := cleanup()):
+                        await closing
+            finally:
+                del self._running[exchange]
         if log.enabled(3):
             agent = exchange.request.user_agent
             log.info(3, "HTTP", verb=http.method, URI=http.raw_path, userAgent=agent, resp=response.status)
@@ -105,7 +109,7 @@ class Handler:
             exchange.form = form
             check_target(request)
             if request.verb in _VERBS_WITH_BODIES:
-                bodies.parse_body(exchange, await bodies.read_body(exchange.http))
+                bodies.parse_body(exchange, await bodies.read_body(exchange))
             elif request.verb == "watch":
                 check_watch(exchange)
             elif exchange.http.method == "HEAD":

@@ -49,7 +49,7 @@ class OpenApi:
         if parts == ["v3"]:
             return Reply(200, self._index())
         path = "/".join(parts[1:]) if parts[:1] == ["v3"] else ""
-        if path in self._aggregator.remote_paths() and (route := self._aggregator.remote_route(*parts[2:])):
+        if path in self._aggregator.remote_paths() and (route := self._aggregator.route(*parts[2:])):
             return await route(exchange)
         if path not in self._custom and path not in _built_in_paths():
             return page_not_found()

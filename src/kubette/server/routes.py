@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from kubette.api import errors
+from kubette.api.ports import ServiceResolver
 from kubette.api.requests import Reply
 from kubette.api.streams import NodeStreams
 from kubette.registry.registry import Registry
 from kubette.server import about
 from kubette.server.aggregation import Aggregator
 from kubette.server.discovery import Discovery
-from kubette.server.exchange import Exchange, page_not_found
+from kubette.server.exchange import Document, Exchange, page_not_found
 from kubette.server.handler import Route
 from kubette.server.health import Health
 from kubette.server.negotiation import choose_form, not_acceptable
@@ -31,14 +33,16 @@ class Routes:
         registry: Registry,
         aggregator: Aggregator,
         health: Health,
+        resolver: ServiceResolver,
         streams: NodeStreams | None,
         *,
         url: str,
         signing_key: str,
     ) -> None:
-        self._registry, self._aggregator, self._health, self._node_streams = registry, aggregator, health, streams
+        self._registry, self._aggregator, self._health = registry, aggregator, health
+        self._resolver, self._node_streams = resolver, streams
         self._discovery = Discovery(registry.catalog, aggregator, url.removeprefix("https://"))
-        self._documents = {
+        self._documents: dict[str, Callable[[], Document]] = {
             "/version": about.version,
             about.OPENID_PATH: lambda: about.openid_configuration(url),
             about.JWKS_PATH: lambda: about.key_set(signing_key),
@@ -67,7 +71,7 @@ class Routes:
             return await route(exchange)
         if parts[0] in self._health.endpoints:
             return self._health.serve(exchange, parts)
-        if len(parts) == 3 and parts[0] == "apis" and (route := self._aggregator.remote_route(parts[1], parts[2])):
+        if len(parts) == 3 and parts[0] == "apis" and (route := self._aggregator.route(parts[1], parts[2])):
             return await route(exchange)
         if parts[0] not in ("", "api", "apis", "openapi") and path not in self._documents:
             return page_not_found()
@@ -97,4 +101,4 @@ class Routes:
     def _streams(self) -> StreamRoutes:
         from kubette.server.streams.routes import StreamRoutes
 
-        return StreamRoutes(self._registry, self._node_streams)
+        return StreamRoutes(self._registry, self._resolver, self._node_streams)

@@ -60,10 +60,17 @@ class Server:
         aggregator = Aggregator(registry, self._runtime, credentials, self._resolver)
         health = Health(registry.store, lambda: listener.closed)
         self.routes = Routes(
-            registry, aggregator, health, self._streams, url=self.url, signing_key=credentials.signing_key
+            registry,
+            aggregator,
+            health,
+            self._resolver,
+            self._streams,
+            url=self.url,
+            signing_key=credentials.signing_key,
         )
         handler = Handler(registry, self._runtime, self.routes.find)
         self._running = listener, handler, aggregator
+        aggregator.start()
         await listener.serve(handler, tls)
 
     async def stop(self) -> None:

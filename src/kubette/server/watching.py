@@ -14,10 +14,10 @@ from kubette.registry.call import integer_option, is_true
 from kubette.registry.watches import ServedWatch
 from kubette.runtime import Runtime
 from kubette.server import encoding
-from kubette.server.authentication import BEARER_PROTOCOL, websocket_protocols
 from kubette.server.exchange import Exchange
 from kubette.server.listing import viewed
 from kubette.server.negotiation import JSON, not_acceptable
+from kubette.server.tasks import discard_input, first_to_end
 
 # In real time, as a socket's timers are: advancing the cluster's clock does not end anyone's watch.
 DEFAULT_SECONDS, MAX_SECONDS = 3600, 1 << 31
@@ -76,24 +76,15 @@ class WatchStream:
         return response
 
     async def _over_websocket(self) -> web.StreamResponse:
-        offered = (name for name in websocket_protocols(self._exchange) if not name.startswith(BEARER_PROTOCOL))
-        socket = await self._exchange.start_websocket(tuple(offered))
+        socket, _ = self._exchange.websocket()
+        await self._exchange.start(socket)
 
         async def write(lines: list[bytes]) -> None:
             for line in lines:
                 await socket.send_frame(line, WSMsgType.TEXT)
 
-        async def read_until_closed() -> None:
-            async for _ in socket:
-                pass
-            self._watch.close()
-
-        reader = asyncio.create_task(read_until_closed())
-        try:
-            await self._pump(write)
-            await socket.close()
-        finally:
-            reader.cancel()
+        await first_to_end(self._pump(write), discard_input(socket))
+        await socket.close()
         return socket
 
     async def _pump(self, write: Callable[[list[bytes]], Awaitable[None]]) -> None:

@@ -1,0 +1,153 @@
+"""The streaming subresources. RBAC has passed; here come CONNECT admission and the pod's own checks."""
+
+from __future__ import annotations
+
+import asyncio
+import functools
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from typing import Any
+from urllib.parse import quote
+
+from kubette.api import errors
+from kubette.api.objects import Obj, dig, name_of
+from kubette.api.ports import ServiceResolver
+from kubette.api.requests import Reply
+from kubette.api.resources import NODES, PODS
+from kubette.api.streams import NodeStreams, StreamOptions
+from kubette.client.tls import client_context
+from kubette.registry.admission.chain import Attempt
+from kubette.registry.call import Call, is_true
+from kubette.registry.registry import Registry
+from kubette.server import proxy
+from kubette.server.exchange import TEXT, Document, Exchange, Stream
+from kubette.server.streams import forwarding, logs, sessions, targets
+
+_STREAM_FLAGS = ("stdin", "stdout", "stderr", "tty")
+Dial = Callable[[], Awaitable[proxy.Pipe]]
+
+
+class StreamRoutes:
+    def __init__(self, registry: Registry, resolver: ServiceResolver, streams: NodeStreams | None) -> None:
+        self._registry, self._resolver, self._streams = registry, resolver, streams
+        self._cache, self._random = registry.store.cache, registry.runtime.random("service proxy")
+        self._handlers = {
+            "log": self._log,
+            "exec": self._session,
+            "attach": self._session,
+            "portforward": self._port_forward,
+            "proxy": self._proxy,
+        }
+
+    async def serve(self, exchange: Exchange) -> Reply:
+        request = exchange.request
+        if exchange.rest and request.subresource != "proxy":
+            raise errors.no_such_resource()
+        # A proxy passes on any method, and the query string is not a write's options.
+        checked = replace(request, verb="get") if request.subresource == "proxy" else request
+        call = Call(self._registry, self._registry.rules_for(checked), replace(checked, verb="connect"))
+        exchange.cancel_when_abandoned()
+        return await self._handlers[request.subresource](exchange, call)
+
+    async def _admit(self, call: Call, **options: Any) -> None:
+        request = call.request
+        header = {"kind": call.rules.resource.subresources[request.subresource].kind, "apiVersion": "v1"}
+        attempt = Attempt(
+            call, "CONNECT", request.name, header | {key: each for key, each in options.items() if each}, None
+        )
+        await self._registry.admission.mutate(attempt)
+        await self._registry.admission.validate(attempt)
+
+    def _node_of(self, pod: Obj) -> NodeStreams:
+        if not (node := pod["spec"].get("nodeName")):
+            raise errors.bad_request(f"pod {name_of(pod)} does not have a host assigned")
+        if not self._cache.get(NODES.qualified_name, "", node):
+            raise errors.not_found(PODS, node)  # as upstream words it
+        if self._streams is None:
+            raise errors.unavailable(f"no node agent can be reached for node {errors.quote(node)}")
+        return self._streams
+
+    async def _log(self, exchange: Exchange, call: Call) -> Reply:
+        options, pod = logs.log_options(call.request), await call.existing()
+        container = targets.container_of(pod, call.request.options.get("container", ""))
+        if not pod["spec"].get("nodeName"):
+            return Reply(204, Document(b"", TEXT))
+        pieces = await self._node_of(pod).logs(pod, container, options)
+        exchange.cleanups.append(pieces.aclose)
+        return Reply(200, Stream(functools.partial(logs.send_log, exchange, pieces)))
+
+    async def _session(self, exchange: Exchange, call: Call) -> Reply:
+        given, attaching = call.request.options, call.request.subresource == "attach"
+        flags = {name: is_true(given.get(name)) for name in _STREAM_FLAGS}
+        command = [] if attaching else exchange.http.query.getall("command", [])
+        await self._admit(call, **flags, container=given.get("container"), command=command)
+        pod = await call.existing()
+        container, node = targets.container_of(pod, given.get("container", "")), self._node_of(pod)
+        options = StreamOptions(**flags | {"stderr": flags["stderr"] and not flags["tty"]})
+        channels = sessions.negotiate(exchange, options)  # first, or a client that falls back would run it twice
+        if not (options.stdin or options.stdout or options.stderr):
+            raise errors.bad_request("you must specify at least 1 of stdin, stdout, stderr")
+        if not attaching and not command:
+            raise errors.bad_request("you must specify at least one command for the container")
+        session = await (
+            node.attach(pod, container, options) if attaching else node.exec(pod, container, command, options)
+        )
+        exchange.cleanups.append(session.close)
+        return Reply(101, Stream(functools.partial(sessions.join, channels, session, options)))
+
+    async def _port_forward(self, exchange: Exchange, call: Call) -> Reply:
+        await self._admit(call, ports=(ports := forwarding.requested_ports(exchange)))
+        pod = await call.existing()
+        return Reply(101, forwarding.port_forward(exchange, self._node_of(pod), pod, ports))
+
+    async def _proxy(self, exchange: Exchange, call: Call) -> Reply:
+        request, http = call.request, exchange.http
+        path = "/".join(("", *exchange.rest)) + "/" * request.path.endswith("/")
+        await self._admit(call, path=path)
+        target = targets.ProxyName.parse(request.name, call.rules.resource.singular)
+        obj = await Call(self._registry, call.rules, replace(request, name=target.name)).existing()
+        if request.plural == "nodes":
+            raise errors.unavailable("a node has no kubelet API to proxy to")
+        dial = (
+            self._pod_dial(obj, target) if request.plural == "pods" else self._service_dial(obj, target, request.name)
+        )
+        prefix = quote(f"/api/v1/namespaces/{request.namespace}/{request.plural}/{request.name}/proxy", safe="/:")
+        if not path and http.method in ("GET", "HEAD") and not exchange.wants_websocket:
+            query = f"?{http.rel_url.raw_query_string}".rstrip("?")  # relative links need the slash
+            return Reply(301, Document(b"", TEXT, {"Location": f"{prefix}/{query}"}))
+        headers = [
+            ("Host", http.host),
+            ("X-Forwarded-Host", http.host),
+            ("X-Forwarded-Proto", "https"),
+            ("X-Forwarded-Uri", prefix + quote(path)),
+        ]
+        dial = functools.partial(_with_tls, dial) if target.scheme == "https" else dial
+        # How long a pod takes to answer is not the cluster's work.
+        return await self._registry.runtime.outside(proxy.forward(exchange, dial, path or "/", headers, prefix=prefix))
+
+    def _pod_dial(self, pod: Obj, target: targets.ProxyName) -> Dial:
+        if not dig(pod, "status", "podIP"):
+            raise errors.bad_request("address not allowed")
+        if not (port := forwarding.parse_port(target.port) if target.port else targets.default_port(pod)):
+            raise errors.bad_request(f"invalid pod request: {errors.quote(target.port)} is not a port number")
+        return functools.partial(self._node_of(pod).connect, pod, port)
+
+    def _service_dial(self, service: Obj, target: targets.ProxyName, given: str) -> Dial:
+        if port := targets.service_port(service, target.port):
+            if address := self._resolver.resolve(service["metadata"]["namespace"], target.name, port["port"]):
+                return functools.partial(asyncio.open_connection, *address)
+            if backends := list(targets.ready_backends(self._cache, service, port.get("name", ""))):
+                pod, number = self._random.choice(backends)
+                return functools.partial(self._node_of(pod).connect, pod, number)
+        raise errors.unavailable(f"no endpoints available for service {errors.quote(given)}")
+
+
+async def _with_tls(dial: Dial) -> proxy.Pipe:
+    """Unverified, as upstream's is: no certificate could name a pod's address."""
+    reader, writer = await dial()
+    try:
+        await writer.start_tls(client_context(insecure=True))
+    except BaseException:
+        writer.close()
+        raise
+    return reader, writer
