@@ -12,6 +12,7 @@ from kubette.api.resource import Resource
 from kubette.client.events import EventRecorder
 from kubette.client.informer import Handler, Informer, Informers
 from kubette.client.workqueue import WorkQueue
+from kubette.controllers.served import Served
 from kubette.controllers.settings import Settings
 from kubette.runtime import Runtime
 
@@ -28,6 +29,7 @@ class Context:
     runtime: Runtime
     informers: Informers  # shared by all controllers
     settings: Settings
+    served: Served
 
 
 class Controller(ABC):

@@ -1,0 +1,100 @@
+"""Approves the client certificate requests of kubelets, and signs approved requests with the cluster's CA."""
+
+from __future__ import annotations
+
+import base64
+
+from kubette.api.objects import Key, Obj, condition_of, dig, has_condition
+from kubette.api.resources import CERTIFICATE_SIGNING_REQUESTS as REQUESTS
+from kubette.api.resources import SUBJECT_ACCESS_REVIEWS
+from kubette.api.times import timestamp
+from kubette.controllers.base import CannotStart, Context, Controller
+
+CLIENT, KUBELET_CLIENT = "kubernetes.io/kube-apiserver-client", "kubernetes.io/kube-apiserver-client-kubelet"
+KUBELET_SERVING = "kubernetes.io/kubelet-serving"
+
+
+def _with_condition(request: Obj, kind: str, reason: str, message: str, now: float) -> Obj:
+    condition = {"type": kind, "status": "True", "reason": reason, "message": message, "lastUpdateTime": timestamp(now)}
+    status = request.get("status", {})
+    return {**request, "status": {**status, "conditions": [*status.get("conditions", ()), condition]}}
+
+
+class Approver(Controller):
+    component = "certificate-controller"
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self.requests = self.watch(REQUESTS, self.enqueue)
+
+    async def reconcile(self, key: Key) -> None:
+        request = self.requests.get(*key)
+        if request is None or request["spec"]["signerName"] != KUBELET_CLIENT:
+            return
+        if any(condition_of(request, kind) for kind in ("Approved", "Denied", "Failed")):
+            return
+        from kubette.controllers.cluster import signing  # cryptography is slow to import
+
+        try:
+            name = signing.common_name(signing.checked_request(request["spec"], node=True, serving=False))
+        except ValueError:
+            return
+        subresources = ["selfnodeclient"] * (name == request["spec"].get("username")) + ["nodeclient"]
+        for subresource in subresources:
+            if await self._is_allowed(request["spec"], subresource):
+                message = f"Approved, since the requester may create certificatesigningrequests/{subresource}."
+                approved = _with_condition(request, "Approved", "AutoApproved", message, self.runtime.now())
+                await self.client.update(REQUESTS, approved, subresource="approval")
+                return
+
+    async def _is_allowed(self, spec: Obj, subresource: str) -> bool:
+        attributes = {
+            "group": REQUESTS.group,
+            "resource": REQUESTS.plural,
+            "verb": "create",
+            "subresource": subresource,
+        }
+        asker = {
+            "user": spec.get("username", ""),
+            **{key: spec[key] for key in ("uid", "groups", "extra") if key in spec},
+        }
+        review = {
+            "apiVersion": SUBJECT_ACCESS_REVIEWS.api_version,
+            "kind": SUBJECT_ACCESS_REVIEWS.kind,
+            "metadata": {},
+            "spec": {**asker, "resourceAttributes": attributes},
+        }
+        return bool(dig(await self.client.create(SUBJECT_ACCESS_REVIEWS, review), "status", "allowed"))
+
+
+class Signer(Controller):
+    component = "csrsigning-controller"
+
+    def __init__(self, context: Context) -> None:
+        if context.settings.root_ca is None or context.settings.ca_key is None:
+            raise CannotStart("no CA to sign with was given")
+        self._certificate, self._key = context.settings.root_ca, context.settings.ca_key
+        super().__init__(context)
+        self.requests = self.watch(REQUESTS, self.enqueue)
+
+    async def reconcile(self, key: Key) -> None:
+        request = self.requests.get(*key)
+        if request is None or (signer := request["spec"]["signerName"]) not in (
+            CLIENT,
+            KUBELET_CLIENT,
+            KUBELET_SERVING,
+        ):
+            return
+        refused = condition_of(request, "Denied") or condition_of(request, "Failed")
+        if refused or dig(request, "status", "certificate") or not has_condition(request, "Approved"):
+            return
+        from kubette.controllers.cluster import signing  # cryptography is slow to import
+
+        try:
+            parsed = signing.checked_request(request["spec"], node=signer != CLIENT, serving=signer == KUBELET_SERVING)
+        except ValueError as error:
+            failed = _with_condition(request, "Failed", "SignerValidationFailure", str(error), self.runtime.now())
+            await self.client.update(REQUESTS, failed, subresource="status")
+            return
+        certificate = base64.b64encode(signing.sign(parsed, request["spec"], self._certificate(), self._key())).decode()
+        await self.client.update_status(REQUESTS, request, {**request["status"], "certificate": certificate})

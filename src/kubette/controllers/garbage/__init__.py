@@ -1,0 +1,1 @@
+"""Removes what is left over: dependents, the content of namespaces, pods and Events."""

@@ -1,0 +1,1 @@
+"""Endpoints and load balancers for Services."""

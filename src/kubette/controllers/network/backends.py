@@ -1,0 +1,110 @@
+"""Which pods stand behind a Service, and on which ports. Endpoints and EndpointSlices share this."""
+
+from __future__ import annotations
+
+from kubette.api.objects import Key, Obj, condition_of, dig, is_terminating, labels_of, name_of, namespace_of, uid_of
+from kubette.api.pods import is_finished, is_ready, is_sidecar
+from kubette.api.resources import PODS, SERVICES
+from kubette.api.selectors import Selector
+from kubette.api.types import Pod
+from kubette.controllers.base import Context, Controller
+from kubette.controllers.indexes import Selecting, select_pods
+
+HEADLESS_LABEL = "service.kubernetes.io/headless"
+TRIGGER_ANNOTATION = "endpoints.kubernetes.io/last-change-trigger-time"
+LEADER_ANNOTATION = "control-plane.alpha.kubernetes.io/leader"
+
+
+def selector_of(service: Obj) -> Selector:
+    spec = service["spec"]
+    if not spec.get("selector") or spec.get("type") == "ExternalName":
+        return Selector(nothing=True)
+    return Selector.from_labels(spec["selector"])
+
+
+def family_of(address: str) -> str:
+    return "IPv6" if ":" in address else "IPv4"
+
+
+def families_of(service: Obj) -> list[str]:
+    return list(service["spec"].get("ipFamilies") or ["IPv4"])
+
+
+def address_of(pod: Obj, family: str) -> str | None:
+    addresses = (entry["ip"] for entry in dig(pod, "status", "podIPs") or ())
+    return next((address for address in addresses if family_of(address) == family), None)
+
+
+def ports_of(service: Obj, pod: Obj) -> list[dict[str, str | int]]:
+    """The Service's ports as the pod serves them. One whose name the pod lacks is left out."""
+    ports = []
+    for port in service["spec"].get("ports", ()):
+        if (number := _target(port, pod)) is not None:
+            ports.append(
+                {key: port[key] for key in ("name", "protocol", "appProtocol") if key in port} | {"port": number}
+            )
+    return ports
+
+
+def _target(port: Obj, pod: Obj) -> int | None:
+    if isinstance(target := port.get("targetPort", port["port"]), int):
+        return target
+    containers = (*pod["spec"]["containers"], *filter(is_sidecar, pod["spec"].get("initContainers", ())))
+    declared = (each for container in containers for each in container.get("ports", ()))
+    matches = (each for each in declared if (each.get("name"), each.get("protocol")) == (target, port.get("protocol")))
+    return next((each["containerPort"] for each in matches), None)
+
+
+def placement_of(service: Obj, pod: Obj) -> dict[str, object]:
+    """The fields that an address and an endpoint have in common."""
+    spec = pod["spec"]
+    fields: dict[str, object] = {
+        "targetRef": {"kind": "Pod", "namespace": namespace_of(pod), "name": name_of(pod), "uid": uid_of(pod)}
+    }
+    if "nodeName" in spec:
+        fields["nodeName"] = spec["nodeName"]
+    if spec.get("hostname") and spec.get("subdomain") == name_of(service):
+        fields["hostname"] = spec["hostname"]
+    return fields
+
+
+def inherited_labels(service: Obj) -> dict[str, str]:
+    labels = {key: value for key, value in labels_of(service).items() if key != HEADLESS_LABEL}
+    return labels | {HEADLESS_LABEL: ""} if service["spec"].get("clusterIP", "None") == "None" else labels
+
+
+def trigger_time(service: Obj, pods: list[Pod]) -> str:
+    changes = (dig(condition_of(pod, "Ready"), "lastTransitionTime") or "" for pod in pods)
+    latest: str = max([service["metadata"]["creationTimestamp"], *changes])
+    return latest
+
+
+def _view(pod: Obj | None) -> object:
+    if pod is None or is_finished(pod) or not (addresses := dig(pod, "status", "podIPs")):
+        return None
+    return addresses, labels_of(pod), is_ready(pod), is_terminating(pod)
+
+
+class BackendController(Controller):
+    """Keys are Services, which are reconciled when they or the pods that they select change."""
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self.services = self.watch(SERVICES, self.service_changed)
+        self._selecting = Selecting(self.services, selector_of)
+        self.pods = self.watch(PODS, self._pod_changed)
+
+    def service_changed(self, old: Obj | None, new: Obj | None) -> None:
+        self.enqueue(old, new)
+
+    def _pod_changed(self, old: Obj | None, new: Obj | None) -> None:
+        if self._selecting and _view(old) != _view(new):
+            for pod in filter(None, (old, new)):
+                self.enqueue_services_of(pod)
+
+    def enqueue_services_of(self, pod: Obj) -> None:
+        for key in self._selecting.of(pod):
+            self.queue.add(key)
+
+    def backends(self, key: Key, service: Obj) -> list[Pod]:
+        return [pod for pod in select_pods(self.pods, key[0], selector_of(service)) if _view(pod)]

@@ -1,0 +1,184 @@
+"""Packs endpoints into EndpointSlices with few writes, and writes them without doubling any on a stale cache."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from kubette.api.client import Client
+from kubette.api.errors import ApiError
+from kubette.api.objects import (
+    Key,
+    Obj,
+    annotations_of,
+    controller_of,
+    controller_reference,
+    dig,
+    is_terminating,
+    labels_of,
+    name_of,
+    namespace_of,
+    revision_of,
+    with_metadata,
+)
+from kubette.api.resources import ENDPOINT_SLICES
+from kubette.controllers.base import Controller
+from kubette.controllers.edits import delete_same
+from kubette.controllers.network.backends import TRIGGER_ANNOTATION
+
+SERVICE_LABEL, MANAGED_BY = "kubernetes.io/service-name", "endpointslice.kubernetes.io/managed-by"
+Shape = tuple[
+    str, frozenset[frozenset[tuple[str, Any]]]
+]  # an address type and ports, which all endpoints of a slice share
+
+
+def shape_of(address_type: str, ports: Sequence[Obj] | None) -> Shape:
+    return address_type, frozenset(frozenset(port.items()) for port in ports or ())
+
+
+def _identity(endpoint: Obj) -> tuple[str, str]:
+    return "".join(endpoint["addresses"][:1]), dig(endpoint, "targetRef", "name") or ""
+
+
+@dataclass
+class Wish:
+    """The slices that one Service should have. A shape with no endpoints still gets one slice."""
+
+    metadata: Obj
+    limit: int
+    ports: dict[Shape, Sequence[Obj]] = field(default_factory=dict)
+    endpoints: dict[Shape, dict[tuple[str, str], Obj]] = field(default_factory=dict)
+
+    def add(self, address_type: str, ports: Sequence[Obj], endpoint: Obj | None) -> None:
+        ports = [{"name": "", **port} for port in ports]
+        if (shape := shape_of(address_type, ports)) not in self.ports:
+            self.ports[shape], self.endpoints[shape] = ports, {}
+        if endpoint:
+            self.endpoints[shape][_identity(endpoint)] = endpoint
+
+
+def pack(wish: Wish, existing: Sequence[Obj]) -> tuple[list[Obj], list[Obj]]:
+    """The slices to write (those without a name are new), and those to delete."""
+    by_shape: dict[Shape, list[Obj]] = {}
+    deletes = []
+    for old in sorted((each for each in existing if not is_terminating(each)), key=name_of):
+        if controller_of(old) == wish.metadata["ownerReferences"][0]:
+            by_shape.setdefault(shape_of(old["addressType"], old.get("ports")), []).append(old)
+        else:
+            deletes.append(old)
+    filled: list[tuple[Shape, Obj | None, list[Obj]]] = []
+    spare = []
+    for shape, endpoints in wish.endpoints.items():
+        olds = by_shape.pop(shape, [])
+        contents = _distribute(dict(endpoints), olds, wish.limit)
+        for index, content in enumerate(contents):
+            old_slice = olds[index] if index < len(olds) else None
+            if content or (index == 0 and not endpoints):
+                filled.append((shape, old_slice, content))
+            elif old_slice:
+                spare.append(old_slice)
+    spare += [old for olds in by_shape.values() for old in olds]
+    writes = []
+    for shape, base, content in filled:
+        # Rewriting a slice that would be deleted leaves no moment without one.
+        if base is None and (base := next((each for each in spare if each["addressType"] == shape[0]), None)):
+            spare.remove(base)
+        if base is None or _differs(base, wish, shape, content):
+            writes.append(_written(base, wish, shape, content))
+    return writes, deletes + spare
+
+
+def _distribute(unplaced: dict[tuple[str, str], Obj], olds: Sequence[Obj], limit: int) -> list[list[Obj]]:
+    """The content of each old slice, and then of new ones. An endpoint stays in the slice that it is in."""
+    contents = [
+        [unplaced.pop(each) for each in map(_identity, old.get("endpoints") or ()) if each in unplaced] for old in olds
+    ]
+    rest = list(unplaced.values())
+    for old, content in zip(olds, contents, strict=True):
+        if content != (old.get("endpoints") or []) or not content:
+            room = max(limit - len(content), 0)
+            content += rest[:room]
+            del rest[:room]
+    whole = len(rest) - len(rest) % limit
+    fitting = [content for content in contents if len(content) + len(rest) - whole <= limit]
+    if fitting:
+        max(fitting, key=len).extend(rest[whole:])
+        del rest[whole:]
+    return [*contents, *(rest[start : start + limit] for start in range(0, len(rest), limit))] or [[]]
+
+
+def _differs(old: Obj, wish: Wish, shape: Shape, content: Sequence[Obj]) -> bool:
+    wished = wish.metadata["annotations"].items()
+    return (
+        (old.get("endpoints") or []) != content
+        or shape_of(shape[0], old.get("ports")) != shape
+        or labels_of(old) != wish.metadata["labels"]
+        or any(annotations_of(old).get(name) != value for name, value in wished if name != TRIGGER_ANNOTATION)
+    )
+
+
+def _written(old: Obj | None, wish: Wish, shape: Shape, content: Sequence[Obj]) -> Obj:
+    fields = {"addressType": shape[0], "ports": wish.ports[shape] or None, "endpoints": content or None}
+    if old is None:
+        return {"apiVersion": ENDPOINT_SLICES.api_version, "kind": "EndpointSlice", "metadata": wish.metadata, **fields}
+    annotations = {**annotations_of(old), **wish.metadata["annotations"]}
+    return with_metadata({**old, **fields}, labels=wish.metadata["labels"], annotations=annotations)
+
+
+def _by_manager(endpoint_slice: Obj) -> tuple[tuple[str, str, str]]:
+    labels = labels_of(endpoint_slice)
+    return ((labels.get(MANAGED_BY, ""), namespace_of(endpoint_slice), labels.get(SERVICE_LABEL, "")),)
+
+
+class SliceWriter:
+    """The slices that one controller manages. A change to one reconciles its Service."""
+
+    def __init__(self, controller: Controller, manager: str) -> None:
+        self._client: Client = controller.client
+        self._queue, self._manager = controller.queue, manager
+        self._seen = 0
+        self._awaited: dict[Key, float] = {}  # the revision of the last write; infinite if its fate is unknown
+        self._slices = controller.watch(ENDPOINT_SLICES, self._changed).index(_by_manager)
+
+    def metadata(self, owner: Obj, labels: Mapping[str, str], annotations: Obj) -> dict[str, Any]:
+        return {
+            "generateName": f"{name_of(owner)}-",
+            "namespace": namespace_of(owner),
+            "labels": {**labels, SERVICE_LABEL: name_of(owner), MANAGED_BY: self._manager},
+            "annotations": annotations,
+            "ownerReferences": [controller_reference(owner)],
+        }
+
+    def _changed(self, old: Obj | None, new: Obj | None) -> None:
+        for endpoint_slice in filter(None, (old, new)):
+            self._seen = max(self._seen, revision_of(endpoint_slice))
+            manager, namespace, service = _by_manager(endpoint_slice)[0]
+            if manager == self._manager and service:
+                self._queue.add((namespace, service))
+
+    async def write(self, key: Key, wish: Wish | None) -> None:
+        """With no wish, every slice is deleted."""
+        existing: Sequence[Obj] = self._slices[self._manager, *key]
+        if self._awaited.get(key, 0) > self._seen:
+            selector = f"{MANAGED_BY}={self._manager},{SERVICE_LABEL}={key[1]}"
+            existing = await self._client.list(ENDPOINT_SLICES, key[0], labels=selector)
+            self._awaited[key] = max(map(revision_of, existing), default=0)
+        else:
+            self._awaited.pop(key, None)
+        writes, deletes = (
+            pack(wish, existing) if wish else ([], [each for each in existing if not is_terminating(each)])
+        )
+        for endpoint_slice in writes:
+            self._awaited[key] = float("inf")
+            try:
+                send = self._client.update if name_of(endpoint_slice) else self._client.create
+                self._awaited[key] = revision_of(await send(ENDPOINT_SLICES, endpoint_slice))
+            except ApiError as error:
+                if not error.has_cause("NamespaceTerminating"):
+                    raise
+        for endpoint_slice in deletes:
+            await delete_same(self._client, ENDPOINT_SLICES, endpoint_slice)
+
+    def forget(self, key: Key) -> None:
+        self._awaited.pop(key, None)

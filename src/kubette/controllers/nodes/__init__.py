@@ -1,0 +1,1 @@
+"""Reacts to the health and the taints of nodes."""

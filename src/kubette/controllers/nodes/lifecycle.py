@@ -1,0 +1,183 @@
+"""Notices silent nodes, mirrors conditions into taints, and marks the pods of a node that is down as not ready."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from typing import Any
+
+from kubette.api.objects import Key, Obj, condition_of, dig, key_of, labels_of, name_of, uid_of
+from kubette.api.pods import ZONE_LABEL, is_ready, node_name_of
+from kubette.api.resources import LEASES, NODES, PODS
+from kubette.api.times import timestamp
+from kubette.api.types import Node
+from kubette.controllers.base import Context, Controller
+from kubette.controllers.edits import conditions_with, for_each, patch_seen
+from kubette.controllers.indexes import by_node
+from kubette.controllers.nodes import taints
+from kubette.controllers.nodes.taints import Zone, is_down, taints_of
+
+LEASE_NAMESPACE = "kube-node-lease"
+_REPORTED = ("Ready", "MemoryPressure", "DiskPressure", "PIDPressure")
+_LEGACY_LABELS = {"kubernetes.io/os": "beta.kubernetes.io/os", "kubernetes.io/arch": "beta.kubernetes.io/arch"}
+
+
+def silent_conditions(node: Obj, now: str) -> list[Obj]:
+    """The node's conditions once its kubelet has stopped reporting."""
+    conditions = {each["type"]: each for each in dig(node, "status", "conditions") or ()}
+    for name in _REPORTED:
+        unknown = {"type": name, "status": "Unknown", "lastTransitionTime": now}
+        if name not in conditions:
+            conditions[name] = unknown | {
+                "lastHeartbeatTime": node["metadata"]["creationTimestamp"],
+                "reason": "NodeStatusNeverUpdated",
+                "message": "Kubelet never posted node status.",
+            }
+        elif conditions[name]["status"] != "Unknown":
+            why = {"reason": "NodeStatusUnknown", "message": "Kubelet stopped posting node status."}
+            conditions[name] = {**conditions[name], **unknown, **why}
+    return list(conditions.values())
+
+
+def legacy_labels(node: Obj) -> dict[str, str]:
+    labels = labels_of(node)
+    return {old: labels[new] for new, old in _LEGACY_LABELS.items() if new in labels and labels.get(old) != labels[new]}
+
+
+def _zone_name(node: Obj) -> tuple[str, str]:
+    return labels_of(node).get("topology.kubernetes.io/region", ""), labels_of(node).get(ZONE_LABEL, "")
+
+
+def _health(node: Obj) -> list[tuple[str, str]]:
+    return [(each["type"], each["status"]) for each in dig(node, "status", "conditions") or ()]
+
+
+def _heartbeat(node: Obj | None) -> object:
+    return dig(condition_of(node, "Ready"), "lastHeartbeatTime") if node else None
+
+
+class NodeLifecycle(Controller):
+    component = "node-controller"
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._heard: dict[str, float] = {}  # when each node that owes heartbeats last sent one, by our clock
+        self._zones: defaultdict[tuple[str, str], Zone] = defaultdict(Zone)
+        self._down: dict[Key, None] = {}
+        self._announced: set[Key] = set()  # those of them whose event is recorded
+        self.nodes = self.watch(NODES, self._node_changed)
+        self.leases = self.watch(LEASES, self._lease_changed)
+        self.pods = self.watch(PODS, self._pod_changed)
+
+    def _node_changed(self, old: Obj | None, new: Obj | None) -> None:
+        node = new or old
+        assert node
+        key, name = key_of(node), name_of(node)
+        self._count(old, new)
+        if new is None:
+            self._heard.pop(name, None)
+            self.queue.cancel_later(key)
+            self.events.normal(node, "RemovingNode", f"Node {name} event: Removing Node {name} from Controller")
+            return
+        if old is None:
+            self.events.normal(node, "RegisteredNode", f"Node {name} event: Registered Node {name} in Controller")
+        owes_heartbeats = name in self._heard or self.settings.require_heartbeats
+        if owes_heartbeats and (old is None or _heartbeat(old) != _heartbeat(new)):
+            self._heard_from(name)
+        if old is None or old["spec"] != new["spec"] or _health(old) != _health(new) or legacy_labels(new):
+            self.queue.add(key)
+
+    def _count(self, old: Obj | None, new: Obj | None) -> None:
+        before, after = ((_zone_name(node), is_down(node)) if node else None for node in (old, new))
+        if before == after:
+            return
+        for node, state, step in ((old, before, -1), (new, after, 1)):
+            if node and state:
+                zone = self._zones[state[0]]
+                zone.nodes, zone.down = zone.nodes + step, zone.down + step * state[1]
+        if new and is_down(new):
+            self._down[key_of(new)] = None
+        elif old:
+            self._down.pop(key_of(old), None)
+            self._announced.discard(key_of(old))
+        for key in self._down if self._heard else ():
+            self.queue.add(key)  # the pace of eviction may have changed
+
+    def _lease_changed(self, old: Obj | None, new: Obj | None) -> None:
+        if new and key_of(new)[0] == LEASE_NAMESPACE and (old is None or old["spec"] != new["spec"]):
+            self._heard_from(name_of(new))
+
+    def _heard_from(self, name: str) -> None:
+        self._heard[name] = self.runtime.now()
+        self.queue.add_after(("", name), self.settings.node_grace_seconds)
+
+    def _pod_changed(self, old: Obj | None, new: Obj | None) -> None:
+        if self._down and new and not (old and node_name_of(old)) and (key := ("", node_name_of(new))) in self._down:
+            self.queue.add(key)
+
+    async def reconcile(self, key: Key) -> None:
+        if (node := self.nodes.get(*key)) is None:
+            self._heard.pop(key[1], None)
+            return
+        now = timestamp(self.runtime.now())
+        if await self._is_silent(node) and (conditions := silent_conditions(node, now)) != dig(
+            node, "status", "conditions"
+        ):
+            await patch_seen(self.client, NODES, node, {"status": {"conditions": conditions}}, "status")
+            return  # the watch brings the node back, with the zone's count up to date
+        patch: dict[str, Any] = {}
+        wanted = taints.wanted_taints(node, now, evict=is_down(node) and self._may_evict(node))
+        if wanted != list(taints_of(node)):
+            patch["spec"] = {"taints": wanted or None}
+        if labels := legacy_labels(node):
+            patch["metadata"] = {"labels": labels}
+        if patch:
+            await patch_seen(self.client, NODES, node, patch)
+        if is_down(node):
+            await self._mark_pods_not_ready(node)
+
+    async def _is_silent(self, node: Node) -> bool:
+        name = name_of(node)
+        if name not in self._heard:
+            return False
+        if (left := self._heard[name] + self.settings.node_grace_seconds - self.runtime.now()) > 0:
+            self.queue.add_after(("", name), left)
+            return False
+        cached = self.leases.get(LEASE_NAMESPACE, name)
+        live = await self.client.find(LEASES, LEASE_NAMESPACE, name)
+        if live and dig(live, "spec") != dig(cached, "spec"):
+            self._heard_from(name)  # it is our watch that is silent
+            return False
+        return True
+
+    def _may_evict(self, node: Node) -> bool:
+        """Only silence is doubted. A node that owes no heartbeats is down because someone said so."""
+        if name_of(node) not in self._heard:
+            return True
+        if taints.is_blackout(self._zones.values()):
+            return False
+        if taints.is_evicting(node):
+            return True
+        zone, now = self._zones[_zone_name(node)], self.runtime.now()
+        if (interval := taints.eviction_interval(zone)) is None:
+            return False
+        if (left := zone.last_eviction + interval - now) > 0:
+            self.queue.add_after(key_of(node), left)
+            return False
+        zone.last_eviction = now
+        return True
+
+    async def _mark_pods_not_ready(self, node: Node) -> None:
+        key, name = key_of(node), name_of(node)
+        if key not in self._announced:
+            self._announced.add(key)
+            self.events.normal(node, "NodeNotReady", f"Node {name} status is now: NodeNotReady")
+        if ready := [pod for pod in self.pods.index(by_node)[name] if is_ready(pod)]:
+            live = await self.client.find(NODES, *key)
+            if live and uid_of(live) == uid_of(node) and is_down(live):
+                await for_each(self.runtime, ready, self._mark_not_ready)
+
+    async def _mark_not_ready(self, pod: Obj) -> None:
+        condition = {**(condition_of(pod, "Ready") or {}), "status": "False"}
+        status = {"conditions": conditions_with(pod, condition, self.runtime.now())}
+        await patch_seen(self.client, PODS, pod, {"status": status}, "status")
+        self.events.warning(pod, "NodeNotReady", "Node is not ready")

@@ -1,0 +1,1 @@
+"""Binds, provisions, attaches, expands and protects volumes."""
