@@ -14,9 +14,10 @@ from kubette.api.selectors import Selector, parse_labels
 from kubette.api.times import timestamp
 from kubette.api.types import HorizontalPodAutoscaler, Pod
 from kubette.controllers.base import Context, Controller
+from kubette.controllers.indexes import select_pods
 from kubette.controllers.workloads.autoscaler_metrics import Gauge, Proposal, Unmeasurable
 from kubette.controllers.workloads.autoscaler_pace import Pace
-from kubette.controllers.workloads.base import label_slots, selector_slots
+from kubette.controllers.workloads.slots import label_slots, selector_slots
 
 PERIOD = 15.0
 
@@ -76,10 +77,7 @@ class AutoscalerController(Controller):
     def select(self, key: Key, selector: Selector) -> tuple[list[Pod], list[Key]]:
         """The autoscaler's pods, and every autoscaler that is known to select one of them."""
         self._note_selector(key, selector)
-        index = self.pods.index(label_slots)
-        pods = [
-            pod for slot in selector_slots(key[0], selector) for pod in index[slot] if selector.matches(labels_of(pod))
-        ]
+        pods = select_pods(self.pods, key[0], selector)
         sharing = {
             other
             for pod in pods

@@ -27,7 +27,8 @@ from kubette.api.times import parse_time, timestamp
 from kubette.api.types import CronJob, Job
 from kubette.client.events import reference_to
 from kubette.controllers.base import Context
-from kubette.controllers.workloads.base import Dependents, Workload, dependent_of, is_namespace_closing, present
+from kubette.controllers.workloads.base import Workload, is_namespace_closing, present
+from kubette.controllers.workloads.dependents import Dependents, dependent_of
 from kubette.controllers.workloads.job_rules import final_condition
 
 SCHEDULED_FOR = "batch.kubernetes.io/cronjob-scheduled-timestamp"

@@ -22,16 +22,11 @@ from kubette.api.resources import DEPLOYMENTS, PODS, REPLICA_SETS
 from kubette.api.types import Deployment, Pod, ReplicaSet
 from kubette.controllers.base import Context
 from kubette.controllers.workloads import deployment_sizes as sizes
-from kubette.controllers.workloads.base import (
-    Dependents,
-    Workload,
-    by_controller,
-    dependent_of,
-    is_namespace_closing,
-    present,
-)
+from kubette.controllers.workloads.base import Workload, is_namespace_closing, present
+from kubette.controllers.workloads.dependents import Dependents, dependent_of
 from kubette.controllers.workloads.deployment_sizes import REVISION, revision_number, size_of
 from kubette.controllers.workloads.deployment_status import Report, is_complete
+from kubette.controllers.workloads.slots import by_controller
 from kubette.controllers.workloads.templates import HASH_LABEL, same_template, template_hash
 
 HISTORY = "deployment.kubernetes.io/revision-history"

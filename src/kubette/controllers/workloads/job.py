@@ -27,7 +27,8 @@ from kubette.api.types import Job, Pod
 from kubette.client.workqueue import WorkQueue
 from kubette.controllers.base import Context
 from kubette.controllers.workloads import job_rules as rules
-from kubette.controllers.workloads.base import Workload, patch_metadata
+from kubette.controllers.workloads.base import Workload
+from kubette.controllers.workloads.dependents import patch_metadata
 from kubette.controllers.workloads.job_ledger import FAILING, Ledger, Verdict
 from kubette.controllers.workloads.pods import BURST, Outcome, Pods, in_batches, phase_of, pod_from
 

@@ -14,7 +14,8 @@ from kubette.api.pods import is_ready, is_sidecar, node_name_of
 from kubette.api.resources import PODS
 from kubette.api.times import parse_time
 from kubette.api.types import Pod
-from kubette.controllers.workloads.base import Dependents, Workload, dependent_of, is_namespace_closing
+from kubette.controllers.workloads.base import Workload, is_namespace_closing
+from kubette.controllers.workloads.dependents import Dependents, dependent_of
 from kubette.runtime import Runtime
 
 V = TypeVar("V")

@@ -12,8 +12,9 @@ from kubette.api.selectors import Selector
 from kubette.api.times import timestamp
 from kubette.api.types import Pod
 from kubette.controllers.base import Context
-from kubette.controllers.workloads.base import Workload, by_controller, present
+from kubette.controllers.workloads.base import Workload, present
 from kubette.controllers.workloads.pods import BURST, Availability, Pods, deletion_order, pod_from
+from kubette.controllers.workloads.slots import by_controller
 
 
 class ReplicaSetController(Workload[Any]):

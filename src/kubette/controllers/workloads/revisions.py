@@ -7,10 +7,22 @@ from typing import Any
 
 from kubette.api.errors import AlreadyExists
 from kubette.api.memo import by_identity
-from kubette.api.objects import EMPTY, Obj, annotations_of, controller_of, dig, key_of, name_of, uid_of, with_value
+from kubette.api.objects import (
+    EMPTY,
+    Obj,
+    annotations_of,
+    controller_of,
+    dig,
+    is_terminating,
+    key_of,
+    name_of,
+    uid_of,
+    with_value,
+)
 from kubette.api.resources import CONTROLLER_REVISIONS
 from kubette.api.types import ControllerRevision
-from kubette.controllers.workloads.base import Dependents, Workload, dependent_of
+from kubette.controllers.workloads.base import Workload
+from kubette.controllers.workloads.dependents import Dependents, dependent_of
 from kubette.controllers.workloads.templates import same_template, template_hash, with_sorted_keys
 
 REVISION_LABEL = "controller-revision-hash"
@@ -19,12 +31,13 @@ REVISION_LABEL = "controller-revision-hash"
 @by_identity
 def template_in(revision: ControllerRevision) -> Obj:
     """Empty if its data holds none."""
-    template: Any = revision.get("data")
-    for step in ("spec", "template"):
-        template = template.get(step) if isinstance(template, dict) else None
-    if not isinstance(template, dict) or not isinstance(template.get("spec"), dict):
+    try:
+        template = dict(dig(revision, "data", "spec", "template"))
+        template.pop("$patch", None)
+        template_hash(template, 0)
+    except (AttributeError, TypeError, ValueError):  # the server does not look inside the data
         return EMPTY
-    return {key: value for key, value in template.items() if key != "$patch"}
+    return template if template.get("spec") else EMPTY
 
 
 def _records(revision: ControllerRevision, owner: Obj) -> bool:
@@ -43,15 +56,15 @@ class Revisions(Dependents[ControllerRevision]):
         """
         ordered = sorted(await self.claim(owner), key=lambda each: (each["revision"], name_of(each)))
         old = [each for each in ordered if not _records(each, owner)]
-        present = [each for each in ordered if _records(each, owner)]
+        matching = [each for each in ordered if _records(each, owner)]
         number = old[-1]["revision"] + 1 if old else 1
-        if "deletionTimestamp" in owner["metadata"]:
-            return old, present
-        if not present:
+        if is_terminating(owner):
+            return old, matching
+        if not matching:
             return old, [await self._record(owner, number)]
-        if present[-1]["revision"] < number:
-            present[-1] = await self.update(owner, with_value(present[-1], ("revision",), number))
-        return old, present
+        if matching[-1]["revision"] < number:
+            matching[-1] = await self.update(owner, with_value(matching[-1], ("revision",), number))
+        return old, matching
 
     async def _record(self, owner: Obj, number: int) -> ControllerRevision:
         template, collisions = owner["spec"]["template"], dig(owner, "status", "collisionCount") or 0

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
-
-from kubette.api.errors import NotFound
-from kubette.api.objects import Key, is_terminating, uid_of
+from kubette.api.objects import Key, is_terminating
 from kubette.api.resources import JOBS
 from kubette.api.times import parse_time
 from kubette.api.types import Job
 from kubette.controllers.base import Context, Controller
+from kubette.controllers.edits import delete_seen
 from kubette.controllers.workloads.job_rules import final_condition
 
 
@@ -32,9 +30,7 @@ class TtlAfterFinishedController(Controller):
         if expiry > self.runtime.now():
             return self.queue.add_after(key, expiry - self.runtime.now())
         # Only this version: a newer one may have been given longer.
-        version = job["metadata"]["resourceVersion"]
-        with suppress(NotFound):
-            await self.client.delete(JOBS, *key, uid=uid_of(job), resource_version=version, propagation="Foreground")
+        await delete_seen(self.client, JOBS, job, propagation="Foreground")
 
 
 def _expiry(job: Job | None) -> float | None:
