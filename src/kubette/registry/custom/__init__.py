@@ -1,0 +1,1 @@
+"""Custom resources: serving what CRDs define, with their schemas, rules, columns and conversions."""

@@ -1,0 +1,1 @@
+"""CustomResourceDefinition. What a CRD then serves is in `registry.custom`."""
