@@ -1,11 +1,16 @@
 """Defaults of the kinds that make pods from a template."""
 
+import re
 from typing import Any
 
-from kubette.api.objects import EMPTY, Obj, dig, with_metadata
+from kubette.api.errors import quote
+from kubette.api.objects import EMPTY, Obj, annotations_of, dig, with_metadata
 from kubette.registry.checks import MAX_INT32
 from kubette.registry.defaults import defaults_for
 from kubette.registry.defaults.constants import fill_defaults
+from kubette.registry.scalars import Mismatch
+
+TEMPLATE_GENERATION = "deprecated.daemonset.template.generation"
 
 fill_defaults(
     {
@@ -35,6 +40,16 @@ def _deployment_strategy(strategy: dict[str, Any]) -> None:
 @defaults_for("apps.v1.DaemonSetUpdateStrategy")
 def _daemon_set_strategy(strategy: dict[str, Any]) -> None:
     _roll_by_default(strategy, maxUnavailable=1, maxSurge=0)
+
+
+@defaults_for("apps.v1.DaemonSet")
+def _daemon_set(daemon_set: dict[str, Any]) -> None:
+    """The annotation stands for a field of older API versions, so it is always there, and a number."""
+    given = annotations_of(daemon_set)
+    if not re.fullmatch("[+-]?[0-9]{1,18}", text := given.get(TEMPLATE_GENERATION, "0")):
+        raise Mismatch(f"strconv.ParseInt: parsing {quote(text)}: invalid syntax")
+    if given.get(TEMPLATE_GENERATION) != str(int(text)):
+        daemon_set.update(with_metadata(daemon_set, annotations={**given, TEMPLATE_GENERATION: str(int(text))}))
 
 
 @defaults_for("apps.v1.StatefulSetUpdateStrategy")

@@ -56,11 +56,9 @@ def qos_class(spec: Obj) -> str:
 
 def validate_requirements(
     resources: Obj,
-    claims: Collection[str],
     path: str,
     check_name: Callable[[str, str], Errors] = checks.container_resource_name,
 ) -> Errors:
-    """`claims` are the names of the pod's resource claims."""
     limits, requests = resources.get("limits", EMPTY), resources.get("requests", EMPTY)
     for side in SIDES:
         for name, text in resources.get(side, EMPTY).items():
@@ -80,8 +78,6 @@ def validate_requirements(
     named = [*limits, *requests]
     if any(name.startswith("hugepages-") for name in named) and not any(name in named for name in RESIZABLE):
         yield FieldError.forbidden(path, "HugePages require cpu or memory")
-    if "claims" in resources:
-        yield from _validate_claim_uses(resources, claims, path)
 
 
 def _is_whole_pages(name: str, text: str) -> bool:
@@ -92,7 +88,8 @@ def _is_whole_pages(name: str, text: str) -> bool:
     return size > 0 and size % quantities.NANO == 0 and quantities.value(text) % (size // quantities.NANO) == 0
 
 
-def _validate_claim_uses(resources: Obj, claims: Collection[str], path: str) -> Errors:
+def validate_claim_uses(resources: Obj, claims: Collection[str], path: str) -> Errors:
+    """`claims` are the names of the pod's resource claims."""
     used: dict[str, set[str]] = {}  # the requests of each claim, with "" for all of them
     for claim, at in checks.items(resources, "claims", path):
         name, request = claim["name"], claim.get("request", "")
@@ -123,7 +120,8 @@ def validate_pod_resources(spec: Obj, claims: Collection[str], path: str) -> Err
         return
     if "claims" in resources:
         yield FieldError.forbidden(f"{at}.claims", "claims may not be set for Resources at pod-level")
-    yield from validate_requirements(resources, claims, at, _pod_resource_name)
+    yield from validate_requirements(resources, at, _pod_resource_name)
+    yield from validate_claim_uses(resources, claims, at)
     for side in ("requests", "limits"):
         for name, total in combine_quantities(spec, side).items():
             given = resources.get(side, EMPTY).get(name)

@@ -1,0 +1,36 @@
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from kubette.api.errors import FieldError
+from kubette.api.objects import EMPTY, Obj
+from kubette.api.selectors import Selector
+from kubette.registry import checks
+from kubette.registry.checks import Errors
+from kubette.registry.kinds.apps.replica_set import ReplicatingRules
+from kubette.registry.pods.printing import labels_text, template_cells
+from kubette.registry.pods.spec import validate_template
+from kubette.registry.pods.workloads import SCALE, validate_runs_for_ever, validate_selected
+
+
+class ReplicationControllerRules(ReplicatingRules):
+    default_propagation = "Orphan"
+    scale = replace(SCALE, selector=lambda obj: labels_text(obj["spec"]["selector"]))
+
+    def validate(self, obj: Obj, old: Obj | None) -> Errors:
+        spec = obj["spec"]
+
+        yield from checks.non_negative_fields(spec, "spec", "minReadySeconds", "replicas")
+        yield from checks.required(spec, "spec", "selector")
+        if "template" not in spec:
+            yield FieldError.required("spec.template")
+            return
+        yield from validate_selected(
+            Selector.from_labels(spec.get("selector", EMPTY)), spec["template"], "spec.template"
+        )
+        yield from validate_template(spec["template"], "spec.template")
+        yield from validate_runs_for_ever(spec["template"], "ReplicationController")
+
+    def cells(self, obj: Obj, now: float) -> Sequence[Any]:
+        spec = obj["spec"]
+        return [*self.narrow_cells(obj, now), *template_cells(spec["template"]), labels_text(spec["selector"])]

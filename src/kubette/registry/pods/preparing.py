@@ -1,0 +1,76 @@
+"""What the API server does to a pod spec before it is validated."""
+
+from collections.abc import Mapping
+
+from kubette.api.memo import by_identity
+from kubette.api.objects import EMPTY, Obj, dig, with_value
+from kubette.registry.pods.scheduling import PREFERRED, REQUIRED
+from kubette.registry.pods.walking import with_containers, without
+
+
+@by_identity
+def without_disabled_features(spec: Obj) -> Obj:
+    """Upstream silently drops the fields of features that are off by default. Returns `spec` itself if it has none."""
+    kept = with_containers(spec, _stable_container)
+    if "hostnameOverride" in spec:
+        kept = without(kept, "hostnameOverride")
+    if "volumes" in spec and (volumes := list(map(_stable_volume, spec["volumes"]))) != spec["volumes"]:
+        kept = {**kept, "volumes": volumes}
+    return kept
+
+
+@by_identity
+def _stable_container(container: Obj) -> Obj:
+    if "restartPolicyRules" in container:
+        container = without(container, "restartPolicyRules")
+    if "stopSignal" in container.get("lifecycle", EMPTY):
+        container = with_value(container, ("lifecycle",), without(container["lifecycle"], "stopSignal") or None)
+    if any("fileKeyRef" in variable.get("valueFrom", EMPTY) for variable in container.get("env", ())):
+        variables = [with_value(variable, ("valueFrom", "fileKeyRef"), None) for variable in container["env"]]
+        container = {**container, "env": variables}
+    return container
+
+
+@by_identity
+def _stable_volume(volume: Obj) -> Obj:
+    stable = without(volume, "image")
+    if sources := dig(volume, "projected", "sources"):
+        sources = [without(source, "clusterTrustBundle", "podCertificate") for source in sources]
+        stable["projected"] = {**volume["projected"], "sources": sources}
+    return volume if stable == volume else stable
+
+
+def with_label_keys_merged(spec: Obj, labels: Mapping[str, str]) -> Obj:
+    """A new pod's matchLabelKeys and mismatchLabelKeys become requirements on the values that its labels have."""
+
+    def merged(term: Obj) -> Obj:
+        if "podAffinityTerm" in term:
+            return {**term, "podAffinityTerm": merged(term["podAffinityTerm"])}
+        added = [
+            {"key": key, "operator": operator, "values": [labels[key]]}
+            for field, operator in (("matchLabelKeys", "In"), ("mismatchLabelKeys", "NotIn"))
+            for key in term.get(field, ())
+            if key in labels
+        ]
+        if not added or "labelSelector" not in term:
+            return term
+        expressions = [*term["labelSelector"].get("matchExpressions", ()), *added]
+        return with_value(term, ("labelSelector", "matchExpressions"), expressions)
+
+    for path in _places_with_label_keys(spec):
+        spec = with_value(spec, path, list(map(merged, dig(spec, *path))))
+    return spec
+
+
+@by_identity
+def _places_with_label_keys(spec: Obj) -> list[tuple[str, ...]]:
+    places = [("affinity", side, rule) for side in ("podAffinity", "podAntiAffinity") for rule in (REQUIRED, PREFERRED)]
+    return [
+        path
+        for path in (*places, ("topologySpreadConstraints",))
+        if any(
+            key in term.get("podAffinityTerm", term)
+            for term in dig(spec, *path) or ()
+            for key in ("matchLabelKeys", "mismatchLabelKeys")
+        )
+    ]
