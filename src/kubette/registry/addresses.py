@@ -49,11 +49,16 @@ def is_dual_stack(cidrs: Sequence[str]) -> bool:
     return sorted(network.version if network else 0 for network in map(parse_cidr, cidrs)) == [4, 6]
 
 
-def validate_ip(text: str, path: str, *, strict: bool = False) -> Iterator[FieldError]:
+def canonical_ip(text: str) -> tuple[str, ...]:
+    """A name rule."""
     if (address := parse_ip(text)) is None:
-        yield FieldError.invalid(path, text, _NOT_AN_IP)
-    elif strict and text != str(address):
-        yield FieldError.invalid(path, text, _oddity(text, str(address)))
+        return (_NOT_AN_IP,)
+    return () if text == str(address) else (_oddity(text, str(address)),)
+
+
+def validate_ip(text: str, path: str, *, strict: bool = False) -> Iterator[FieldError]:
+    if strict or parse_ip(text) is None:
+        yield from (FieldError.invalid(path, text, problem) for problem in canonical_ip(text))
 
 
 def validate_cidr(text: str, path: str, *, strict: bool = False) -> Iterator[FieldError]:
@@ -63,6 +68,16 @@ def validate_cidr(text: str, path: str, *, strict: bool = False) -> Iterator[Fie
         yield FieldError.invalid(path, text, "must not have bits set beyond the prefix length")
     elif strict and text != str(network):
         yield FieldError.invalid(path, text, _oddity(text, str(network)))
+
+
+def validate_interface_address(text: str, path: str) -> Iterator[FieldError]:
+    """An address with the length of its network's prefix."""
+    if (network := parse_cidr(text)) is None:
+        yield FieldError.invalid(
+            path, text, "must be a valid address in CIDR form, (e.g. 10.9.8.7/24 or 2001:db8::1/64)"
+        )
+    elif text != (canonical := f"{parse_ip(text.partition('/')[0])}/{network.prefixlen}"):
+        yield FieldError.invalid(path, text, f"must be in canonical form ({quote(canonical)})")
 
 
 def _oddity(text: str, canonical: str) -> str:

@@ -98,8 +98,8 @@ def to_v1(obj: Obj) -> Obj:
     return {**obj, "apiVersion": "autoscaling/v1", "spec": spec, "status": status}
 
 
-def to_v2(obj: Obj, *, defaulted: bool = True) -> Obj:
-    """As upstream, an annotation that cannot be read is ignored. Validation sees the form that is not defaulted."""
+def to_v2(obj: Obj) -> Obj:
+    """As upstream, an annotation that cannot be read is ignored."""
     spec, status, annotations = dict(obj["spec"]), dict(obj["status"]), annotations_of(obj)
     metrics = _read(annotations.get(_METRICS), "MetricSpec", lambda each: _nested(each, _TARGETS)) or []
     if (target := spec.pop("targetCPUUtilizationPercentage", None)) is not None:
@@ -116,8 +116,7 @@ def to_v2(obj: Obj, *, defaulted: bool = True) -> Obj:
         status["conditions"] = conditions
     if not status["currentReplicas"]:
         del status["currentReplicas"]
-    if defaulted:
-        spec = _decoded(spec, "HorizontalPodAutoscalerSpec")
+    spec = _decoded(spec, "HorizontalPodAutoscalerSpec")
     return {**without_carriers(obj), "apiVersion": "autoscaling/v2", "spec": spec, "status": status}
 
 
