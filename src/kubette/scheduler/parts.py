@@ -1,0 +1,58 @@
+"""What the profiles and the built-in plugins of one scheduler share."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import Hashable
+from typing import Any
+
+from kubette.api.client import Client
+from kubette.client.informer import Informer, Informers
+from kubette.runtime import Runtime
+from kubette.scheduler.cache import Cache
+from kubette.scheduler.census import Census
+from kubette.scheduler.columns import Columns
+from kubette.scheduler.config import SchedulerConfig
+from kubette.scheduler.nominations import Nominations
+from kubette.scheduler.permits import Permits
+from kubette.scheduler.pod_info import PodInfo
+from kubette.scheduler.queue import Change, Queue
+from kubette.scheduler.reports import Reporter
+
+MEMOS = 32
+
+
+class Parts:
+    def __init__(self, client: Client, runtime: Runtime, informers: Informers, config: SchedulerConfig) -> None:
+        self.client, self.runtime, self.informers = client, runtime, informers
+        self.watched: dict[str, Informer[Any]] = {}  # by the name that a plugin used
+        self.cache = Cache()
+        self.columns = Columns(self.cache)
+        self.census = Census(self.cache)
+        self.nominations = Nominations(self.cache)
+        self.queue = Queue(runtime, config.first_backoff, config.max_backoff)
+        self.permits = Permits(runtime)
+        self.reporter = Reporter(client, runtime)
+        self._memos: OrderedDict[Hashable, dict[int, tuple[int, Any]]] = OrderedDict()
+
+    def memo(self, key: Hashable) -> dict[int, tuple[int, Any]]:
+        """Room for results by row, each with the version of the node that it holds for."""
+        memo = self._memos[key] = self._memos.pop(key, {})
+        if len(self._memos) > MEMOS:
+            self._memos.popitem(last=False)
+        return memo
+
+    def nominate(self, pod: PodInfo, node_name: str) -> None:
+        """Set or end a nomination. The pods that had to leave room for it hear that they need no longer."""
+        if self.nominations.set(pod, node_name):
+            self.queue.notify(
+                Change("pods", "delete", pod.obj, None),
+                lambda other: other.priority <= pod.priority and other.uid != pod.uid,
+            )
+
+    def end_nomination(self, pod: PodInfo, placed_on: str) -> None:
+        """A pod that takes the room set aside for it frees none."""
+        if (nominated := self.nominations.node_of(pod)) == placed_on:
+            self.nominations.set(pod, "")
+        elif nominated:
+            self.nominate(pod, "")

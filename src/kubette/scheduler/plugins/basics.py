@@ -1,0 +1,79 @@
+"""The plugins that take a few lines each."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Mapping
+from typing import Any
+
+from kubette.api.client import Client
+from kubette.api.resources import PODS
+from kubette.scheduler.columns import Mask
+from kubette.scheduler.framework import CycleState, Hint, Status
+from kubette.scheduler.node_info import NodeInfo
+from kubette.scheduler.plugins.base import SKIP, Rejections, VectorPlugin
+from kubette.scheduler.pod_info import PodInfo
+
+
+class SchedulingGates(VectorPlugin):
+    def pre_enqueue(self, pod: PodInfo) -> Status | None:
+        if gates := pod.obj["spec"].get("schedulingGates"):
+            return Status.unresolvable(f"waiting for scheduling gates: [{' '.join(gate['name'] for gate in gates)}]")
+        return None
+
+
+class PrioritySort(VectorPlugin):
+    def queue_sort(self, pod: PodInfo) -> Any:
+        return -pod.priority
+
+
+class NodeName(VectorPlugin):
+    sees_pods = False
+    OTHER_NODE = Status.unresolvable("node(s) didn't match the requested node name")
+
+    def hints(self) -> Iterable[Hint]:
+        return [Hint("nodes", ("add",))]
+
+    def pre_filter(self, state: CycleState, pod: PodInfo) -> Status | None:
+        return None if pod.obj["spec"].get("nodeName") else SKIP
+
+    def signature(self, state: CycleState, pod: PodInfo) -> Hashable:
+        return str(pod.obj["spec"]["nodeName"])
+
+    def filter(self, state: CycleState, pod: PodInfo, node: NodeInfo) -> Status | None:
+        return None if pod.obj["spec"]["nodeName"] == node.name else self.OTHER_NODE
+
+    def rejections(self, state: CycleState, pod: PodInfo, among: Mask) -> Rejections:
+        return [(~self.columns.named([pod.obj["spec"]["nodeName"]]), self.OTHER_NODE)]
+
+
+class DynamicResources(VectorPlugin):
+    """Resource claims are not allocated. For other pods, this adds to a refusal just what upstream's plugin adds."""
+
+    UNSUPPORTED = Status.unresolvable("resource claims (dynamic resource allocation) are not supported yet")
+    NOTHING_TO_FREE = Status.unschedulable("no new claims to deallocate")
+
+    def pre_filter(self, state: CycleState, pod: PodInfo) -> Status | None:
+        state[self] = status = self.UNSUPPORTED if pod.obj["spec"].get("resourceClaims") else SKIP
+        return status
+
+    def post_filter(self, state: CycleState, pod: PodInfo, rejections: Mapping[str, Status]) -> Status | None:
+        if self not in state:  # an earlier PreFilter refused the pod for good
+            return Status.error("not found")
+        return self.NOTHING_TO_FREE if state[self] is SKIP else Status.unresolvable()
+
+
+class DefaultBinder(VectorPlugin):
+    async def bind(self, state: CycleState, pod: PodInfo, node_name: str) -> Status | None:
+        await bind(self.parts.client, pod, node_name)
+        return None
+
+
+async def bind(client: Client, pod: PodInfo, node_name: str) -> None:
+    metadata = {"namespace": pod.namespace, "name": pod.name, "uid": pod.uid}
+    binding = {
+        "kind": "Binding",
+        "apiVersion": "v1",
+        "metadata": metadata,
+        "target": {"kind": "Node", "name": node_name},
+    }
+    await client.call("create", PODS, pod.namespace, pod.name, "binding", binding)

@@ -1,0 +1,206 @@
+"""Inter-pod affinity and anti-affinity: the pod's own terms, and those of placed pods that select it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from kubette.api.objects import EMPTY, Obj, labels_of, name_of, namespace_of
+from kubette.api.resources import NAMESPACES
+from kubette.api.selectors import Selector
+from kubette.scheduler.arguments import InterPodAffinityArgs
+from kubette.scheduler.census import PodQuery
+from kubette.scheduler.columns import Mask, Vector
+from kubette.scheduler.framework import CycleState, Hint, Status
+from kubette.scheduler.node_info import NodeInfo
+from kubette.scheduler.plugins.base import MAX_SCORE, SKIP, Rejections, VectorPlugin
+from kubette.scheduler.pod_info import PodInfo
+from kubette.scheduler.terms import PodTerm
+
+NO_AFFINITY = Status.unresolvable("node(s) didn't match pod affinity rules")
+REPELS = Status.unschedulable("node(s) didn't match pod anti-affinity rules")
+REPELLED = Status.unschedulable("node(s) didn't satisfy existing pods anti-affinity rules")
+
+
+@dataclass(slots=True)
+class _Counts:
+    """Each vector has, for each node, the number of some pods in that node's domain."""
+
+    attracting: PodQuery | None  # the pods that match all of the pod's affinity terms
+    attracted: list[tuple[str, Vector]]  # by topology key
+    may_be_first: bool  # a pod that matches its own terms can start its group
+    repelling: list[tuple[str, PodQuery]]
+    repels: Vector | None  # the pods that it must avoid
+    repelled: Vector | None  # the pods that must avoid it
+    # The changes on the node of a simulation.
+    attracted_change: int = 0
+    repels_change: int = 0
+    repelled_change: int = 0
+    group_size: float = 0  # of the attracting pods, anywhere
+
+    def copy(self) -> _Counts:
+        return replace(self)
+
+
+class InterPodAffinity(VectorPlugin):
+    def configure(self, args: InterPodAffinityArgs) -> None:
+        self._args = args
+        self._namespaces = self.parts.informers[NAMESPACES]
+        self._selected: dict[Selector, list[str]] = {}
+        self._namespaces.subscribe(lambda old, new: self._selected.clear())
+
+    def hints(self) -> Iterable[Hint]:
+        def bears_on(pod: PodInfo, other: Obj | None) -> list[bool]:
+            """For each of the pod's rules whether the other pod meets it, and then whether that one repels the pod."""
+            required = [term for term in pod.terms if term.required]
+            if other is None:
+                return [False] * (len(required) + 1)
+            namespace, labels = namespace_of(other), labels_of(other)
+            met = [term.matches(namespace, self._labels_of(namespace), labels) for term in required]
+            return [*met, "affinity" in other["spec"] and bool(self._selecting(pod, PodInfo(other).terms, _repels))]
+
+        def pod_helps(pod: PodInfo, old: Obj | None, new: Obj | None) -> bool:
+            attracts = [term.weight > 0 for term in pod.terms if term.required] + [False]
+            # A pod that leaves can also end a group, which this one may then start anew.
+            return any(
+                was > now or (attract and now > was)
+                for attract, was, now in zip(attracts, bears_on(pod, old), bears_on(pod, new), strict=True)
+            )
+
+        def relabelled(pod: PodInfo, old: Obj | None, new: Obj | None) -> bool:
+            return old is None or new is None or labels_of(old) != labels_of(new)
+
+        return [
+            Hint("pods", helps=pod_helps),
+            Hint("nodes", helps=relabelled),
+            Hint("namespaces", ("update",), relabelled),
+        ]
+
+    def _labels_of(self, namespace: str) -> Mapping[str, str]:
+        found = self._namespaces.get("", namespace)
+        return labels_of(found) if found else EMPTY
+
+    def _selecting(self, pod: PodInfo, terms: Iterable[PodTerm], kind: Callable[[PodTerm], bool]) -> list[PodTerm]:
+        labels = self._labels_of(pod.namespace)
+        return [term for term in terms if kind(term) and term.matches(pod.namespace, labels, pod.labels)]
+
+    def _query(self, term: PodTerm) -> PodQuery:
+        if (selector := term.namespace_selector) is None:
+            return PodQuery(term.namespaces, term.selector)
+        if selector.everything:
+            return PodQuery(None, term.selector)
+        if selector not in self._selected:
+            namespaces = self._namespaces.objects.values()
+            self._selected[selector] = [name_of(each) for each in namespaces if selector.matches(labels_of(each))]
+        return PodQuery((*term.namespaces, *self._selected[selector]), term.selector)
+
+    def _totals(self, counts_by_key: Iterable[tuple[str, Vector]]) -> Vector | None:
+        total = None
+        for key, counts in counts_by_key:
+            in_domain = self.columns.label(key).totals(counts)
+            total = in_domain if total is None else total + in_domain
+        return total
+
+    def pre_filter(self, state: CycleState, pod: PodInfo) -> Status | None:
+        census = self.parts.census
+        against = self._selecting(pod, near, _repels) if (near := census.terms_near(pod)) else ()
+        required = [term for term in pod.terms if term.required] if pod.terms else ()
+        if not against and not required:
+            return SKIP
+        repelling = [(term.key, self._query(term)) for term in required if term.weight < 0]
+        repels = self._totals((key, census.matching(query)) for key, query in repelling)
+        repelled = self._totals((term.key, census.holding(term)) for term in against)
+        counts = state[self] = _Counts(None, [], False, repelling, repels, repelled)
+        if attracting := [term for term in required if term.weight > 0]:
+            query = counts.attracting = _all_of([self._query(term) for term in attracting])
+            counts.may_be_first, matching = query.matches(pod), census.matching(query)
+            for term in attracting:
+                domains = self.columns.label(term.key)
+                counts.attracted.append((term.key, domains.totals(matching)))
+                counts.group_size += float((matching * domains.presence).sum())
+        return None
+
+    def add_pod(self, state: CycleState, pod: PodInfo, other: PodInfo, node: NodeInfo) -> None:
+        self._shift(state[self], pod, other, node, 1)
+
+    def remove_pod(self, state: CycleState, pod: PodInfo, other: PodInfo, node: NodeInfo) -> None:
+        self._shift(state[self], pod, other, node, -1)
+
+    def _shift(self, counts: _Counts, pod: PodInfo, other: PodInfo, node: NodeInfo, change: int) -> None:
+        if counts.attracting and counts.attracting.matches(other):
+            counts.attracted_change += change
+            counts.group_size += change * sum(key in node.labels for key, _ in counts.attracted)
+        counts.repels_change += change * sum(
+            key in node.labels and query.matches(other) for key, query in counts.repelling
+        )
+        if other.terms:
+            against = self._selecting(pod, other.terms, _repels)
+            counts.repelled_change += change * sum(term.key in node.labels for term in against)
+
+    def filter(self, state: CycleState, pod: PodInfo, node: NodeInfo) -> Status | None:
+        counts: _Counts = state[self]
+        is_first = counts.may_be_first and not counts.group_size
+        for key, near in counts.attracted:
+            if key not in node.labels or not (is_first or near[node.row] + counts.attracted_change > 0):
+                return NO_AFFINITY
+        if counts.repels is not None and counts.repels[node.row] + counts.repels_change > 0:
+            return REPELS
+        placed = 0 if counts.repelled is None else counts.repelled[node.row]
+        return REPELLED if placed + counts.repelled_change > 0 else None
+
+    def rejections(self, state: CycleState, pod: PodInfo, among: Mask) -> Rejections:
+        counts: _Counts = state[self]
+        is_first = counts.may_be_first and not counts.group_size
+        for key, near in counts.attracted:
+            yield (~self.columns.label(key).present if is_first else near == 0), NO_AFFINITY
+        if counts.repels is not None:
+            yield counts.repels > 0, REPELS
+        if counts.repelled is not None:
+            yield counts.repelled > 0, REPELLED
+
+    def _attraction(self, pod: PodInfo) -> Vector | None:
+        census, hard_weight = self.parts.census, self._args.hard_pod_affinity_weight
+        own = [term for term in pod.terms if not term.required] if pod.terms else ()
+        if not own and self._args.ignore_preferred_terms_of_existing_pods:
+            return None
+        theirs = self._selecting(pod, near, lambda term: not _repels(term)) if (near := census.terms_near(pod)) else ()
+        if not own and not theirs:
+            return None
+        weighted = [(term.key, census.matching(self._query(term)) * term.weight) for term in own]
+        weighted += [
+            (term.key, census.holding(term) * (term.weight * (hard_weight if term.required else 1))) for term in theirs
+        ]
+        return self._totals(weighted)
+
+    def pre_score(self, state: CycleState, pod: PodInfo, nodes: Sequence[NodeInfo]) -> Status | None:
+        state[self, "score"] = attraction = self._attraction(pod)
+        return SKIP if attraction is None else None
+
+    def score(self, state: CycleState, pod: PodInfo, node: NodeInfo) -> int:
+        return int(state[self, "score"][node.row])
+
+    def normalize_score(self, state: CycleState, pod: PodInfo, scores: list[int]) -> list[int]:
+        lowest, highest = min(scores), max(scores)
+        return [int(MAX_SCORE * ((score - lowest) / (highest - lowest or 1))) for score in scores]
+
+    def scores(self, state: CycleState, pod: PodInfo, feasible: Mask) -> Vector | None:
+        if (raw := self._attraction(pod)) is None:
+            return None
+        among = raw[feasible]
+        lowest, highest = among.min(), among.max()
+        return np.floor(MAX_SCORE * ((raw - lowest) / (highest - lowest))) if highest > lowest else None
+
+
+def _repels(term: PodTerm) -> bool:
+    return term.required and term.weight < 0
+
+
+def _all_of(queries: Sequence[PodQuery]) -> PodQuery:
+    if len(queries) == 1:
+        return queries[0]
+    scopes = [set(query.namespaces) for query in queries if query.namespaces is not None]
+    requirements = tuple(each for query in queries for each in query.selector.requirements)
+    selector = Selector(requirements, nothing=any(query.selector.nothing for query in queries))
+    return PodQuery(tuple(sorted(set.intersection(*scopes))) if scopes else None, selector)

@@ -1,0 +1,127 @@
+"""DefaultPreemption: finds the node where a pod fits at the least cost in evicted pods, and nominates it."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+
+import numpy as np
+
+from kubette.api.objects import EMPTY, Obj, condition_of
+from kubette.api.resources import POD_DISRUPTION_BUDGETS
+from kubette.scheduler.arguments import DefaultPreemptionArgs
+from kubette.scheduler.diagnosis import Diagnosis, unavailable
+from kubette.scheduler.filtering import Filters
+from kubette.scheduler.framework import CycleState, Hint, Status
+from kubette.scheduler.node_info import NodeInfo
+from kubette.scheduler.plugins.base import VectorPlugin
+from kubette.scheduler.plugins.preemption.evictions import REASON, Evictions
+from kubette.scheduler.plugins.preemption.victims import NO_VICTIMS, Budgets, Candidate, select_victims
+from kubette.scheduler.pod_info import PodInfo
+
+HELD = Status.unresolvable("waiting for the preemption for this pod to be finished")
+NEVER = Status.unschedulable("preemption: not eligible due to preemptionPolicy=Never.")
+UNDER_WAY = Status.unschedulable("preemption: not eligible due to a terminating pod on the nominated node.")
+NOT_HELPFUL = "Preemption is not helpful for scheduling"
+
+
+class DefaultPreemption(VectorPlugin):
+    def configure(self, args: DefaultPreemptionArgs) -> None:
+        self._args = args
+        self._random = self.parts.runtime.random(f"preemption/{self.scheduler_name}")
+        self._budgets = Budgets(self.parts.informers[POD_DISRUPTION_BUDGETS])
+        self._evictions = Evictions(self.parts, self.scheduler_name)
+
+    def hints(self) -> Iterable[Hint]:
+        def on_its_node(pod: PodInfo, old: Obj, new: Obj | None) -> bool:
+            eviction = self._evictions.current.get(pod.uid)
+            return eviction is None or old["spec"].get("nodeName", eviction.node_name) == eviction.node_name
+
+        return [Hint("pods", ("update", "delete"), on_its_node)]
+
+    def pre_enqueue(self, pod: PodInfo) -> Status | None:
+        if (eviction := self._evictions.current.get(pod.uid)) is None:
+            return None
+        eviction.missed_turn = self._evictions.holds(eviction)
+        return HELD if eviction.missed_turn else None
+
+    def post_filter(self, state: CycleState, pod: PodInfo, rejections: Mapping[str, Status]) -> Status | None:
+        assert isinstance(rejections, Diagnosis)
+        if (eviction := self._evictions.current.get(pod.uid)) and eviction.running:
+            eviction.missed_turn = True
+            return UNDER_WAY
+        found = self.plan(Filters.of(state), rejections, sample=True)
+        if isinstance(found, Status):
+            return found
+        best = min(found, key=lambda candidate: candidate.rank)
+        self._displace_nominees(pod, best.node_name)
+        self._evictions.start(pod, best.node_name, best.victims)
+        return Status().nominating(best.node_name)
+
+    def wanted_candidates(self, node_count: int) -> int:
+        share = node_count * self._args.min_candidate_nodes_percentage // 100
+        return min(node_count, max(share, self._args.min_candidate_nodes_absolute))
+
+    def plan(self, filters: Filters, diagnosis: Diagnosis, *, sample: bool) -> list[Candidate] | Status:
+        """The candidate nodes, or why there are none. Without `sample` it tries every node and changes nothing."""
+        pod, resolvable = filters.pod, diagnosis.resolvable
+        if pod.obj["spec"].get("preemptionPolicy") == "Never":
+            return NEVER
+        nominated = self.parts.cache.existing(filters.own_nomination)
+        if nominated and resolvable[nominated.row] and any(_is_leaving_for(pod, other) for other in nominated.pods):
+            return UNDER_WAY
+        rows = resolvable.nonzero()[0]
+        total, count = self.parts.cache.node_count, len(rows)
+        if sample and count:
+            offset = self._random.randrange(count)
+            rows = np.concatenate((rows[offset:], rows[:offset]))
+        rows = rows[self.columns.of_usage(DefaultPreemption, _lowest_priority).take(rows) < pod.priority]
+        reasons = Counter({NOT_HELPFUL: total - count, NO_VICTIMS.message: count - len(rows)})
+        wanted = max(self.wanted_candidates(count), 1) if sample else count
+        clean: list[Candidate] = []
+        violating: list[Candidate] = []
+        for outcome in self._simulations(filters, rows.tolist()):
+            if isinstance(outcome, Status):
+                for reason in outcome.reasons:
+                    reasons[reason] += 1
+                continue
+            kind = violating if outcome.violations else clean
+            if len(kind) < wanted:
+                kind.append(outcome)
+            if clean and len(clean) + len(violating) >= wanted:
+                break
+        return clean + violating or Status.unschedulable(f"preemption: {unavailable(total, reasons)}").nominating("")
+
+    def _simulations(self, filters: Filters, rows: list[int]) -> Iterator[Candidate | Status]:
+        """Replicas ask the same of the same nodes, so an outcome is kept until its node changes."""
+        nodes, budgets, own = self.parts.cache.rows, self._budgets, filters.own_nomination
+        memo = {} if filters.signature is None else self.parts.memo((filters.signature, budgets.version))
+        for row in rows:
+            node, known = nodes[row], memo.get(row)
+            if node.name == own:
+                yield select_victims(filters, node, budgets)
+                continue
+            if known is None or known[0] != node.version:
+                known = memo[row] = node.version, select_victims(filters, node, budgets)
+            yield known[1]
+
+    def _displace_nominees(self, pod: PodInfo, node_name: str) -> None:
+        """Pods of lower priority that were waiting for this node may no longer fit it, and should look again."""
+        parts = self.parts
+        for other in list(parts.nominations.by_node.get(node_name, EMPTY).values()):
+            if other.priority < pod.priority:
+                parts.nominate(other, "")
+                parts.reporter.nomination_ended(parts.queue.entries[other.uid])
+                parts.queue.activate(other.uid)
+
+
+def _lowest_priority(node: NodeInfo) -> float:
+    return min([pod.priority for pod in node.pods], default=math.inf)
+
+
+def _is_leaving_for(pod: PodInfo, other: PodInfo) -> bool:
+    if not other.terminating or other.priority >= pod.priority:
+        return False
+    condition = condition_of(other.obj, "DisruptionTarget") or EMPTY
+    return (condition.get("status"), condition.get("reason")) == ("True", REASON)

@@ -1,0 +1,135 @@
+"""Where a claim that waits for its pod could get storage: from free volumes, or by provisioning."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from kubette.api import quantities
+from kubette.api.memo import by_identity
+from kubette.api.objects import EMPTY, Obj, dig, is_terminating, key_of, labels_of, uid_of
+from kubette.api.resources import (
+    CSI_DRIVERS,
+    CSI_STORAGE_CAPACITIES,
+    PERSISTENT_VOLUME_CLAIMS,
+    PERSISTENT_VOLUMES,
+    STORAGE_CLASSES,
+)
+from kubette.api.selectors import Requirement, Selector
+from kubette.api.volumes import storage_class_of
+from kubette.client.informer import Informers
+from kubette.scheduler.plugins.volumes.assumed import AssumeCache
+from kubette.scheduler.terms import NodeTerm, NodeTerms, node_terms
+
+SELECTED_NODE = "volume.kubernetes.io/selected-node"
+BIND_COMPLETED = "pv.kubernetes.io/bind-completed"
+NO_PROVISIONER = "kubernetes.io/no-provisioner"
+ANYWHERE: NodeTerms = (NodeTerm(()),)
+
+
+class Supply(NamedTuple):
+    claim: Obj
+    volumes: Sequence[Obj]  # the smallest first
+    provisioned_on: NodeTerms
+    with_capacity_on: NodeTerms
+
+
+def is_bound(claim: Obj) -> bool:
+    return bool(claim["spec"].get("volumeName")) and BIND_COMPLETED in claim["metadata"].get("annotations", EMPTY)
+
+
+def is_reserved_for(volume: Obj, claim: Obj) -> bool:
+    reference = volume["spec"].get("claimRef", EMPTY)
+    same_name = (reference.get("namespace", ""), reference.get("name")) == key_of(claim)
+    return same_name and reference.get("uid", "") in ("", uid_of(claim))
+
+
+def size_of(claim: Obj) -> int:
+    return quantities.value(dig(claim, "spec", "resources", "requests", "storage") or "0")
+
+
+def reach_of(volume: Obj) -> NodeTerms:
+    required = dig(volume, "spec", "nodeAffinity", "required")
+    return ANYWHERE if required is None else _reach(required)
+
+
+@by_identity
+def _reach(required: Obj) -> NodeTerms:
+    """A volume's affinity goes by labels alone."""
+    return tuple(NodeTerm(term.labels) for term in node_terms(required))
+
+
+def _capacity(volume: Obj) -> int:
+    return quantities.value(volume["spec"].get("capacity", EMPTY).get("storage", "0"))
+
+
+def _shelf(volume: Obj) -> list[object]:
+    """A claim need only look at the free volumes of its class and at those reserved for it."""
+    reference = volume["spec"].get("claimRef")
+    return [(reference.get("namespace", ""), reference.get("name")) if reference else storage_class_of(volume)]
+
+
+def _class_name(capacity: Obj) -> list[str]:
+    return [capacity["storageClassName"]]
+
+
+class Storage:
+    def __init__(self, informers: Informers) -> None:
+        self.volumes = AssumeCache(informers[PERSISTENT_VOLUMES])
+        self.claims = AssumeCache(informers[PERSISTENT_VOLUME_CLAIMS])
+        self.classes, self._drivers = informers[STORAGE_CLASSES], informers[CSI_DRIVERS]
+        self._shelves = informers[PERSISTENT_VOLUMES].index(_shelf)
+        self._capacities = informers[CSI_STORAGE_CAPACITIES].index(_class_name)
+
+    def supply(self, claim: Obj, *, provision_only: bool) -> Supply:
+        storage_class: Obj = self.classes.get("", storage_class_of(claim)) or EMPTY
+        volumes = [] if provision_only else self._volumes_for(claim)
+        if storage_class.get("provisioner", NO_PROVISIONER) == NO_PROVISIONER:
+            return Supply(claim, volumes, (), ())
+        return Supply(claim, volumes, _topologies(storage_class), self._with_capacity(claim, storage_class))
+
+    def _volumes_for(self, claim: Obj) -> list[Obj]:
+        spec, size, class_name = claim["spec"], size_of(claim), storage_class_of(claim)
+        selector = Selector.from_spec(spec.get("selector", EMPTY))
+        free = []
+        for volume in map(self.volumes.latest, self._shelves[key_of(claim)] + self._shelves[class_name]):
+            offer = volume["spec"]
+            if (
+                _capacity(volume) < size
+                or is_terminating(volume)
+                or storage_class_of(volume) != class_name
+                or offer.get("volumeMode", "Filesystem") != spec.get("volumeMode", "Filesystem")
+                or offer.get("volumeAttributesClassName", "") != spec.get("volumeAttributesClassName", "")
+            ):
+                continue
+            if "claimRef" in offer:
+                if is_reserved_for(volume, claim):
+                    return [volume]
+            elif (
+                volume.get("status", EMPTY).get("phase") == "Available"
+                and selector.matches(labels_of(volume))
+                and all(mode in offer.get("accessModes", ()) for mode in spec.get("accessModes", ()))
+            ):
+                free.append(volume)
+        return sorted(free, key=_capacity)
+
+    def _with_capacity(self, claim: Obj, storage_class: Obj) -> NodeTerms:
+        driver = self._drivers.get("", storage_class["provisioner"])
+        if not dig(driver, "spec", "storageCapacity"):
+            return ANYWHERE
+        terms = []
+        for capacity in self._capacities[storage_class["metadata"]["name"]]:
+            largest = capacity.get("maximumVolumeSize", capacity.get("capacity"))
+            if "nodeTopology" in capacity and largest is not None and quantities.value(largest) >= size_of(claim):
+                terms.append(NodeTerm(Selector.from_spec(capacity["nodeTopology"]).requirements))
+        return tuple(terms)
+
+
+def _topologies(storage_class: Obj) -> NodeTerms:
+    if not (allowed := storage_class.get("allowedTopologies")):
+        return ANYWHERE
+    return tuple(
+        NodeTerm(tuple(Requirement(each["key"], "In", tuple(each["values"])) for each in expressions))
+        for term in allowed
+        if (expressions := term.get("matchLabelExpressions"))
+    )

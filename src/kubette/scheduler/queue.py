@@ -1,0 +1,230 @@
+"""Pending pods: active ones, those serving a backoff, and those parked until something changes that may help them."""
+
+from __future__ import annotations
+
+import heapq
+import itertools
+import math
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple, Protocol
+
+from kubette.api.objects import Obj
+from kubette.runtime import Runtime, Timer, TimerKind
+from kubette.scheduler.framework import Action
+from kubette.scheduler.pod_info import PodInfo
+
+MAX_PARKED_SECONDS, FLUSH_SECONDS = 300, 30
+QUICK_RETRIES = 5  # after that many errors in a row, settling no longer waits for the next try
+NO_NODES = "(no nodes)"  # stands for a plugin, when there was no node to refuse
+Place = Literal["active", "backoff", "error backoff", "parked", "in flight", "gone"]
+_Item = tuple[Any, int, "Entry"]
+
+
+class Change(NamedTuple):
+    resource: str
+    action: Action
+    old: Obj | None
+    new: Obj | None
+
+
+class Report(NamedTuple):
+    reason: str
+    message: str
+    nomination: str
+    generation: int
+
+
+class Policy(Protocol):
+    """What the queue asks of a pod's profile."""
+
+    def sort_key(self, pod: PodInfo) -> Any: ...
+
+    def gate(self, pod: PodInfo) -> str | None:
+        """The plugin that keeps the pod out of the queue, if any."""
+
+    def listens(self, plugin: str, change: Change) -> bool: ...
+
+    def helps(self, plugin: str, pod: PodInfo, change: Change) -> bool: ...
+
+
+@dataclass(slots=True, eq=False)
+class Entry:
+    pod: PodInfo
+    policy: Policy
+    reported: Report | None = None  # what we last wrote to the pod's status, which its cached copy may not show yet
+    place: Place = "gone"
+    arrival: int = 0
+    refusals: int = 0
+    errors: int = 0  # in a row
+    backoff_until: float = 0.0
+    waits_for: Sequence[str] = ()  # the plugins whose hints can wake it
+    skips_backoff: Sequence[str] = ()  # those among them that said Pending
+    woken: Literal["", "updated", "activated"] = ""  # while in flight
+    item: _Item | None = None  # any other item of this entry in a heap is stale
+    timer: Timer | None = None
+
+
+class Queue:
+    def __init__(self, runtime: Runtime, first_backoff: float, max_backoff: float) -> None:
+        self._runtime = runtime
+        self._first_backoff, self._max_backoff = first_backoff, max_backoff
+        self.entries: dict[str, Entry] = {}  # by uid, until the pod is seen bound or gone
+        self.ready = runtime.signal()
+        self._active: list[_Item] = []
+        self._backoff: list[_Item] = []
+        self._parked: dict[Entry, float] = {}  # since when, oldest first
+        self._waiting_for: dict[tuple[Policy, str], dict[Entry, None]] = {}  # by profile and plugin
+        self._flush: Timer | None = None
+        self._order = itertools.count()
+        self._changes: deque[Change] = deque()  # kept while some pod in flight may have to look back on them
+        self._changes_dropped = 0
+        self._looking_back: dict[Entry, int] = {}
+
+    def add(self, pod: PodInfo, policy: Policy) -> None:
+        entry = self.entries[pod.uid] = Entry(pod, policy, arrival=next(self._order))
+        self._enqueue(entry, at_once=True)
+
+    def update(self, entry: Entry, pod: PodInfo, *, matters: bool) -> None:
+        entry.pod = pod
+        if matters and not self._defer_if_in_flight(entry, "updated") and entry.place != "error backoff":
+            self._enqueue(entry, at_once=entry.place == "active")
+
+    def remove(self, uid: str) -> Entry | None:
+        if entry := self.entries.pop(uid, None):
+            self._move(entry, "gone")
+        return entry
+
+    def activate(self, uid: str, failures: int = 0) -> None:
+        """Try the pod again now or, if the reason for asking has failed that many times before, after a backoff."""
+        if (entry := self.entries.get(uid)) and not self._defer_if_in_flight(entry, "activated"):
+            if failures:
+                self._retry_later(entry, failures)
+            else:
+                self._enqueue(entry, at_once=True)
+
+    def _defer_if_in_flight(self, entry: Entry, why: Literal["updated", "activated"]) -> bool:
+        """A pod has one attempt at a time. What would have queued it takes effect if that attempt fails."""
+        if entry.place == "in flight" and entry.woken != "activated":
+            entry.woken = why
+        return entry.place == "in flight"
+
+    def pop(self) -> Entry | None:
+        """With nothing active, a pod need not sit out its backoff, unless that is for an error."""
+        if self._backoff:
+            now = self._runtime.now()
+            while (entry := _head(self._backoff)) and entry.backoff_until <= now:
+                self._push(entry, "active")
+        if entry := _head(self._active) or _head(self._backoff):
+            self._move(entry, "in flight")
+            entry.woken = ""
+        return entry
+
+    def look_back_from_here(self, entry: Entry) -> None:
+        """The attempt is about to wait, and may yet be refused on grounds that a change meanwhile has removed."""
+        self._looking_back[entry] = self._changes_dropped + len(self._changes)
+
+    def stop_looking_back(self, entry: Entry) -> None:
+        if self._looking_back.pop(entry, None) is not None:
+            needed = next(iter(self._looking_back.values()), self._changes_dropped + len(self._changes))
+            while self._changes_dropped < needed:
+                self._changes.popleft()
+                self._changes_dropped += 1
+
+    def requeue(self, entry: Entry, refused_by: Mapping[str, bool]) -> None:
+        """After a failed attempt. `refused_by` says of each plugin whether it said Pending; none means an error."""
+        missed: list[Change] = []
+        if entry in self._looking_back:
+            missed = list(itertools.islice(self._changes, self._looking_back[entry] - self._changes_dropped, None))
+        entry.arrival = next(self._order)
+        entry.errors = 0 if refused_by else entry.errors + 1
+        entry.refusals += bool(refused_by)
+        entry.skips_backoff = [plugin for plugin, pending in refused_by.items() if pending]
+        entry.backoff_until = self._deadline(entry.errors or entry.refusals)
+        helped = [each for each in refused_by if any(entry.policy.helps(each, entry.pod, one) for one in missed)]
+        if entry.woken == "activated":
+            self._enqueue(entry, at_once=True)
+        elif not refused_by:
+            self._retry_later(entry, entry.errors)
+        elif helped or entry.woken:
+            self._enqueue(entry, at_once=any(plugin in entry.skips_backoff for plugin in helped))
+        else:
+            self._park(entry, list(refused_by))
+
+    def notify(self, change: Change, only: Callable[[PodInfo], bool] | None = None) -> None:
+        """Ask the plugins that refused each parked pod whether this change may help it."""
+        if self._looking_back:
+            self._changes.append(change)
+        if not self._parked:
+            return
+        for (policy, plugin), waiting in list(self._waiting_for.items()):
+            if waiting and policy.listens(plugin, change):
+                for entry in list(waiting):
+                    if (only is None or only(entry.pod)) and policy.helps(plugin, entry.pod, change):
+                        self._enqueue(entry, at_once=plugin in entry.skips_backoff)
+
+    def _deadline(self, failures: int) -> float:
+        delay = min(self._first_backoff * 2.0 ** min(failures - 1, 63), self._max_backoff)
+        return math.floor(self._runtime.now() + delay) + 1
+
+    def _enqueue(self, entry: Entry, *, at_once: bool = False) -> None:
+        if gate := entry.policy.gate(entry.pod):
+            self._park(entry, [gate])
+        else:
+            self._push(entry, "active" if at_once or entry.backoff_until <= self._runtime.now() else "backoff")
+
+    def _push(self, entry: Entry, place: Literal["active", "backoff"]) -> None:
+        self._move(entry, place)
+        key = entry.policy.sort_key(entry.pod), entry.arrival
+        entry.item = (key if place == "active" else (entry.backoff_until, key), next(self._order), entry)
+        heapq.heappush(self._active if place == "active" else self._backoff, entry.item)
+        self.ready.set()
+
+    def _retry_later(self, entry: Entry, failures: int) -> None:
+        self._move(entry, "error backoff")
+        kind: TimerKind = "retry" if failures <= QUICK_RETRIES else "deadline"
+        entry.timer = self._runtime.call_at(
+            self._deadline(failures), lambda: self._enqueue(entry, at_once=True), kind, f"scheduling of {entry.pod}"
+        )
+
+    def _park(self, entry: Entry, plugins: Sequence[str]) -> None:
+        self._move(entry, "parked")
+        entry.waits_for, self._parked[entry] = plugins, self._runtime.now()
+        for plugin in plugins:
+            self._waiting_for.setdefault((entry.policy, plugin), {})[entry] = None
+        self._plan_flush()
+
+    def _move(self, entry: Entry, place: Place) -> None:
+        if entry.place == "parked":
+            del self._parked[entry]
+            for plugin in entry.waits_for:
+                del self._waiting_for[entry.policy, plugin][entry]
+            if not self._parked and self._flush:
+                self._flush.cancel()
+        elif entry.place == "in flight":
+            self.stop_looking_back(entry)
+        elif entry.timer:
+            entry.timer.cancel()
+        entry.place, entry.item, entry.timer = place, None, None
+
+    def _plan_flush(self) -> None:
+        if self._parked and not (self._flush and self._flush.pending):
+            overdue = next(iter(self._parked.values())) + MAX_PARKED_SECONDS
+            when = (overdue // FLUSH_SECONDS + 1) * FLUSH_SECONDS
+            self._flush = self._runtime.call_at(when, self._flush_overdue, "periodic", "unschedulable pods")
+
+    def _flush_overdue(self) -> None:
+        """A safety net, for a change that no hint covers."""
+        limit = self._runtime.now() - MAX_PARKED_SECONDS
+        for entry, _ in list(itertools.takewhile(lambda each: each[1] < limit, self._parked.items())):
+            self._enqueue(entry)
+        if self._flush:
+            self._flush.cancel()
+        self._plan_flush()
+
+
+def _head(heap: list[_Item]) -> Entry | None:
+    while heap and heap[0][2].item is not heap[0]:
+        heapq.heappop(heap)
+    return heap[0][2] if heap else None

@@ -1,0 +1,61 @@
+"""Starts a scheduler. Until the first pod needs one it only watches pods, so that an idle cluster pays for no more."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from kubette.api.client import Client
+from kubette.api.objects import Obj
+from kubette.api.resources import PODS
+from kubette.client.informer import Informers
+from kubette.runtime import Runtime
+from kubette.scheduler.config import SchedulerConfig, default_config
+
+if TYPE_CHECKING:
+    from kubette.scheduler.engine import Engine
+    from kubette.scheduler.explanation import Explanation
+
+
+class Scheduler:
+    def __init__(self, client: Client, runtime: Runtime, config: SchedulerConfig) -> None:
+        self.config = config
+        self._client, self._runtime = client, runtime
+        self._informers = Informers(client, runtime)
+        self._names = [profile.name for profile in config.profiles]
+        self._engine: Engine | None = None
+        self._informers[PODS].subscribe(self._on_pod)
+        if config.has_python_plugins:
+            self._started()  # a plugin that cannot start should say so now
+
+    async def ready(self) -> Engine:
+        """Load the cluster now, if no pod has made that necessary yet, and wait until it is loaded."""
+        engine = self._started()
+        await engine.ready.wait()
+        return engine
+
+    async def explain(self, pod: Obj) -> Explanation:
+        """What would happen to the pod if it were tried now, and why. Nothing changes.
+
+        The pod may be pending, bound (it is then judged as if it had left its node) or not in the cluster at all.
+        """
+        from kubette.scheduler.explanation import explain
+
+        engine = await self.ready()
+        return explain(engine.profiles, pod)
+
+    def _on_pod(self, old: Obj | None, new: Obj | None) -> None:
+        if new is not None and "nodeName" not in new["spec"] and new["spec"].get("schedulerName") in self._names:
+            self._started()
+
+    def _started(self) -> Engine:
+        if self._engine is None:
+            from kubette.scheduler.engine import Engine
+
+            self._informers[PODS].unsubscribe(self._on_pod)
+            self._engine = Engine(self._client, self._runtime, self._informers, self.config)
+        return self._engine
+
+
+def start_scheduler(client: Client, runtime: Runtime, config: SchedulerConfig | None = None) -> Scheduler:
+    """It stops with the runtime. Raises `InputError` if a Python plugin cannot start."""
+    return Scheduler(client, runtime, config or default_config())
