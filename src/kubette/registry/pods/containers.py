@@ -74,8 +74,7 @@ def validate_containers(spec: Obj, volumes: Mapping[str, Obj], claims: Collectio
                 yield from checks.unique(container["name"], named, f"{at}.name")
             if key == "containers":
                 yield from _validate_long_running(container, spec, at)
-                if "restartPolicy" in container:
-                    yield FieldError.forbidden(f"{at}.restartPolicy", "may not be set for non-init containers")
+
             elif key == "initContainers":
                 yield from _validate_init(container, spec, at)
                 # Init containers run one at a time, so each has the host's ports to itself.

@@ -1,5 +1,6 @@
 """What the API server does to a pod spec before it is validated."""
 
+import functools
 from collections.abc import Mapping
 
 from kubette.api.memo import by_identity
@@ -14,9 +15,18 @@ def without_disabled_features(spec: Obj) -> Obj:
     kept = with_containers(spec, _stable_container)
     if "hostnameOverride" in spec:
         kept = without(kept, "hostnameOverride")
-    if "volumes" in spec and (volumes := list(map(_stable_volume, spec["volumes"]))) != spec["volumes"]:
-        kept = {**kept, "volumes": volumes}
+    if any("restartPolicy" in container for container in kept["containers"] or ()):
+        kept = {**kept, "containers": [without(container, "restartPolicy") for container in kept["containers"]]}
+    volumes = spec.get("volumes", [])
+    if (stable := [_stable_volume(volume) for volume in volumes if "image" not in volume]) != volumes:
+        images = {volume["name"] for volume in volumes if "image" in volume}
+        kept = with_containers(with_value(kept, ("volumes",), stable or None), functools.partial(_unmounted, images))
     return kept
+
+
+def _unmounted(volumes: set[str], container: Obj) -> Obj:
+    mounts = [mount for mount in container.get("volumeMounts", ()) if mount["name"] not in volumes]
+    return with_value(container, ("volumeMounts",), mounts or None)
 
 
 @by_identity
@@ -33,11 +43,10 @@ def _stable_container(container: Obj) -> Obj:
 
 @by_identity
 def _stable_volume(volume: Obj) -> Obj:
-    stable = without(volume, "image")
     if sources := dig(volume, "projected", "sources"):
         sources = [without(source, "clusterTrustBundle", "podCertificate") for source in sources]
-        stable["projected"] = {**volume["projected"], "sources": sources}
-    return volume if stable == volume else stable
+        return with_value(volume, ("projected", "sources"), sources)
+    return volume
 
 
 def with_label_keys_merged(spec: Obj, labels: Mapping[str, str]) -> Obj:

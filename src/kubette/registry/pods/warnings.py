@@ -105,7 +105,7 @@ def _volumes(spec: Obj) -> Warnings:
     for volume, at in checks.items(spec, "volumes", "spec"):
         for key in volume:
             if key == "gitRepo":
-                yield f"{at}.gitRepo: deprecated in v1.11"
+                yield f"{at}.gitRepo: deprecated in v1.11, and disabled by default in v1.33+"
             elif key in _DEAD_VOLUMES:
                 deprecated, dead = _DEAD_VOLUMES[key]
                 yield f"{at}.{key.replace('geos', 'geOS')}: deprecated in v1.{deprecated}, non-functional in v1.{dead}+"

@@ -37,7 +37,7 @@ class JobRules(WorkloadRules):
             )
             selected = {_UID_LABEL: uid_of(obj), **spec.get("selector", EMPTY).get("matchLabels", EMPTY)}
             obj["spec"] = with_value(spec, ("selector", "matchLabels"), selected)
-            if inherited:
+            if inherited and (labels_of(obj) or not names.label_value(name_of(obj))):
                 obj["metadata"]["labels"] = labels_of(spec["template"])
 
     def validate(self, obj: Obj, old: Obj | None) -> Errors:
@@ -51,8 +51,7 @@ class JobRules(WorkloadRules):
         )
         if old is not None:
             yield from self._validate_update(obj, old)
-            return
-        if not spec["manualSelector"]:
+        if not spec["manualSelector"] and "selector" in spec:
             yield from _validate_generated_selector(obj, well_formed=not problems)
         last_index = spec.get("completions", 0) - 1 if is_indexed(spec) else -1
         if last_index >= 0 and names.dns_label(hostname := f"{name_of(obj)}-{last_index}"):
@@ -105,7 +104,9 @@ def _own_labels(job: Obj) -> dict[str, str]:
 def _validate_generated_selector(job: Obj, *, well_formed: bool) -> Errors:
     expected, labels = _own_labels(job), labels_of(job["spec"]["template"])
     for key, value in expected.items():
-        if labels[key] != value:
+        if key not in labels:
+            yield FieldError.required(f"spec.template.metadata.labels[{key}]", f"must be '{value}'")
+        elif labels[key] != value:
             yield FieldError.invalid(f"spec.template.metadata.labels[{key}]", labels, f"must be '{value}'")
     if well_formed and not Selector.from_spec(job["spec"]["selector"]).matches(expected):
         yield FieldError.invalid("spec.selector", job["spec"]["selector"], "`selector` not auto-generated")

@@ -1,0 +1,1 @@
+"""Sends mutated objects to a real kube-apiserver and to our registry, and reports where their answers differ."""

@@ -1,0 +1,37 @@
+"""python -m tools.fuzz [--kubeconfig FILE] [--kinds Pod,Job] [--seed N] [--count N]"""
+
+import argparse
+import asyncio
+import sys
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+
+from tools.fuzz.session import fuzz, load_seeds
+from tools.upstream import upstream
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m tools.fuzz", description="Compare dry runs with kube-apiserver's.")
+    parser.add_argument("files", nargs="*", type=Path, help="seed files (default: all in tools/fuzz/seeds)")
+    parser.add_argument("--kubeconfig", type=Path, help="of a throwaway kube-apiserver (default: start one)")
+    parser.add_argument("--kinds", default="", help="only these, separated by commas")
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--count", type=int, default=200, help="cases for each seed object")
+    parser.add_argument("--messages", action="store_true", help="also compare the wording of causes")
+    options = parser.parse_args()
+    kinds = options.kinds.lower().split(",")
+    seeds = [obj for obj in load_seeds(options.files) if not options.kinds or obj["kind"].lower() in kinds]
+    if not seeds:
+        parser.error("no seed object is of these kinds")
+    with ExitStack() as stack:
+        kubeconfig = options.kubeconfig
+        if kubeconfig is None:
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+            kubeconfig = stack.enter_context(upstream(folder)).kubeconfig
+        report = asyncio.run(fuzz(kubeconfig, seeds, seed=options.seed, count=options.count, messages=options.messages))
+    print(report)
+    return 1 if report.differing else 0
+
+
+sys.exit(main())

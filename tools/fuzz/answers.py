@@ -1,0 +1,105 @@
+"""What a server said to one request, with all that may rightly vary masked, and how two such answers differ."""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+from kubette.api.client import Client
+from kubette.api.errors import ApiError
+from kubette.api.objects import with_metadata
+from kubette.api.requests import Request
+
+_MASKS = [
+    (re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"), "<uid>"),
+    (re.compile(r"kube-api-access-\w{5}"), "kube-api-access-<suffix>"),
+    (re.compile(r"20(2[5-9]|[3-9]\d)-\d\d-\d\dT[\d:.]+Z"), "<now>"),  # seeds and mutations use earlier years
+    (re.compile(r"\b10\.96\.\d+\.\d+\b"), "<cluster IP>"),
+    (re.compile(r'("(?:nodePort|healthCheckNodePort)": )3[0-2]\d{3}\b'), r'\1"<port>"'),
+    (re.compile(r'("resourceVersion": )"\d+"'), r'\1"<version>"'),
+]
+_STRUCTURED_VALUE = re.compile(r"(?<=value): ([\[{].*[\]}]|null)|\n.*", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Answer:
+    code: int
+    body: Any
+    warnings: list[str]
+
+    def causes(self, *, messages: bool) -> set[str]:
+        return {
+            f"{cause.get('reason')} {cause.get('field')}"
+            + messages * f" | {_STRUCTURED_VALUE.sub('', cause['message'])}"
+            for cause in self.body.get("details", {}).get("causes", ())
+        }
+
+    def wording(self, cause: str) -> str:
+        return next(each for each in self.causes(messages=True) if each.startswith(f"{cause} |"))[:400]
+
+    @property
+    def summary(self) -> str:
+        return f"{self.code} {self.body.get('message', '') if self.code >= 400 else ''}"[:400]
+
+
+async def ask(client: Client, request: Request) -> Answer:
+    request = replace(request, warnings=[])
+    try:
+        reply = await client.send(request)
+        code, body = reply.code, reply.body
+    except ApiError as error:
+        code, body = error.code, error.status
+    except Exception as error:
+        code, body = 599, {"message": f"crashed: {error!r}"}
+    if entries := body.get("metadata", {}).get("managedFields"):
+        by_manager = {f"{entry.get('manager')}/{entry.get('subresource', '')}": entry for entry in entries}
+        body = with_metadata(body, managedFields=by_manager)
+    text = json.dumps([body, request.warnings], ensure_ascii=False)
+    meta = request.body.get("metadata", {}) if request.body else {}
+    if meta.get("generateName") and not meta.get("name"):
+        named = body.get("details" if code >= 400 else "metadata", {}).get("name")
+        text = text.replace(named[-6:], "<generated>") if named else text
+    for pattern, replacement in _MASKS:
+        text = pattern.sub(replacement, text)
+    return Answer(code, *json.loads(text))
+
+
+def differences(theirs: Answer, ours: Answer, *, messages: bool = False) -> Iterator[tuple[str, str]]:
+    """Each difference as its kind, which leaves out indexes and values, and its details."""
+    if theirs.code == 503:  # it drops the connection on the few objects that make its validation panic
+        return
+    both = f"upstream: {theirs.summary}\n    kubette:  {ours.summary}"
+    their_causes, our_causes = (
+        each.causes(messages=messages) if each.code == 422 else set() for each in (theirs, ours)
+    )
+    if theirs.code != ours.code and not (422 in (theirs.code, ours.code) and min(theirs.code, ours.code) < 400):
+        yield f"code {ours.code} for {theirs.code}", both
+    elif their_causes != our_causes or theirs.code != ours.code:
+        for side, causes in (("missing", their_causes - our_causes), ("extra", our_causes - their_causes)):
+            for cause in sorted(causes):
+                yield (
+                    f"{side} cause {_general(cause.partition(' | ')[0])}",
+                    cause[:400] if messages else (theirs if side == "missing" else ours).wording(cause),
+                )
+    elif theirs.code < 400:
+        for path, left, right in _unequal(theirs.body, ours.body, ""):
+            yield f"value of {_general(path)}", f"upstream: {left!r:.300}\n    kubette:  {right!r:.300}"
+        for side, one, other in (("missing", theirs, ours), ("extra", ours, theirs)):
+            for warning in sorted(set(one.warnings) - set(other.warnings)):
+                yield f"{side} warning {_general(warning)[:80]}", warning
+
+
+def _general(text: str) -> str:
+    return re.sub(r'\[[^\]]*\]|"[^"]*"', "[]", text).replace("spec.jobTemplate.", "").replace("spec.template.", "")
+
+
+def _unequal(left: Any, right: Any, path: str) -> Iterator[tuple[str, Any, Any]]:
+    if type(left) is dict and type(right) is dict:
+        for key in {**left, **right}:
+            yield from _unequal(left.get(key, "<absent>"), right.get(key, "<absent>"), f"{path}.{key}")
+    elif type(left) is list and type(right) is list and len(left) == len(right):
+        for index, pair in enumerate(zip(left, right, strict=True)):
+            yield from _unequal(*pair, f"{path}[{index}]")
+    elif left != right:
+        yield path, left, right

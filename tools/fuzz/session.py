@@ -1,0 +1,162 @@
+"""One run of the fuzzer: a namespace on upstream, a registry in this process, and the same requests to both."""
+
+import secrets
+from collections import Counter, defaultdict
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from random import Random
+from typing import Any, NoReturn
+
+from kubette.api import errors
+from kubette.api.client import Client
+from kubette.api.files import read_objects
+from kubette.api.objects import Obj, annotations_of, key_of, name_of, revision_of, with_metadata
+from kubette.api.requests import ADMIN, Request
+from kubette.api.resource import Resource, built_ins
+from kubette.api.resources import NAMESPACES, SERVICE_ACCOUNTS
+from kubette.api.shapes import named_shape
+from kubette.client.http import HttpClient
+from kubette.client.kubeconfig import load_connection
+from kubette.registry import bootstrap
+from kubette.registry.registry import Ports, Registry
+from kubette.runtime import Clock, Runtime
+from kubette.store import Store
+from tools.fuzz.answers import ask, differences
+from tools.fuzz.mutations import Mutator
+
+SEEDS = Path(__file__).with_name("seeds")
+CREATE_ONLY = "kubette.dev/create-only"  # an annotation for a seed that must never be stored
+# Stored, these would act on other requests to the same server.
+_NEVER_STORED = ("admissionregistration.k8s.io", "apiregistration.k8s.io")
+_SECTIONS = {"": "spec", "status": "status", "resize": "spec", "ephemeralcontainers": "spec"}
+_AGENT = "fuzz"
+_SHOWN_FOR_A_CASE = 3
+
+
+@dataclass
+class Report:
+    codes: Counter[int] = field(default_factory=Counter)  # of upstream's answers
+    differing: int = 0
+    counts: Counter[str] = field(default_factory=Counter)  # by kind of difference
+    examples: dict[str, tuple[int, str, str]] = field(default_factory=dict)  # the one with the fewest mutations
+
+    def __str__(self) -> str:
+        by_case: dict[str, list[str]] = defaultdict(list)
+        for kind, count in self.counts.most_common():
+            _, case, detail = self.examples[kind]
+            by_case[case].append(f"  {count} x {kind}\n    {detail}")
+        lines = [line for case, kinds in by_case.items() for line in (case, *kinds[:_SHOWN_FOR_A_CASE])]
+        total = f"{self.codes.total()} cases {dict(sorted(self.codes.items()))}"
+        return "\n".join([*lines, f"{total}: {self.differing} differ, in {len(self.counts)} ways"])
+
+
+def resource_of(obj: Obj) -> Resource[Any]:
+    wanted = obj["apiVersion"], obj["kind"]
+    return next(each for each in built_ins().values() if (each.api_version, each.kind) == wanted)
+
+
+def load_seeds(files: Sequence[Path] = ()) -> list[Obj]:
+    return [document.value for document in read_objects(files or [SEEDS])]
+
+
+def _no_port() -> NoReturn:
+    raise errors.unavailable("the fuzzer has no tokens and calls no webhooks")
+
+
+@dataclass
+class Session:
+    upstream: Client
+    registry: Registry
+    namespace: str
+    messages: bool
+    mutator: Mutator
+    report: Report = field(default_factory=Report)
+
+    async def fuzz(self, seed: Obj, count: int, random: Random) -> None:
+        """Half the cases create the seed, and half update it, whole or through a subresource."""
+        resource = resource_of(seed)
+        seed = with_metadata(seed, namespace=self.namespace if resource.namespaced else None)
+        request = Request("create", resource.group, resource.version, resource.plural, key_of(seed)[0])
+        request.options = {"dryRun": "All"}
+        stores = "update" in resource.verbs and resource.group not in _NEVER_STORED
+        updates = count // 2 if stores and CREATE_ONLY not in annotations_of(seed) else 0
+        await self._compare(replace(request, body=seed), seed, ["unchanged"])
+        shape, bare = named_shape(resource.schema_name), {key: seed[key] for key in seed if key != "status"}
+        for _ in range(count - updates):
+            body, notes = self.mutator.mutate(bare if "status" in resource.subresources else seed, shape, random)
+            await self._compare(replace(request, body=body), seed, notes)
+        if not updates:
+            return
+        sections = ["", *(name for name in _SECTIONS if not name or name in resource.subresources)]
+        async with self._stored(resource, seed) as stored:
+            for _ in range(updates):
+                section = random.choice(sections)
+                body, notes = self.mutator.mutate(stored, shape, random, _SECTIONS[section])
+                update = replace(request, verb="update", name=name_of(stored), subresource=section, body=body)
+                await self._compare(update, seed, notes)
+
+    async def _compare(self, request: Request, seed: Obj, notes: list[str]) -> None:
+        theirs = await ask(self.upstream, request)
+        if request.verb == "update" and "resourceVersion" in request.body.get("metadata", ()):
+            stored = self.registry.store.cache.get(self.registry.rules_for(request).collection, *key_of(seed))
+            request = replace(
+                request, body=with_metadata(request.body, resourceVersion=str(revision_of(stored or seed)))
+            )
+        ours = await ask(self.registry.client(ADMIN, _AGENT), request)
+        report, found = self.report, dict(differences(theirs, ours, messages=self.messages))
+        report.codes[theirs.code] += 1
+        report.differing += bool(found)
+        report.counts.update(found.keys())
+        case = f"{request.verb} {seed['kind']} {name_of(seed)} {request.subresource}: {'; '.join(notes)}"
+        for kind, detail in found.items():
+            example = len(notes), case, detail
+            report.examples[kind] = min(example, report.examples.get(kind, example), key=lambda each: each[0])
+
+    @asynccontextmanager
+    async def _stored(self, resource: Resource[Any], seed: Obj) -> AsyncIterator[Obj]:
+        """Upstream stores the seed and we take a copy, so that generated names and UIDs agree."""
+        upstream, store, rules = self.upstream, self.registry.store, self.registry.catalog[resource]
+        stored = await upstream.create(resource, seed)
+        try:
+            if "status" in seed and "status" in resource.subresources:
+                stored = await upstream.patch(resource, *key_of(seed), {"status": seed["status"]}, subresource="status")
+            ours = await store.put(rules.collection, await rules.to_storage(stored), 0)
+            yield stored
+            await store.remove(rules.collection, ours)
+        finally:
+            await upstream.delete(resource, *key_of(seed), grace_seconds=0, propagation="Background")
+            with suppress(errors.NotFound):
+                await upstream.patch(resource, *key_of(seed), {"metadata": {"finalizers": None}})
+
+
+@asynccontextmanager
+async def session(kubeconfig: Path, *, messages: bool = False) -> AsyncIterator[Session]:
+    runtime, store, namespace = Runtime(Clock(), 1), Store(), f"fuzz-{secrets.token_hex(4)}"
+    await store.open()
+    await bootstrap.seed(store, runtime)
+    registry = Registry(store, runtime, Ports(_no_port, _no_port))
+    connection = HttpClient(load_connection(kubeconfig), runtime)
+    upstream = connection.named(_AGENT)
+    mutator = Mutator((seed, named_shape(resource_of(seed).schema_name)) for seed in load_seeds())
+    try:
+        for client in (upstream, registry.loopback):
+            await client.create(NAMESPACES, {"metadata": {"name": namespace}})
+            with suppress(errors.AlreadyExists):
+                await client.create(SERVICE_ACCOUNTS, {"metadata": {"name": "default", "namespace": namespace}})
+        yield Session(upstream, registry, namespace, messages, mutator)
+    finally:
+        with suppress(errors.ApiError):
+            await upstream.delete(NAMESPACES, "", namespace)
+        await connection.close()
+        await runtime.stop()
+        await store.close()
+
+
+async def fuzz(kubeconfig: Path, seeds: Sequence[Obj], *, seed: int, count: int, messages: bool = False) -> Report:
+    """`count` cases for each seed object. An object's cases depend only on `seed` and the seed files."""
+    async with session(kubeconfig, messages=messages) as running:
+        for obj in seeds:
+            await running.fuzz(obj, count, Random(f"{seed} {obj['kind']} {name_of(obj)}"))
+        return running.report
