@@ -138,7 +138,9 @@ class _Observed(Stage):
         if events:
             kinds = {resource.kind for resource in resources}
             about = [event for event in await self.list(EVENTS) if event["involvedObject"]["kind"] in kinds]
-            texts += {self._masked(_event_line(event, events)) for event in about}
+            # Whether a write lost a race is a matter of chance.
+            told = [event for event in about if "the object has been modified" not in event["message"]]
+            texts += {self._masked(_event_line(event, events)) for event in told}
         return "\n".join(sorted(texts)).splitlines()
 
     def _masked(self, text):

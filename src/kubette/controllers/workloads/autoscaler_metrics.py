@@ -254,7 +254,9 @@ class Gauge:
         except ApiError as error:
             if fallbacks and isinstance(error, NotFound):
                 return await self._fetch(failure, api, *fallbacks)
-            raise Unmeasurable(f"{failure}: unable to fetch metrics from {api} metrics API: {error}") from None
+            unserved = isinstance(error, NotFound) and not error.details
+            cause = f"{error} (get {request.plural}.{request.group})" if unserved else error.message
+            raise Unmeasurable(f"{failure}: unable to fetch metrics from {api} metrics API: {cause}") from None
         if not items:
             raise Unmeasurable(f"{failure}: no metrics returned from {api} metrics API")
         return items

@@ -32,7 +32,7 @@ class Workload(Controller, Generic[W]):
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self.owners = Mirror(self.watch(self.resource, self.enqueue))
+        self.owners = Mirror(self.watch(self.resource, self.enqueue), self.queue.add)
         self.mirrors: list[Mirror[Any]] = [self.owners]
         self._waiting_since: dict[Key, float] = {}
 
@@ -64,14 +64,12 @@ class Workload(Controller, Generic[W]):
                 if overdue or mirror.in_doubt(key):
                     self._waiting_since[key] = now
                     await self._ask_server(mirror, key)
-            if not all(mirror.is_current(key) for mirror in self.mirrors):
+            if behind := next((mirror for mirror in self.mirrors if not mirror.is_current(key)), None):
+                behind.wake_when_current(key)
                 self.wake_at(key, self._waiting_since[key] + PATIENCE)
                 return False
         self._waiting_since.pop(key, None)
         return True
-
-    def is_waiting(self, key: Key) -> bool:
-        return key in self._waiting_since
 
     async def _ask_server(self, mirror: Mirror[Any], key: Key) -> None:
         if mirror is self.owners:

@@ -49,7 +49,8 @@ class CronJobController(Workload[CronJob]):
     async def sync(self, owner: CronJob) -> None:
         jobs = self.jobs.of(owner)
         status: dict[str, Any] = dict(owner.get("status", EMPTY))
-        status["active"] = await self._still_active(owner, jobs)
+        expired = _beyond_history(owner, jobs)
+        status["active"] = await self._still_active(owner, jobs, expired)
         self._note_jobs(owner, jobs, status)
         try:
             if not is_terminating(owner) and not owner["spec"].get("suspend") and (schedule := self._schedule(owner)):
@@ -59,10 +60,10 @@ class CronJobController(Workload[CronJob]):
             raise
         await self.write_status(owner, present(**status))
         # Last, since until the status is written a Job is the only record that its time was served.
-        for job in _beyond_history(owner, jobs):
+        for job in expired:
             await self._delete(owner, job)
 
-    async def _still_active(self, owner: CronJob, jobs: Sequence[Job]) -> list[Obj]:
+    async def _still_active(self, owner: CronJob, jobs: Sequence[Job], expired: Sequence[Job]) -> list[Obj]:
         known = {uid_of(job): job for job in jobs}
         active = []
         for reference in dig(owner, "status", "active") or ():
@@ -70,10 +71,10 @@ class CronJobController(Workload[CronJob]):
             job = known.get(uid) or (await self.client.find(JOBS, namespace_of(owner), name) if name else None)
             if job is None or uid_of(job) != uid:
                 self.events.normal(owner, "MissingJob", f"Active job went missing: {name}")
-            elif ended := final_condition(job):
-                self.events.normal(owner, "SawCompletedJob", f"Saw completed job: {name}, condition: {ended['type']}")
-            else:
+            elif not (ended := final_condition(job)):
                 active.append(reference)
+            elif job not in expired:
+                self.events.normal(owner, "SawCompletedJob", f"Saw completed job: {name}, condition: {ended['type']}")
         return active
 
     def _note_jobs(self, owner: CronJob, jobs: Sequence[Job], status: dict[str, Any]) -> None:

@@ -66,10 +66,6 @@ def target_node(pod: Pod) -> str:
     return ""
 
 
-def _seniority(pod: Pod) -> tuple[bool, str, str]:
-    return not node_name_of(pod), pod["metadata"]["creationTimestamp"], name_of(pod)
-
-
 class Plan:
     """Fills `create` with node names, and `delete` and `ended` with pods."""
 
@@ -91,13 +87,16 @@ class Plan:
                 self._on_node.setdefault(node, []).append(pod)
         for group in self._on_node.values():
             if len(group) > 1:
-                group.sort(key=_seniority)
+                group.sort(key=self._seniority)
         self._wanted = [node for node, allowed in welcomes.items() if allowed is Welcome.RUN]
         strategy: Obj = owner["spec"]["updateStrategy"]
         self._rolling = strategy["type"] == "RollingUpdate"
         limits = (strategy.get("rollingUpdate") if self._rolling else None) or {}
         self._surge = scaled(limits.get("maxSurge", 0), max(len(self._wanted), 1), round_up=True)
         self._unavailable = scaled(limits.get("maxUnavailable", 0), len(self._wanted), round_up=True) or 1
+
+    def _seniority(self, pod: Pod) -> tuple[bool, str, bool, str]:
+        return not node_name_of(pod), pod["metadata"]["creationTimestamp"], self._is_updated(pod), name_of(pod)
 
     def decide(self, exists: Callable[[str], bool]) -> None:
         for node, group in self._on_node.items():

@@ -35,7 +35,7 @@ class Dependents(Mirror[T]):
         self, workload: Workload[Any], resource: Resource[T], *, matters: Callable[[T, T], bool] | None = None
     ) -> None:
         """`matters` says whether a change from the old to the new object, with its metadata kept, needs a sync."""
-        super().__init__(workload.watch(resource))
+        super().__init__(workload.watch(resource), workload.queue.add)
         self._workload, self._client, self._resource, self._matters = workload, workload.client, resource, matters
         self._owners = workload.owners.cache
         self._seekers = self._owners.index(
@@ -48,8 +48,7 @@ class Dependents(Mirror[T]):
         if not self._owners.objects:
             return
         if old and new and _claim_facts(old) == _claim_facts(new):
-            key = self._controller_key(new)
-            if key and (not self._matters or self._matters(old, new) or self._workload.is_waiting(key)):
+            if (key := self._controller_key(new)) and (not self._matters or self._matters(old, new)):
                 self._workload.queue.add(key)
             return
         for obj in (old, new):

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Iterable
+import heapq
+from collections.abc import Awaitable, Callable, Iterable
 from typing import Generic, TypeVar
 
 from kubette.api.errors import ApiError
@@ -19,16 +20,19 @@ class Mirror(Generic[T]):
     A write whose reply was lost has no known revision. Its owner is then in doubt, until `confirm`.
     """
 
-    def __init__(self, informer: Informer[T]) -> None:
-        self.cache = informer
+    def __init__(self, informer: Informer[T], wake: Callable[[Key], None]) -> None:
+        self.cache, self._wake = informer, wake
         self._seen = 0
         self._awaited: dict[Key, int] = {}
         self._doubted: set[Key] = set()
+        self._sleepers: list[tuple[int, Key]] = []
         informer.subscribe(self._observe)
 
     def _observe(self, old: T | None, new: T | None) -> None:
         if (obj := new or old) and (revision := int(obj["metadata"]["resourceVersion"])) > self._seen:
             self._seen = revision
+            while self._sleepers and self._sleepers[0][0] <= revision:
+                self._wake(heapq.heappop(self._sleepers)[1])
 
     async def write(self, owner: Key, call: Awaitable[R]) -> R:
         try:
@@ -46,6 +50,10 @@ class Mirror(Generic[T]):
             return False
         self._awaited.pop(owner, None)
         return True
+
+    def wake_when_current(self, owner: Key) -> None:
+        if (revision := self._awaited.get(owner, 0)) > self._seen:
+            heapq.heappush(self._sleepers, (revision, owner))
 
     def in_doubt(self, owner: Key) -> bool:
         return owner in self._doubted

@@ -42,6 +42,10 @@ def identity_labels(owner: StatefulSet, ordinal: int) -> dict[str, str]:
     return {POD_NAME_LABEL: pod_name(owner, ordinal), POD_INDEX_LABEL: str(ordinal)}
 
 
+def has_identity(pod: Obj) -> bool:
+    return labels_of(pod).get(POD_NAME_LABEL) == name_of(pod)
+
+
 def claim_templates(owner: StatefulSet, ordinal: int) -> dict[str, Obj]:
     """By the name of the claim that each gives this ordinal."""
     templates = owner["spec"].get("volumeClaimTemplates", ())

@@ -38,7 +38,7 @@ class StatefulSetController(Workload[StatefulSet]):
         super().__init__(context)
         self.pods = Pods(self)
         self.revisions = Revisions(self, "controller.kubernetes.io/hash", max_prefix=223)
-        self.claims = Mirror(self.watch(PERSISTENT_VOLUME_CLAIMS, self._claim_changed))
+        self.claims = Mirror(self.watch(PERSISTENT_VOLUME_CLAIMS, self._claim_changed), self.queue.add)
         self.mirrors.append(self.claims)
 
     def _claim_changed(self, old: PersistentVolumeClaim | None, new: PersistentVolumeClaim | None) -> None:
@@ -143,7 +143,7 @@ class _Turn:
     def _needs_repair(self, ordinal: int, pod: Pod) -> bool:
         claims = self._claims(ordinal)
         return (
-            not identity.identity_labels(self.owner, ordinal).items() <= labels_of(pod).items()
+            not identity.has_identity(pod)
             or (phase_of(pod) == "Pending" and len(claims) < len(identity.claim_templates(self.owner, ordinal)))
             or any(self._reowned(claim, pod) != claim for claim in claims)
         )
@@ -184,7 +184,7 @@ class _Turn:
         if phase_of(pod) == "Pending":
             await self._create_claims(ordinal)
         await self._reown_claims(ordinal)
-        if not labels.items() <= labels_of(pod).items():
+        if not identity.has_identity(pod):
             call = self.controller.pods.patch_metadata(self.owner, pod, {"labels": labels})
             await self._reported("update", ordinal, call)
 
@@ -227,7 +227,7 @@ class _Turn:
         pods, current, update = self.pods.values(), name_of(self.current), name_of(self.update)
         ready = [pod for pod in pods if phase_of(pod) == "Running" and is_ready(pod)]
         revisions = [labels_of(pod).get(REVISION_LABEL) for pod in pods if not is_terminating(pod)]
-        if self.rolling and min(revisions.count(update), len(ready)) >= len(self.ordinals):
+        if self.rolling and revisions.count(update) == len(ready) == len(pods) == len(self.ordinals):
             current = update
         return present(
             observedGeneration=self.owner["metadata"].get("generation"),

@@ -1,0 +1,146 @@
+"""Jobs, their expiry and CronJobs, on the virtual clock."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from kubette.api.objects import annotations_of, condition_of, finalizers_of, has_condition, is_terminating
+from kubette.api.resources import JOBS, PODS
+from kubette.controllers.workloads.cron_job import SCHEDULED_FOR
+from kubette.controllers.workloads.job_rules import INDEX, indexes_text, parse_indexes
+from tests.controllers.workloads import manifests as m
+
+
+async def test_backoff_doubles_up_to_ten_minutes_and_survives_a_restart(stage):
+    await stage.settled(m.job(backoffLimit=10))
+    for wait in (10, 20, 40, 80, 160, 320, 600):
+        await stage.end(*await stage.pods(), code=1)
+        await stage.advance(wait - 1)
+        await stage.restart()
+        assert await stage.pods() == []
+        await stage.advance(1)
+        assert len(await stage.pods()) == 1
+
+
+async def test_a_deleted_pod_counts_as_failed(stage):
+    app = await stage.settled(m.job())
+    await stage.delete(*await stage.pods())
+    await stage.advance(9)
+    assert ((await stage.status(app))["failed"], await stage.list(PODS)) == (1, [])
+    await stage.advance(1)
+    assert len(await stage.pods()) == 1
+
+
+async def test_container_restarts_count_against_the_limit(stage):
+    app = await stage.settled(m.job(backoffLimit=2, template=m.template(restartPolicy="OnFailure")))
+    [pod] = await stage.pods()
+    await stage.set_status(pod, {"containerStatuses": [{"name": "main", "restartCount": 2}]})
+    await stage.settle()
+    assert condition_of(await stage.current(app), "Failed")["reason"] == "BackoffLimitExceeded"
+
+
+async def test_a_work_queue_ends_with_its_last_pod(stage):
+    app = await stage.settled(m.job(parallelism=2))
+    first, second = await stage.pods()
+    await stage.end(first)
+    await stage.settle()
+    assert not has_condition(await stage.current(app), "Complete")
+    await stage.end(second, code=1)
+    await stage.advance(60)
+    assert has_condition(await stage.current(app), "Complete")
+    assert len(await stage.list(PODS)) == 2
+
+
+async def test_an_elastic_job_drops_its_highest_indexes(stage):
+    app = await stage.settled(m.job(completionMode="Indexed", completions=4, parallelism=4))
+    await stage.end(*await stage.pods(f"{INDEX} in (0,3)"))
+    await stage.settle()
+    await stage.change(app, {"spec": {"completions": 2, "parallelism": 2}})
+    assert [annotations_of(pod)[INDEX] for pod in await stage.pods()] == ["1"]
+    status = await stage.status(app)
+    assert (status["completedIndexes"], status["succeeded"], status.get("failed")) == ("0", 1, None)
+
+
+async def test_too_many_failed_indexes_end_the_job(stage):
+    spec = {"completionMode": "Indexed", "backoffLimitPerIndex": 0, "maxFailedIndexes": 1}
+    app = await stage.settled(m.job(completions=5, parallelism=2, **spec))
+    await stage.end(*await stage.pods(), code=1)
+    await stage.settle()
+    assert condition_of(await stage.current(app), "Failed")["reason"] == "MaxFailedIndexesExceeded"
+
+
+async def test_the_deadline_starts_afresh_on_resuming(stage):
+    app = await stage.settled(m.job(activeDeadlineSeconds=100))
+    await stage.change(app, {"spec": {"suspend": True}})
+    await stage.advance(500)
+    await stage.change(app, {"spec": {"suspend": False}})
+    await stage.advance(99)
+    assert len(await stage.pods()) == 1
+    await stage.advance(1)
+    assert condition_of(await stage.current(app), "Failed")["reason"] == "DeadlineExceeded"
+
+
+async def test_a_pod_stays_tracked_while_its_job_is_only_missing_from_the_cache(stage, plane):
+    plane.pause_watches("jobs")
+    app = await stage.create(m.job(managedBy="example.com/queue"))
+    owner = {"apiVersion": "batch/v1", "kind": "Job", "name": "app", "uid": app["metadata"]["uid"], "controller": True}
+    pod = await stage.settled(m.pod("theirs", ownerReferences=[owner], finalizers=["batch.kubernetes.io/job-tracking"]))
+    assert finalizers_of(await stage.current(pod))
+
+
+async def test_a_ttl_that_was_extended_behind_a_stale_cache_holds(stage, plane):
+    app = await stage.settled(m.job(ttlSecondsAfterFinished=60))
+    await stage.end(*await stage.pods())
+    await stage.settle()
+    plane.pause_watches("jobs")
+    await stage.patch(app, {"spec": {"ttlSecondsAfterFinished": 600}})
+    await stage.advance(100)
+    plane.resume_watches("jobs")
+    await stage.advance(499)
+    assert not is_terminating(await stage.current(app))
+    await stage.advance(1)
+    assert is_terminating(await stage.current(app))
+
+
+@given(st.sets(st.integers(0, 30)))
+def test_indexes_survive_their_text(indexes):
+    assert parse_indexes(indexes_text(indexes), 31) == indexes
+
+
+def test_only_three_or_more_indexes_make_a_range():
+    assert indexes_text({1, 3, 4, 6, 7, 8}) == "1,3,4,6-8"
+
+
+async def scheduled_times(stage):
+    return [annotations_of(job)[SCHEDULED_FOR] for job in await stage.list(JOBS)]
+
+
+async def test_a_day_of_hourly_runs_leaves_the_last_three(stage):
+    app = await stage.settled(m.cron_job("0 * * * *"))
+    for _ in range(24):
+        await stage.advance(3600)
+        await stage.end(*await stage.pods())
+    await stage.settle()
+    assert len(stage.writes("create", "jobs")) == 24
+    assert await scheduled_times(stage) == ["2026-01-01T22:00:00Z", "2026-01-01T23:00:00Z", "2026-01-02T00:00:00Z"]
+    assert await stage.status(app) == dict.fromkeys(("lastScheduleTime", "lastSuccessfulTime"), "2026-01-02T00:00:00Z")
+
+
+async def test_a_schedule_is_in_its_time_zone(stage):
+    await stage.settled(m.cron_job("30 9 * * *", timeZone="Asia/Tokyo"))
+    await stage.advance(1800)
+    assert await scheduled_times(stage) == ["2026-01-01T09:30:00+09:00"]
+
+
+@pytest.mark.parametrize(("deadline", "started"), [(None, True), (600, True), (299, False)])
+async def test_of_many_missed_times_only_the_last_may_start(stage, deadline, started):
+    app = await stage.settled(m.cron_job("@hourly", suspend=True, startingDeadlineSeconds=deadline))
+    await stage.advance(10 * 86400 + 300)
+    await stage.change(app, {"spec": {"suspend": False}})
+    assert await scheduled_times(stage) == ["2026-01-11T00:00:00Z"] * started
+    assert ("TooManyMissedTimes" in await stage.reasons()) == (deadline is None)
+
+
+async def test_a_schedule_that_never_comes_sets_no_timer(stage, plane):
+    await stage.settled(m.cron_job("0 0 30 2 *"))
+    assert plane.runtime.clock.next_due() is None
