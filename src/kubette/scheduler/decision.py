@@ -37,7 +37,7 @@ def decide(profile: Profile, state: CycleState, pod: PodInfo, random: Random) ->
         return node
     found = filters.search()
     if isinstance(found, Diagnosis):
-        return _post_filter(profile, state, pod, found)
+        return _post_filter(filters, found)
     best = best_rows(profile, state, pod, found)
     return profile.parts.cache.rows[int(best[int(random.random() * len(best))])]
 
@@ -55,7 +55,9 @@ def best_rows(profile: Profile, state: CycleState, pod: PodInfo, feasible: Mask)
     return best.nonzero()[0]
 
 
-def _post_filter(profile: Profile, state: CycleState, pod: PodInfo, diagnosis: Diagnosis) -> Refusal:
+def _post_filter(filters: Filters, diagnosis: Diagnosis) -> Refusal:
+    profile, pod = filters.profile, filters.pod
+    state = CycleState({**filters.state, Filters: filters})  # a copy, or the two would wait for the cycle collector
     reasons: list[str] = []
     nomination = None if profile.post_filter else ""
     for plugin in profile.post_filter:

@@ -28,10 +28,10 @@ class Filters:
         self._skipped: list[VectorPlugin] = []
         self._pre_filter()
         self.plugins = [plugin for plugin in profile.filter if plugin not in self._skipped]
-        state[Filters] = self
 
     @staticmethod
     def of(state: CycleState) -> Filters:
+        """During PostFilter."""
         filters: Filters = state[Filters]
         return filters
 

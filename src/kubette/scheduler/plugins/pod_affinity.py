@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from kubette.api.objects import EMPTY, Obj, labels_of, name_of, namespace_of
+from kubette.api.objects import EMPTY, Obj, labels_of, name_of
 from kubette.api.resources import NAMESPACES
 from kubette.api.selectors import Selector
 from kubette.scheduler.arguments import InterPodAffinityArgs
@@ -57,9 +57,9 @@ class InterPodAffinity(VectorPlugin):
             required = [term for term in pod.terms if term.required]
             if other is None:
                 return [False] * (len(required) + 1)
-            namespace, labels = namespace_of(other), labels_of(other)
-            met = [term.matches(namespace, self._labels_of(namespace), labels) for term in required]
-            return [*met, "affinity" in other["spec"] and bool(self._selecting(pod, PodInfo(other).terms, _repels))]
+            placed = PodInfo(other)
+            met = [self._query(term).matches(placed) for term in required]
+            return [*met, bool(self._selecting(pod, placed.terms, _repels))]
 
         def pod_helps(pod: PodInfo, old: Obj | None, new: Obj | None) -> bool:
             attracts = [term.weight > 0 for term in pod.terms if term.required] + [False]
@@ -89,7 +89,8 @@ class InterPodAffinity(VectorPlugin):
     def _query(self, term: PodTerm) -> PodQuery:
         if (selector := term.namespace_selector) is None:
             return PodQuery(term.namespaces, term.selector)
-        if selector.everything:
+        # For the pod that it is placing, upstream takes a selector that matches no labels at all to match everywhere.
+        if selector.matches(EMPTY):
             return PodQuery(None, term.selector)
         if selector not in self._selected:
             namespaces = self._namespaces.objects.values()
