@@ -51,10 +51,19 @@ def checked_request(spec: Obj, *, node: bool, serving: bool) -> x509.Certificate
     return request
 
 
+def load_authority(certificate: str, key: str) -> tuple[x509.Certificate, CertificateIssuerPrivateKeyTypes]:
+    """From PEM. Raises ValueError, or TypeError for an encrypted key."""
+    authority = x509.load_pem_x509_certificate(certificate.encode())
+    private = serialization.load_pem_private_key(key.encode(), None)
+    if private.public_key() != authority.public_key():
+        raise ValueError("it is not the key of the root CA")
+    return authority, cast(CertificateIssuerPrivateKeyTypes, private)
+
+
 def sign(request: x509.CertificateSigningRequest, spec: Obj, ca_certificate: str, ca_key: str) -> bytes:
     """The certificate, as PEM."""
-    authority, usages, now = x509.load_pem_x509_certificate(ca_certificate.encode()), spec["usages"], datetime.now(UTC)
-    key = cast(CertificateIssuerPrivateKeyTypes, serialization.load_pem_private_key(ca_key.encode(), None))
+    authority, key = load_authority(ca_certificate, ca_key)
+    usages, now = spec["usages"], datetime.now(UTC)
     expiry = now + timedelta(seconds=min(spec.get("expirationSeconds", MAX_SECONDS), MAX_SECONDS))
     purpose = ExtendedKeyUsageOID.SERVER_AUTH if "server auth" in usages else ExtendedKeyUsageOID.CLIENT_AUTH
     builder = (

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import OrderedDict
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any, Literal
 
@@ -40,6 +41,7 @@ class GarbageCollector(Controller):
         self._removed_kinds: dict[GroupKind, str] = {}  # with the name of the deleted CRD
         self._parked: dict[Key, None] = {}  # until their owners' kinds are served
         self._discoveries = 0
+        self.watch(CUSTOM_RESOURCE_DEFINITIONS, self._definition_changed)
 
     async def start(self) -> None:
         self.queue.start()
@@ -49,7 +51,11 @@ class GarbageCollector(Controller):
         if resource := self.graph.resource_of(obj):
             self.queue.add((resource.qualified_name, key_text(key_of(obj))))
 
-    def _resources_changed(self) -> None:
+    def _resources_changed(self, withdrawn: Iterable[Obj]) -> None:
+        for obj in withdrawn:  # perhaps deleted, since a watch may end before it says so
+            self.orphaning.changed(obj, gone=True)
+            self._enqueue_waiting_owners(obj)
+            self._enqueue_dependents(obj)
         parked, self._parked = self._parked, {}
         self._discoveries += 1
         for key in parked:
@@ -57,9 +63,7 @@ class GarbageCollector(Controller):
 
     def _changed(self, old: Obj | None, new: Obj | None) -> None:
         if old and (new is None or owners_of(old) != owners_of(new)):
-            for reference in owners_of(old):
-                if (owner := self.graph.cached_owner(reference, namespace_of(old))) and is_waiting(owner, FOREGROUND):
-                    self._enqueue(owner)
+            self._enqueue_waiting_owners(old)
         if new is None:
             if old:
                 self._deleted(old)
@@ -76,12 +80,17 @@ class GarbageCollector(Controller):
         self.orphaning.changed(obj, gone=True)
         if self._enqueue_dependents(obj):
             self._remember_gone((namespace_of(obj), obj["kind"], name_of(obj), uid_of(obj)))
-        if self.graph.resource_of(obj) == CUSTOM_RESOURCE_DEFINITIONS:
-            name, spec = name_of(obj), obj["spec"]
-            self._removed_kinds[spec["group"], spec["names"]["kind"]] = name
-            # Its objects went before it, but their watch may end before it says so.
-            for instance in informer.list() if (informer := self.graph.informers.get(name)) else ():
-                self._enqueue_dependents(instance)
+
+    def _definition_changed(self, old: Obj | None, new: Obj | None) -> None:
+        if new:
+            self._removed_kinds.pop(_kind_defined_by(new), None)
+        elif old:
+            self._removed_kinds[_kind_defined_by(old)] = name_of(old)
+
+    def _enqueue_waiting_owners(self, dependent: Obj) -> None:
+        for reference in owners_of(dependent):
+            if (owner := self.graph.cached_owner(reference, namespace_of(dependent))) and is_waiting(owner, FOREGROUND):
+                self._enqueue(owner)
 
     def _enqueue_dependents(self, owner: Obj) -> bool:
         dependents = self.graph.dependents(owner)
@@ -170,7 +179,7 @@ class GarbageCollector(Controller):
             return "unknown"
         if (identity := (namespace, reference["kind"], reference["name"], reference["uid"])) in self._gone:
             return "gone"
-        if self._looks_alive(reference, namespace) and group_kind(reference) not in self._removed_kinds:
+        if self._looks_alive(reference, namespace):
             return "alive"
         try:
             owner = await self.client.get(resource, namespace, reference["name"])
@@ -223,3 +232,7 @@ class GarbageCollector(Controller):
 
 def _by_name(obj: Obj) -> tuple[str]:
     return (name_of(obj),)
+
+
+def _kind_defined_by(definition: Obj) -> GroupKind:
+    return definition["spec"]["group"], definition["spec"]["names"]["kind"]

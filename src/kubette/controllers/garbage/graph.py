@@ -34,7 +34,8 @@ def blocks(dependent: Obj, owner: Obj) -> bool:
 class Graph:
     """Holds one dictionary entry for each owner reference, and nothing for other objects."""
 
-    def __init__(self, context: Context, on_change: Handler[Any], on_resources: Callable[[], None]) -> None:
+    def __init__(self, context: Context, on_change: Handler[Any], on_resources: Callable[[list[Obj]], None]) -> None:
+        """`on_resources` is called after each discovery, with the last known objects of the resources that went."""
         self.served = context.served
         self.informers: dict[str, Informer[Any]] = {}
         self._context, self._on_change, self._on_resources = context, on_change, on_resources
@@ -69,21 +70,21 @@ class Graph:
 
     def _follow_discovery(self) -> None:
         served = self.served.by_name
+        withdrawn: list[Obj] = []
         for name, informer in list(self.informers.items()):
             if served.get(name) != informer.resource:
                 del self.informers[name]
                 self._sync_deadlines.pop(name, None)
-                for obj in informer.list():
-                    self._unlink(obj, ())
-                    # Not known to be deleted, but no longer anyone's dependent.
-                    self._on_change(obj, obj | {"metadata": {**obj["metadata"], "ownerReferences": ()}})
+                withdrawn += informer.list()
+        for obj in withdrawn:
+            self._unlink(obj, ())
         deadline = self._context.runtime.now() + SYNC_SECONDS
         for name, resource in served.items():
             if name not in self.informers and "watch" in resource.verbs and resource != EVENTS:
                 self.informers[name] = informer = self._context.informers[resource]
                 self._sync_deadlines[name] = deadline
                 informer.subscribe(self._changed)
-        self._on_resources()
+        self._on_resources(withdrawn)
 
     def _changed(self, old: Obj | None, new: Obj | None) -> None:
         owners = owners_of(new) if new else ()

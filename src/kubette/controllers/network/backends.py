@@ -2,7 +2,18 @@
 
 from __future__ import annotations
 
-from kubette.api.objects import Key, Obj, condition_of, dig, is_terminating, labels_of, name_of, namespace_of, uid_of
+from kubette.api.objects import (
+    Key,
+    Obj,
+    condition_of,
+    dig,
+    is_terminating,
+    key_of,
+    labels_of,
+    name_of,
+    namespace_of,
+    uid_of,
+)
 from kubette.api.pods import is_finished, is_ready, is_sidecar
 from kubette.api.resources import PODS, SERVICES
 from kubette.api.selectors import Selector
@@ -73,12 +84,6 @@ def inherited_labels(service: Obj) -> dict[str, str]:
     return labels | {HEADLESS_LABEL: ""} if service["spec"].get("clusterIP", "None") == "None" else labels
 
 
-def trigger_time(service: Obj, pods: list[Pod]) -> str:
-    changes = (dig(condition_of(pod, "Ready"), "lastTransitionTime") or "" for pod in pods)
-    latest: str = max([service["metadata"]["creationTimestamp"], *changes])
-    return latest
-
-
 def _view(pod: Obj | None) -> object:
     if pod is None or is_finished(pod) or not (addresses := dig(pod, "status", "podIPs")):
         return None
@@ -90,11 +95,14 @@ class BackendController(Controller):
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
+        self._ready_since: dict[Key, dict[str, str]] = {}  # of each Service's pods, at its last reconcile
         self.services = self.watch(SERVICES, self.service_changed)
         self._selecting = Selecting(self.services, selector_of)
         self.pods = self.watch(PODS, self._pod_changed)
 
     def service_changed(self, old: Obj | None, new: Obj | None) -> None:
+        if old and new is None:
+            self._ready_since.pop(key_of(old), None)
         self.enqueue(old, new)
 
     def _pod_changed(self, old: Obj | None, new: Obj | None) -> None:
@@ -108,3 +116,13 @@ class BackendController(Controller):
 
     def backends(self, key: Key, service: Obj) -> list[Pod]:
         return [pod for pod in select_pods(self.pods, key[0], selector_of(service)) if _view(pod)]
+
+    def trigger_of(self, service: Obj, pods: list[Pod]) -> dict[str, str]:
+        """The annotation with the time of the earliest change since the last reconcile, if that is known."""
+        known = self._ready_since.get(key_of(service))
+        times = {name_of(pod): dig(condition_of(pod, "Ready"), "lastTransitionTime") or "" for pod in pods}
+        self._ready_since[key_of(service)] = times
+        if known is None:
+            return {TRIGGER_ANNOTATION: service["metadata"]["creationTimestamp"]}
+        changes = [time for name, time in times.items() if time > known.get(name, "")]
+        return {TRIGGER_ANNOTATION: min(changes)} if changes else {}

@@ -16,6 +16,7 @@ from kubette.controllers.network.backends import TRIGGER_ANNOTATION, BackendCont
 
 MANAGED_BY = "endpoints.kubernetes.io/managed-by"
 OVER_CAPACITY = "endpoints.kubernetes.io/over-capacity"
+_OUR_ANNOTATIONS = (OVER_CAPACITY, TRIGGER_ANNOTATION)
 MAX_ADDRESSES = 1000
 
 
@@ -59,7 +60,7 @@ class EndpointsKeeper(BackendController):
     def service_changed(self, old: Obj | None, new: Obj | None) -> None:
         if old and new is None:
             self._deleted.add(key_of(old))
-        self.enqueue(old, new)
+        super().service_changed(old, new)
 
     async def reconcile(self, key: Key) -> None:
         service, current = self.services.get(*key), self.endpoints.get(*key)
@@ -73,7 +74,7 @@ class EndpointsKeeper(BackendController):
 
     async def _keep(self, key: Key, service: Obj, current: Obj | None) -> None:
         pods = self.backends(key, service)
-        subsets, truncated = subsets_of(service, pods)
+        (subsets, truncated), trigger = subsets_of(service, pods), self.trigger_of(service, pods)
         labels = backends.inherited_labels(service) | {MANAGED_BY: self.component}
         if (
             current
@@ -83,8 +84,9 @@ class EndpointsKeeper(BackendController):
         ):
             return
         base = current or {"apiVersion": "v1", "kind": "Endpoints", "metadata": {"namespace": key[0], "name": key[1]}}
-        annotations = {name: value for name, value in annotations_of(base).items() if name != OVER_CAPACITY}
-        annotations[TRIGGER_ANNOTATION] = backends.trigger_time(service, pods)
+        annotations = {
+            name: value for name, value in annotations_of(base).items() if name not in _OUR_ANNOTATIONS
+        } | trigger
         if truncated:
             annotations[OVER_CAPACITY] = "truncated"
         wished = with_metadata({**base, "subsets": subsets}, labels=labels, annotations=annotations)

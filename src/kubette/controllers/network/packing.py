@@ -122,7 +122,8 @@ def _written(old: Obj | None, wish: Wish, shape: Shape, content: Sequence[Obj]) 
     fields = {"addressType": shape[0], "ports": wish.ports[shape] or None, "endpoints": content or None}
     if old is None:
         return {"apiVersion": ENDPOINT_SLICES.api_version, "kind": "EndpointSlice", "metadata": wish.metadata, **fields}
-    annotations = {**annotations_of(old), **wish.metadata["annotations"]}
+    annotations = {name: value for name, value in annotations_of(old).items() if name != TRIGGER_ANNOTATION}
+    annotations |= wish.metadata["annotations"]
     return with_metadata({**old, **fields}, labels=wish.metadata["labels"], annotations=annotations)
 
 

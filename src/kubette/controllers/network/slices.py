@@ -65,7 +65,7 @@ class SliceKeeper(BackendController):
 
     def _wish(self, key: Key, service: Obj) -> Wish:
         pods = self.backends(key, service)
-        annotations = {TRIGGER_ANNOTATION: backends.trigger_time(service, pods)}
+        annotations = self.trigger_of(service, pods)
         wish = Wish(self.slices.metadata(service, backends.inherited_labels(service), annotations), MAX_ENDPOINTS)
         for family in backends.families_of(service):
             shapes = len(wish.ports)

@@ -1,4 +1,4 @@
-"""Notices silent nodes, mirrors conditions into taints, and marks the pods of a node that is down as not ready."""
+"""Notices silent nodes, mirrors conditions into taints, and marks the pods of an unreachable node as not ready."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from kubette.controllers.base import Context, Controller
 from kubette.controllers.edits import conditions_with, for_each, patch_seen
 from kubette.controllers.indexes import by_node
 from kubette.controllers.nodes import taints
-from kubette.controllers.nodes.taints import Zone, is_down, taints_of
+from kubette.controllers.nodes.taints import Zone, is_down, is_unreachable, taints_of
 
 LEASE_NAMESPACE = "kube-node-lease"
 _REPORTED = ("Ready", "MemoryPressure", "DiskPressure", "PIDPressure")
@@ -132,7 +132,7 @@ class NodeLifecycle(Controller):
             patch["metadata"] = {"labels": labels}
         if patch:
             await patch_seen(self.client, NODES, node, patch)
-        if is_down(node):
+        if is_unreachable(node):
             await self._mark_pods_not_ready(node)
 
     async def _is_silent(self, node: Node) -> bool:
@@ -173,7 +173,7 @@ class NodeLifecycle(Controller):
             self.events.normal(node, "NodeNotReady", f"Node {name} status is now: NodeNotReady")
         if ready := [pod for pod in self.pods.index(by_node)[name] if is_ready(pod)]:
             live = await self.client.find(NODES, *key)
-            if live and uid_of(live) == uid_of(node) and is_down(live):
+            if live and uid_of(live) == uid_of(node) and is_unreachable(live):
                 await for_each(self.runtime, ready, self._mark_not_ready)
 
     async def _mark_not_ready(self, pod: Obj) -> None:

@@ -37,6 +37,11 @@ def is_down(node: Obj) -> bool:
     return _readiness_taint(node) is not None
 
 
+def is_unreachable(node: Obj) -> bool:
+    """Whether Ready is Unknown, so that no kubelet speaks for its pods."""
+    return _readiness_taint(node) == UNREACHABLE
+
+
 def is_evicting(node: Obj) -> bool:
     return any(taint["effect"] == "NoExecute" and (taint["key"], "NoExecute") in _MANAGED for taint in taints_of(node))
 

@@ -101,6 +101,8 @@ class Binder(Controller):
         if volume is None and not delayed:
             free = self.volumes.index(_free_by_class)[class_name]
             volume = matching.best_volume(claim, (each for each in free if name_of(each) not in self._taking))
+            if volume is None and matching.best_volume(claim, free):
+                raise Retry("another claim is taking the only suitable volume, and may yet fail")
         classless = "storageClassName" not in claim["spec"] and BETA_CLASS_ANNOTATION not in annotations_of(claim)
         if volume:
             await self._bind(volume, claim)
@@ -193,7 +195,6 @@ class Binder(Controller):
             return await patch_seen(self.client, VOLUMES, volume, patch)
         except Exception:
             self._taking.discard(name)
-            self._enqueue_unbound(storage_class_of(volume))
             raise
 
     async def _set_phase(self, volume: Obj, phase: str, message: str | None = None) -> Obj:

@@ -1,0 +1,116 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from kubette.api import errors
+from kubette.api.objects import labels_of, with_metadata
+from kubette.api.resources import ENDPOINT_SLICES, ENDPOINTS
+from kubette.controllers.network.packing import Wish, pack
+from tests.controllers.stage import WEB, add, core, node, pod, readiness, service, start, writes
+
+
+@pytest.fixture
+async def running(plane):
+    await plane.create(node("n1", labels={"topology.kubernetes.io/zone": "z1"}))
+    await start(plane, "endpoint", "endpointslice", "endpointslicemirroring")
+
+
+async def slices(plane):
+    await plane.settle()
+    return await plane.client.list(ENDPOINT_SLICES)
+
+
+async def states(plane):
+    """The true conditions of each address in the slices."""
+    endpoints = (endpoint for each in await slices(plane) for endpoint in each["endpoints"] or ())
+    return {each["addresses"][0]: [name for name, on in each["conditions"].items() if on] for each in endpoints}
+
+
+async def subsets(plane):
+    await plane.settle()
+    return (await plane.client.get(ENDPOINTS, "default", "web")).get("subsets")
+
+
+def backend(index, ready=True, **options):
+    return pod(f"web-{index}", "n1", ip=f"10.1.0.{index}", ready=ready, labels=WEB, **options)
+
+
+async def test_endpoints_follow_pods(plane, running):
+    await add(plane, service("web", selector=WEB))
+    assert [(each["endpoints"], each["ports"]) for each in await slices(plane)] == [(None, None)]
+    first, second = await add(plane, backend(1)), await add(plane, backend(2, ready=False))
+    await add(plane, with_metadata(backend(3), labels={"app": "other"}))
+    assert await states(plane) == {"10.1.0.1": ["ready", "serving"], "10.1.0.2": []}
+    [subset] = await subsets(plane)
+    assert [subset[state][0]["ip"] for state in ("addresses", "notReadyAddresses")] == ["10.1.0.1", "10.1.0.2"]
+    await plane.delete(first)
+    await plane.patch(second, {"metadata": {"labels": None}})
+    assert await states(plane) == {"10.1.0.1": ["serving", "terminating"]}
+    assert await subsets(plane) is None
+    assert len(await slices(plane)) == 1
+
+
+async def test_named_ports_split_the_endpoints(plane, running):
+    await add(plane, service("web", selector=WEB, ports=[{"name": "http", "port": 80, "targetPort": "main"}]))
+    for index, number in ((1, 8080), (2, 9090)):
+        await add(plane, backend(index, container={"ports": [{"name": "main", "containerPort": number}]}))
+    assert sorted(each["ports"][0]["port"] for each in await slices(plane)) == [8080, 9090]
+    assert [each["ports"][0]["port"] for each in await subsets(plane)] == [8080, 9090]
+
+
+async def test_a_headless_service_publishes_hostnames_and_hints(plane, running):
+    options = {"clusterIP": "None", "publishNotReadyAddresses": True, "trafficDistribution": "PreferClose"}
+    await add(plane, service("web", selector=WEB, **options))
+    await add(plane, backend(1, ready=False, spec={"hostname": "one", "subdomain": "web"}))
+    [only] = await slices(plane)
+    [endpoint] = only["endpoints"]
+    assert labels_of(only)["service.kubernetes.io/headless"] == ""
+    assert (endpoint["hostname"], endpoint["zone"], endpoint["conditions"]["ready"]) == ("one", "z1", True)
+    assert endpoint["hints"] == {"forZones": [{"name": "z1"}]}
+
+
+@pytest.mark.parametrize("reply_lost", [False, True])
+async def test_a_stale_cache_doubles_no_slice(plane, running, reply_lost):
+    plane.pause_watches("endpointslices")
+    plane.fail(errors.unavailable("lost"), times=int(reply_lost), after=True, verb="create", plural="endpointslices")
+    await add(plane, service("web", selector=WEB))
+    late = await add(plane, backend(1, ready=False))
+    await plane.patch(late, {"status": readiness(True)}, subresource="status")
+    assert await states(plane) == {"10.1.0.1": ["ready", "serving"]}
+    assert [each.verb for each in writes(plane, "endpointslices")].count("create") == 1
+
+
+async def test_hand_written_endpoints_are_mirrored(plane, running):
+    web = await add(plane, service("web"))
+    subset = {"addresses": [{"ip": "10.9.0.1"}], "notReadyAddresses": [{"ip": "10.9.0.2"}], "ports": [{"port": 80}]}
+    await add(plane, core("Endpoints", "web", {"subsets": [subset]}))
+    assert await states(plane) == {"10.9.0.1": ["ready"], "10.9.0.2": []}
+    await plane.patch(web, {"spec": {"selector": WEB}})
+    assert await states(plane) == {}
+    await plane.delete(web)
+    await plane.settle()
+    assert await plane.client.list(ENDPOINTS) == []
+
+
+@given(st.lists(st.sets(st.tuples(st.integers(0, 20), st.sampled_from([80, 81]))), max_size=5))
+def test_packing_holds_each_endpoint_once_and_then_rests(rounds):
+    owner = {"uid": "1", "controller": True}
+    stored, created = {}, 0
+    for wanted in rounds:
+        wish = Wish({"labels": {}, "annotations": {}, "ownerReferences": [owner]}, limit=4)
+        for address, port in sorted(wanted):
+            wish.add("IPv4", [{"port": port}], {"addresses": [str(address)]})
+        written, deleted = pack(wish, list(stored.values()))
+        for each in written:
+            name = each["metadata"].get("name") or str(created := created + 1)
+            stored[name] = with_metadata(each, name=name)
+        for each in deleted:
+            del stored[each["metadata"]["name"]]
+        held = [
+            (int(one["addresses"][0]), each["ports"][0]["port"])
+            for each in stored.values()
+            for one in each["endpoints"]
+        ]
+        assert sorted(held) == sorted(wanted)
+        assert all(len(each["endpoints"]) <= 4 for each in stored.values())
+        assert pack(wish, list(stored.values())) == ([], [])
