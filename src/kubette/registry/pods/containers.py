@@ -96,7 +96,6 @@ def _validate_init(container: Obj, spec: Obj, path: str) -> Errors:
     if is_sidecar(container):
         yield from _validate_long_running(container, spec, path)
         return
-    yield from checks.one_of(container.get("restartPolicy"), ("Always",), f"{path}.restartPolicy")
     for key in ("lifecycle", *probes.PROBES):
         if key in container:
             yield FieldError.forbidden(

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from kubette.api.memo import by_identity
 from kubette.api.objects import EMPTY, Obj, dig, with_value
+from kubette.api.pods import is_sidecar
 from kubette.registry.pods.scheduling import PREFERRED, REQUIRED
 from kubette.registry.pods.walking import with_containers, without
 
@@ -17,6 +18,9 @@ def without_disabled_features(spec: Obj) -> Obj:
         kept = without(kept, "hostnameOverride")
     if any("restartPolicy" in container for container in kept["containers"] or ()):
         kept = {**kept, "containers": [without(container, "restartPolicy") for container in kept["containers"]]}
+    if any("restartPolicy" in each and not is_sidecar(each) for each in kept.get("initContainers", ())):
+        inits = [each if is_sidecar(each) else without(each, "restartPolicy") for each in kept["initContainers"]]
+        kept = {**kept, "initContainers": inits}
     volumes = spec.get("volumes", [])
     if (stable := [_stable_volume(volume) for volume in volumes if "image" not in volume]) != volumes:
         images = {volume["name"] for volume in volumes if "image" in volume}

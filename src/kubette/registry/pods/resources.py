@@ -37,10 +37,7 @@ def combine_quantities(spec: Obj, side: str) -> dict[str, str]:
 
 
 def qos_class(spec: Obj) -> str:
-    if any(is_pod_level_resource(name) for side in SIDES for name in spec.get("resources", EMPTY).get(side, ())):
-        holders = [spec]
-    else:
-        holders = [*(spec["containers"] or ()), *spec.get("initContainers", ())]
+    holders = [spec] if "resources" in spec else [*(spec["containers"] or ()), *spec.get("initContainers", ())]
     totals = {side: dict.fromkeys(RESIZABLE, 0) for side in SIDES}
     all_limited = True
     for holder in holders:

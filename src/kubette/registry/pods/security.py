@@ -184,7 +184,7 @@ def _validate_host_processes(spec: Obj, containers: list[tuple[Obj, str]], path:
 def _validate_system(spec: Obj, containers: list[tuple[Obj, str]], path: str) -> Errors:
     system = spec["os"]["name"]
     if not system:
-        yield FieldError.required(f"{path}.os.name", "cannot be empty")
+        yield FieldError.required(f"{path}.os.name")
     yield from checks.one_of(system or None, ("linux", "windows"), f"{path}.os")
     if system == "windows":
         why = "cannot be set for a windows pod"

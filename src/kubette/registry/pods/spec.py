@@ -9,7 +9,7 @@ from kubette.api.memo import by_identity
 from kubette.api.objects import EMPTY, Obj, dig
 from kubette.registry import addresses, checks, metadata
 from kubette.registry.checks import Errors
-from kubette.registry.pods import annotations, containers, resources, scheduling, security
+from kubette.registry.pods import containers, pod_annotations, resources, scheduling, security
 from kubette.registry.pods.volumes import volume_errors
 from kubette.registry.pods.walking import under
 
@@ -42,10 +42,10 @@ def _template_errors(template: Obj) -> list[FieldError]:
     problems = [
         *metadata.validate_labels(meta.get("labels"), ".labels"),
         *metadata.validate_annotations(meta.get("annotations"), ".annotations"),
-        *annotations.validate_annotations(meta.get("annotations", EMPTY), spec, ".annotations"),
+        *pod_annotations.validate_annotations(meta.get("annotations", EMPTY), spec, ".annotations"),
         *under(".spec", _spec_errors(spec)),
         *_validate_host_network(spec, ".spec", in_pod=False),
-        *annotations.validate_agreement(meta.get("annotations", EMPTY), spec, ".spec"),
+        *pod_annotations.validate_agreement(meta.get("annotations", EMPTY), spec, ".spec"),
     ]
     if "ephemeralContainers" in spec:
         why = "ephemeral containers not allowed in pod template"
@@ -111,7 +111,7 @@ def _validate_host_network(spec: Obj, path: str, *, in_pod: bool) -> Errors:
     for container, at in checks.items(spec, "containers", path) if "hostNetwork" in spec else ():
         for port, port_path in checks.items(container, "ports", at):
             if (in_pod or "hostPort" in port) and port.get("hostPort", 0) != port["containerPort"]:
-                why = f"must {'' if in_pod else 'be 0 or '}match `containerPort` when `hostNetwork` is true"
+                why = "must match `containerPort` when `hostNetwork` is true"
                 yield FieldError.invalid(f"{port_path}.hostPort", port.get("hostPort", 0), why)
 
 

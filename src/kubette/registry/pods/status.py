@@ -46,7 +46,7 @@ def validate_status(status: Obj, old: Obj, spec: Obj) -> Errors:
             for index, condition in enumerate(value):
                 if names.qualified_name(condition["type"]) or condition.get("observedGeneration", 0) < 0:
                     yield from checks.follows(
-                        names.qualified_name, condition["type"], f"status.conditions[{index}].type"
+                        names.qualified_name, condition["type"], f"status.conditions[{index}].Type"
                     )
                     yield from _validate_generation(condition, f"status.conditions[{index}]")
         elif key in _STATUS_LISTS:
@@ -104,7 +104,9 @@ def _validate_addresses(entries: Sequence[Obj], path: str) -> Errors:
     if len(entries) > 1:
         parsed = [addresses.parse_ip(entry["ip"]) for entry in entries]
         if None in parsed:
-            yield FieldError("InternalError", path, "Internal error: failed to check for dual stack with error")
+            index = parsed.index(None)
+            why = f"failed to check for dual stack with error:invalid IP[{index}]: {entries[index]['ip']}"
+            yield FieldError("InternalError", path, f"Internal error: {why}")
         if None in parsed or len({address.version for address in parsed if address}) < len(parsed):
             yield FieldError.invalid(path, entries, "may specify no more than one IP for each IP family")
 

@@ -27,7 +27,6 @@ def validate_driver_name(name: str, path: str) -> Errors:
     """Of a CSI driver."""
     if not name:
         yield FieldError.required(path)
-        return
     if len(name) > 63:
         yield FieldError.too_long(path, 63)
     yield from (FieldError.invalid(path, name, problem) for problem in names.dns_subdomain(name.lower()))

@@ -149,7 +149,7 @@ def validate_resize(pod: Obj, old: Obj) -> Errors:
             for side in ("requests", "limits"):
                 if not before["resources"].get(side, EMPTY).keys() <= container["resources"].get(side, EMPTY).keys():
                     yield FieldError.forbidden(f"{at}.resources.{side}", f"resource {side} cannot be removed")
-            if changed_fields(_unresizable(container), _unresizable(before)):
+            if _changes_more_than_size(container["resources"], before["resources"]):
                 whose = "" if key == "containers" else " for sidecar containers"
                 yield FieldError.forbidden("spec", f"only cpu and memory resources{whose} are mutable")
 
@@ -163,6 +163,12 @@ def _validate_order(containers: Sequence[Obj], old: Sequence[Obj], key: str) -> 
             yield FieldError.forbidden(f"spec.{key}[{index}].name", f"{key} may not be renamed or reordered on resize")
 
 
-def _unresizable(container: Obj) -> Obj:
-    resources = container["resources"]
-    return {"resources": {**resources, **{side: without(resources.get(side, EMPTY), *RESIZABLE) for side in SIDES}}}
+def _changes_more_than_size(resources: Obj, old: Obj) -> bool:
+    """As upstream has it, a container with claims always does, and a list that was absent never does."""
+
+    def others(requirements: Obj) -> Obj:
+        return {
+            "resources": {side: without(requirements.get(side, EMPTY), *RESIZABLE) for side in SIDES if side in old}
+        }
+
+    return "claims" in old or bool(changed_fields(others(resources), others(old)))

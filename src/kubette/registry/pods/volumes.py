@@ -137,7 +137,8 @@ _REFUSED_AS = {"cephfs": "cephFS", "downwardAPI": "downwarAPI"}
 @by_identity
 def volume_errors(volume: Obj) -> list[FieldError]:
     """With paths that start at the volume."""
-    problems, name = [], volume["name"]
+    problems: list[FieldError] = []
+    name = volume["name"]
     if given := [key for key in _PRECEDENCE if key in volume]:
         first = given[0]
         problems += _SOURCES[first](volume[first], f".{_CHECKED_AS.get(first, first)}")

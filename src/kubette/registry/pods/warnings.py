@@ -9,7 +9,7 @@ from kubette.api.memo import by_identity
 from kubette.api.objects import EMPTY, Obj, annotations_of, dig
 from kubette.registry import addresses, checks
 from kubette.registry.node_labels import DEPRECATED_NODE_LABELS, node_term_warnings
-from kubette.registry.pods import annotations
+from kubette.registry.pods import pod_annotations
 from kubette.registry.pods.claims import claim_spec_warnings
 from kubette.registry.pods.scheduling import PREFERRED, REQUIRED
 from kubette.registry.pods.walking import containers_of, containers_with_paths
@@ -53,11 +53,11 @@ def _annotation_warnings(pod: Obj, *, in_template: bool) -> Warnings:
     for holder in (spec, *containers_of(spec)):
         context = holder.get("securityContext", EMPTY)
         if "seccompProfile" not in context:
-            key = annotations.POD_SECCOMP if holder is spec else annotations.SECCOMP_PREFIX + holder["name"]
+            key = pod_annotations.POD_SECCOMP if holder is spec else pod_annotations.SECCOMP_PREFIX + holder["name"]
             dead[key] = (27, "seccompProfile")
         unconverted = in_template and holder is not spec and "appArmorProfile" not in context | spec["securityContext"]
-        if unconverted and (key := annotations.APP_ARMOR_PREFIX + holder["name"]) in given:
-            yield f"metadata.annotations[{key}]: {annotations.USE_APP_ARMOR_FIELD}"
+        if unconverted and (key := pod_annotations.APP_ARMOR_PREFIX + holder["name"]) in given:
+            yield f"metadata.annotations[{key}]: {pod_annotations.USE_APP_ARMOR_FIELD}"
     for key, (release, field) in dead.items():
         if key in given:
             yield f'metadata.annotations[{key}]: non-functional in v1.{release}+; use the "{field}" field instead'

@@ -8,6 +8,7 @@ from kubette.registry import checks
 from kubette.registry.checks import Errors
 from kubette.registry.pods.claims import claim_spec_warnings, validate_claim_spec
 from kubette.registry.pods.printing import template_cells
+from kubette.registry.pods.walking import without
 from kubette.registry.pods.workloads import SCALE, WorkloadRules, validate_selection
 from kubette.registry.printing import age_of
 from kubette.registry.rules import Draft
@@ -39,7 +40,7 @@ class StatefulSetRules(WorkloadRules):
             yield from checks.one_of(fate, ("Retain", "Delete"), f"spec.persistentVolumeClaimRetentionPolicy.{key}")
         yield from checks.non_negative_fields(spec, "spec", "replicas", "minReadySeconds")
         yield from checks.non_negative_fields(spec.get("ordinals", EMPTY), "spec.ordinals", "start")
-        yield from validate_selection(_with_claim_volumes(spec), "StatefulSet", None)
+        yield from validate_selection(_as_controller_fills_it(spec), "StatefulSet", None)
         if old is None:
             yield from checks.follows(names.dns_label, spec["serviceName"] or None, "spec.serviceName")
             for claim, at in checks.items(spec, "volumeClaimTemplates", "spec"):
@@ -60,14 +61,13 @@ class StatefulSetRules(WorkloadRules):
         return [name_of(obj), ready, age_of(obj, now), *template_cells(obj["spec"]["template"])]
 
 
-def _with_claim_volumes(spec: Obj) -> Obj:
-    """With the volumes that the controller will add, so that containers may mount them."""
-    claims = dict.fromkeys(map(name_of, spec.get("volumeClaimTemplates", ())))
-    if not claims:
-        return spec
-    own = [volume for volume in spec["template"]["spec"].get("volumes", ()) if volume["name"] not in claims]
-    added = [{"name": name, "persistentVolumeClaim": {"claimName": name}} for name in claims]
-    return with_value(spec, ("template", "spec", "volumes"), [*added, *own])
+def _as_controller_fills_it(spec: Obj) -> Obj:
+    """With the claims' volumes, so that containers may mount them, and without the names that are overwritten."""
+    pod = without(spec["template"]["spec"], "hostname", "subdomain")
+    if claims := dict.fromkeys(map(name_of, spec.get("volumeClaimTemplates", ()))):
+        own = [volume for volume in pod.get("volumes", ()) if volume["name"] not in claims]
+        pod["volumes"] = [*({"name": name, "persistentVolumeClaim": {"claimName": name}} for name in claims), *own]
+    return with_value(spec, ("template", "spec"), pod)
 
 
 def _validate_strategy(strategy: Obj, path: str) -> Errors:

@@ -52,7 +52,7 @@ class JobRules(WorkloadRules):
         if old is not None:
             yield from self._validate_update(obj, old)
         if not spec["manualSelector"] and "selector" in spec:
-            yield from _validate_generated_selector(obj, well_formed=not problems)
+            yield from _validate_generated_selector(obj, old, well_formed=not problems)
         last_index = spec.get("completions", 0) - 1 if is_indexed(spec) else -1
         if last_index >= 0 and names.dns_label(hostname := f"{name_of(obj)}-{last_index}"):
             why = f"will not able to create pod with invalid DNS label: {hostname}"
@@ -101,8 +101,10 @@ def _own_labels(job: Obj) -> dict[str, str]:
     return {"controller-uid": uid, "job-name": name, _UID_LABEL: uid, "batch.kubernetes.io/job-name": name}
 
 
-def _validate_generated_selector(job: Obj, *, well_formed: bool) -> Errors:
+def _validate_generated_selector(job: Obj, old: Obj | None, *, well_formed: bool) -> Errors:
     expected, labels = _own_labels(job), labels_of(job["spec"]["template"])
+    if old and not all(key in labels_of(old["spec"]["template"]) for key in expected if "/" in key):
+        expected = {key: value for key, value in expected.items() if "/" not in key}  # from before the prefixed labels
     for key, value in expected.items():
         if key not in labels:
             yield FieldError.required(f"spec.template.metadata.labels[{key}]", f"must be '{value}'")

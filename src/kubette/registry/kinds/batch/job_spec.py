@@ -58,7 +58,8 @@ def validate_job_spec(spec: Obj, path: str) -> Errors:
     if is_indexed(spec):
         yield from _validate_indexed(spec, path)
     else:
-        for key in ("backoffLimitPerIndex", "maxFailedIndexes", "successPolicy"):
+        plain = spec.get("completionMode", "NonIndexed") == "NonIndexed"
+        for key in ("backoffLimitPerIndex", "maxFailedIndexes", "successPolicy") if plain else ("successPolicy",):
             if key in spec:
                 yield FieldError.invalid(f"{path}.{key}", spec[key], _NEEDS_INDEXES)
     if "podFailurePolicy" in spec:

@@ -10,7 +10,7 @@ from kubette.api.pods import is_finished
 from kubette.api.resource import Resource
 from kubette.registry.call import Call
 from kubette.registry.checks import Errors
-from kubette.registry.pods import annotations, preparing, printing, status, updates, warnings
+from kubette.registry.pods import pod_annotations, preparing, printing, status, updates, warnings
 from kubette.registry.pods.binding import bind
 from kubette.registry.pods.eviction import evict
 from kubette.registry.pods.resources import qos_class
@@ -25,11 +25,6 @@ _TEXT_FIELDS = (
     *("spec.nodeName", "spec.restartPolicy", "spec.schedulerName", "spec.serviceAccountName"),
     *("status.phase", "status.podIP", "status.nominatedNodeName"),
 )
-_RESIZED = [
-    ("spec", containers, "*", field)
-    for containers in ("containers", "initContainers")
-    for field in ("resources", "resizePolicy")
-]
 _GATED = {
     "type": "PodScheduled",
     "status": "False",
@@ -53,13 +48,13 @@ class PodRules(Rules):
     def __init__(self, registry: Registry, resource: Resource[Any]) -> None:
         super().__init__(registry, resource)
         self.handlers |= {("create", "binding"): bind, ("create", "eviction"): evict}
-        self.sections["ephemeralcontainers"] = Section(_prepare_ephemeral, _validate_ephemeral, [("status",)])
-        self.sections["resize"] = Section(_prepare_resize, _validate_resize, only=_RESIZED)
+        self.sections["ephemeralcontainers"] = Section(_prepare_ephemeral, _validate_ephemeral)
+        self.sections["resize"] = Section(_prepare_resize, _validate_resize)
 
     def prepare_create(self, call: Call, obj: Draft) -> None:
         spec = preparing.with_label_keys_merged(preparing.without_disabled_features(obj["spec"]), labels_of(obj))
-        if (given := annotations_of(obj)) and any(key.startswith(annotations.APP_ARMOR_PREFIX) for key in given):
-            spec = annotations.with_app_armor_fields(given, spec, call.warn)
+        if (given := annotations_of(obj)) and any(key.startswith(pod_annotations.APP_ARMOR_PREFIX) for key in given):
+            spec = pod_annotations.with_app_armor_fields(given, spec, call.warn)
         obj["spec"], obj["status"] = spec, _initial_status(spec)
         if "schedulingGates" in spec:
             obj["status"] = {**obj["status"], "conditions": [{**_GATED, "lastTransitionTime": call.now()}]}
@@ -85,11 +80,10 @@ class PodRules(Rules):
             return problems
         problems += _validate_spec(obj)
         if given:
-            problems += annotations.validate_annotations(given, spec, "metadata.annotations")
-            problems += annotations.validate_agreement(given, spec, "spec")
+            problems += pod_annotations.validate_annotations(given, spec, "metadata.annotations")
+            problems += pod_annotations.validate_agreement(given, spec, "spec")
         if "ephemeralContainers" in spec:
-            why = "cannot be set on create; use the ephemeralcontainers updates instead"
-            problems.append(FieldError.forbidden("spec.ephemeralContainers", why))
+            problems.append(FieldError.forbidden("spec.ephemeralContainers", "cannot be set on create"))
         if "nodeName" in spec and "schedulingGates" in spec:
             why = "cannot be set until all schedulingGates have been cleared"
             problems.append(FieldError.forbidden("spec.nodeName", why))
@@ -127,11 +121,12 @@ def _validate_spec(pod: Obj) -> Sequence[FieldError]:
 
 
 def _validate_annotation_update(pod: Obj, old: Obj) -> Sequence[FieldError]:
-    if (given := annotations_of(pod)) == annotations_of(old):
+    given = annotations_of(pod)
+    if given == annotations_of(old) and (not given or pod["spec"] is old["spec"]):
         return ()
     return (
-        *annotations.validate_changes(given, annotations_of(old)),
-        *annotations.validate_annotations(given, pod["spec"], "metadata.annotations"),
+        *pod_annotations.validate_changes(given, annotations_of(old)),
+        *pod_annotations.validate_annotations(given, pod["spec"], "metadata.annotations"),
     )
 
 
