@@ -85,7 +85,7 @@ ANY = Shape("any", {"x-kubernetes-preserve-unknown-fields": True})
 def named_shape(name: str) -> Shape:
     schema = facts.schema(name)
     if special := _SPECIAL_TYPES.get(name.rpartition(".")[2]):
-        return Shape(special, ANY.schema if special == "any" else schema, name)
+        return Shape(special, ANY.schema if special == "any" else schema, name, atomic=special == "any")
     return replace(shape_of(schema), name=name)
 
 

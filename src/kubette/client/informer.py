@@ -15,7 +15,7 @@ from kubette.telemetry.logs import Logger
 
 T = TypeVar("T", bound=Obj)
 # Called with the old and the new object: (None, new) when one is added, (last, None) when it is deleted.
-Handler = Callable[[T | None, T | None], None]
+Handler = Callable[[T | None, T | None], object]
 FIRST_RETRY, LAST_RETRY = 0.1, 30.0
 
 log = Logger("informer")
@@ -58,12 +58,21 @@ def _namespace(obj: Obj) -> tuple[str]:
 
 class Informer(Generic[T]):
     def __init__(
-        self, client: Client, runtime: Runtime, resource: Resource[T], *, labels: str = "", fields: str = ""
+        self,
+        client: Client,
+        runtime: Runtime,
+        resource: Resource[T],
+        *,
+        labels: str = "",
+        fields: str = "",
+        any_age: bool = False,
     ) -> None:
+        """With `any_age`, the first list may come from a server that is behind, as client-go allows."""
         self.resource = resource
         self.objects: dict[Key, T] = {}
         self._client, self._runtime = client, runtime
         self._options = selector_options(labels, fields)
+        self._first_options = self._options | {"resourceVersion": "0"} if any_age else self._options
         self._handlers: builtins.list[Handler[T]] = []
         self._indexes: dict[object, Index[T]] = {}
         self._synced = runtime.signal()
@@ -121,7 +130,8 @@ class Informer(Generic[T]):
             delay = min(2 * delay, LAST_RETRY)
 
     async def _list(self) -> None:
-        listing = await self._client.call("list", self.resource, options=self._options)
+        options = self._options if self.has_synced else self._first_options
+        listing = await self._client.call("list", self.resource, options=options)
         listed = {key_of(obj): obj for obj in listing["items"]}
         for key, old in list(self.objects.items()):
             if key not in listed or uid_of(listed[key]) != uid_of(old):

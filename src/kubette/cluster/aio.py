@@ -106,12 +106,12 @@ class AsyncCluster(Client):
     async def recover_node(self, name: str) -> None:
         await self._home.run(self._agent().recover_node(name))
 
-    def script(self, **rule: Any) -> None:
+    def script(self, /, **rule: Any) -> None:
         """Say how simulated containers behave from now on, such as `image="etl:*", seconds=90, logs="done"`."""
         self._home.call(lambda: self._agent().script(**rule))
         self._parts.scripts.append(rule)
 
-    def inject(self, **rule: Any) -> Fault:
+    def inject(self, /, **rule: Any) -> Fault:
         """Make matching requests go wrong, such as `status=409, verb="patch", resource="widgets", times=2`."""
         spec = fault_spec(rule)
         return Fault(self._home, self._home.call(lambda: self._parts.allow_faults().add(spec)))

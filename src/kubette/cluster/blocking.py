@@ -25,6 +25,7 @@ from kubette.node.settings import NodeSettings
 
 P = ParamSpec("P")
 T = TypeVar("T")
+RUNNING_URLS: set[str] = set()  # of every Cluster in this process
 
 
 def _direct(method: Callable[Concatenate[AsyncCluster, P], T]) -> Callable[Concatenate[Cluster, P], T]:
@@ -181,5 +182,7 @@ class Cluster:
         parts, journal = Parts(self._options), Journal()
         async with serving(parts, self._kubeconfig, journal.attach) as kubeconfig:
             if ready.set_running_or_notify_cancel():
+                RUNNING_URLS.add(parts.url())
                 ready.set_result(running := _Running(parts, journal, kubeconfig))
                 await running.stopping.wait()
+                RUNNING_URLS.discard(parts.url())

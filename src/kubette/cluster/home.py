@@ -15,7 +15,7 @@ class Home:
         self.loop = loop
 
     async def run(self, work: Coroutine[Any, Any, T]) -> T:
-        return await (work if self._is_here() else asyncio.wrap_future(self._submit(work)))
+        return await (work if self.is_here() else asyncio.wrap_future(self._submit(work)))
 
     def call(self, function: Callable[[], T]) -> T:
         """For what takes no time, so that even an async caller may block on it."""
@@ -23,10 +23,10 @@ class Home:
         async def work() -> T:
             return function()
 
-        return function() if self._is_here() else self.block(work())
+        return function() if self.is_here() else self.block(work())
 
     def block(self, work: Coroutine[Any, Any, T]) -> T:
-        if self._is_here():
+        if self.is_here():
             work.close()
             raise RuntimeError("a blocking call on the cluster's own loop would never return: await its async twin")
         future = self._submit(work)
@@ -35,7 +35,7 @@ class Home:
         finally:
             future.cancel()  # after Ctrl-C or a test's timeout
 
-    def _is_here(self) -> bool:
+    def is_here(self) -> bool:
         try:
             return asyncio.get_running_loop() is self.loop
         except RuntimeError:

@@ -154,7 +154,11 @@ class Parts:
             ca_key=lambda: self.identity.credentials.ca_key,
             tokens=lambda: self.identity.tokens,
         )
-        start_controllers(client, scope, [name for name in CONTROLLERS if name not in self.options.disable], settings)
+        disabled = set(self.options.disable)
+        if not self.options.serve:  # keys are never seeded, so a certificate would make each process's history differ
+            settings = replace(settings, root_ca=lambda: "This cluster has no sockets, and so no certificate.\n")
+            disabled.add("csrsigning")
+        start_controllers(client, scope, [name for name in CONTROLLERS if name not in disabled], settings)
 
     def _start_node(self, client: Client, scope: Runtime) -> None:
         from kubette.node.agent import start_agent

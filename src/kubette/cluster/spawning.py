@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from contextvars import Context, ContextVar
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from kubette.runtime import Runtime
@@ -12,20 +14,46 @@ T = TypeVar("T")
 Controller = Callable[..., Awaitable[object]]
 
 
+@dataclass(eq=False)
+class Life:
+    """One run of a controller, from its start to its crash."""
+
+    controller: Controller
+    arguments: Sequence[object]
+    scope: Runtime
+    tasks: dict[asyncio.Task[Any], None] = field(default_factory=dict)  # those that it made itself, where tracked
+
+
+CURRENT_LIFE: ContextVar[Life | None] = ContextVar("life", default=None)
+
+
 class Spawner:
-    def __init__(self, runtime: Runtime) -> None:
-        self.runtime = runtime
+    def __init__(self, runtime: Runtime, fail: Callable[[BaseException], None] | None = None) -> None:
+        """A controller's exception goes to `fail`, or else waits for the next `checked`."""
         self.failure: BaseException | None = None
+        self._runtime, self._fail = runtime, fail
 
     def spawn(self, controller: Controller, arguments: Sequence[object]) -> None:
-        scope = self.runtime.child("spawned")
-        # It may wait on anything, so only its requests and queues count as outstanding work.
-        scope.spawn(scope.outside(self.supervise(controller, arguments)), "starting a controller")
+        life = Life(controller, arguments, self._runtime.child("spawned"))
+        life.scope.on_crash = self._failed
+        Context().run(life.scope.spawn, self._live(life), "a spawned controller")
 
-    async def supervise(self, controller: Controller, arguments: Sequence[object]) -> None:
-        try:
-            await controller(*arguments)
-        except Exception as error:
+    def crash(self, life: Life) -> None:
+        """End all that it started, and call its function again."""
+        life.scope.cancel()
+        for task in list(life.tasks):
+            task.cancel()
+        self.spawn(life.controller, life.arguments)
+
+    async def _live(self, life: Life) -> None:
+        CURRENT_LIFE.set(life)
+        # It may wait on anything, so only its requests and queues count as outstanding work.
+        await life.scope.outside(life.controller(*life.arguments))
+
+    def _failed(self, where: str, error: BaseException) -> None:
+        if self._fail:
+            self._fail(error)
+        else:
             self.failure = self.failure or error
 
     async def checked(self, work: Coroutine[Any, Any, T]) -> T:

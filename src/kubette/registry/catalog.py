@@ -60,13 +60,7 @@ def _key(rules: Rules) -> tuple[str, str, str]:
 @functools.cache
 def _rules_class(resource: Resource[Any]) -> type[Rules]:
     file = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", resource.kind).lower()
-    name = f"kubette.registry.kinds.{resource.group.partition('.')[0] or 'core'}.{file}"
-    try:
-        module = importlib.import_module(name)
-    except ModuleNotFoundError as error:
-        if not name.startswith(error.name or "?"):
-            raise
-        return Rules
+    module = importlib.import_module(f"kubette.registry.kinds.{resource.group.partition('.')[0] or 'core'}.{file}")
     versioned = getattr(module, f"{resource.kind}{resource.version.title()}Rules", None)
     found: type[Rules] = versioned or getattr(module, f"{resource.kind}Rules")
     return found

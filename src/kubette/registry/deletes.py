@@ -22,6 +22,10 @@ from kubette.store import StaleWrite
 DELETE_OPTIONS = "io.k8s.apimachinery.pkg.apis.meta.v1.DeleteOptions"
 _POLICY_FINALIZERS = {"Orphan": "orphan", "Foreground": "foregroundDeletion"}
 _AT_ONCE = 64
+_PRECONDITIONS = {
+    "uid": ("UID", "The object might have been deleted and then recreated"),
+    "resourceVersion": ("ResourceVersion", "The object might have been modified"),
+}
 
 
 async def delete(call: Call) -> Reply:
@@ -94,12 +98,15 @@ def check_options(options: Obj) -> None:
 
 
 def check_preconditions(call: Call, obj: Obj, preconditions: Obj) -> None:
-    for key, label in (("uid", "UID"), ("resourceVersion", "ResourceVersion")):
-        if key in preconditions and preconditions[key] != (actual := obj["metadata"].get(key)):
-            why = (
-                f"Precondition failed: {label} in precondition: {preconditions[key]}, {label} in object meta: {actual}"
-            )
-            raise errors.conflict(call.rules.resource, call.request.name, why)
+    resource = call.rules.resource
+    for key, (label, guess) in _PRECONDITIONS.items():
+        if key in preconditions and (wanted := preconditions[key]) != (actual := obj["metadata"].get(key)):
+            if call.request.verb in ("update", "patch"):
+                why = f"Precondition failed: {label} in precondition: {wanted}, {label} in object meta: {actual}"
+                raise errors.conflict(resource, call.request.name, why)
+            why = f"the {label} in the precondition ({wanted}) does not match the {label} in record ({actual})"
+            # Here upstream names the kind, where every other conflict names the resource.
+            raise errors.conflict(replace(resource, plural=resource.kind), call.request.name, f"{why}. {guess}")
 
 
 async def delete_object(call: Call, options: Obj, *, admit: bool = True) -> tuple[Obj, bool]:

@@ -56,10 +56,7 @@ def validate_new(
     metadata: Obj, name_rule: Callable[[str], Sequence[str]], *, namespaced: bool, path: str = "metadata"
 ) -> Iterator[FieldError]:
     if prefix := metadata.get("generateName"):
-        # A prefix may end in a dash, and need not be a whole path segment.
-        probe = prefix + "x" if name_rule is names.path_segment else prefix
-        probe = probe[:-2] + "a" if len(probe) > 1 and probe.endswith("-") else probe
-        yield from (FieldError.invalid(f"{path}.generateName", prefix, problem) for problem in name_rule(probe))
+        yield from _validate_prefix(prefix, name_rule, path)
     if not (name := metadata.get("name")):
         yield FieldError.required(f"{path}.name", "name or generateName is required")
     elif name_rule(name):
@@ -76,7 +73,16 @@ def validate_new(
     yield from _validate_changed(metadata, EMPTY, path)
 
 
-def validate_update(metadata: Obj, old: Obj) -> Iterator[FieldError]:
+def _validate_prefix(prefix: str, name_rule: Callable[[str], Sequence[str]], path: str) -> list[FieldError]:
+    # A prefix may end in a dash, and need not be a whole path segment.
+    probe = prefix + "x" if name_rule is names.path_segment else prefix
+    probe = probe[:-2] + "a" if len(probe) > 1 and probe.endswith("-") else probe
+    return [FieldError.invalid(f"{path}.generateName", prefix, problem) for problem in name_rule(probe)]
+
+
+def validate_update(metadata: Obj, old: Obj, name_rule: Callable[[str], Sequence[str]]) -> Iterator[FieldError]:
+    if (prefix := metadata.get("generateName")) and prefix != old.get("generateName"):
+        yield from _validate_prefix(prefix, name_rule, "metadata")
     if "deletionTimestamp" in old and (added := set(metadata.get("finalizers", ())) - set(old.get("finalizers", ()))):
         listed = ", ".join(map(quote, sorted(added)))
         why = (

@@ -12,7 +12,7 @@ from kubette.api.shapes import named_shape
 from kubette.registry import decoding, deletes, patching, reads, writes
 from kubette.registry.call import Call
 from kubette.registry.ownership import applying, managers
-from kubette.registry.rules import Draft, Handler, ScalePaths
+from kubette.registry.rules import Draft, Handler, Path, ScalePaths
 
 SCALE = "io.k8s.api.autoscaling.v1.Scale"
 HEADER = {"kind": "Scale", "apiVersion": "autoscaling/v1"}
@@ -63,7 +63,7 @@ async def _write(call: Call) -> Reply:
                 config = with_value(config, paths.spec_replicas, replicas)
             changed = applying.apply(call, config, old)
         obj = writes.decoded(call, changed, old)
-        if not applied:
+        if not applied and _has_owner(old, paths.spec_replicas):  # or else upstream tracks nothing
             managers.track_update(call, obj, old)
         obj["metadata"]["resourceVersion"] = (
             scale["metadata"].get("resourceVersion") or obj["metadata"]["resourceVersion"]
@@ -71,6 +71,11 @@ async def _write(call: Call) -> Reply:
         return obj
 
     return Reply(200, _scale_of(paths, (await writes.revise_object(call, revise, admit=False)).body))
+
+
+def _has_owner(obj: Obj, path: Path) -> bool:
+    elements = [f"f:{step}" for step in path]
+    return any(dig(entry, "fieldsV1", *elements) is not None for entry in obj["metadata"].get("managedFields", ()))
 
 
 async def _admitted(call: Call, scale: Draft, before: Obj) -> Obj:

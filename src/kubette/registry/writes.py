@@ -22,6 +22,10 @@ from kubette.store import StaleWrite
 MAX_PREFIX_LENGTH = 58
 NAME_ATTEMPTS = 8
 _SERVER_OWNED = ("uid", "creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds", "selfLink")
+_REPEATED_OWNERS = (
+    ".metadata.ownerReferences contains duplicate entries; API server dedups owner references in 1.20+, and may "
+    "reject such requests as early as 1.24; please fix your requests; duplicate UID(s) observed: "
+)
 
 # Gives the wished-for object, with its field owners, from the current one or from None.
 Revise = Callable[[Obj | None], Awaitable[Draft]]
@@ -33,7 +37,21 @@ def decoded(call: Call, document: object, old: Obj | None = None) -> Draft:
     place_in_request(call, obj)
     if call.request.verb != "create":
         check_name(call, obj)
+    if len(obj["metadata"].get("ownerReferences", ())) > 1:
+        _drop_repeated_owners(call, obj["metadata"])
     return obj
+
+
+def _drop_repeated_owners(call: Call, meta: Draft) -> None:
+    distinct: dict[bytes, Obj] = {}
+    repeated = []
+    for owner in meta["ownerReferences"]:
+        if (text := msgspec.json.encode(owner, order="sorted")) in distinct:
+            repeated.append(owner["uid"])
+        distinct[text] = owner
+    if repeated:
+        meta["ownerReferences"] = list(distinct.values())
+        call.warn(f"{_REPEATED_OWNERS}{', '.join(repeated)}")
 
 
 def check_name(call: Call, obj: Obj) -> None:
@@ -179,7 +197,7 @@ async def _replace(call: Call, obj: Draft, old: Obj, *, admit: bool) -> Obj:
     try:
         section.prepare(call, obj, old)
         problems = [
-            *metadata.validate_update(obj["metadata"], old["metadata"]),
+            *metadata.validate_update(obj["metadata"], old["metadata"], rules.name_rule),
             *_finalizer_problems(rules, obj["metadata"]),
             *section.validate(obj, old),
         ]

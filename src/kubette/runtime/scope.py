@@ -183,16 +183,17 @@ class Runtime:
 
     async def stop(self) -> None:
         """Cancel every task of this scope and its children, and wait until they have ended."""
-        self._cancel()
+        self.cancel()
         while tasks := [task for task in self._all_tasks() if task is not asyncio.current_task()]:
             await asyncio.wait(tasks)
         if not self.name:
             self.clock.stop()
 
-    def _cancel(self) -> None:
+    def cancel(self) -> None:
+        """`stop` without the wait. The current task is left to end itself."""
         self.stopped = True
         for child in self._children:
-            child._cancel()
+            child.cancel()
         for task in self._tasks:
             if task is not asyncio.current_task():
                 task.cancel()

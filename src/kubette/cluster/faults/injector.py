@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from kubette.api.errors import ReplyLost
-from kubette.api.requests import Reply, Request
+from kubette.api.requests import Reply, Request, WatchEvent
 from kubette.cluster.faults import effects
 from kubette.cluster.faults.rules import FaultSpec, WatchFault
 from kubette.cluster.faults.watches import FaultyWatch
@@ -76,10 +77,10 @@ class Injector:
         if len(self._watches) >= self._tidy_at:
             self._watches = [other for other in self._watches if other.is_open]
             self._tidy_at = 256 + 2 * len(self._watches)
-        self._watches.append(faulty := FaultyWatch(watch, request, self.before_delivery))
+        self._watches.append(faulty := FaultyWatch(watch, request, self._before_delivery))
         return faulty
 
-    async def before_delivery(self, request: Request) -> WatchFault | None:
+    async def _before_delivery(self, request: Request, events: Sequence[WatchEvent]) -> WatchFault | None:
         spec = await self._strike(request, on_events=True) if self._faults else None
         return spec.watch if spec else None
 

@@ -12,7 +12,7 @@ from kubette.cluster.faults.rules import WatchFault
 from kubette.registry.watches import INITIAL_EVENTS_END, ServedWatch
 
 # Waits for as long as a batch is to be late, and says what else befalls it.
-BeforeDelivery = Callable[[Request], Awaitable[WatchFault | None]]
+BeforeDelivery = Callable[[Request, Sequence[WatchEvent]], Awaitable[WatchFault | None]]
 
 
 class FaultyWatch:
@@ -34,7 +34,7 @@ class FaultyWatch:
     async def next_events(self) -> Sequence[WatchEvent]:
         while True:
             events = await self._watch.next_events()
-            fault = await self._before_delivery(self.request) if events and self.is_open else None
+            fault = await self._before_delivery(self.request, events) if events and self.is_open else None
             if fault in ("drop", "expire"):
                 self.end(fault)
             if self._expired:

@@ -40,8 +40,9 @@ def apply(call: Call, config: Any, old: Obj | None) -> Obj:
     changed, removed = (managers.trackable(call, fields) for fields in compare_objects(shape, live, obj))
     if old and not is_true(call.request.options.get("force")):
         _refuse_conflicts(others, fieldsets.difference(changed, _client_side_fields(call, old)))
-    if earlier and not changed and not removed and "time" in earlier:
-        mine["time"] = earlier["time"]
+    if not changed and not removed:  # only a change to the object moves the time, or gives a new manager one
+        mine.pop("time", None)
+        mine |= {"time": earlier["time"]} if earlier and "time" in earlier else {}
     entries = [
         *managers.without_fields(others, fieldsets.union(changed, removed)),
         *([mine] if mine["fieldsV1"] else []),

@@ -44,10 +44,16 @@ def item_key(shape: Shape, item: Any) -> str:
 
 
 def parts(shape: Shape, value: Any) -> dict[str, Any]:
-    """The children of a granular value, by path element."""
+    """The children of a granular value, by path element. Items that share a key count as one atom, a tuple."""
     if type(value) is dict:
         return {f"f:{key}": item for key, item in value.items()}
-    return {item_key(shape, item): item for item in value}
+    items = {item_key(shape, item): item for item in value}
+    if len(items) == len(value):
+        return items
+    alike: dict[str, list[Any]] = {}
+    for item in value:
+        alike.setdefault(item_key(shape, item), []).append(item)
+    return {element: group[0] if len(group) == 1 else tuple(group) for element, group in alike.items()}
 
 
 def part_shape(shape: Shape, element: str) -> Shape:
@@ -67,8 +73,8 @@ def _node_maker(shape: Shape) -> Callable[[Any], FieldSet]:
     def node_of(value: Any) -> FieldSet:
         node = {".": LEAF}
         if type(value) is list:
-            for item in value:
-                node[item_key(shape, item)] = everything(item_shape, item)
+            for element, item in parts(shape, value).items():
+                node[element] = everything(item_shape, item)
             return node
         for key, item in value.items():
             element, child = known.get(key) or (f"f:{key}", item_shape)
@@ -142,6 +148,10 @@ def _compare_part(
                 total[element] = fields
     elif before != after or (type(before) is bool) != (type(after) is bool):
         changed[element] = LEAF
+        if type(after) is tuple:
+            removed[element] = everything(shape, before)
+        elif type(before) is tuple:
+            changed[element] = everything(shape, after)
 
 
 def specified(shape: Shape, config: Any) -> FieldSet:

@@ -29,6 +29,8 @@ def entry_for(call: Call, operation: str, fields: FieldSet, manager: str | None 
     }
     if call.request.subresource:
         entry["subresource"] = call.request.subresource
+        if entry["subresource"] == "scale":
+            del entry["time"]  # upstream loses it on the way from the Scale to its parent
     return entry
 
 

@@ -74,7 +74,7 @@ class ServiceAccountRules(Rules):
     async def _claims(self, account: Obj, spec: Obj) -> Obj:
         namespace, now = account["metadata"]["namespace"], int(self.registry.runtime.now())
         bindings = {"namespace": namespace, "serviceaccount": _reference(account)}
-        if "boundObjectRef" in spec:
+        if spec["boundObjectRef"] is not None:
             bindings |= await self._bindings(account, spec["boundObjectRef"])
         seconds = spec["expirationSeconds"]
         if seconds == PROJECTED_SECONDS and "pod" in bindings and set(spec["audiences"]) <= set(API_AUDIENCES):

@@ -1,0 +1,28 @@
+"""For tests: the race finder, and what a controller under test is built from. Names load on first use."""
+
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from kubette.cluster.faults.handle import Fault
+    from kubette.cluster.objects import Client
+    from kubette.cluster.snapshot import Snapshot
+    from kubette.testing.controller_kit import Informer, WorkQueue
+    from kubette.testing.races.decorator import RaceFound, explore
+
+__all__ = ["Client", "Fault", "Informer", "RaceFound", "Snapshot", "WorkQueue", "explore"]
+_HOMES = {
+    "Client": "cluster.objects",
+    "Fault": "cluster.faults.handle",
+    "Informer": "testing.controller_kit",
+    "RaceFound": "testing.races.decorator",
+    "Snapshot": "cluster.snapshot",
+    "WorkQueue": "testing.controller_kit",
+    "explore": "testing.races.decorator",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'kubette.testing' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"kubette.{_HOMES[name]}"), name)

@@ -1,0 +1,66 @@
+"""The pytest plugin. It imports nothing of the cluster until a test asks for one."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Generator, Iterator
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+if TYPE_CHECKING:
+    from kubette.cluster.blocking import Cluster
+
+_CLUSTER: pytest.StashKey[Cluster] = pytest.StashKey()
+
+
+def pytest_addoption(pluginmanager: pytest.PytestPluginManager) -> None:
+    # pytest would rewrite the asserts of this whole package, which takes seconds wherever it cannot cache the result.
+    marked: set[str] = getattr(pluginmanager.rewrite_hook, "_must_rewrite", set())
+    marked -= {name for name in marked if name.partition(".")[0] == "kubette"}
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", "kubette(**options): arguments of kubette.Cluster for the `cluster` fixture")
+
+
+@pytest.fixture
+def cluster(request: pytest.FixtureRequest) -> Iterator[Cluster]:
+    """A fresh Kubernetes cluster with three nodes. The Python clients and subprocesses already point at it."""
+    from kubette.api.errors import InputError
+    from kubette.cluster.blocking import Cluster
+    from kubette.testing.redirect import redirected
+
+    options = _marked_options(request)
+    if unknown := options.keys() - (known := inspect.signature(Cluster).parameters).keys():
+        pytest.fail(f"pytest.mark.kubette has no option {min(unknown)!r}: it takes {', '.join(known)}", pytrace=False)
+    try:
+        started = Cluster(**options).start()
+    except InputError as error:
+        raise pytest.fail.Exception(f"the cluster could not start: {error}", pytrace=False) from None
+    with started, redirected(started):
+        request.node.stash[_CLUSTER] = started
+        yield started
+        del request.node.stash[_CLUSTER]
+
+
+def _marked_options(request: pytest.FixtureRequest) -> dict[str, Any]:
+    """A test's marker wins over its class's and its module's. A snapshot is named by its fixture."""
+    options: dict[str, Any] = {}
+    for marker in request.node.iter_markers("kubette"):
+        if marker.args:
+            pytest.fail("pytest.mark.kubette takes only keyword arguments, such as nodes=5", pytrace=False)
+        options = {**marker.kwargs, **options}
+    if isinstance(options.get("snapshot"), str):
+        options["snapshot"] = request.getfixturevalue(options["snapshot"])
+    return options
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    report = yield
+    if report.failed and (failed := item.stash.get(_CLUSTER, None)):
+        from kubette.testing.failure_report import describe
+
+        report.sections.append(("kubette cluster", describe(failed)))
+    return report

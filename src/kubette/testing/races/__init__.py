@@ -1,0 +1,1 @@
+"""The race finder: runs a test under many seeded schedules, and shrinks a failing one."""

@@ -1,0 +1,129 @@
+"""`explore`: runs an async test under many seeds, and reports the first that fails."""
+
+from __future__ import annotations
+
+import asyncio
+import functools
+import inspect
+import os
+import re
+import shlex
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from kubette.api.errors import InputError
+from kubette.api.files import FilePath
+from kubette.cluster.manifests import Source, documents_of
+from kubette.cluster.options import Options, split_names
+from kubette.cluster.snapshot import Snapshot
+from kubette.testing.races.chance import DEFAULT_KINDS, KINDS
+from kubette.testing.races.shrinking import shrink
+from kubette.testing.races.trial import Experiment, Outcome, run_trial
+
+REPLAY_VARIABLE, SEEDS_VARIABLE = "KUBETTE_REPLAY", "KUBETTE_SEEDS"
+_NOT_FAILURES = ("Skipped", "XFailed", "Exit")  # pytest's other outcomes
+
+
+class RaceFound(AssertionError):
+    """An explored test failed. The failure itself is its `__cause__`."""
+
+    def __init__(self, message: str, *, seed: int = 0, replay: str = "", timeline: str = "") -> None:
+        super().__init__(message)
+        self.seed = seed
+        self.replay = replay  # the value for KUBETTE_REPLAY
+        self.timeline = timeline  # whole, where the message has an excerpt
+
+
+def explore(
+    *,
+    seeds: int | Iterable[int] = 100,
+    faults: Collection[str] = DEFAULT_KINDS,
+    nodes: int | None = None,
+    manifests: Source | Iterable[Source] = (),
+    disable: str | Sequence[str] = (),
+    snapshot: Snapshot | None = None,
+    scheduler_config: FilePath | Mapping[str, Any] | None = None,
+) -> Callable[[Callable[..., Awaitable[object]]], Callable[..., None]]:
+    """Turns `async def test(sim, ...)` into a plain test that runs it once per seed, each time in a fresh cluster.
+
+    `faults` are among "delay", "crash", "expire", "error" and "restart". The other options are `Cluster`'s.
+    """
+    chosen, kinds = (
+        list(range(seeds) if isinstance(seeds, int) else seeds),
+        split_names(faults if isinstance(faults, str) else list(faults)),
+    )
+    if not chosen:
+        raise InputError("explore needs at least one seed")
+    if unknown := [kind for kind in kinds if kind not in KINDS]:
+        raise InputError(f"explore knows no fault {unknown[0]!r}: the faults are {', '.join(KINDS)}")
+
+    def decorate(test: Callable[..., Awaitable[object]]) -> Callable[..., None]:
+        signature = inspect.signature(test)
+        names = [name for name in signature.parameters if name != "self"]
+        if not inspect.iscoroutinefunction(test) or not names:
+            raise InputError(f"explore needs `async def {test.__name__}(sim)`")
+        sim_name = "sim" if "sim" in names else names[0]
+        others = signature.replace(parameters=[each for each in signature.parameters.values() if each.name != sim_name])
+
+        @functools.wraps(test)
+        def explored(*arguments: Any, **keywords: Any) -> None:
+            __tracebackhide__ = True
+            given = others.bind(*arguments, **keywords).arguments
+            options = Options(
+                nodes=nodes,
+                manifests=documents_of(manifests),
+                disable=split_names(disable),
+                snapshot=snapshot,
+                scheduler_config=scheduler_config,
+            )
+            experiment = Experiment(lambda sim: test(**given, **{sim_name: sim}), options, kinds)
+            if failed := _off_any_loop(lambda: _first_failure(experiment, chosen)):
+                raise _report(failed) from failed.failure
+
+        vars(explored)["__signature__"] = others
+        return explored
+
+    return decorate
+
+
+def _off_any_loop(search: Callable[[], Outcome | None]) -> Outcome | None:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        pass
+    else:
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(search).result()
+    return search()
+
+
+def _first_failure(experiment: Experiment, seeds: Sequence[int]) -> Outcome | None:
+    if replay := os.environ.get(REPLAY_VARIABLE):
+        if not (match := re.fullmatch(r"(-?[0-9]+)(?::([0-9a-f,]*))?", replay)):
+            raise InputError(f"{REPLAY_VARIABLE} must be a seed, or what a failed run printed, not {replay!r}")
+        outcome = run_trial(experiment, int(match[1]), None if match[2] is None else set(match[2].split(",")))
+        return outcome if outcome.failure else None
+    if count := os.environ.get(SEEDS_VARIABLE):
+        if not count.isdecimal() or not int(count):
+            raise InputError(f"{SEEDS_VARIABLE} must be a number of seeds, not {count!r}")
+        seeds = range(int(count))
+    for seed in seeds:
+        if failure := (outcome := run_trial(experiment, seed)).failure:
+            if type(failure).__name__ in _NOT_FAILURES:
+                raise failure
+            return shrink(experiment, outcome)
+    return None
+
+
+def _report(outcome: Outcome) -> RaceFound:
+    count, failure = len(outcome.strikes), outcome.failure
+    replay = f"{outcome.seed}:{','.join(strike.id for strike in outcome.strikes)}"
+    test = os.environ.get("PYTEST_CURRENT_TEST", "").removesuffix(" (call)")
+    faults = f"{count} fault{'s' * (count != 1)}, marked >>" if count else "no fault at all"
+    message = (
+        f"seed {outcome.seed} fails with {faults}\n\n{outcome.timeline.excerpt()}\n\n"
+        f"{type(failure).__name__}: {failure}\n\n"
+        f"Replay it with: {REPLAY_VARIABLE}={replay}" + (f" pytest {shlex.quote(test)}" if test else "")
+    )
+    return RaceFound(message, seed=outcome.seed, replay=replay, timeline=outcome.timeline.whole())

@@ -1,0 +1,93 @@
+"""An event loop with no outside world. It knows exactly when nothing can run, and its time is the cluster's."""
+
+from __future__ import annotations
+
+import asyncio
+import contextvars
+import functools
+import selectors
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+from kubette.cluster.spawning import CURRENT_LIFE
+from kubette.runtime import Activity, Clock, Timer
+
+
+class _Selector(selectors.DefaultSelector):
+    def __init__(self, on_turn: Callable[[bool], None]) -> None:
+        super().__init__()
+        self._on_turn = on_turn
+
+    def select(self, timeout: float | None = None) -> list[tuple[selectors.SelectorKey, int]]:
+        self._on_turn(timeout != 0)  # the loop offers to wait only when no callback is ready
+        return []
+
+
+class _Handle(asyncio.TimerHandle):
+    timer: Timer
+
+    def cancel(self) -> None:
+        self.timer.cancel()
+        super().cancel()
+
+
+class ClosedLoop(asyncio.SelectorEventLoop):
+    """`on_turn(quiet)` runs before each turn. When the loop is quiet, it must give it something to do."""
+
+    def __init__(self, clock: Clock, on_turn: Callable[[bool], None]) -> None:
+        super().__init__(_Selector(on_turn))
+        self._clock = clock
+
+    def time(self) -> float:
+        return self._clock.now()
+
+    def call_at(  # type: ignore[override]
+        self, when: float, callback: Callable[..., object], *args: Any, context: contextvars.Context | None = None
+    ) -> asyncio.TimerHandle:
+        context = context or contextvars.copy_context()
+        handle = _Handle(when, callback, args, self, context)
+
+        def run() -> None:
+            if not handle.cancelled():
+                callback(*args)
+
+        handle.timer = self._clock.call_at(when, functools.partial(self.call_soon, run, context=context), "deadline")
+        return handle
+
+    def create_task(self, coro: Coroutine[Any, Any, Any], **options: Any) -> asyncio.Task[Any]:  # type: ignore[override]
+        task = super().create_task(coro, **options)
+        if life := CURRENT_LIFE.get():
+            life.tasks[task] = None
+            task.add_done_callback(life.tasks.pop)
+        return task
+
+    def run_in_executor(self, executor: Any, func: Callable[..., Any], *args: Any) -> asyncio.Future[Any]:  # type: ignore[override]
+        """On the spot, since a thread would finish at no fixed point."""
+        future = self.create_future()
+        try:
+            future.set_result(func(*args))
+        except Exception as error:
+            future.set_exception(error)
+        return future
+
+    async def create_connection(self, *_: Any, **__: Any) -> Any:
+        raise RuntimeError("an explored test has no sockets: reach the cluster through sim.client()")
+
+
+class ExactActivity(Activity):
+    """The cluster is quiet when the loop is, whatever users' tasks wait on."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._waiters: list[asyncio.Future[None]] = []
+
+    async def idle(self) -> None:
+        self._waiters.append(waiter := asyncio.get_running_loop().create_future())
+        await waiter
+
+    def announce_quiet(self) -> bool:
+        """False if nobody was waiting for it."""
+        waiters, self._waiters = [waiter for waiter in self._waiters if not waiter.done()], []
+        for waiter in waiters:
+            waiter.set_result(None)
+        return bool(waiters)

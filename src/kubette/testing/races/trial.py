@@ -1,0 +1,133 @@
+"""One run of a test, in a cluster of its own, under one seed."""
+
+from __future__ import annotations
+
+import asyncio
+import random
+from collections.abc import Awaitable, Callable, Collection
+from dataclasses import dataclass, replace
+from typing import Any
+
+from kubette.cluster.aio import AsyncCluster
+from kubette.cluster.home import Home
+from kubette.cluster.journal import Journal
+from kubette.cluster.options import Options
+from kubette.cluster.parts import Parts
+from kubette.cluster.spawning import Spawner
+from kubette.runtime import Clock, NotSettled, Runtime
+from kubette.testing.races.chance import Chance, Strike
+from kubette.testing.races.delays import Delays
+from kubette.testing.races.invariants import Invariants
+from kubette.testing.races.loop import ClosedLoop, ExactActivity
+from kubette.testing.races.saboteur import CURRENT_REQUEST, Saboteur
+from kubette.testing.races.timeline import Timeline
+
+START = 1_767_225_600.0  # 2026-01-01T00:00:00Z
+# Past these, with no rest between, the cluster counts as never coming to rest.
+MAX_SAME_WRITES, MAX_TURNS = 2_000, 200_000
+MAX_CLOCK_JUMPS = 100_000  # while the test waits
+
+
+@dataclass(frozen=True)
+class Experiment:
+    test: Callable[[AsyncCluster], Awaitable[object]]
+    options: Options
+    kinds: Collection[str]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    seed: int
+    failure: BaseException | None
+    strikes: list[Strike]
+    timeline: Timeline
+
+
+def run_trial(experiment: Experiment, seed: int, only: Collection[str] | None = None) -> Outcome:
+    """With `only`, no fault strikes but those with these ids."""
+    state = random.getstate()
+    random.seed(seed)  # for the test's own use of chance
+    try:
+        return _Trial(experiment, seed, only).run()
+    finally:
+        random.setstate(state)
+
+
+class _Trial:
+    def __init__(self, experiment: Experiment, seed: int, only: Collection[str] | None) -> None:
+        snapshot = experiment.options.snapshot
+        self._clock, self._activity = Clock(snapshot.time if snapshot else START), ExactActivity()
+        self._runtime = Runtime(self._clock, seed, activity=self._activity)
+        self._parts = Parts(replace(experiment.options, serve=False), self._runtime)
+        self._runtime.on_crash = lambda where, error: self._fail(error)
+        self._test, self._spawner = experiment.test, Spawner(self._runtime, self._fail)
+        self._chance, self._delays = Chance(seed, experiment.kinds, only), Delays(self._clock)
+        self._timeline, self._journal = Timeline(self._clock), Journal()
+        self._saboteur = Saboteur(self._parts, self._spawner, self._chance, self._delays, self._timeline)
+        self._failure: BaseException | None = None
+        self._story: asyncio.Task[None] | None = None
+        self._turns = self._jumps = 0
+
+    def run(self) -> Outcome:
+        with asyncio.Runner(loop_factory=lambda: ClosedLoop(self._clock, self._on_turn)) as runner:
+            runner.get_loop().set_exception_handler(self._on_stray_error)
+            runner.run(self._main())
+        return Outcome(self._runtime.seed, self._failure, self._chance.struck, self._timeline)
+
+    async def _main(self) -> None:
+        async with self._parts.running(self._prepare):
+            Invariants(self._parts.store.cache, CURRENT_REQUEST.get, self._fail)
+            self._saboteur.armed = True
+            self._story = asyncio.create_task(self._tell())
+            await asyncio.wait([self._story])
+            self._saboteur.armed = False
+
+    def _prepare(self, parts: Parts) -> None:
+        parts.registry.interceptors.append(self._saboteur)
+        self._journal.attach(parts)
+
+    async def _tell(self) -> None:
+        sim = AsyncCluster(Home(asyncio.get_running_loop()), self._parts, self._journal, self._spawner)
+        try:
+            await self._test(sim)
+            await sim.settle()
+        except (KeyboardInterrupt, SystemExit):
+            raise
+        except BaseException as error:  # pytest's outcomes are not Exceptions
+            self._fail(error)
+
+    def _fail(self, error: BaseException) -> None:
+        """The first failure ends the run."""
+        if self._failure is None and not (self._story and self._story.done()):
+            self._failure, self._saboteur.armed = error, False
+            if self._story:
+                self._story.cancel()
+
+    def _on_stray_error(self, loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+        # A task's unread exception shows up only when it is collected, which is at no fixed point.
+        if "future" not in context and "exception" in context:
+            self._fail(context["exception"])
+
+    def _on_turn(self, quiet: bool) -> None:
+        self._turns += 1
+        if self._turns % 256 == 0:
+            self._check_progress()
+        if not quiet or self._delays.release_one():
+            return
+        self._turns = 0
+        self._saboteur.writes_since_rest.clear()
+        if self._activity.announce_quiet():
+            self._jumps = 0
+        elif (due := self._clock.next_due()) is not None and self._jumps < MAX_CLOCK_JUMPS:
+            self._jumps += 1
+            self._clock.jump_to(due)
+        elif self._story and not self._story.done() and self._failure is None:
+            self._fail(NotSettled("the test waits for something that never happens"))
+        else:
+            raise RuntimeError("a task of the test ignores cancellation, so the run cannot end") from self._failure
+
+    def _check_progress(self) -> None:
+        busiest = self._saboteur.writes_since_rest.most_common(3)
+        if self._turns > MAX_TURNS or (busiest and busiest[0][1] > MAX_SAME_WRITES):
+            doing = "; ".join(f"{write} ({count} times)" for write, count in busiest) or "a task spins without writing"
+            self._fail(NotSettled(f"the cluster never comes to rest: {doing}"))

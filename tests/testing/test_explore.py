@@ -1,0 +1,153 @@
+"""The race finder itself: replay, shrinking, crashes, and runs that cannot end."""
+
+import asyncio
+import hashlib
+import os
+import subprocess
+import sys
+
+import pytest
+
+import kubette
+from kubette.cluster.options import Options
+from kubette.testing import RaceFound, explore
+from kubette.testing.races.chance import KINDS
+from kubette.testing.races.trial import Experiment, run_trial
+from tests.support.objects import config_map, deployment, job, pod
+
+
+async def make_pod_once(client):
+    """Its bug: a crash between the two writes makes a second pod."""
+    if not await client.list("configmaps", fields="metadata.name=done"):
+        await client.create({**pod(), "metadata": {"generateName": "a-"}})
+        await client.create(config_map("done"))
+
+
+async def one_pod(sim):
+    sim.spawn(make_pod_once, sim.client(user="me"))
+    await sim.apply(deployment())
+    await sim.settle()
+    assert len(await sim.list("pods", labels="!app")) == 1
+
+
+def failure_of(test, **options):
+    with pytest.raises(RaceFound) as found:
+        explore(**options)(test)()
+    return found.value
+
+
+def test_a_failure_shrinks_to_its_one_fault_and_replays(monkeypatch):
+    found = failure_of(one_pod)
+    assert isinstance(found.__cause__, AssertionError)
+    faults = [line for line in found.timeline.splitlines() if line.startswith(">>")]
+    assert len(faults) == 1
+    assert "create pods a- lands, and the controller crashes" in faults[0]
+    assert f"KUBETTE_REPLAY={found.replay} pytest tests/testing/test_explore.py::" in str(found)
+    monkeypatch.setenv("KUBETTE_REPLAY", found.replay)
+    assert failure_of(one_pod, seeds=1).timeline == found.timeline
+
+
+def history_digest(seeds):
+    digest = hashlib.sha256()
+
+    async def mixed(sim):
+        await sim.apply([deployment(replicas=4), job()])
+        await sim.apply(deployment(replicas=3, image="app:2"))
+        await sim.fail_node("node-1")
+        await sim.advance(400)
+        for kind in ("pods", "events", "replicasets", "jobs", "configmaps"):
+            digest.update(repr(await sim.list(kind)).encode())
+
+    for seed in seeds:
+        digest = hashlib.sha256()
+        outcome = run_trial(Experiment(mixed, Options(), KINDS), seed)
+        if outcome.failure:
+            raise outcome.failure
+        digest.update(outcome.timeline.whole().encode())
+    return digest.hexdigest()
+
+
+@pytest.mark.parametrize("hash_seed", ["1", "2"])
+def test_a_seed_gives_one_history_in_any_process_whatever_ran_before(hash_seed):
+    command = [sys.executable, "-c", "from tests.testing.test_explore import *; print(history_digest([5]))"]
+    printed = subprocess.check_output(command, env=os.environ | {"PYTHONHASHSEED": hash_seed}, text=True)
+    assert printed.strip() == history_digest([3, 4, 5]) != history_digest([4])
+
+
+@explore(seeds=3)
+async def test_other_fixtures_pass_through_and_asyncio_runs_on_the_clusters_clock(tmp_path, sim):
+    start, queue = sim.now, asyncio.Queue()
+
+    async def controller():
+        await asyncio.sleep(3600)
+        await queue.put(await asyncio.to_thread(tmp_path.exists))
+
+    sim.spawn(controller)
+    await sim.advance(3599)
+    assert queue.empty()
+    assert await queue.get() is True
+    assert sim.now == start + 3600
+
+
+@explore(seeds=10, faults=["crash"])
+async def test_a_crash_ends_the_controllers_tasks_and_runs_no_cleanup(sim):
+    tasks = []
+
+    async def controller(client):
+        tasks.append(asyncio.create_task(asyncio.Event().wait()))
+        try:
+            for number in range(5):
+                await client.apply(config_map(f"step-{number}"))
+        except asyncio.CancelledError:
+            await client.apply(config_map("cleanup"))
+
+    sim.spawn(controller, sim.client())
+    await sim.settle()
+    assert [task.cancelled() for task in tasks] == [True] * (len(tasks) - 1) + [False]
+    assert await sim.list("configmaps", fields="metadata.name=cleanup") == []
+
+
+def test_a_controllers_exception_fails_the_run():
+    async def story(sim):
+        sim.spawn(lambda client: client.get("pod", "absent"), sim.client())
+
+    found = failure_of(story)
+    assert isinstance(found.__cause__, kubette.NotFound)
+    assert "no fault at all" in str(found)
+
+
+def test_a_cluster_that_never_rests_is_named():
+    async def restless(client):
+        for count in range(10**9):
+            await client.apply(config_map(count=str(count)))
+
+    async def story(sim):
+        sim.spawn(restless, sim.client(user="me"))
+
+    assert "never comes to rest: me: patch configmaps a" in str(failure_of(story, faults=[]))
+
+
+def test_a_test_that_waits_for_nothing_fails_at_once():
+    async def story(sim):
+        await asyncio.Event().wait()
+
+    assert "never happens" in str(failure_of(story, faults=[]))
+
+
+def test_a_volume_that_is_bound_twice_breaks_an_invariant():
+    async def story(sim):
+        spec = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}, "volumeName": "disk"}
+        for name in "ab":
+            await sim.apply(
+                {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": name}, "spec": spec}
+            )
+            await sim.patch("pvc", name, {"status": {"phase": "Bound"}}, subresource="status")
+
+    assert "disk is bound twice" in str(failure_of(story, faults=[], disable="controllers"))
+
+
+def test_bad_options_are_refused():
+    with pytest.raises(kubette.InputError, match="no fault 'fire'"):
+        explore(faults=["fire"])
+    with pytest.raises(kubette.InputError, match="async def"):
+        explore()(lambda sim: None)
