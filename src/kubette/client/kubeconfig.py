@@ -17,7 +17,7 @@ from kubette.api.files import read_documents, read_text
 from kubette.api.objects import Obj
 from kubette.client.tls import client_context
 
-SERVICE_ACCOUNT_FOLDER = Path("/var/run/secrets/kubernetes.io/serviceaccount")
+SERVICE_ACCOUNT_FOLDER = "/var/run/secrets/kubernetes.io/serviceaccount"
 EXEC_VERSIONS = ("client.authentication.k8s.io/v1", "client.authentication.k8s.io/v1beta1")
 
 
@@ -101,12 +101,14 @@ def _in_cluster() -> Connection:
     host, port = os.environ.get("KUBERNETES_SERVICE_HOST"), os.environ.get("KUBERNETES_SERVICE_PORT")
     if not host or not port:
         raise InputError("no kubeconfig was given, and this is not a pod: KUBERNETES_SERVICE_HOST and _PORT are unset")
-    namespace = SERVICE_ACCOUNT_FOLDER / "namespace"
+    # Where the process runtime cannot mount a pod's volumes, it says under which folder they are.
+    folder = Path(os.environ.get("KUBETTE_ROOT", "") + SERVICE_ACCOUNT_FOLDER)
+    namespace = folder / "namespace"
     return Connection(
         f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}",
-        authority=read_text(SERVICE_ACCOUNT_FOLDER / "ca.crt"),
-        token=read_text(SERVICE_ACCOUNT_FOLDER / "token").strip(),
-        token_file=SERVICE_ACCOUNT_FOLDER / "token",
+        authority=read_text(folder / "ca.crt"),
+        token=read_text(folder / "token").strip(),
+        token_file=folder / "token",
         namespace=read_text(namespace).strip() if namespace.exists() else "default",
     )
 

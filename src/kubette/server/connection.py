@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import functools
 import os
 import socket
@@ -20,6 +21,7 @@ from kubette.server.credentials import KeyPair, issue
 
 MAX_LINE_BYTES = 64 << 10  # the request line, and each header
 BACKLOG = 1024
+CLOSING_TURNS = 10  # of the loop, in which aborted connections report that they are lost
 
 
 class Connection(web.RequestHandler):
@@ -42,6 +44,7 @@ class Connection(web.RequestHandler):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
         self._listener.open[self] = cast(asyncio.Transport, transport)
+        self._socket: socket.socket = transport.get_extra_info("socket")
         self.certified_user = _user_of(transport.get_extra_info("peercert"))
         if self._listener.closed:
             self.abort()
@@ -71,6 +74,9 @@ class Connection(web.RequestHandler):
     def abort(self) -> None:
         """Close at once, even if the peer has not read what was sent."""
         if transport := self._listener.open.get(self):
+            # asyncio forgets how to abort a TLS transport that was closed twice. uvloop's socket has no shutdown.
+            with contextlib.suppress(OSError, TypeError):
+                self._socket.shutdown(socket.SHUT_RDWR)
             transport.abort()
             self.transport = None
         self.force_close()
@@ -116,8 +122,9 @@ class Listener:
     async def abort_connections(self) -> None:
         for connection in list(self.open):
             connection.abort()
-        while self.open:
-            await asyncio.sleep(0)
+        for _ in range(CLOSING_TURNS):
+            if self.open:
+                await asyncio.sleep(0)
 
 
 @functools.lru_cache(maxsize=16)

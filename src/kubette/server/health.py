@@ -15,7 +15,7 @@ Check = Callable[[], str | None]  # gives the reason for a failure
 class Health:
     def __init__(self, store: Store, stopping: Callable[[], bool]) -> None:
         # Whatever the store is, its check has the name that probes and scripts know.
-        alive: dict[str, Check] = {"ping": lambda: None, "etcd": store.health}
+        alive: dict[str, Check] = {"ping": lambda: None, "etcd": lambda: store.health()}
         ready = alive | {"shutdown": lambda: "process is shutting down" if stopping() else None}
         self.endpoints: Mapping[str, Mapping[str, Check]] = {"healthz": alive, "livez": alive, "readyz": ready}
 

@@ -1,0 +1,3 @@
+from tests.server.conftest import wire
+
+__all__ = ["wire"]
