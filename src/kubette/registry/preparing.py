@@ -9,7 +9,7 @@ from kubette.registry.rules import Draft
 
 def keep_metadata(obj: Draft, old: Obj) -> None:
     """For a status subresource that changes nothing else."""
-    for key in ("labels", "annotations", "finalizers", "ownerReferences"):
+    for key in ("labels", "annotations", "finalizers", "ownerReferences", "deletionTimestamp"):
         if key in old["metadata"]:
             obj["metadata"][key] = old["metadata"][key]
         else:

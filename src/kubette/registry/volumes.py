@@ -39,6 +39,10 @@ def validate_volume_spec(spec: Obj, path: str, name: str) -> Errors:
             yield from validate_node_selector(required, f"{path}.nodeAffinity.required")
     yield from checks.follows(names.dns_subdomain, spec.get("storageClassName"), f"{path}.storageClassName")
     yield from checks.one_of(spec["volumeMode"], VOLUME_MODES, f"{path}.volumeMode")
+    if (attributes_class := spec.get("volumeAttributesClassName")) is not None:
+        yield from checks.required_name(names.dns_subdomain, attributes_class, f"{path}.volumeAttributesClassName")
+        if "csi" not in spec:
+            yield FieldError.required(f"{path}.csi", "has to be specified when using volumeAttributesClassName")
     yield from _validate_common(spec, path, name)
 
 
@@ -58,15 +62,15 @@ def validate_inline_volume_spec(spec: Obj, path: str) -> Errors:
 def _validate_common(spec: Obj, path: str, name: str) -> Errors:
     yield from checks.required(spec, path, "accessModes")
     yield from validate_access_modes(spec.get("accessModes", ()), f"{path}.accessModes")
-    source, *extras = [key for key in SOURCES if key in spec] or [""]
-    if source:
-        yield from _CHECKS[source](spec[source], f"{path}.{source}")
-    else:
+    if not (sources := [key for key in SOURCES if key in spec]):
         yield FieldError.required(path, "must specify a volume type")
-    for extra in extras:
-        shown = "cephFS" if extra == "cephfs" else extra
-        yield FieldError.forbidden(f"{path}.{shown}", "may not specify more than 1 volume type")
-    if source == "local" and "nodeAffinity" not in spec:
+    for key in sources:
+        if key in (sources[0], "flexVolume"):  # upstream never counts a flexVolume as one too many
+            yield from _CHECKS[key](spec[key], f"{path}.{'persistentDisk' if key == 'gcePersistentDisk' else key}")
+        else:
+            shown = "cephFS" if key == "cephfs" else key
+            yield FieldError.forbidden(f"{path}.{shown}", "may not specify more than 1 volume type")
+    if sources[:1] == ["local"] and "nodeAffinity" not in spec:
         yield FieldError.required(f"{path}.nodeAffinity", "Local volume requires node affinity")
     iscsi = spec.get("iscsi", EMPTY)
     if "initiatorName" in iscsi and len(f"{name}:{iscsi['targetPortal']}") > _MAX_ISCSI_TARGET:
@@ -76,10 +80,6 @@ def _validate_common(spec: Obj, path: str, name: str) -> Errors:
     if recycled and not posixpath.normpath(dig(spec, "hostPath", "path") or ".").strip("/"):
         why = "may not be 'recycle' for a hostPath mount of '/'"
         yield FieldError.forbidden(f"{path}.persistentVolumeReclaimPolicy", why)
-    if (attributes_class := spec.get("volumeAttributesClassName")) is not None:
-        yield from checks.required_name(names.dns_subdomain, attributes_class, f"{path}.volumeAttributesClassName")
-        if "csi" not in spec:
-            yield FieldError.required(f"{path}.csi", "has to be specified when using volumeAttributesClassName")
 
 
 def _with_secret(key: str, *required: str) -> SourceCheck:

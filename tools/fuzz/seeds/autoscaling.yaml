@@ -20,7 +20,7 @@ status:
   currentMetrics:
   - {type: Resource, resource: {name: cpu, current: {averageUtilization: 70, averageValue: 70m}}}
   - {type: Pods, pods: {metric: {name: a}, current: {averageValue: "900"}}}
-  conditions: [{type: AbleToScale, status: "True", reason: Ready, lastTransitionTime: "2026-01-01T00:00:00Z"}]
+  conditions: [{type: AbleToScale, status: "True", reason: Ready, lastTransitionTime: "2020-01-01T00:00:00Z"}]
 ---
 apiVersion: autoscaling/v1
 kind: HorizontalPodAutoscaler

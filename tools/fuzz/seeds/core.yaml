@@ -1,6 +1,6 @@
 apiVersion: v1
 kind: Namespace
-metadata: {name: seed, labels: {team: a}, finalizers: [example.com/hold]}
+metadata: {name: fuzz-seed, labels: {team: a}, finalizers: [example.com/hold]}
 spec: {finalizers: [example.com/sweep]}
 status:
   phase: Active
@@ -8,7 +8,7 @@ status:
 ---
 apiVersion: v1
 kind: Node
-metadata: {name: seed, labels: {node-role.kubernetes.io/worker: "", kubernetes.io/role: edge}}
+metadata: {name: fuzz-seed, labels: {node-role.kubernetes.io/worker: "", kubernetes.io/role: edge}}
 spec:
   podCIDR: 10.244.0.0/24
   podCIDRs: [10.244.0.0/24, "fd00::/64"]
@@ -71,8 +71,8 @@ involvedObject: {kind: Pod, name: a, namespace: fuzz, fieldPath: spec}
 reason: Started
 message: " Started a "
 source: {component: kubelet, host: a}
-firstTimestamp: "2026-01-01T00:00:00Z"
-lastTimestamp: "2026-01-01T00:01:00Z"
+firstTimestamp: "2020-01-01T00:00:00Z"
+lastTimestamp: "2020-01-01T00:01:00Z"
 count: 2
 type: Normal
 ---
@@ -80,8 +80,8 @@ apiVersion: v1
 kind: Event
 metadata: {name: new-style}
 involvedObject: {kind: Pod, name: a, namespace: fuzz}
-eventTime: "2026-01-01T00:00:00.000000Z"
-series: {count: 2, lastObservedTime: "2026-01-01T00:00:01.000000Z"}
+eventTime: "2020-01-01T00:00:00.000000Z"
+series: {count: 2, lastObservedTime: "2020-01-01T00:00:01.000000Z"}
 reason: Scheduled
 action: Binding
 reportingComponent: example.com/scheduler
@@ -92,8 +92,8 @@ kind: Event
 metadata: {name: seed}
 regarding: {kind: Pod, name: a, namespace: fuzz}
 related: {kind: Node, name: a}
-eventTime: "2026-01-01T00:00:00.000000Z"
-series: {count: 2, lastObservedTime: "2026-01-01T00:00:01.000000Z"}
+eventTime: "2020-01-01T00:00:00.000000Z"
+series: {count: 2, lastObservedTime: "2020-01-01T00:00:01.000000Z"}
 reason: Scheduled
 action: Binding
 note: Assigned
@@ -138,18 +138,18 @@ spec:
 apiVersion: coordination.k8s.io/v1
 kind: Lease
 metadata: {name: seed}
-spec: {holderIdentity: a, leaseDurationSeconds: 15, leaseTransitions: 1, renewTime: "2026-01-01T00:00:00.000000Z"}
+spec: {holderIdentity: a, leaseDurationSeconds: 15, leaseTransitions: 1, renewTime: "2020-01-01T00:00:00.000000Z"}
 ---
 apiVersion: scheduling.k8s.io/v1
 kind: PriorityClass
-metadata: {name: seed}
+metadata: {name: fuzz-seed}
 value: 1000
 preemptionPolicy: Never
 description: Batch work.
 ---
 apiVersion: node.k8s.io/v1
 kind: RuntimeClass
-metadata: {name: seed}
+metadata: {name: fuzz-seed}
 handler: sandbox
 overhead: {podFixed: {cpu: 250m, memory: 120Mi}}
 scheduling:

@@ -1,6 +1,6 @@
 apiVersion: resource.k8s.io/v1
 kind: DeviceClass
-metadata: {name: seed}
+metadata: {name: fuzz-seed}
 spec:
   selectors: [{cel: {expression: 'device.driver == "gpu.example.com"'}}]
   config: [{opaque: {driver: gpu.example.com, parameters: {mode: shared}}}]
@@ -32,7 +32,7 @@ status:
   - driver: gpu.example.com
     pool: rack/a
     device: gpu-0
-    conditions: [{type: Ready, status: "True", reason: Ready, lastTransitionTime: "2026-01-01T00:00:00Z"}]
+    conditions: [{type: Ready, status: "True", reason: Ready, lastTransitionTime: "2020-01-01T00:00:00Z"}]
     data: {a: b}
     networkData: {interfaceName: eth0, ips: [192.0.2.1/24]}
 ---
@@ -45,7 +45,7 @@ spec:
 ---
 apiVersion: resource.k8s.io/v1
 kind: ResourceSlice
-metadata: {name: seed}
+metadata: {name: fuzz-seed}
 spec:
   driver: gpu.example.com
   nodeName: a
@@ -57,7 +57,7 @@ spec:
 ---
 apiVersion: resource.k8s.io/v1
 kind: ResourceSlice
-metadata: {name: selected}
+metadata: {name: fuzz-selected}
 spec:
   driver: gpu.example.com
   nodeSelector: {nodeSelectorTerms: [{matchExpressions: [{key: rack, operator: In, values: [a]}]}]}

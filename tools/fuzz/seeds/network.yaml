@@ -96,7 +96,7 @@ status:
 ---
 apiVersion: networking.k8s.io/v1
 kind: IngressClass
-metadata: {name: seed}
+metadata: {name: fuzz-seed}
 spec:
   controller: example.com/edge
   parameters: {apiGroup: example.com, kind: Settings, name: a, scope: Namespace, namespace: a}
@@ -120,5 +120,5 @@ spec: {parentRef: {group: example.com, resource: gateways, namespace: a, name: a
 ---
 apiVersion: networking.k8s.io/v1
 kind: ServiceCIDR
-metadata: {name: seed}
+metadata: {name: fuzz-seed}
 spec: {cidrs: [198.51.100.0/24, "2001:db8::/112"]}

@@ -1,6 +1,6 @@
 apiVersion: v1
 kind: PersistentVolume
-metadata: {name: csi}
+metadata: {name: fuzz-csi}
 spec:
   capacity: {storage: 1Gi}
   accessModes: [ReadWriteOnce, ReadOnlyMany]
@@ -18,7 +18,7 @@ status: {phase: Bound, reason: Fine}
 ---
 apiVersion: v1
 kind: PersistentVolume
-metadata: {name: local}
+metadata: {name: fuzz-local}
 spec:
   capacity: {storage: 1Gi}
   accessModes: [ReadWriteOncePod]
@@ -30,7 +30,7 @@ spec:
 ---
 apiVersion: v1
 kind: PersistentVolume
-metadata: {name: host, annotations: {volume.beta.kubernetes.io/storage-class: slow}}
+metadata: {name: fuzz-host, annotations: {volume.beta.kubernetes.io/storage-class: slow}}
 spec:
   capacity: {storage: 1Gi}
   accessModes: [ReadWriteOnce]
@@ -39,7 +39,7 @@ spec:
 ---
 apiVersion: v1
 kind: PersistentVolume
-metadata: {name: iscsi}
+metadata: {name: fuzz-iscsi}
 spec:
   capacity: {storage: 1Gi}
   accessModes: [ReadWriteMany]
@@ -47,7 +47,7 @@ spec:
 ---
 apiVersion: v1
 kind: PersistentVolume
-metadata: {name: gluster}
+metadata: {name: fuzz-gluster}
 spec:
   capacity: {storage: 1Gi}
   accessModes: [ReadWriteMany]
@@ -55,7 +55,7 @@ spec:
 ---
 apiVersion: v1
 kind: PersistentVolume
-metadata: {name: rbd}
+metadata: {name: fuzz-rbd}
 spec:
   capacity: {storage: 1Gi}
   accessModes: [ReadWriteMany]
@@ -63,7 +63,7 @@ spec:
 ---
 apiVersion: v1
 kind: PersistentVolume
-metadata: {name: cinder}
+metadata: {name: fuzz-cinder}
 spec:
   capacity: {storage: 1Gi}
   accessModes: [ReadWriteMany]
@@ -71,7 +71,7 @@ spec:
 ---
 apiVersion: v1
 kind: PersistentVolume
-metadata: {name: azure}
+metadata: {name: fuzz-azure}
 spec:
   capacity: {storage: 1Gi}
   accessModes: [ReadWriteMany]
@@ -79,7 +79,7 @@ spec:
 ---
 apiVersion: v1
 kind: PersistentVolume
-metadata: {name: scaleio}
+metadata: {name: fuzz-scaleio}
 spec:
   capacity: {storage: 1Gi}
   accessModes: [ReadWriteMany]
@@ -87,7 +87,7 @@ spec:
 ---
 apiVersion: v1
 kind: PersistentVolume
-metadata: {name: storageos}
+metadata: {name: fuzz-storageos}
 spec:
   capacity: {storage: 1Gi}
   accessModes: [ReadWriteMany]
@@ -95,7 +95,7 @@ spec:
 ---
 apiVersion: v1
 kind: PersistentVolume
-metadata: {name: flex}
+metadata: {name: fuzz-flex}
 spec:
   capacity: {storage: 1Gi}
   accessModes: [ReadWriteMany]
@@ -130,7 +130,7 @@ spec:
 ---
 apiVersion: storage.k8s.io/v1
 kind: StorageClass
-metadata: {name: seed}
+metadata: {name: fuzz-seed}
 provisioner: example.com/Disk
 parameters: {type: ssd}
 reclaimPolicy: Retain
@@ -141,7 +141,7 @@ allowedTopologies:
 ---
 apiVersion: storage.k8s.io/v1
 kind: CSIDriver
-metadata: {name: disk.example.com}
+metadata: {name: fuzz-disk.example.com}
 spec:
   fsGroupPolicy: File
   volumeLifecycleModes: [Persistent, Ephemeral]
@@ -149,7 +149,7 @@ spec:
 ---
 apiVersion: storage.k8s.io/v1
 kind: CSINode
-metadata: {name: seed}
+metadata: {name: fuzz-seed}
 spec:
   drivers: [{name: disk.example.com, nodeID: a, topologyKeys: [example.com/zone], allocatable: {count: 8}}]
 ---
@@ -163,13 +163,13 @@ nodeTopology: {matchLabels: {beta.kubernetes.io/os: linux}, matchExpressions: [{
 ---
 apiVersion: storage.k8s.io/v1
 kind: VolumeAttachment
-metadata: {name: seed}
+metadata: {name: fuzz-seed}
 spec: {attacher: disk.example.com, nodeName: a, source: {persistentVolumeName: csi}}
 status: {attached: true, attachmentMetadata: {a: b}, detachError: {message: Busy, errorCode: 3}}
 ---
 apiVersion: storage.k8s.io/v1
 kind: VolumeAttachment
-metadata: {name: inline}
+metadata: {name: fuzz-inline}
 spec:
   attacher: disk.example.com
   nodeName: a
@@ -177,6 +177,6 @@ spec:
 ---
 apiVersion: storage.k8s.io/v1
 kind: VolumeAttributesClass
-metadata: {name: seed}
+metadata: {name: fuzz-seed}
 driverName: disk.example.com
 parameters: {iops: "500"}

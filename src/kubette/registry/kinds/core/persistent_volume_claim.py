@@ -34,7 +34,9 @@ class PersistentVolumeClaimRules(Rules):
         obj["spec"] = _with_aligned_sources(obj["spec"], old["spec"])
 
     def validate(self, obj: Obj, old: Obj | None) -> Errors:
-        yield from validate_claim_spec(obj["spec"], "spec")
+        for problem in validate_claim_spec(obj["spec"], "spec"):
+            if not (old and problem.field.endswith(".apiGroup")):  # older servers stored any group
+                yield problem
         if old:
             yield from _validate_frozen(obj, old)
             yield from _validate_adjustable(obj["spec"], old)

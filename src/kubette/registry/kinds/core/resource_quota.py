@@ -1,9 +1,8 @@
 """ResourceQuota: hard limits, and the scopes that narrow what they count."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
-from kubette.api import quantities
 from kubette.api.errors import FieldError
 from kubette.api.objects import EMPTY, Obj, name_of
 from kubette.registry import checks
@@ -46,14 +45,6 @@ class ResourceQuotaRules(Rules):
     def validate_status(self, obj: Obj, old: Obj) -> Errors:
         for key in ("hard", "used"):
             yield from _validate_amounts(obj["status"].get(key, EMPTY), f"status.{key}")
-
-    def warnings(self, obj: Obj, old: Obj | None) -> Iterator[str]:
-        hard = obj["spec"].get("hard", EMPTY)
-        for name in () if old else ("cpu", "ephemeral-storage", "memory", "storage"):
-            request, limit = f"requests.{name}", f"limits.{name}"
-            request = name if request not in hard and name in ("cpu", "memory") else request
-            if request in hard and limit in hard and quantities.millis(hard[request]) > quantities.millis(hard[limit]):
-                yield f"ResourceQuota {request} ({hard[request]}) should be less than {limit} ({hard[limit]})"
 
     def cells(self, obj: Obj, now: float) -> Sequence[Any]:
         hard, used = (obj["status"].get(key, EMPTY) for key in ("hard", "used"))

@@ -86,7 +86,7 @@ def _validate_endpoint(endpoint: Obj, address_type: str, path: str) -> Errors:
             yield from _validate_domain(text, at)
         elif address_type in ("IPv4", "IPv6"):
             if (address := addresses.parse_ip(text)) and addresses.family_of(address) != address_type:
-                yield FieldError.invalid(at, text, f"must be an {address_type} address")
+                yield FieldError.invalid(f"{path}.addresses", text, f"must be an {address_type} address")
             yield from addresses.validate_routable_ip(text, at)
     yield from checks.follows(names.dns_subdomain, endpoint.get("nodeName"), f"{path}.nodeName")
     yield from checks.follows(names.dns_label, endpoint.get("hostname"), f"{path}.hostname")

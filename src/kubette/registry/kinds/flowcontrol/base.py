@@ -1,11 +1,10 @@
 """What the two kinds of priority and fairness share. They are validated and stored, and throttle nothing."""
 
 from kubette.api.errors import FieldError
-from kubette.api.objects import Obj, name_of
+from kubette.api.objects import Obj, name_of, with_metadata
 from kubette.registry import checks
 from kubette.registry.call import Call
 from kubette.registry.checks import Errors
-from kubette.registry.preparing import keep_metadata
 from kubette.registry.rules import Draft, Rules
 
 
@@ -14,7 +13,7 @@ class FlowControlRules(Rules):
     status_untracked = (("metadata",), ("spec",))
 
     def prepare_status(self, call: Call, obj: Draft, old: Obj) -> None:
-        keep_metadata(obj, old)
+        obj["metadata"] = with_metadata(old, managedFields=obj["metadata"].get("managedFields"))["metadata"]
         obj["spec"] = old["spec"]
 
     def validate_status(self, obj: Obj, old: Obj) -> Errors:

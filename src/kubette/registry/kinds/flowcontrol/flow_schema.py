@@ -5,7 +5,8 @@ from typing import Any
 
 from kubette.api import names
 from kubette.api.errors import FieldError
-from kubette.api.objects import Obj, condition_of, dig, name_of
+from kubette.api.objects import Obj, dig, name_of
+from kubette.api.resources import PRIORITY_LEVEL_CONFIGURATIONS
 from kubette.registry import checks
 from kubette.registry.checks import Errors
 from kubette.registry.kinds.flowcontrol.base import FlowControlRules, validate_mandatory
@@ -39,14 +40,15 @@ class FlowSchemaRules(FlowControlRules):
         yield from validate_mandatory(obj, old)
 
     def cells(self, obj: Obj, now: float) -> Sequence[Any]:
-        spec = obj["spec"]
+        spec, level = obj["spec"], obj["spec"]["priorityLevelConfiguration"]["name"]
+        dangling = self.registry.store.cache.get(PRIORITY_LEVEL_CONFIGURATIONS.qualified_name, "", level) is None
         return [
             name_of(obj),
-            spec["priorityLevelConfiguration"]["name"],
+            level,
             spec["matchingPrecedence"],
             dig(spec, "distinguisherMethod", "type") or "<none>",
             age_of(obj, now),
-            (condition_of(obj, "Dangling") or {"status": "?"}).get("status", ""),
+            str(dangling),
         ]
 
 

@@ -8,6 +8,7 @@ from kubette.api.errors import FieldError
 from kubette.api.objects import Obj, name_of
 from kubette.registry import addresses, checks
 from kubette.registry.checks import Errors
+from kubette.registry.printing import age_of
 from kubette.registry.rules import Rules
 from kubette.registry.services import claims
 
@@ -36,4 +37,5 @@ class IPAddressRules(Rules):
     def cells(self, obj: Obj, now: float) -> Sequence[Any]:
         parent = obj["spec"]["parentRef"]
         resource = ".".join(parent[key] for key in ("resource", "group") if key in parent).lower()
-        return [name_of(obj), "/".join(filter(None, (resource, parent.get("namespace"), parent["name"])))]
+        shown = "/".join(filter(None, (resource, parent.get("namespace"), parent["name"])))
+        return [name_of(obj), shown, age_of(obj, now)]  # as upstream, with a cell that no column shows

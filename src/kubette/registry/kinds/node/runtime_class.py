@@ -26,7 +26,7 @@ class RuntimeClassRules(Rules):
         if overhead := dig(obj, "overhead", "podFixed"):
             yield from validate_requirements({"limits": overhead}, "overhead")
         yield from metadata.validate_labels(scheduling.get("nodeSelector"), "scheduling.nodeSelector")
-        yield from validate_tolerations(scheduling.get("tolerations"), "scheduling.tolerations")
+        yield from validate_tolerations(scheduling.get("tolerations"), "scheduling.tolerations.tolerations")  # sic
         seen = set()
         for toleration, at in checks.items(scheduling, "tolerations", "scheduling"):
             if (identity := tuple(map(toleration.get, ("key", "operator", "value", "effect")))) in seen:

@@ -84,7 +84,7 @@ def validate_attribute_name(name: str, path: str) -> Errors:
         yield FieldError.required(path, "the name must not be empty")
         return
     yield from at_most(identifier, _MAX_IDENTIFIER_LENGTH, path)
-    yield from (FieldError.type_invalid(path, identifier, problem) for problem in _identifier(identifier))
+    yield from checks.follows(_identifier, identifier, path)
 
 
 def validate_selector(selector: Obj, path: str) -> Errors:

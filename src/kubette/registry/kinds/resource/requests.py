@@ -18,11 +18,10 @@ _MAX_ALTERNATIVES = 8
 
 
 def without_gated(spec: Obj) -> Obj:
-    """DRADeviceTaints and DRAConsumableCapacity are off."""
+    """DRAConsumableCapacity and DRADeviceTaints are off, yet upstream keeps distinctAttribute and tolerations."""
     for form in ("exactly", "firstAvailable"):
-        spec = without(spec, ("devices", "requests", form), "tolerations", "capacity")
-    kept: Obj = without(spec, ("devices", "constraints"), "distinctAttribute")
-    return kept
+        spec = without(spec, ("devices", "requests", form), "capacity")
+    return spec
 
 
 def request_names(spec: Obj) -> set[str]:
@@ -56,14 +55,13 @@ def validate_admin_access(cache: Cache, namespace: str, asked: Sequence[bool | N
 def _validate_request(request: Obj, path: str) -> Errors:
     yield from checks.follows(names.dns_label, request["name"], f"{path}.name")
     needed = "exactly one of `exactly` or `firstAvailable` is required"
-    if "exactly" in request and "firstAvailable" in request:
-        yield FieldError.invalid(path, None, f"{needed}, but multiple fields are set")
-    elif "exactly" in request:
+    if "exactly" in request:
+        if "firstAvailable" in request:
+            yield FieldError.invalid(path, None, f"{needed}, but multiple fields are set")
         yield from _validate_wish(request["exactly"], f"{path}.exactly")
-    elif "firstAvailable" in request:
-        yield from devices.each(request, "firstAvailable", path, _validate_wish, most=_MAX_ALTERNATIVES, unique="name")
-    else:
+    elif "firstAvailable" not in request:
         yield FieldError.required(path, needed)
+    yield from devices.each(request, "firstAvailable", path, _validate_wish, most=_MAX_ALTERNATIVES, unique="name")
 
 
 def _validate_wish(wish: Obj, path: str) -> Errors:
@@ -76,6 +74,18 @@ def _validate_wish(wish: Obj, path: str) -> Errors:
         yield FieldError.invalid(f"{path}.count", count, "must not be specified when allocationMode is 'All'")
     elif mode == "ExactCount" and count <= 0:
         yield FieldError.invalid(f"{path}.count", count, "must be greater than zero")
+    for toleration, at in checks.items(wish, "tolerations", path):
+        yield from _validate_toleration(toleration, at)
+
+
+def _validate_toleration(toleration: Obj, path: str) -> Errors:
+    yield from checks.follows(names.qualified_name, toleration.get("key"), f"{path}.key")
+    yield from checks.one_of(toleration["operator"], ("Equal", "Exists"), f"{path}.operator")
+    if toleration["operator"] == "Equal":
+        yield from checks.follows(names.label_value, toleration.get("value"), f"{path}.value")
+    elif toleration["operator"] == "Exists" and "value" in toleration:
+        yield FieldError.invalid(f"{path}.value", toleration["value"], "must be empty for operator `Exists`")
+    yield from checks.one_of(toleration.get("effect"), ("NoExecute", "NoSchedule"), f"{path}.effect")
 
 
 def validate_reference(known: Collection[str], name: str, path: str) -> Errors:
@@ -93,12 +103,13 @@ def _validate_references(known: Collection[str], holder: Obj, path: str) -> Erro
 
 def _validate_constraint(known: Collection[str], constraint: Obj, path: str) -> Errors:
     yield from _validate_references(known, constraint, path)
-    if (attribute := constraint.get("matchAttribute")) is None:
+    key = next((key for key in ("matchAttribute", "distinctAttribute") if key in constraint), None)
+    if key is None:
         yield FieldError.required(f"{path}.matchAttribute")
         return
-    yield from devices.validate_attribute_name(attribute, f"{path}.matchAttribute")
-    if attribute and "/" not in attribute:
-        yield FieldError.invalid(f"{path}.matchAttribute", attribute, "must include a domain")
+    yield from devices.validate_attribute_name(constraint[key], f"{path}.{key}")
+    if constraint[key] and "/" not in constraint[key]:
+        yield FieldError.invalid(f"{path}.{key}", constraint[key], "must include a domain")
 
 
 def validate_configuration(known: Collection[str], configuration: Obj, path: str) -> Errors:

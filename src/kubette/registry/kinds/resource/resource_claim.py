@@ -18,7 +18,7 @@ from kubette.registry.printing import age_of
 from kubette.registry.rules import Draft, Rules
 
 _MAX_CONSUMERS, _MAX_CONFIGURATIONS, _MAX_CONDITIONS, _MAX_IPS = 256, 64, 8, 16
-_GATED_RESULTS = ("tolerations", "bindingConditions", "bindingFailureConditions", "shareID", "consumedCapacity")
+_GATED_RESULTS = ("bindingConditions", "bindingFailureConditions", "shareID", "consumedCapacity")
 
 
 class ResourceClaimRules(Rules):
@@ -62,8 +62,8 @@ class ResourceClaimRules(Rules):
             yield from checks.immutable(allocation, before["allocation"], "status.allocation")
         elif allocation is not None:
             yield from _validate_allocation(allocation, requests.request_names(obj["spec"]), "status.allocation")
-            asked = [result.get("adminAccess") for result in allocation["devices"].get("results", ())]
-            path = "status.allocation.devices.results"
+        path, asked = "status.allocation.devices.results", _admin_flags(status)
+        if True not in _admin_flags(before):
             yield from requests.validate_admin_access(self.registry.store.cache, namespace_of(obj), asked, path)
 
     def cells(self, obj: Obj, now: float) -> Sequence[Any]:
@@ -78,8 +78,16 @@ def _identity(device: Obj) -> str:
     return f"{device['driver']}/{device['pool']}/{device['device']}"
 
 
+def _results(status: Obj) -> Sequence[Obj]:
+    return dig(status, "allocation", "devices", "results") or ()
+
+
 def _allocated(status: Obj) -> set[str]:
-    return set(map(_identity, dig(status, "allocation", "devices", "results") or ()))
+    return set(map(_identity, _results(status)))
+
+
+def _admin_flags(status: Obj) -> list[bool | None]:
+    return [result.get("adminAccess") for result in _results(status)]
 
 
 def _validate_consumer(consumer: Obj, path: str) -> Errors:

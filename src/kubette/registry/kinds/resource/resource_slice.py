@@ -39,6 +39,8 @@ class ResourceSliceRules(Rules):
             spec["devices"] = [_without_gated(device) for device in spec["devices"]]
 
     def prepare_update(self, call: Call, obj: Draft, old: Obj) -> None:
+        if obj["spec"] != old["spec"]:  # as upstream, a field that is then dropped counts as a change
+            obj["metadata"]["generation"] = old["metadata"].get("generation", 0) + 1
         self.prepare_create(call, obj)
 
     def validate(self, obj: Obj, old: Obj | None) -> Errors:

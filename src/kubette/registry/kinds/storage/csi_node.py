@@ -25,7 +25,7 @@ class CSINodeRules(Rules):
         for driver, at in checks.items(obj["spec"], "drivers", "spec"):
             yield from checks.unique(driver["name"], seen, f"{at}.name")
             yield from _validate_driver(driver, at)
-            yield from checks.immutable(driver, before.get(driver["name"], driver), "CSINodeDriver")
+            yield from checks.immutable(driver, before.get(driver["name"], driver), "spec.drivers")
 
     def cells(self, obj: Obj, now: float) -> Sequence[Any]:
         return [name_of(obj), len(obj["spec"]["drivers"] or ()), age_of(obj, now)]

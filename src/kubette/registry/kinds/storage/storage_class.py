@@ -21,7 +21,7 @@ class StorageClassRules(Rules):
 
     def validate(self, obj: Obj, old: Obj | None) -> Errors:
         yield from validate_provisioner(obj["provisioner"], "provisioner")
-        yield from validate_parameters(obj.get("parameters", EMPTY), empty_values=True)
+        yield from validate_parameters(obj.get("parameters", EMPTY))
         yield from checks.one_of(obj["reclaimPolicy"] or None, ("Delete", "Retain"), "reclaimPolicy")
         yield from checks.one_of(obj["volumeBindingMode"], ("Immediate", "WaitForFirstConsumer"), "volumeBindingMode")
         yield from _validate_topologies(obj.get("allowedTopologies", ()))
@@ -49,13 +49,12 @@ def validate_provisioner(name: str, path: str) -> Errors:
     return checks.required_name(lambda name: names.qualified_name(name.lower()), name, path)
 
 
-def validate_parameters(parameters: Obj, *, empty_values: bool) -> Errors:
+def validate_parameters(parameters: Obj) -> Errors:
     if len(parameters) > _MAX_PARAMETERS:
         yield FieldError.too_long("parameters", _MAX_PARAMETERS)
         return
-    for key, value in parameters.items():
-        if not key or not (value or empty_values):
-            yield FieldError.invalid("parameters", "", "field can not be empty.")
+    if "" in parameters:
+        yield FieldError.invalid("parameters", "", "field can not be empty.")
     if sum(len((key + value).encode()) for key, value in parameters.items()) > _MAX_PARAMETER_BYTES:
         yield FieldError.too_long("parameters", _MAX_PARAMETER_BYTES)
 
@@ -67,7 +66,7 @@ def validate_unchanged(obj: Obj, old: Obj, *keys: str) -> Errors:
 
 
 def _validate_topologies(terms: Sequence[Obj]) -> Errors:
-    meanings = set()
+    meanings: set[frozenset[tuple[str, frozenset[str]]]] = {frozenset()}  # so an empty term is refused too
     for index, term in enumerate(terms):
         path = f"allowedTopologies[{index}]"
         keys: set[str] = set()

@@ -32,7 +32,7 @@ class VolumeAttachmentRules(Rules):
 
     def validate(self, obj: Obj, old: Obj | None) -> Errors:
         spec, source = obj["spec"], obj["spec"]["source"]
-        yield from validate_driver_name(spec["attacher"], "spec.attacher")
+        yield from checks.required(spec, "spec", "attacher")
         exactly_one = "must specify exactly one of inlineVolumeSpec and persistentVolumeName"
         if not source:
             yield FieldError.required("spec.source", exactly_one)
@@ -43,6 +43,7 @@ class VolumeAttachmentRules(Rules):
         elif not source["persistentVolumeName"]:
             yield FieldError.required("spec.source.persistentVolumeName", "must specify non empty persistentVolumeName")
         if old is None:
+            yield from validate_driver_name(spec["attacher"], "spec.attacher")
             volume = source.get("persistentVolumeName")
             yield from checks.follows(names.dns_subdomain, volume, "spec.source.persistentVolumeName")
         yield from checks.follows(names.dns_subdomain, spec["nodeName"], "spec.nodeName")

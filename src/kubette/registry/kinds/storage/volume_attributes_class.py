@@ -18,7 +18,7 @@ class VolumeAttributesClassRules(Rules):
         yield from validate_provisioner(obj["driverName"], "driverName")
         if "parameters" not in obj:
             yield FieldError.required("parameters", "must contain at least one key/value pair")
-        yield from validate_parameters(obj.get("parameters", EMPTY), empty_values=False)
+        yield from validate_parameters(obj.get("parameters", EMPTY))
         if old:
             yield from validate_unchanged(obj, old, "driverName", "parameters")
 
