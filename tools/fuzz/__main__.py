@@ -19,17 +19,21 @@ def main() -> int:
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--count", type=int, default=200, help="cases for each seed object")
     parser.add_argument("--messages", action="store_true", help="also compare the wording of causes")
+    parser.add_argument("--label", action="append", default=[], metavar="KEY=VALUE", help="for the namespace")
     options = parser.parse_args()
     kinds = options.kinds.lower().split(",")
     seeds = [obj for obj in load_seeds(options.files) if not options.kinds or obj["kind"].lower() in kinds]
     if not seeds:
         parser.error("no seed object is of these kinds")
+    labels = {key: value for key, _, value in (label.partition("=") for label in options.label)}
     with ExitStack() as stack:
         kubeconfig = options.kubeconfig
         if kubeconfig is None:
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
             kubeconfig = stack.enter_context(upstream(folder)).kubeconfig
-        report = asyncio.run(fuzz(kubeconfig, seeds, seed=options.seed, count=options.count, messages=options.messages))
+        report = asyncio.run(
+            fuzz(kubeconfig, seeds, seed=options.seed, count=options.count, messages=options.messages, labels=labels)
+        )
     print(report)
     return 1 if report.differing else 0
 

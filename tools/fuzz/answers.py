@@ -8,8 +8,9 @@ from typing import Any
 
 from kubette.api.client import Client
 from kubette.api.errors import ApiError
-from kubette.api.objects import with_metadata
+from kubette.api.objects import Obj, with_metadata
 from kubette.api.requests import Request
+from kubette.registry.rules import Rules
 
 _MASKS = [
     (re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"), "<uid>"),
@@ -19,6 +20,7 @@ _MASKS = [
     (re.compile(r'("(?:nodePort|healthCheckNodePort)": )3[0-2]\d{3}\b'), r'\1"<port>"'),
     (re.compile(r'("resourceVersion": )"\d+"'), r'\1"<version>"'),
 ]
+_RECENT = re.compile(r"(\d+m)?(\d+s)?")
 _STRUCTURED_VALUE = re.compile(r"(?<=value): ([\[{].*[\]}]|null)|\n.*", re.DOTALL)
 
 
@@ -60,9 +62,25 @@ async def ask(client: Client, request: Request) -> Answer:
     if meta.get("generateName") and not meta.get("name"):
         named = body.get("details" if code >= 400 else "metadata", {}).get("name")
         text = text.replace(named[-6:], "<generated>") if named else text
+    return Answer(code, *masked(json.loads(text)))
+
+
+def masked(value: Any) -> Any:
+    text = json.dumps(value, ensure_ascii=False)
     for pattern, replacement in _MASKS:
         text = pattern.sub(replacement, text)
-    return Answer(code, *json.loads(text))
+    return json.loads(text)
+
+
+def row_differences(theirs: Answer, rules: Rules, obj: Obj) -> Iterator[tuple[str, str]]:
+    """Between upstream's Table of one object and our row for the same. Ages are left out, since time passes."""
+    row, now = theirs.body["rows"][0], rules.registry.runtime.now()
+    cells = masked(rules.cells(obj, now))
+    for column, left, right in zip(theirs.body["columnDefinitions"], row["cells"], cells, strict=True):
+        if left != right and not all(_RECENT.fullmatch(str(cell)) for cell in (left, right)):
+            yield f"{rules.resource.kind} column {column['name']}", f"upstream: {left!r}\n    kubette:  {right!r}"
+    if row.get("conditions", []) != list(rules.row_conditions(obj)):
+        yield f"{rules.resource.kind} row conditions", f"upstream: {row.get('conditions')}"
 
 
 def differences(theirs: Answer, ours: Answer, *, messages: bool = False) -> Iterator[tuple[str, str]]:
@@ -84,7 +102,8 @@ def differences(theirs: Answer, ours: Answer, *, messages: bool = False) -> Iter
                 )
     elif theirs.code < 400:
         for path, left, right in _unequal(theirs.body, ours.body, ""):
-            yield f"value of {_general(path)}", f"upstream: {left!r:.300}\n    kubette:  {right!r:.300}"
+            kind = f"value of {_general(path.partition('.fieldsV1')[0])}"
+            yield kind, f"{path}\n    upstream: {left!r:.300}\n    kubette:  {right!r:.300}"
         for side, one, other in (("missing", theirs, ours), ("extra", ours, theirs)):
             for warning in sorted(set(one.warnings) - set(other.warnings)):
                 yield f"{side} warning {_general(warning)[:80]}", warning

@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 from kubette.api import errors
 from kubette.api.client import Client
 from kubette.api.files import read_objects
-from kubette.api.objects import Obj, annotations_of, key_of, name_of, revision_of, with_metadata
+from kubette.api.objects import EMPTY, Obj, annotations_of, key_of, name_of, revision_of, with_metadata
 from kubette.api.requests import ADMIN, Request
 from kubette.api.resource import Resource, built_ins
 from kubette.api.resources import NAMESPACES, SERVICE_ACCOUNTS
@@ -23,15 +23,23 @@ from kubette.registry import bootstrap
 from kubette.registry.registry import Ports, Registry
 from kubette.runtime import Clock, Runtime
 from kubette.store import Store
-from tools.fuzz.answers import ask, differences
+from tools.fuzz.answers import ask, differences, row_differences
 from tools.fuzz.mutations import Mutator
 
 SEEDS = Path(__file__).with_name("seeds")
 CREATE_ONLY = "kubette.dev/create-only"  # an annotation for a seed that must never be stored
 # Stored, these would act on other requests to the same server.
 _NEVER_STORED = ("admissionregistration.k8s.io", "apiregistration.k8s.io")
-_SECTIONS = {"": "spec", "status": "status", "resize": "spec", "ephemeralcontainers": "spec"}
+_SECTIONS = {
+    "": "spec",
+    "status": "status",
+    "resize": "spec",
+    "ephemeralcontainers": "spec",
+    "approval": "status",
+    "finalize": "spec",
+}
 _AGENT = "fuzz"
+_USER = replace(ADMIN, uid="admin")  # as upstream knows its admin
 _SHOWN_FOR_A_CASE = 3
 
 
@@ -65,14 +73,24 @@ def _no_port() -> NoReturn:
     raise errors.unavailable("the fuzzer has no tokens and calls no webhooks")
 
 
+class _TableClient(HttpClient):
+    def _headers(self, accept: str) -> list[tuple[str, str]]:
+        return super()._headers("application/json;as=Table;v=v1;g=meta.k8s.io")
+
+
 @dataclass
 class Session:
     upstream: Client
+    upstream_tables: Client
     registry: Registry
     namespace: str
     messages: bool
     mutator: Mutator
     report: Report = field(default_factory=Report)
+
+    @property
+    def kubette(self) -> Client:
+        return self.registry.client(_USER, _AGENT)
 
     async def fuzz(self, seed: Obj, count: int, random: Random) -> None:
         """Half the cases create the seed, and half update it, whole or through a subresource."""
@@ -98,14 +116,17 @@ class Session:
                 await self._compare(update, seed, notes)
 
     async def _compare(self, request: Request, seed: Obj, notes: list[str]) -> None:
-        theirs = await ask(self.upstream, request)
+        theirs, sent = await ask(self.upstream, request), request
         if request.verb == "update" and "resourceVersion" in request.body.get("metadata", ()):
             stored = self.registry.store.cache.get(self.registry.rules_for(request).collection, *key_of(seed))
             request = replace(
                 request, body=with_metadata(request.body, resourceVersion=str(revision_of(stored or seed)))
             )
-        ours = await ask(self.registry.client(ADMIN, _AGENT), request)
+        ours = await ask(self.kubette, request)
         report, found = self.report, dict(differences(theirs, ours, messages=self.messages))
+        if theirs.code == 200 and not found:
+            obj = (await self.kubette.send(request)).body
+            found = dict(row_differences(await ask(self.upstream_tables, sent), self.registry.rules_for(sent), obj))
         report.codes[theirs.code] += 1
         report.differing += bool(found)
         report.counts.update(found.keys())
@@ -132,31 +153,37 @@ class Session:
 
 
 @asynccontextmanager
-async def session(kubeconfig: Path, *, messages: bool = False) -> AsyncIterator[Session]:
+async def session(kubeconfig: Path, *, messages: bool = False, labels: Obj = EMPTY) -> AsyncIterator[Session]:
     runtime, store, namespace = Runtime(Clock(), 1), Store(), f"fuzz-{secrets.token_hex(4)}"
     await store.open()
     await bootstrap.seed(store, runtime)
     registry = Registry(store, runtime, Ports(_no_port, _no_port))
-    connection = HttpClient(load_connection(kubeconfig), runtime)
+    connection, tables = (kind(load_connection(kubeconfig), runtime) for kind in (HttpClient, _TableClient))
     upstream = connection.named(_AGENT)
     mutator = Mutator((seed, named_shape(resource_of(seed).schema_name)) for seed in load_seeds())
     try:
         for client in (upstream, registry.loopback):
-            await client.create(NAMESPACES, {"metadata": {"name": namespace}})
+            await client.create(NAMESPACES, {"metadata": {"name": namespace, "labels": labels}})
             with suppress(errors.AlreadyExists):
                 await client.create(SERVICE_ACCOUNTS, {"metadata": {"name": "default", "namespace": namespace}})
-        yield Session(upstream, registry, namespace, messages, mutator)
+        yield Session(upstream, tables, registry, namespace, messages, mutator)
     finally:
         with suppress(errors.ApiError):
             await upstream.delete(NAMESPACES, "", namespace)
         await connection.close()
+        await tables.close()
         await runtime.stop()
         await store.close()
 
 
-async def fuzz(kubeconfig: Path, seeds: Sequence[Obj], *, seed: int, count: int, messages: bool = False) -> Report:
-    """`count` cases for each seed object. An object's cases depend only on `seed` and the seed files."""
-    async with session(kubeconfig, messages=messages) as running:
+async def fuzz(
+    kubeconfig: Path, seeds: Sequence[Obj], *, seed: int, count: int, messages: bool = False, labels: Obj = EMPTY
+) -> Report:
+    """`count` cases for each seed object. An object's cases depend only on `seed` and the seed files.
+
+    `labels` are for the namespace, such as those of Pod Security.
+    """
+    async with session(kubeconfig, messages=messages, labels=labels) as running:
         for obj in seeds:
             await running.fuzz(obj, count, Random(f"{seed} {obj['kind']} {name_of(obj)}"))
         return running.report

@@ -197,3 +197,27 @@ template:
     - {name: portworx, portworxVolume: {volumeID: a}}
     - {name: storageos, storageos: {volumeName: a}}
     - {name: scaleio, scaleIO: {gateway: a, system: a, volumeName: a}}
+---
+apiVersion: v1
+kind: Pod
+metadata: {name: troubled}
+spec:
+  automountServiceAccountToken: false
+  readinessGates: [{conditionType: Ready}]
+  securityContext: {runAsNonRoot: true, seLinuxOptions: {type: container_engine_t}}
+  initContainers:
+  - {name: sidecar, image: proxy, restartPolicy: Always, securityContext: {privileged: true, runAsUser: 0}}
+  - {name: setup, image: setup, securityContext: {seccompProfile: {type: Unconfined}, appArmorProfile: {type: Unconfined}}}
+  containers:
+  - {name: app, image: app, readinessProbe: {tcpSocket: {host: db, port: 1}}}
+  - {name: helper, image: helper, securityContext: {capabilities: {add: [SYS_ADMIN, CHOWN]}, seLinuxOptions: {type: spc_t, user: root}}}
+status:
+  phase: Failed
+  nominatedNodeName: node-2
+  conditions: [{type: Initialized, status: "True"}, {type: Ready, status: "False"}]
+  initContainerStatuses:
+  - {name: sidecar, started: true, ready: true, restartCount: 1, state: {running: {}}, lastState: {terminated: {exitCode: 1, finishedAt: "2021-06-01T00:00:00Z"}}}
+  - {name: setup, restartCount: 2, state: {waiting: {reason: CrashLoopBackOff}}, lastState: {terminated: {exitCode: 0, signal: 9, finishedAt: "2020-06-01T00:00:00Z"}}}
+  containerStatuses:
+  - {name: app, restartCount: 4, state: {terminated: {exitCode: 0, reason: Completed}}}
+  - {name: helper, ready: true, state: {running: {}}}

@@ -54,7 +54,7 @@ data: {spec: {a: 1}}
 ---
 apiVersion: batch/v1
 kind: Job
-metadata: {name: once}
+metadata: {name: once, generateName: once-}
 spec:
   suspend: true
   template: {metadata: {labels: {app: a}}, spec: {restartPolicy: OnFailure, containers: [{name: app, image: app}]}}

@@ -16,7 +16,7 @@ _RETIRED_ANNOTATIONS = {
 _PART = "[a-z0-9]+(?:(?:[._]|__|-+)[a-z0-9]+)*"
 _HOST_PART = "[a-zA-Z0-9](?:[a-zA-Z0-9-]*[a-zA-Z0-9])?"
 _IMAGE = re.compile(
-    rf"(?:(?P<host>{_HOST_PART}(?:\.{_HOST_PART})*|\[[a-fA-F0-9:]+\])(?P<port>:[0-9]+)?/)?{_PART}(?:/{_PART})*"
+    rf"(?:(?P<host>{_HOST_PART}(?:\.{_HOST_PART})*|\[[a-fA-F0-9:]+\])(?::[0-9]+)?/)?(?P<name>{_PART}(?:/{_PART})*)"
     r"(?::(?P<tag>\w[\w.-]{0,127}))?(?P<digest>@sha256:[0-9a-f]{64}|@sha384:[0-9a-f]{96}|@sha512:[0-9a-f]{128})?",
     re.ASCII,
 )
@@ -57,6 +57,9 @@ def _means_latest(image: str) -> bool:
         or not (parts := _IMAGE.fullmatch(image))
         or re.fullmatch("[a-f0-9]{64}", image)
     ):
+        return False
+    implied = "" if parts["host"] else "library/"
+    if len(implied + parts["name"]) > _MAX_IMAGE_NAME:
         return False
     return parts["tag"] == "latest" or not (parts["tag"] or parts["digest"])
 

@@ -14,7 +14,7 @@ from kubette.registry.pods.environment import validate_environment
 from kubette.registry.pods.volumes import validate_mounts
 from kubette.registry.pods.walking import under
 
-_NOT_EPHEMERAL = ("ports", "resources", "resizePolicy", "restartPolicy", *probes.PROBES, "lifecycle")
+_NOT_EPHEMERAL = ("ports", "resources", "resizePolicy", *probes.PROBES, "lifecycle")
 _EPHEMERAL_REFUSAL = "cannot be set for an Ephemeral Container"
 _RESIZE_POLICIES = ("NotRequired", "RestartContainer")
 

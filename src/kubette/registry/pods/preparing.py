@@ -7,7 +7,7 @@ from kubette.api.memo import by_identity
 from kubette.api.objects import EMPTY, Obj, dig, with_value
 from kubette.api.pods import is_sidecar
 from kubette.registry.pods.scheduling import PREFERRED, REQUIRED
-from kubette.registry.pods.walking import with_containers, without
+from kubette.registry.pods.walking import CONTAINER_LISTS, with_containers, without
 
 
 @by_identity
@@ -16,11 +16,14 @@ def without_disabled_features(spec: Obj) -> Obj:
     kept = with_containers(spec, _stable_container)
     if "hostnameOverride" in spec:
         kept = without(kept, "hostnameOverride")
-    if any("restartPolicy" in container for container in kept["containers"] or ()):
-        kept = {**kept, "containers": [without(container, "restartPolicy") for container in kept["containers"]]}
-    if any("restartPolicy" in each and not is_sidecar(each) for each in kept.get("initContainers", ())):
-        inits = [each if is_sidecar(each) else without(each, "restartPolicy") for each in kept["initContainers"]]
-        kept = {**kept, "initContainers": inits}
+    for key in CONTAINER_LISTS:
+        containers = kept.get(key) or ()
+        if any("restartPolicy" in each for each in containers):
+            stable = [
+                each if key == "initContainers" and is_sidecar(each) else without(each, "restartPolicy")
+                for each in containers
+            ]
+            kept = kept if stable == containers else {**kept, key: stable}
     volumes = spec.get("volumes", [])
     if (stable := [_stable_volume(volume) for volume in volumes if "image" not in volume]) != volumes:
         images = {volume["name"] for volume in volumes if "image" in volume}

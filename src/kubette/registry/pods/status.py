@@ -1,5 +1,6 @@
 """Prepares and validates an update of a pod's status. It is the busiest write, so unchanged parts are skipped."""
 
+import re
 from collections.abc import Collection, Sequence
 
 from kubette.api import names
@@ -11,6 +12,8 @@ from kubette.registry.checks import Errors
 from kubette.registry.pods.walking import without
 
 _STATUS_LISTS = ("containerStatuses", "initContainerStatuses", "ephemeralContainerStatuses")
+_OCTET = "(?:25[0-5]|2[0-4][0-9]|1?[0-9]{1,2})"
+_PLAIN_IPV4 = re.compile(rf"{_OCTET}(?:\.{_OCTET}){{3}}")  # much quicker than parsing
 _DISABLED = "allocatedResourcesStatus"
 
 
@@ -100,7 +103,8 @@ def _validate_containers(key: str, entries: Sequence[Obj], old: Sequence[Obj], s
 
 def _validate_addresses(entries: Sequence[Obj], path: str) -> Errors:
     for index, entry in enumerate(entries):
-        yield from addresses.validate_ip(entry["ip"], f"{path}[{index}]")
+        if not _PLAIN_IPV4.fullmatch(entry["ip"]):
+            yield from addresses.validate_ip(entry["ip"], f"{path}[{index}]")
     if len(entries) > 1:
         parsed = [addresses.parse_ip(entry["ip"]) for entry in entries]
         if None in parsed:

@@ -102,22 +102,22 @@ def validate_ephemeral_update(pod: Obj, old: Obj) -> Errors:
 
 def resized(spec: Obj, old: Obj) -> Obj:
     """The old spec, with the sizes of the new. A changed list of containers is left for validation to refuse."""
-    result = dict(old)
-    for key in _LISTS:
-        wanted, before = spec.get(key) or [], old.get(key, [])
-        if len(wanted) != len(before):
-            return with_value(result, (key,), wanted or None) if key != "containers" else {**result, key: spec[key]}
-        if wanted:
-            sizes = ("name", "resources", "resizePolicy")
+    if any(len(spec.get(key) or ()) != len(old.get(key, ())) for key in _LISTS):
+        return spec
+    result, sizes = dict(old), ("resources", "resizePolicy")
+    for key in filter(old.get, _LISTS):
+        pairs = list(zip(spec[key], old[key], strict=True))
+        if any(new["name"] != kept["name"] for new, kept in pairs):
+            result[key] = spec[key]
+        else:
             result[key] = [
-                without(kept, *sizes) | {field: new[field] for field in sizes if field in new}
-                for new, kept in zip(wanted, before, strict=True)
+                without(kept, *sizes) | {size: new[size] for size in sizes if size in new} for new, kept in pairs
             ]
     return result
 
 
-def resize_refusal(old: Obj) -> FieldError | None:
-    if any(old["spec"].get("resources", EMPTY).get(side) for side in SIDES):
+def resize_refusal(pod: Obj, old: Obj) -> FieldError | None:
+    if any(dig(each, "spec", "resources", side) for each in (pod, old) for side in SIDES):
         return FieldError.forbidden("[]", "pods with pod-level resources cannot be resized")
     if MIRROR_ANNOTATION in annotations_of(old):
         return FieldError.forbidden("[]", "static pods cannot be resized")
@@ -149,7 +149,8 @@ def validate_resize(pod: Obj, old: Obj) -> Errors:
             for side in ("requests", "limits"):
                 if not before["resources"].get(side, EMPTY).keys() <= container["resources"].get(side, EMPTY).keys():
                     yield FieldError.forbidden(f"{at}.resources.{side}", f"resource {side} cannot be removed")
-            if _changes_more_than_size(container["resources"], before["resources"]):
+            new_policy = container.get("resizePolicy") != before.get("resizePolicy")
+            if new_policy or _changes_more_than_size(container["resources"], before["resources"]):
                 whose = "" if key == "containers" else " for sidecar containers"
                 yield FieldError.forbidden("spec", f"only cpu and memory resources{whose} are mutable")
 

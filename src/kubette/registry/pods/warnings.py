@@ -1,6 +1,7 @@
 """Warnings about pod specs that are valid, but deprecated or unlikely to do what their author means."""
 
 import itertools
+import re
 from collections.abc import Iterator
 
 from kubette.api import names, quantities
@@ -30,6 +31,7 @@ _DEAD_VOLUMES = {
     "glusterfs": (25, 26),
     **dict.fromkeys(("cephfs", "rbd"), (28, 31)),
 }
+_PATH_START = re.compile(r"(?:^|(?<= with )|(?<= will use ))(?=(?:spec|metadata)\.)")
 _NO_SELECTOR = "labelSelector: a null labelSelector results in matching no pod"
 
 
@@ -45,7 +47,7 @@ def pod_warnings(pod: Obj, path: str = "") -> list[str]:
     found = _spec_warnings(pod["spec"])
     if "annotations" in pod["metadata"]:
         found = [*found, *_annotation_warnings(pod, in_template=bool(path))]
-    return [f"{path}.{text}" if path and not text.startswith("volume ") else text for text in found]
+    return [_PATH_START.sub(f"{path}.", text) for text in found] if path else found
 
 
 def _annotation_warnings(pod: Obj, *, in_template: bool) -> Warnings:

@@ -12,7 +12,6 @@ class ReplicatingRules(WorkloadRules):
     """What a ReplicaSet shares with its forerunner, the ReplicationController."""
 
     name_used_in = "Pod names and hostnames"
-    selectable_fields = {"status.replicas": lambda obj: str(obj["status"]["replicas"])}
     counters = ("replicas", "fullyLabeledReplicas", "readyReplicas", "availableReplicas")
     ceilings = (*((counter, "replicas") for counter in counters[1:]), ("availableReplicas", "readyReplicas"))
 

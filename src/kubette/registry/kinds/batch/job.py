@@ -3,7 +3,7 @@ from typing import Any
 
 from kubette.api import names
 from kubette.api.errors import FieldError
-from kubette.api.objects import EMPTY, Obj, has_condition, is_terminating, labels_of, name_of, uid_of, with_value
+from kubette.api.objects import EMPTY, Obj, dig, has_condition, is_terminating, labels_of, name_of, uid_of, with_value
 from kubette.api.selectors import Selector
 from kubette.api.times import parse_time
 from kubette.registry import checks, metadata
@@ -30,8 +30,10 @@ class JobRules(WorkloadRules):
         super().prepare_create(call, obj)
         spec = obj["spec"]
         if not spec["manualSelector"]:
-            # A Job that has no labels of its own takes its template's, the generated ones included.
-            inherited = labels_of(obj) is labels_of(spec["template"])
+            # A Job that has no labels of its own takes its template's. On upstream that includes the generated
+            # ones, unless it had already taken some and its name is generated too.
+            named = bool(dig(call.request.body, "metadata", "name"))
+            inherited = labels_of(obj) is labels_of(spec["template"]) and (named or not labels_of(obj))
             spec = with_value(
                 spec, ("template", "metadata", "labels"), {**_own_labels(obj), **labels_of(spec["template"])}
             )

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Callable, Iterator
 
 from kubette.api.errors import FieldError
-from kubette.api.objects import EMPTY, Obj
+from kubette.api.objects import EMPTY, Obj, condition_of
 from kubette.registry import checks
 from kubette.registry.checks import Errors
 from kubette.registry.kinds.batch.job_spec import is_indexed, parse_indexes
@@ -83,7 +83,8 @@ def _validate_times(status: Obj, old: Obj, spec: Obj, now: set[str], changed: Ch
     never_runs = spec.get("suspend") and spec.get("completions") == 0
     if not start and "finished" in now and not never_runs and changed("finished", "startTime"):
         yield FieldError.required("status.startTime", "startTime is required for finished job")
-    resuming = "Suspended" not in now and changed("Suspended")
+    suspension = condition_of({"status": status}, "Suspended") or EMPTY
+    resuming = suspension.get("status") == "False" and changed("Suspended")
     if old.get("startTime", start) != start and not spec.get("suspend") and not resuming:
         yield FieldError.required("status.startTime", "startTime cannot be removed for unsuspended job")
 

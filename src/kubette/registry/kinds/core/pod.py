@@ -163,5 +163,5 @@ def _prepare_resize(call: Call, pod: Draft, old: Obj) -> None:
 
 
 def _validate_resize(pod: Obj, old: Obj) -> Sequence[FieldError]:
-    refusal = updates.resize_refusal(old)
+    refusal = updates.resize_refusal(pod, old)
     return [refusal] if refusal else (*_validate_spec(pod), *updates.validate_resize(pod, old))

@@ -15,6 +15,7 @@ from kubette.registry.pods.workloads import SCALE, validate_runs_for_ever, valid
 
 class ReplicationControllerRules(ReplicatingRules):
     default_propagation = "Orphan"
+    selectable_fields = {"status.replicas": lambda obj: str(obj["status"]["replicas"])}
     scale = replace(SCALE, selector=lambda obj: labels_text(obj["spec"]["selector"]))
 
     def validate(self, obj: Obj, old: Obj | None) -> Errors:

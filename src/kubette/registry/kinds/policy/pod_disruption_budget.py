@@ -16,6 +16,7 @@ class PodDisruptionBudgetRules(Rules):
     name_rule = staticmethod(names.path_segment)
     tracks_generation = True
     unconditional_update = False
+    standard_finalizers = False
 
     def validate(self, obj: Obj, old: Obj | None) -> Errors:
         spec = obj["spec"]
