@@ -179,11 +179,13 @@ class _Theirs(_Observed):
 
 
 @contextmanager
-def upstream_with(folder, controllers):
-    """Upstream's API server, and its controller manager with this `--controllers` list."""
+def upstream_with(folder, controllers, *flags):
+    """Upstream's API server, and its controller manager with this `--controllers` list and further flags."""
     with upstream.upstream(folder) as server:
         keys = [f"--service-account-private-key-file={folder}/sa.key", f"--root-ca-file={server.certificate}"]
-        with upstream.controllers(folder, server.kubeconfig, flags=[f"--controllers={','.join(controllers)}", *keys]):
+        with upstream.controllers(
+            folder, server.kubeconfig, flags=[f"--controllers={','.join(controllers)}", *keys, *flags]
+        ):
             yield server
 
 

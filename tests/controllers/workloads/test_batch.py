@@ -51,6 +51,16 @@ async def test_a_work_queue_ends_with_its_last_pod(stage):
     assert len(await stage.list(PODS)) == 2
 
 
+async def test_a_counted_pod_is_released_when_its_labels_go(stage):
+    app = await stage.settled(m.job(completions=2))
+    [pod] = await stage.pods()
+    await stage.end(pod)
+    await stage.settle()
+    await stage.change(pod, {"metadata": {"labels": None}})
+    assert "ownerReferences" not in (await stage.current(pod))["metadata"]
+    assert (await stage.status(app))["succeeded"] == 1
+
+
 async def test_an_elastic_job_drops_its_highest_indexes(stage):
     app = await stage.settled(m.job(completionMode="Indexed", completions=4, parallelism=4))
     await stage.end(*await stage.pods(f"{INDEX} in (0,3)"))

@@ -87,6 +87,16 @@ async def job_counts_each_pod_once(stage):
     assert not any(map(finalizers_of, await stage.list(PODS)))
 
 
+async def job_counts_a_deleted_pod_once(stage):
+    app = await stage.settled(m.job(completions=1))
+    await stage.delete(*await stage.pods())
+    await stage.wait(10)
+    await stage.end(*await stage.pods())
+    await stage.settle()
+    status = await stage.status(app)
+    assert (status["succeeded"], status["failed"], stage.pods_made) == (1, 1, 2)
+
+
 async def job_keeps_its_success_while_pods_are_cut_short(stage):
     policy = {"rules": [{"succeededIndexes": "0"}]}
     app = await stage.settled(
@@ -150,6 +160,7 @@ async def daemon_set_rolls(stage):
     [
         deployment_rolls,
         job_counts_each_pod_once,
+        job_counts_a_deleted_pod_once,
         job_keeps_its_success_while_pods_are_cut_short,
         cron_job_runs_each_time_once,
         stateful_set_rolls_and_shrinks,

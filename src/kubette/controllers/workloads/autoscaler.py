@@ -204,23 +204,24 @@ class _Review:
                 proposals.append(await gauge.propose(metric))
                 statuses.append(proposals[-1].status)
             except (Unmeasurable, ApiError, ValueError) as error:
-                failures.append((f"FailedGet{metric['type']}Metric", str(error)))
+                failures.append((f"FailedGet{metric['type']}Metric", str(error), _subject(metric)))
                 statuses.append({"type": ""})
-                self._warn(*failures[-1])
+                self._warn(*failures[-1][:2])
         self._status["currentMetrics"] = statuses
         largest = max(proposals, key=lambda proposal: proposal.replicas, default=None)
         if largest and (not failures or largest.replicas >= current):
             return largest
-        reason, cause = failures[0]
+        reason, cause, subject = failures[0]
         self._set("ScalingActive", False, reason, f"the HPA was unable to compute the replica count: {cause}")
-        raise Unmeasurable(f"invalid metrics ({len(failures)} invalid out of {len(metrics)}), first error is: {cause}")
+        summary = f"invalid metrics ({len(failures)} invalid out of {len(metrics)})"
+        raise Unmeasurable(f"{summary}, first error is: failed to get {subject} metric value: {cause}")
 
     async def _rescale(self, resource: Resource[Any], scale: Obj, desired: int, why: str) -> bool:
         controller, summary = self.controller, f"New size: {desired}; reason: {why}"
+        # Whatever its version now: a target's status changes all the time.
+        resized = with_value(with_value(scale, ("metadata", "resourceVersion"), None), ("spec", "replicas"), desired)
         try:
-            await controller.client.update(
-                resource, with_value(scale, ("spec", "replicas"), desired), subresource="scale"
-            )
+            await controller.client.update(resource, resized, subresource="scale")
         except ApiError as error:
             self._warn("FailedRescale", f"{summary}; error: {error}")
             message = f"the HPA controller was unable to update the target scale: {error}"
@@ -231,3 +232,12 @@ class _Review:
         controller.events.normal(self.autoscaler, "SuccessfulRescale", summary)
         self._status["lastScaleTime"] = timestamp(self.now)
         return True
+
+
+def _subject(metric: Obj) -> str:
+    subjects = {
+        "Resource": f"{dig(metric, 'resource', 'name')} resource",
+        "ContainerResource": f"{dig(metric, 'containerResource', 'container')} container",
+        "External": f"{dig(metric, 'external', 'metric', 'name')} external",
+    }
+    return subjects.get(metric["type"], str(metric["type"]).lower())

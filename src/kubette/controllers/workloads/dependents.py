@@ -12,6 +12,7 @@ from kubette.api.objects import (
     Obj,
     controller_of,
     controller_reference,
+    finalizers_of,
     is_terminating,
     key_of,
     labels_of,
@@ -23,7 +24,7 @@ from kubette.api.resource import Resource
 from kubette.client.workqueue import Retry
 from kubette.controllers.workloads.base import Workload, present
 from kubette.controllers.workloads.mirror import Mirror
-from kubette.controllers.workloads.slots import by_controller, label_slots, selector_slots
+from kubette.controllers.workloads.slots import Slots, by_controller, label_slots, selector_slots
 
 T = TypeVar("T", bound=Obj)
 
@@ -64,15 +65,23 @@ class Dependents(Mirror[T]):
         owner = controller_of(obj)
         return (namespace_of(obj), owner["name"]) if owner and owner["kind"] == self._workload.resource.kind else None
 
-    def of(self, owner: Obj) -> list[T]:
+    def of(self, owner: Obj, among: Slots = by_controller) -> list[T]:
         namespace = namespace_of(owner)
-        owned = self.cache.index(by_controller)[uid_of(owner)]
+        owned = self.cache.index(among)[uid_of(owner)]
         return [obj for obj in owned if obj["metadata"]["namespace"] == namespace]
 
     async def claim(
-        self, owner: Obj, *, belongs: Callable[[T], bool] | None = None, finalizers: Sequence[str] = ()
+        self,
+        owner: Obj,
+        *,
+        belongs: Callable[[T], bool] | None = None,
+        finalizers: Sequence[str] = (),
+        among: Slots = by_controller,
     ) -> list[T]:
-        """The owner's dependents, after releasing those that it no longer selects and adopting orphans that it does."""
+        """The owner's dependents, after releasing those that it no longer selects and adopting orphans that it does.
+
+        `among` is an index by controller that may leave out dependents of no further interest.
+        """
         selector, leaving = self._workload.selector_of(owner), is_terminating(owner)
 
         def selected(obj: T) -> bool:
@@ -82,7 +91,7 @@ class Dependents(Mirror[T]):
         candidates = (obj for slot in selector_slots(namespace_of(owner), selector) for obj in index[slot])
         orphans = [] if leaving else [obj for obj in candidates if not is_terminating(obj) and selected(obj)]
         claimed = []
-        for obj in self.of(owner):
+        for obj in self.of(owner, among):
             if selected(obj):
                 claimed.append(obj)
             elif not leaving:
@@ -104,7 +113,13 @@ class Dependents(Mirror[T]):
         await self.patch_metadata(owner, obj, metadata)
 
     async def patch_metadata(self, owner: Obj, obj: T, metadata: Obj) -> T | None:
-        return await self.write(key_of(owner), patch_metadata(self._client, self._resource, obj, metadata))
+        patched = await self.write(key_of(owner), patch_metadata(self._client, self._resource, obj, metadata))
+        self._note_removal(owner, obj, patched)
+        return patched
+
+    def _note_removal(self, owner: Obj, obj: Obj, reply: Obj | None) -> None:
+        if reply is None or reply.get("kind") == "Status" or _is_let_go(reply):
+            self.expect_gone(key_of(owner), obj)
 
     async def create(self, owner: Obj, obj: Obj) -> T:
         return await self.write(key_of(owner), self._client.create(self._resource, obj))
@@ -116,10 +131,11 @@ class Dependents(Mirror[T]):
         """False if it was gone already."""
         try:
             call = self._client.delete(self._resource, *key_of(obj), uid=uid_of(obj), **options)
-            await self.write(key_of(owner), call)
+            reply: Obj | None = await self.write(key_of(owner), call)
         except NotFound:
-            return False
-        return True
+            reply = None
+        self._note_removal(owner, obj, reply)
+        return reply is not None
 
 
 async def patch_metadata(client: Client, resource: Resource[T], obj: T, metadata: Obj) -> T | None:
@@ -129,6 +145,10 @@ async def patch_metadata(client: Client, resource: Resource[T], obj: T, metadata
         return await client.patch(resource, *key_of(obj), patch, patch_type=STRATEGIC_PATCH)
     except NotFound:
         return None
+
+
+def _is_let_go(obj: Obj) -> bool:
+    return is_terminating(obj) and not finalizers_of(obj) and not obj["metadata"].get("deletionGracePeriodSeconds")
 
 
 def _claim_facts(obj: Obj) -> tuple[object, ...]:

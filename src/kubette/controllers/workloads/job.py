@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 
 from kubette.api.errors import ApiError
@@ -18,19 +18,22 @@ from kubette.api.objects import (
     finalizers_of,
     is_terminating,
     key_of,
+    labels_of,
     name_of,
     namespace_of,
     uid_of,
 )
+from kubette.api.pods import is_finished
 from kubette.api.resources import JOBS, PODS
 from kubette.api.types import Job, Pod
-from kubette.client.workqueue import WorkQueue
+from kubette.client.workqueue import Retry, WorkQueue
 from kubette.controllers.base import Context
 from kubette.controllers.workloads import job_rules as rules
 from kubette.controllers.workloads.base import Workload
 from kubette.controllers.workloads.dependents import patch_metadata
 from kubette.controllers.workloads.job_ledger import FAILING, Ledger, Verdict
 from kubette.controllers.workloads.pods import BURST, Outcome, Pods, in_batches, phase_of, pod_from
+from kubette.controllers.workloads.slots import by_controller
 
 _UNTRACK = {"$deleteFromPrimitiveList/finalizers": [rules.TRACKING]}
 _INDEX_VARIABLE = {
@@ -66,6 +69,7 @@ class JobController(Workload[Job]):
         super().__init__(context)
         self.pods = Pods(self, _progressed)
         self._streaks: dict[Key, _Streak] = {}
+        self._relabelled: set[Key] = set()
         self._strays: WorkQueue[Key] = WorkQueue(self.runtime, "job pods", self._release_stray)
         self.pods.cache.subscribe(self._pod_changed)
         self.owners.cache.subscribe(self._job_changed)
@@ -76,11 +80,14 @@ class JobController(Workload[Job]):
 
     def forget(self, key: Key) -> None:
         super().forget(key)
+        self._relabelled.discard(key)
         self._streaks.pop(key, None)
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         if new and rules.is_tracked(new) and _is_stray(new, self.owners.cache.get(*_job_key(new))):
             self._strays.add(key_of(new))
+        if old and new and self._streaks and labels_of(old) != labels_of(new) and _job_key(new) in self._streaks:
+            self._relabelled.add(_job_key(new))
 
     def _job_changed(self, old: Job | None, new: Job | None) -> None:
         if old and (new is None or rules.final_condition(new)):
@@ -101,7 +108,7 @@ class JobController(Workload[Job]):
         if not rules.is_ours(owner) or rules.final_condition(owner):
             self._streaks.pop(key_of(owner), None)
             return
-        job, pods = owner, await self.pods.claim(owner, finalizers=[rules.TRACKING])
+        job, pods = owner, await self._claim(owner)
         ledger = Ledger(job, pods, self.runtime.now())
         retry_at = self._note_streak(job, pods, ledger)
         # The verdict is stored before any pod is deleted for it, or a crash could turn it into another.
@@ -123,6 +130,18 @@ class JobController(Workload[Job]):
         if error:
             raise error
         await self.cool_down(len(pods))
+
+    async def _claim(self, job: Job) -> list[Pod]:
+        """Counted pods pile up, so they are looked at only when the Job is first seen or one may have left it."""
+        key, known = key_of(job), self._streaks.get(key_of(job))
+        thorough = known is None or known.job_uid != uid_of(job) or key in self._relabelled
+        self._relabelled.discard(key)
+        try:
+            among = by_controller if thorough else _uncounted
+            return await self.pods.claim(job, finalizers=[rules.TRACKING], among=among)
+        except (ApiError, Retry):
+            self._relabelled.add(key)
+            raise
 
     def _note_streak(self, job: Job, pods: Sequence[Pod], ledger: Ledger) -> float:
         streak = self._streaks.get(key_of(job))
@@ -184,6 +203,11 @@ class JobController(Workload[Job]):
                 job, "TooManySucceededPods", "Too many succeeded pods running after completion count reached"
             )
         return self.events.normal(job, "Completed", "Job completed")
+
+
+def _uncounted(pod: Obj) -> Sequence[Hashable]:
+    owner = controller_of(pod)
+    return (owner["uid"],) if owner and (rules.is_tracked(pod) or not is_finished(pod)) else ()
 
 
 def _progressed(old: Pod, new: Pod) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from typing import Generic, TypeVar
 
 from kubette.api.errors import ApiError
-from kubette.api.objects import Key, Obj, revision_of
+from kubette.api.objects import Key, Obj, key_of, revision_of, uid_of
 from kubette.client.informer import Informer
 
 T = TypeVar("T", bound=Obj)
@@ -25,6 +25,7 @@ class Mirror(Generic[T]):
         self._seen = 0
         self._awaited: dict[Key, int] = {}
         self._doubted: set[Key] = set()
+        self._removed: dict[Key, list[Obj]] = {}
         self._sleepers: list[tuple[int, Key]] = []
         informer.subscribe(self._observe)
 
@@ -45,10 +46,20 @@ class Mirror(Generic[T]):
             self._awaited[owner] = max(self._awaited.get(owner, 0), revision_of(reply))
         return reply
 
+    def expect_gone(self, owner: Key, obj: Obj) -> None:
+        """For a write that removed the object, since its reply need not carry the revision of the removal."""
+        self._removed.setdefault(owner, []).append(obj)
+
+    def _holds(self, obj: Obj) -> bool:
+        cached = self.cache.get(*key_of(obj))
+        return cached is not None and uid_of(cached) == uid_of(obj)
+
     def is_current(self, owner: Key) -> bool:
         if owner in self._doubted or self._awaited.get(owner, 0) > self._seen:
             return False
-        self._awaited.pop(owner, None)
+        if any(map(self._holds, self._removed.get(owner, ()))):
+            return False
+        self.forget(owner)
         return True
 
     def wake_when_current(self, owner: Key) -> None:
@@ -60,9 +71,10 @@ class Mirror(Generic[T]):
 
     def confirm(self, owner: Key, live: Iterable[T]) -> None:
         """Wait for these objects, just read from the server, in place of the owner's writes."""
-        self._doubted.discard(owner)
+        self.forget(owner)
         self._awaited[owner] = max(map(revision_of, live), default=0)
 
     def forget(self, owner: Key) -> None:
         self._doubted.discard(owner)
         self._awaited.pop(owner, None)
+        self._removed.pop(owner, None)

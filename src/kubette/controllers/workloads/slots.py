@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 
 from kubette.api.objects import (
     Obj,
@@ -11,6 +11,8 @@ from kubette.api.objects import (
     namespace_of,
 )
 from kubette.api.selectors import Selector
+
+Slots = Callable[[Obj], Sequence[Hashable]]
 
 
 def by_controller(obj: Obj) -> Sequence[Hashable]:
