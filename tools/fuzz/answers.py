@@ -74,6 +74,8 @@ def masked(value: Any) -> Any:
 
 def row_differences(theirs: Answer, rules: Rules, obj: Obj) -> Iterator[tuple[str, str]]:
     """Between upstream's Table of one object and our row for the same. Ages are left out, since time passes."""
+    if "rows" not in theirs.body:  # some subresources print no table
+        return
     row, now = theirs.body["rows"][0], rules.registry.runtime.now()
     cells = masked(rules.cells(obj, now))
     for column, left, right in zip(theirs.body["columnDefinitions"], row["cells"], cells, strict=True):
