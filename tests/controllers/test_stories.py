@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from kubette.api.objects import with_metadata
+from kubette.api.objects import name_of, with_metadata
 from kubette.api.resources import (
     CLUSTER_ROLES,
     CONFIG_MAPS,
@@ -22,6 +22,10 @@ from kubette.api.resources import (
 from kubette.api.resources import PERSISTENT_VOLUME_CLAIMS as CLAIMS
 from kubette.api.resources import PERSISTENT_VOLUMES as VOLUMES
 from kubette.api.times import timestamp
+from kubette.cluster.identity import Identity
+from kubette.controllers.cluster.accounts import ACCOUNT_NAME
+from kubette.controllers.nodes.taints import OUT_OF_SERVICE
+from kubette.controllers.settings import Settings
 from kubette.controllers.storage.attachments import MANAGED_ANNOTATION, attachment_for
 from kubette.controllers.storage.matching import SELECTED_NODE
 from tests.controllers import stage as s
@@ -40,11 +44,15 @@ NAMES = [
     "namespace",
     "nodelifecycle",
     "persistentvolume-binder",
+    "persistentvolume-expander",
+    "podgc",
     "pv-protection",
     "pvc-protection",
     "resourcequota",
     "serviceaccount",
+    "serviceaccount-token",
 ]
+FLAGS = "--node-monitor-period=1s", "--node-monitor-grace-period=1h", "--node-eviction-rate=100"
 STORIES = []
 NETWORK = ENDPOINTS, ENDPOINT_SLICES
 RELEASED = {"metadata": {"finalizers": None}}
@@ -256,7 +264,7 @@ async def claims_bind_and_release(stage):
     await stage.create(s.claim("classless", "1Ti"))
     await stage.check(CLAIMS)
     await stage.check(VOLUMES, labels=mine(stage))
-    await stage.create(s.user("tenant", "somewhere", "data"))
+    await stage.create(s.user("tenant", name_of(await own_node(stage)), "data"))
     for each in claims:
         await stage.delete(each)
     await stage.check(CLAIMS)
@@ -306,10 +314,47 @@ async def volumes_are_attached_and_detached(stage):
     await stage.check(NODES, labels=mine(stage))
 
 
+@story
+async def token_secrets_go_with_their_account(stage):
+    robot = await stage.create(s.core("ServiceAccount", "robot", {"secrets": [{"name": "key"}, {"name": "other"}]}))
+    keys = [
+        await stage.create(
+            s.core("Secret", name, {"type": "kubernetes.io/service-account-token"}, annotations={ACCOUNT_NAME: account})
+        )
+        for name, account in (("key", "robot"), ("spare", "robot"), ("stray", "nobody"))
+    ]
+    await stage.check(SERVICE_ACCOUNTS, after=3)
+    await stage.delete(keys[0])
+    await stage.check(SERVICE_ACCOUNTS)
+    await stage.delete(robot)
+    await stage.check(SECRETS)
+
+
+@story
+async def pods_of_a_node_out_of_service_are_failed(stage):
+    machine = await own_node(stage)
+    await stage.delete(await stage.create(s.pod("stuck", stage.namespace, finalizers=[HOLD])))
+    await stage.patch(machine, {"spec": {"taints": [{"key": OUT_OF_SERVICE, "effect": "NoSchedule"}]}})
+    await stage.set_status(machine, conditions(stage, Ready=False))
+    await stage.check(PODS, after=20)
+
+
+@story
+async def expansion_waits_for_the_driver(stage):
+    fields = {"apiVersion": "storage.k8s.io/v1", "provisioner": "example.com", "allowVolumeExpansion": True}
+    await stage.create(s.core("StorageClass", "growing", fields))
+    await stage.create(s.volume("growing", source=s.csi("growing", "example.com"), storageClassName="growing"))
+    data = await stage.create(s.claim("data", storageClassName="growing", volumeName="growing"))
+    await stage.check(CLAIMS)
+    await stage.patch(data, {"spec": {"resources": {"requests": {"storage": "2Gi"}}}})
+    await stage.check(CLAIMS)
+
+
 @pytest.fixture(scope="module")
 def differences(tmp_path_factory):
-    with upstream_with(tmp_path_factory.mktemp("upstream"), [*NAMES, "taint-eviction-controller"]) as server:
-        return asyncio.run(compare(STORIES, server, [*NAMES, "taint-eviction"]))
+    settings = Settings(tokens=lambda: Identity().tokens)
+    with upstream_with(tmp_path_factory.mktemp("upstream"), [*NAMES, "taint-eviction-controller"], *FLAGS) as server:
+        return asyncio.run(compare(STORIES, server, [*NAMES, "taint-eviction"], settings))
 
 
 @pytest.mark.xdist_group("cluster stories")

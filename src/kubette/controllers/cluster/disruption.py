@@ -37,6 +37,7 @@ from kubette.client.workqueue import Retry, WorkQueue
 from kubette.controllers.base import Context, Controller
 from kubette.controllers.edits import conditions_with, patch_seen
 from kubette.controllers.indexes import Selecting, select_pods
+from kubette.controllers.pacing import Pacer
 from kubette.controllers.served import group_kind
 
 DELETION_SECONDS = 120  # by when a pod that was chosen for disruption is expected to be deleted
@@ -114,7 +115,8 @@ class Disruption(Controller):
         super().__init__(context)
         self._stale: WorkQueue[Key] = WorkQueue(self.runtime, "stale disruption", self._withdraw_condition)
         self._scaled_by: dict[str, dict[Key, None]] = {}  # the budgets that read each workload's scale, by its UID
-        self.budgets = self.watch(POD_DISRUPTION_BUDGETS, self.enqueue)
+        self._pacer = Pacer(self.runtime, self.queue)
+        self.budgets = self.watch(POD_DISRUPTION_BUDGETS, self._pacer.enqueue)
         self._selecting = Selecting(self.budgets, selector_of)
         self.pods = self.watch(PODS, self._pod_changed)
         self._workloads = {(each.group, each.kind): self.watch(each, self._workload_changed) for each in _SCALED}
@@ -129,7 +131,7 @@ class Disruption(Controller):
         if self._selecting and not (old and new and _view(old) == _view(new)):
             for pod in filter(None, (old, new)):
                 for key in self._selecting.of(pod):
-                    self.queue.add(key)
+                    self._pacer.add(key)
 
     def _workload_changed(self, old: Obj | None, new: Obj | None) -> None:
         if old and dig(old, "spec", "replicas") != dig(new, "spec", "replicas"):
@@ -138,8 +140,10 @@ class Disruption(Controller):
 
     async def reconcile(self, key: Key) -> None:
         if (budget := self.budgets.get(*key)) is None:
+            self._pacer.reconciling(key, 0)
             return
         pods, now = select_pods(self.pods, key[0], selector_of(budget)), timestamp(self.runtime.now())
+        self._pacer.reconciling(key, len(pods))
         if not pods:
             self.events.normal(budget, "NoPods", "No matching pods found")
         old, failure = budget.get("status", EMPTY), None
@@ -153,7 +157,7 @@ class Disruption(Controller):
             conditions = _conditions(budget, False, "SyncFailed", failure, old.get("observedGeneration", 0), now)
             status = {**old, "disruptionsAllowed": 0, "conditions": conditions}
         if status != old:
-            await self.client.update_status(POD_DISRUPTION_BUDGETS, budget, status)
+            self._pacer.wrote(await self.client.update_status(POD_DISRUPTION_BUDGETS, budget, status))
         if failure:
             raise Retry(failure)
 

@@ -6,7 +6,7 @@ import functools
 import math
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from kubette.api import quantities
 from kubette.api.objects import EMPTY, Key, Obj, dig, is_terminating, key_of, namespace_of, uid_of
@@ -15,9 +15,16 @@ from kubette.api.resource import Resource
 from kubette.api.resources import PODS, RESOURCE_QUOTAS
 from kubette.client.informer import Informer
 from kubette.controllers.base import Context, Controller
+from kubette.controllers.pacing import Pacer
 
 AUDIT_SECONDS = 30  # after a charge, by when its object is stored or never will be
 Charge = tuple[tuple[str, str], ...]
+
+
+class _Counted(NamedTuple):
+    obj: Obj
+    charge: Charge
+    until: float  # when the charge changes although the object does not
 
 
 def total_of(charges: Iterable[Charge]) -> Usage:
@@ -45,9 +52,10 @@ class QuotaCounter(Controller):
         super().__init__(context)
         self._served, self._discovering = context.served, False
         self._followed: dict[Resource[Any], Informer[Any]] = {}
-        self._charges: dict[Key, dict[str, tuple[Obj, Charge]]] = {}  # by quota and UID, for that very version
+        self._charges: dict[Key, dict[str, _Counted]] = {}  # by quota and UID
         self._audits: dict[Key, float] = {}  # from when each quota may be lowered
         self._written: dict[Key, Obj] = {}
+        self._pacer = Pacer(self.runtime, self.queue)
         self.quotas = self.watch(RESOURCE_QUOTAS, self._quota_changed)
 
     def _quota_changed(self, old: Obj | None, new: Obj | None) -> None:
@@ -72,7 +80,10 @@ class QuotaCounter(Controller):
         now = self.runtime.now()
         if self._audits.get(key, now + 1) > now:  # each new charge postpones an audit that is not due yet
             self._audits[key] = now + seconds
-        self.queue.add_after(key, seconds)
+        if seconds:
+            self.queue.add_after(key, seconds)
+        else:
+            self._pacer.add(key)
 
     def _object_changed(self, resource: Resource[Any], old: Obj | None, new: Obj | None) -> None:
         obj = new or old or EMPTY
@@ -81,7 +92,7 @@ class QuotaCounter(Controller):
             if _exceeds(before, after) or (old and new is None):
                 self._audit(key_of(quota))
             elif before != after:
-                self.queue.add(key_of(quota))
+                self._pacer.add(key_of(quota))
             if new and resource == PODS and "pods" in after and is_terminating(new) and released_at(new) < math.inf:
                 self.runtime.call_at(released_at(new) + 1, functools.partial(self._audit, key_of(quota)))
 
@@ -92,6 +103,7 @@ class QuotaCounter(Controller):
         if (quota := self.quotas.get(*key)) is None:
             for table in (self._charges, self._audits, self._written):
                 table.pop(key, None)
+            self._pacer.reconciling(key, 0)
             return
         if not self._served.by_name:
             return  # until the first discovery
@@ -129,16 +141,18 @@ class QuotaCounter(Controller):
         return raise_usage(used, actual)
 
     def _count(self, quota: Obj, names: Iterable[str], objects: Mapping[Resource[Any], Iterable[Obj]]) -> Usage:
-        key = key_of(quota)
+        key, now = key_of(quota), self.runtime.now()
         known, charges = self._charges.get(key, {}), {}
         for resource, instances in objects.items():
             for obj in instances:
                 entry = known.get(uid := uid_of(obj))
-                if entry is None or entry[0] is not obj or is_terminating(obj):
-                    entry = obj, self._charge(quota, resource, obj)
+                if entry is None or entry.obj is not obj or now > entry.until:
+                    release = released_at(obj)
+                    entry = _Counted(obj, self._charge(quota, resource, obj), release if release >= now else math.inf)
                 charges[uid] = entry
         self._charges[key] = charges
-        total = total_of(charge for _, charge in charges.values())
+        self._pacer.reconciling(key, len(charges))
+        total = total_of(entry.charge for entry in charges.values())
         return {name: total.get(name, "0") for name in names}
 
     def _follow(self, resource: Resource[Any]) -> Informer[Any]:

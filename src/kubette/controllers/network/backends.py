@@ -20,6 +20,7 @@ from kubette.api.selectors import Selector
 from kubette.api.types import Pod
 from kubette.controllers.base import Context, Controller
 from kubette.controllers.indexes import Selecting, select_pods
+from kubette.controllers.pacing import Pacer
 
 HEADLESS_LABEL = "service.kubernetes.io/headless"
 TRIGGER_ANNOTATION = "endpoints.kubernetes.io/last-change-trigger-time"
@@ -84,10 +85,14 @@ def inherited_labels(service: Obj) -> dict[str, str]:
     return labels | {HEADLESS_LABEL: ""} if service["spec"].get("clusterIP", "None") == "None" else labels
 
 
+def _has_address(pod: Obj) -> bool:
+    return bool(dig(pod, "status", "podIPs")) and not is_finished(pod)
+
+
 def _view(pod: Obj | None) -> object:
-    if pod is None or is_finished(pod) or not (addresses := dig(pod, "status", "podIPs")):
+    if pod is None or not _has_address(pod):
         return None
-    return addresses, labels_of(pod), is_ready(pod), is_terminating(pod)
+    return pod["status"]["podIPs"], labels_of(pod), is_ready(pod), is_terminating(pod)
 
 
 class BackendController(Controller):
@@ -95,6 +100,7 @@ class BackendController(Controller):
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
+        self.pacer = Pacer(self.runtime, self.queue)
         self._ready_since: dict[Key, dict[str, str]] = {}  # of each Service's pods, at its last reconcile
         self.services = self.watch(SERVICES, self.service_changed)
         self._selecting = Selecting(self.services, selector_of)
@@ -103,6 +109,7 @@ class BackendController(Controller):
     def service_changed(self, old: Obj | None, new: Obj | None) -> None:
         if old and new is None:
             self._ready_since.pop(key_of(old), None)
+            self.pacer.reconciling(key_of(old), 0)
         self.enqueue(old, new)
 
     def _pod_changed(self, old: Obj | None, new: Obj | None) -> None:
@@ -112,10 +119,12 @@ class BackendController(Controller):
 
     def enqueue_services_of(self, pod: Obj) -> None:
         for key in self._selecting.of(pod):
-            self.queue.add(key)
+            self.pacer.add(key)
 
     def backends(self, key: Key, service: Obj) -> list[Pod]:
-        return [pod for pod in select_pods(self.pods, key[0], selector_of(service)) if _view(pod)]
+        pods = select_pods(self.pods, key[0], selector_of(service))
+        self.pacer.reconciling(key, len(pods))
+        return [pod for pod in pods if _has_address(pod)]
 
     def trigger_of(self, service: Obj, pods: list[Pod]) -> dict[str, str]:
         """The annotation with the time of the earliest change since the last reconcile, if that is known."""

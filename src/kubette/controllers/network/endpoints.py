@@ -55,7 +55,7 @@ class EndpointsKeeper(BackendController):
     def __init__(self, context: Context) -> None:
         self._deleted: set[Key] = set()
         super().__init__(context)
-        self.endpoints = self.watch(ENDPOINTS, self.enqueue)
+        self.endpoints = self.watch(ENDPOINTS, self.pacer.enqueue)
 
     def service_changed(self, old: Obj | None, new: Obj | None) -> None:
         if old and new is None:
@@ -91,7 +91,7 @@ class EndpointsKeeper(BackendController):
             annotations[OVER_CAPACITY] = "truncated"
         wished = with_metadata({**base, "subsets": subsets}, labels=labels, annotations=annotations)
         try:
-            await (self.client.update(ENDPOINTS, wished) if current else self.client.create(ENDPOINTS, wished))
+            self.pacer.wrote(await (self.client.update if current else self.client.create)(ENDPOINTS, wished))
         except ApiError as error:
             if error.has_cause("NamespaceTerminating"):
                 return

@@ -140,6 +140,7 @@ class SliceWriter:
         self._queue, self._manager = controller.queue, manager
         self._seen = 0
         self._awaited: dict[Key, float] = {}  # the revision of the last write; infinite if its fate is unknown
+        self._last_write: dict[Key, int] = {}  # its echo needs no reconcile
         self._slices = controller.watch(ENDPOINT_SLICES, self._changed).index(_by_manager)
 
     def metadata(self, owner: Obj, labels: Mapping[str, str], annotations: Obj) -> dict[str, Any]:
@@ -155,11 +156,13 @@ class SliceWriter:
         for endpoint_slice in filter(None, (old, new)):
             self._seen = max(self._seen, revision_of(endpoint_slice))
             manager, namespace, service = _by_manager(endpoint_slice)[0]
-            if manager == self._manager and service:
+            own_write = new and self._last_write.get((namespace, service)) == revision_of(new)
+            if manager == self._manager and service and not own_write:
                 self._queue.add((namespace, service))
 
     async def write(self, key: Key, wish: Wish | None) -> None:
         """With no wish, every slice is deleted."""
+        self._last_write.pop(key, None)
         existing: Sequence[Obj] = self._slices[self._manager, *key]
         if self._awaited.get(key, 0) > self._seen:
             selector = f"{MANAGED_BY}={self._manager},{SERVICE_LABEL}={key[1]}"
@@ -174,7 +177,7 @@ class SliceWriter:
             self._awaited[key] = float("inf")
             try:
                 send = self._client.update if name_of(endpoint_slice) else self._client.create
-                self._awaited[key] = revision_of(await send(ENDPOINT_SLICES, endpoint_slice))
+                self._awaited[key] = self._last_write[key] = revision_of(await send(ENDPOINT_SLICES, endpoint_slice))
             except ApiError as error:
                 if not error.has_cause("NamespaceTerminating"):
                     raise
@@ -182,4 +185,5 @@ class SliceWriter:
             await delete_same(self._client, ENDPOINT_SLICES, endpoint_slice)
 
     def forget(self, key: Key) -> None:
+        self._last_write.pop(key, None)
         self._awaited.pop(key, None)

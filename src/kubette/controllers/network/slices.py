@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from kubette.api.errors import ApiError
-from kubette.api.objects import Key, Obj, annotations_of, is_terminating, labels_of, name_of
+from kubette.api.objects import Key, Obj, annotations_of, dig, is_terminating, key_of, labels_of, name_of
 from kubette.api.pods import ZONE_LABEL, is_ready, node_name_of
 from kubette.api.resources import ENDPOINTS, NODES, SERVICES
 from kubette.controllers.base import Context, Controller
@@ -94,7 +94,11 @@ class SliceMirror(Controller):
         super().__init__(context)
         self.slices = SliceWriter(self, "endpointslicemirroring-controller.k8s.io")
         self.services = self.watch(SERVICES, self.enqueue)
-        self.endpoints = self.watch(ENDPOINTS, self.enqueue)
+        self.endpoints = self.watch(ENDPOINTS, self._endpoints_changed)
+
+    def _endpoints_changed(self, old: Obj | None, new: Obj | None) -> None:
+        if not (new and dig(self.services.get(*key_of(new)), "spec", "selector")):
+            self.enqueue(old, new)
 
     async def reconcile(self, key: Key) -> None:
         endpoints, service = self.endpoints.get(*key), self.services.get(*key)

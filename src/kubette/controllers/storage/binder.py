@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from kubette.api.objects import Key, Obj, annotations_of, dig, is_terminating, key_of, name_of, uid_of
+from kubette.api.objects import Key, Obj, annotations_of, dig, key_of, name_of, uid_of
 from kubette.api.pods import is_finished, node_name_of
 from kubette.api.resources import PERSISTENT_VOLUME_CLAIMS as CLAIMS
 from kubette.api.resources import PERSISTENT_VOLUMES as VOLUMES
@@ -87,7 +87,7 @@ class Binder(Controller):
                 await self._check_bound(claim)
             elif claim["spec"].get("volumeName"):
                 await self._bind_named(claim)
-            elif not is_terminating(claim):
+            else:
                 await self._find_volume(claim)
 
     async def _find_volume(self, claim: Obj) -> None:

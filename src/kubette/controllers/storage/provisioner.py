@@ -63,8 +63,7 @@ def _is_ours(volume: Obj) -> bool:
 
 
 def _awaits_volume(claim: Obj) -> bool:
-    unbound = not claim["spec"].get("volumeName") and not is_terminating(claim)
-    return unbound and annotations_of(claim).get(matching.PROVISIONER) == DRIVER
+    return not claim["spec"].get("volumeName") and annotations_of(claim).get(matching.PROVISIONER) == DRIVER
 
 
 class Provisioner(Controller):
