@@ -42,7 +42,7 @@ class Nodes:
     def get(self, name: str) -> Obj | None:
         """None also for a node that another agent serves."""
         node = self._nodes.get(name)
-        return node if node and (self._settings.node_name or AGENT_ANNOTATION not in annotations_of(node)) else None
+        return node if node and annotations_of(node).get(AGENT_ANNOTATION) == self._settings.registration else None
 
     def names(self) -> list[str]:
         return [name for name in self._nodes if self.get(name)]

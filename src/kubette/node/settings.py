@@ -19,6 +19,7 @@ class NodeSettings:
 
     runtime: str = "simulated"
     node_name: str | None = None  # the one node of a standalone agent; otherwise, all nodes that have no such agent
+    registration: str | None = None  # what a standalone agent put on its node; a later agent's ends its service
     heartbeats: bool = False
     events: bool = True
     cluster_name: str = "kubette"

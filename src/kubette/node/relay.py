@@ -1,0 +1,27 @@
+"""Joins two connections."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+
+CHUNK_BYTES = 64 << 10
+Connection = tuple[asyncio.StreamReader, asyncio.StreamWriter]
+
+
+async def relay(one: Connection, other: Connection) -> None:
+    """Until both have finished sending, or either breaks. Closes both."""
+
+    async def copy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        try:
+            while (data := await reader.read(CHUNK_BYTES)) and not writer.is_closing():
+                writer.write(data)
+                await writer.drain()
+            if not writer.is_closing():
+                writer.write_eof()
+        except OSError:
+            one[1].close()
+            other[1].close()
+
+    with contextlib.closing(one[1]), contextlib.closing(other[1]):
+        await asyncio.gather(copy(one[0], other[1]), copy(other[0], one[1]))

@@ -1,0 +1,46 @@
+"""Runs the shipper as a program: until it is cancelled, and then until it has drained."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import os
+from pathlib import Path
+
+from kubette.api.client import Client
+from kubette.api.errors import InputError
+from kubette.node.shipping.shipper import Shipper, log, log_sink
+from kubette.runtime import Runtime
+
+EXIT_SECONDS = 1  # of the grace period, left for ending by ourselves
+
+
+async def ship_logs(logs: Path, positions: Path, target: str, kubeconfig: Path | None, grace: float) -> bool:
+    """Whether everything was delivered."""
+    runtime = Runtime(on_crash=log.crash)
+    async with contextlib.AsyncExitStack() as stack:
+        sink = log_sink(target)
+        stack.push_async_callback(sink.close)
+        client = _client(kubeconfig, runtime, stack)
+        stack.push_async_callback(runtime.stop)
+        shipper = Shipper(runtime, logs, positions, sink, client)
+        with contextlib.suppress(asyncio.CancelledError):
+            await asyncio.wait([runtime.spawn(shipper.run(), "shipping logs")])
+        return await shipper.drain(max(grace - EXIT_SECONDS, 0))
+
+
+def _client(kubeconfig: Path | None, runtime: Runtime, stack: contextlib.AsyncExitStack) -> Client | None:
+    if kubeconfig is None and "KUBERNETES_SERVICE_HOST" not in os.environ:
+        return None
+    from kubette.client.http import HttpClient
+    from kubette.client.kubeconfig import load_connection
+
+    try:
+        client = HttpClient(load_connection(kubeconfig), runtime)
+    except InputError as error:
+        if kubeconfig:
+            raise
+        log.error("Records will lack their pod's labels", error)
+        return None
+    stack.push_async_callback(client.close)
+    return client.named("kubette-ship-logs")
