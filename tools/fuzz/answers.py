@@ -1,5 +1,6 @@
 """What a server said to one request, with all that may rightly vary masked, and how two such answers differ."""
 
+import itertools
 import json
 import re
 from collections.abc import Iterator
@@ -78,9 +79,9 @@ def row_differences(theirs: Answer, rules: Rules, obj: Obj) -> Iterator[tuple[st
         return
     row, now = theirs.body["rows"][0], rules.registry.runtime.now()
     cells = masked(rules.cells(obj, now))
-    for column, left, right in zip(theirs.body["columnDefinitions"], row["cells"], cells, strict=True):
+    for index, (left, right) in enumerate(itertools.zip_longest(row["cells"], cells, fillvalue="<absent>")):
         if left != right and not all(_RECENT.fullmatch(str(cell)) for cell in (left, right)):
-            yield f"{rules.resource.kind} column {column['name']}", f"upstream: {left!r}\n    kubette:  {right!r}"
+            yield f"{rules.resource.kind} column {index}", f"upstream: {left!r}\n    kubette:  {right!r}"
     if row.get("conditions", []) != list(rules.row_conditions(obj)):
         yield f"{rules.resource.kind} row conditions", f"upstream: {row.get('conditions')}"
 

@@ -1,4 +1,4 @@
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -31,6 +31,10 @@ class ReplicationControllerRules(ReplicatingRules):
         )
         yield from validate_template(spec["template"], "spec.template")
         yield from validate_runs_for_ever(spec["template"], "ReplicationController")
+
+    def warnings(self, obj: Obj, old: Obj | None) -> Iterable[str]:
+        """On an update, upstream's are about the template that is being replaced."""
+        return super().warnings({**obj, "spec": old["spec"]} if old else obj, old)
 
     def cells(self, obj: Obj, now: float) -> Sequence[Any]:
         spec = obj["spec"]
