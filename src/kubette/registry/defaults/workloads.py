@@ -10,6 +10,8 @@ from kubette.registry.defaults import defaults_for
 from kubette.registry.defaults.constants import fill_defaults
 from kubette.registry.scalars import Mismatch
 
+# These annotations stand for numeric fields of older API versions.
+ROLLBACK_TO = "deprecated.deployment.rollback.to"
 TEMPLATE_GENERATION = "deprecated.daemonset.template.generation"
 
 fill_defaults(
@@ -42,14 +44,28 @@ def _daemon_set_strategy(strategy: dict[str, Any]) -> None:
     _roll_by_default(strategy, maxUnavailable=1, maxSurge=0)
 
 
+def number_in_annotation(obj: Obj, key: str) -> int:
+    """0 if it is absent. Raises `Mismatch`."""
+    if not re.fullmatch("[+-]?[0-9]{1,18}", text := annotations_of(obj).get(key, "0")):
+        raise Mismatch(f"strconv.ParseInt: parsing {quote(text)}: invalid syntax")
+    return int(text)
+
+
+def _spell_out(obj: dict[str, Any], key: str) -> None:
+    given, text = annotations_of(obj), str(number_in_annotation(obj, key))
+    if given.get(key) != text:
+        obj.update(with_metadata(obj, annotations={**given, key: text}))
+
+
 @defaults_for("apps.v1.DaemonSet")
 def _daemon_set(daemon_set: dict[str, Any]) -> None:
-    """The annotation stands for a field of older API versions, so it is always there, and a number."""
-    given = annotations_of(daemon_set)
-    if not re.fullmatch("[+-]?[0-9]{1,18}", text := given.get(TEMPLATE_GENERATION, "0")):
-        raise Mismatch(f"strconv.ParseInt: parsing {quote(text)}: invalid syntax")
-    if given.get(TEMPLATE_GENERATION) != str(int(text)):
-        daemon_set.update(with_metadata(daemon_set, annotations={**given, TEMPLATE_GENERATION: str(int(text))}))
+    _spell_out(daemon_set, TEMPLATE_GENERATION)
+
+
+@defaults_for("apps.v1.Deployment")
+def _deployment(deployment: dict[str, Any]) -> None:
+    if ROLLBACK_TO in annotations_of(deployment):
+        _spell_out(deployment, ROLLBACK_TO)
 
 
 @defaults_for("apps.v1.StatefulSetUpdateStrategy")

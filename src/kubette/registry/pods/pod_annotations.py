@@ -33,6 +33,7 @@ def _profile_of(text: str) -> Obj | None:
 
 
 def validate_annotations(annotations: Annotations, spec: Obj, path: str) -> Errors:
+    containers = {container["name"] for container in containers_of(spec)}
     for key, value in annotations.items():
         if key == MIRROR_ANNOTATION and "nodeName" not in spec:
             yield FieldError.invalid(f"{path}[{key}]", value, "must set spec.nodeName if mirror pod annotation is set")
@@ -47,7 +48,7 @@ def validate_annotations(annotations: Annotations, spec: Obj, path: str) -> Erro
             yield from checks.descending_path(dig(_profile_of(value), "localhostProfile") or "", f"{path}.{key}")
         elif key.startswith(APP_ARMOR_PREFIX):
             name = key.removeprefix(APP_ARMOR_PREFIX)
-            if all(container["name"] != name for container in containers_of(spec)):
+            if name not in containers:
                 yield FieldError.invalid(f"{path}[{key}]", name, "container not found")
             if value and not _profile_of(value):
                 yield FieldError.invalid(f"{path}[{key}]", value, f"invalid AppArmor profile name: {quote(value)}")

@@ -69,9 +69,9 @@ def _validate_sysctl(name: str, spec: Obj, seen: set[str], path: str) -> Errors:
     else:
         yield from checks.unique(name, seen, path)
     dotted = name.translate(str.maketrans("./", "/.")) if re.match(r"[^.]*/", name) else name
-    if "hostNetwork" in spec and f"{dotted}.".startswith("net."):
+    if "hostNetwork" in spec and dotted.startswith("net."):
         yield FieldError.invalid(path, name, "may not be specified when 'hostNetwork' is true")
-    elif "hostIPC" in spec and (dotted in _IPC_SYSCTLS or f"{dotted}.".startswith("fs.mqueue.")):
+    elif "hostIPC" in spec and (dotted in _IPC_SYSCTLS or dotted.startswith("fs.mqueue.")):
         yield FieldError.invalid(path, name, "may not be specified when 'hostIPC' is true")
 
 

@@ -75,17 +75,15 @@ def _validate_generation(holder: Obj, path: str) -> Errors:
 
 def _validate_containers(key: str, entries: Sequence[Obj], old: Sequence[Obj], spec: Obj) -> Errors:
     policy = "Never" if key == "ephemeralContainerStatuses" else spec["restartPolicy"]
-    for index, before in enumerate(() if policy == "Always" else old):
-        ended = before["state"].get("terminated")
-        if ended is None or (ended["exitCode"] and policy == "OnFailure"):
-            continue
+    if policy != "Always":
         inits = spec.get("initContainers", ()) if key == "initContainerStatuses" else ()
-        if any(container["name"] == before["name"] and is_sidecar(container) for container in inits):
-            continue
-        if any(entry["name"] == before["name"] and "terminated" not in entry["state"] for entry in entries):
-            yield FieldError.forbidden(
-                f"status.{key}[{index}].state", "may not be transitioned to non-terminated state"
-            )
+        alive = {entry["name"] for entry in entries if "terminated" not in entry["state"]}
+        alive -= {container["name"] for container in inits if is_sidecar(container)}
+        for index, before in enumerate(old):
+            ended = before["state"].get("terminated")
+            if ended and before["name"] in alive and not (ended["exitCode"] and policy == "OnFailure"):
+                why = "may not be transitioned to non-terminated state"
+                yield FieldError.forbidden(f"status.{key}[{index}].state", why)
     for index, entry in enumerate(entries):
         if (user := entry.get("user", EMPTY).get("linux")) is None:
             continue

@@ -45,8 +45,7 @@ def validate_spec_update(spec: Obj, old: Obj) -> Errors:
             FieldError.invalid("spec.activeDeadlineSeconds", deadline, "must be less than or equal to previous value")
         ]
         return
-    tolerations = [without(each, "tolerationSeconds") for each in spec.get("tolerations", ())]
-    if any(without(each, "tolerationSeconds") not in tolerations for each in old.get("tolerations", ())):
+    if not _tolerated(old) <= _tolerated(spec):
         yield FieldError.forbidden(
             "spec.tolerations", "existing toleration can not be modified except its tolerationSeconds"
         )
@@ -63,6 +62,10 @@ def validate_spec_update(spec: Obj, old: Obj) -> Errors:
         yield FieldError.forbidden(
             "spec", f"pod updates may not change fields other than {_UPDATABLE}\nchanged: {listed}"
         )
+
+
+def _tolerated(spec: Obj) -> set[frozenset[tuple[str, str]]]:
+    return {frozenset(without(each, "tolerationSeconds").items()) for each in spec.get("tolerations", ())}
 
 
 def _fixed_part(spec: Obj, *, gated: bool) -> Obj:

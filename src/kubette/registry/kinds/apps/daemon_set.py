@@ -6,7 +6,7 @@ from kubette.api.objects import Obj, annotations_of, name_of
 from kubette.registry import checks
 from kubette.registry.call import Call
 from kubette.registry.checks import Errors
-from kubette.registry.defaults.workloads import TEMPLATE_GENERATION
+from kubette.registry.defaults.workloads import TEMPLATE_GENERATION, number_in_annotation
 from kubette.registry.pods.printing import labels_text
 from kubette.registry.pods.workloads import WorkloadRules, counts, validate_selection, wide_cells
 from kubette.registry.printing import age_of
@@ -52,7 +52,7 @@ class DaemonSetRules(WorkloadRules):
 
 
 def _template_generation(obj: Obj) -> int:
-    return int(annotations_of(obj).get(TEMPLATE_GENERATION, 0))
+    return number_in_annotation(obj, TEMPLATE_GENERATION)
 
 
 def _set_template_generation(obj: Draft, generation: int) -> None:

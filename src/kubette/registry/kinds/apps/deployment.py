@@ -6,6 +6,7 @@ from kubette.api.objects import Obj, annotations_of, name_of, with_metadata
 from kubette.registry import checks
 from kubette.registry.call import Call
 from kubette.registry.checks import Errors
+from kubette.registry.defaults.workloads import ROLLBACK_TO, number_in_annotation
 from kubette.registry.pods.workloads import SCALE, WorkloadRules, counts, validate_selection, wide_cells
 from kubette.registry.printing import age_of
 from kubette.registry.rules import Draft
@@ -32,6 +33,7 @@ class DeploymentRules(WorkloadRules):
         yield from checks.non_negative_fields(spec, "spec", *amounts)
         yield from validate_selection(spec, "Deployment", old and old["spec"])
         yield from _validate_strategy(spec["strategy"], "spec.strategy")
+        yield from checks.non_negative(number_in_annotation(obj, ROLLBACK_TO), "spec.rollback.version")
         if (deadline := spec["progressDeadlineSeconds"]) <= spec.get("minReadySeconds", 0):
             yield FieldError.invalid("spec.progressDeadlineSeconds", deadline, "must be greater than minReadySeconds")
 

@@ -77,9 +77,9 @@ def validate_job_spec(spec: Obj, path: str) -> Errors:
 
 
 def _validate_indexed(spec: Obj, path: str) -> Errors:
-    def at_most(key: str, limit: int, when: str) -> Errors:
+    def at_most(key: str, limit: int, when: str = "") -> Errors:
         if spec.get(key, 0) > limit:
-            yield FieldError.invalid(f"{path}.{key}", spec[key], f"must be less than or equal to {limit} when {when}")
+            yield FieldError.invalid(f"{path}.{key}", spec[key], f"must be less than or equal to {limit}{when}")
 
     completions = spec.get("completions")
     if completions is None:
@@ -87,8 +87,8 @@ def _validate_indexed(spec: Obj, path: str) -> Errors:
     elif "maxFailedIndexes" in spec and spec["maxFailedIndexes"] > completions:
         why = "must be less than or equal to completions"
         yield FieldError.invalid(f"{path}.maxFailedIndexes", spec["maxFailedIndexes"], why)
-    for key in ("parallelism", "maxFailedIndexes"):
-        yield from at_most(key, _MANY_INDEXES, "completion mode is Indexed")
+    yield from at_most("parallelism", _MANY_INDEXES, " when completion mode is Indexed")
+    yield from at_most("maxFailedIndexes", _MANY_INDEXES)
     if (completions or 0) > _MANY_INDEXES and "backoffLimitPerIndex" in spec:
         if "maxFailedIndexes" not in spec:
             yield FieldError.required(
@@ -96,7 +96,7 @@ def _validate_indexed(spec: Obj, path: str) -> Errors:
             )
         for key in ("parallelism", "maxFailedIndexes"):
             yield from at_most(
-                key, _FEW_INDEXES, f"completions are above {_MANY_INDEXES} and used with backoff limit per index"
+                key, _FEW_INDEXES, f" when completions are above {_MANY_INDEXES} and used with backoff limit per index"
             )
     if "successPolicy" in spec:
         yield from _validate_success_policy(spec["successPolicy"], completions or 0, f"{path}.successPolicy")
