@@ -34,6 +34,8 @@ _MASKS = (
     (r'"resourceVersion": "\d+"', '"resourceVersion": "N"'),
     (r"-[bcdfghjklmnpqrstvwxz2456789]{5}(?![-\w])", "-*"),
     (r"-\d{8}(?!\w)", "-MINUTE"),
+    # Upstream drops this annotation whenever a sync is retried.
+    (r'\s*"annotations": \{\s*"endpoints.kubernetes.io/last-change-trigger-time": "TIME"\s*\},', ""),
 )
 
 

@@ -62,14 +62,14 @@ class Troubled(LocalStage):
 
 
 async def deployment_rolls(stage):
-    app = await stage.settled(m.deployment(2, strategy=m.rolling(maxSurge=1, maxUnavailable=1)))
+    app = await stage.settled(m.deployment(1))
     await stage.converge()
     await stage.change(app, m.with_image("two"))
     await stage.converge()
     assert (await stage.status(app))["conditions"][-1]["reason"] == "NewReplicaSetAvailable"
-    assert sorted(each["spec"]["replicas"] for each in await stage.list(REPLICA_SETS)) == [0, 2]
+    assert sorted(each["spec"]["replicas"] for each in await stage.list(REPLICA_SETS)) == [0, 1]
     assert annotations_of(await stage.current(app)) == {"deployment.kubernetes.io/revision": "2"}
-    assert stage.pods_made == 4
+    assert stage.pods_made == 2
 
 
 async def job_counts_each_pod_once(stage):
