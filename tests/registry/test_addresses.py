@@ -12,6 +12,13 @@ def test_an_address_as_we_write_it_is_canonical(address):
     assert addresses.canonical_ip(str(parsed)) == ()
 
 
+@given(st.ip_addresses(v=4))
+def test_the_fast_path_takes_only_what_needs_no_check(address):
+    special = address.is_unspecified or address.is_loopback or address.is_link_local or address.packed[0] == 224
+    assert not (special and addresses.is_ordinary_ipv4(str(address)))
+    assert addresses.is_ordinary_ipv4(f"10.{str(address).partition('.')[2]}")
+
+
 @given(st.text("0123456789abcf.:/%-+ \u0661", max_size=20))
 def test_any_text_is_parsed_or_refused(text):
     assert (addresses.parse_ip(text) is None) == bool(list(addresses.validate_ip(text, "ip")))

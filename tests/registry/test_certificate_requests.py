@@ -45,12 +45,12 @@ async def test_each_subresource_writes_only_its_own_part(plane):
 
     created = await plane.create(signing_request())
     assert created["spec"]["username"] == "admin"
-    assert (await write("status", conditions=[APPROVED]))["status"] == {}
+    assert await causes(write("status", conditions=[APPROVED])) == {"Forbidden status.conditions"}
     approved = await write("approval", conditions=[APPROVED], certificate=certificate())
     stamps = dict.fromkeys(("lastUpdateTime", "lastTransitionTime"), "2026-01-01T00:00:00Z")
     assert approved["status"] == {"conditions": [APPROVED | stamps]}
     assert await causes(write("approval", conditions=[DENIED])) == {"Forbidden status.conditions"}
-    assert await causes(write("approval", conditions=[APPROVED, DENIED])) == {"Invalid status.conditions[1].type"}
+    assert await causes(write("approval", conditions=[APPROVED, DENIED])) == {"Invalid status.conditions"}
     assert await causes(write("status", certificate=encoded(b"text"))) == {"Invalid status.certificate"}
     issued = await write("status", certificate=certificate())
     assert plane.registry.catalog[REQUESTS].cells(issued, plane.runtime.now())[-1] == "Approved,Issued"

@@ -1,6 +1,6 @@
 apiVersion: certificates.k8s.io/v1
 kind: CertificateSigningRequest
-metadata: {name: seed}
+metadata: {name: fuzz-seed}
 spec:
   request: LS0tLS1CRUdJTiBDRVJUSUZJQ0FURSBSRVFVRVNULS0tLS0KTUlIR01HNENBUUF3RERFS01BZ0dBMVVFQXd3QllUQlpNQk1HQnlxR1NNNDlBZ0VHQ0NxR1NNNDlBd0VIQTBJQQpCUFZDMW85Qms2bm94NTV2dWQ0bFB4Sy90d2ZDV2xzNUp6WVY4SGVPcXVja21pRVNwRmpySWxza1l4M05nREJ5Ck4rU0lmbnBwMmpHcTFBNDFtUEdUeDhLZ0FEQUtCZ2dxaGtqT1BRUURBZ05JQURCRkFpRUF6UTd2WmpMWWNFS2oKcVdPbUU2KzZ2ZGdhdDBSR01rbVpLREdQVC9PdWwyQUNJRFVvTFZia3p6dktGR2lLTlI2Zk9NVW93S1BtckQxNApITW53blk2alFweC8KLS0tLS1FTkQgQ0VSVElGSUNBVEUgUkVRVUVTVC0tLS0tCg==
   signerName: example.com/signer
@@ -11,7 +11,8 @@ status:
 ---
 apiVersion: flowcontrol.apiserver.k8s.io/v1
 kind: FlowSchema
-metadata: {name: seed}
+# Upstream writes the status of a stored one, which would race with the updates.
+metadata: {name: fuzz-seed, annotations: {kubette.dev/create-only: ""}}
 spec:
   priorityLevelConfiguration: {name: workload-low}
   matchingPrecedence: 8000
@@ -26,7 +27,7 @@ spec:
 ---
 apiVersion: flowcontrol.apiserver.k8s.io/v1
 kind: PriorityLevelConfiguration
-metadata: {name: seed}
+metadata: {name: fuzz-seed}
 spec:
   type: Limited
   limited:

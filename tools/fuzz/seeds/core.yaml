@@ -1,6 +1,7 @@
 apiVersion: v1
 kind: Namespace
-metadata: {name: fuzz-seed, labels: {team: a}, finalizers: [example.com/hold]}
+# Without controllers, a stored one would never finish terminating.
+metadata: {name: fuzz-seed, annotations: {kubette.dev/create-only: ""}, finalizers: [example.com/hold]}
 spec: {finalizers: [example.com/sweep]}
 status:
   phase: Active

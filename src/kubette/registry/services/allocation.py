@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections import Counter
 from collections.abc import Callable
 
 from kubette.api import errors
@@ -121,6 +122,10 @@ class Allocation:
                 owners[number] = port["port"]
             ports.append(port if number is None else {**port, "nodePort": number})
         spec["ports"] = ports
+        opened = Counter((port["protocol"], port["nodePort"]) for port in ports if "nodePort" in port)
+        for (protocol, number), count in () if creating else opened.items():
+            if count > 1:
+                raise errors.unclassified(f"duplicate nodePort: {{{protocol} {number}}}")
 
     async def _assign_health_check_port(self) -> None:
         spec = self._spec

@@ -73,7 +73,9 @@ def _validate_ports(spec: Obj) -> Errors:
             yield FieldError.forbidden(f"{at}.nodePort", "may not be used when `type` is 'ClusterIP'")
         for key in ("nodePort", "port"):
             if key in port and (identity := (key, port["protocol"], port[key])) in seen:
-                yield FieldError.duplicate(at if key == "port" else f"{at}.{key}", port[key])
+                yield (
+                    FieldError.duplicate(at, port) if key == "port" else FieldError.duplicate(f"{at}.{key}", port[key])
+                )
             elif key in port:
                 seen.add(identity)
 
@@ -144,6 +146,11 @@ def validate_ingress_point(point: Obj, path: str) -> Errors:
         yield from checks.follows(names.dns_subdomain, point["hostname"], f"{path}.hostname")
         if addresses.parse_ip(point["hostname"]):
             yield FieldError.invalid(f"{path}.hostname", point["hostname"], "must be a DNS name, not an IP address")
+
+
+def ingress_point_warnings(service_or_ingress: Obj) -> Iterator[str]:
+    for point, at in checks.items(service_or_ingress["status"]["loadBalancer"], "ingress", "status.loadBalancer"):
+        yield from addresses.ip_warnings(point.get("ip", ""), at)
 
 
 def service_warnings(service: Obj) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """APIService: who serves one group and version, this server or a Service behind it."""
 
+import base64
 from collections.abc import Sequence
 from typing import Any
 
@@ -63,10 +64,12 @@ def _validate_backend(spec: Obj) -> Errors:
     bundle, insecure = spec.get("caBundle"), spec.get("insecureSkipTLSVerify")
     if (service := spec.get("service")) is None:
         if bundle:
-            yield FieldError.invalid("spec.caBundle", "<bundle>", "local APIs may not have a caBundle")
+            yield FieldError.invalid(
+                "spec.caBundle", f"{len(base64.b64decode(bundle))} bytes", "local APIServices may not have a caBundle"
+            )
         if insecure:
             yield FieldError.invalid(
-                "spec.insecureSkipTLSVerify", True, "local APIs may not have insecureSkipTLSVerify"
+                "spec.insecureSkipTLSVerify", True, "local APIServices may not have insecureSkipTLSVerify"
             )
         return
     yield from checks.required(service, "spec.service", "namespace", "name")

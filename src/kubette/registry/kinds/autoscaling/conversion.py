@@ -13,6 +13,7 @@ from kubette.registry.scalars import Mismatch
 _PREFIX = "autoscaling.alpha.kubernetes.io/"
 _CARRIERS = tuple(_PREFIX + name for name in ("metrics", "current-metrics", "conditions", "behavior"))
 _METRICS, _CURRENT_METRICS, _CONDITIONS, _BEHAVIOR = _CARRIERS
+_GO_ESCAPES = {ord(character): f"\\u{ord(character):04x}" for character in "<>&"}
 
 # For each metric source: the fields of its v1 form, in order, and where v2 has them. A "!" marks a quantity
 # that v1 always writes.
@@ -91,14 +92,14 @@ def to_v1(obj: Obj) -> Obj:
         _METRICS: [_flattened(each, _TARGETS) for each in metrics if _cpu_percent(each, "target") is None],
         _CURRENT_METRICS: [_flattened(each, _READINGS) for each in readings],
         _CONDITIONS: [_in_order(each, "HorizontalPodAutoscalerCondition") for each in conditions],
-        _BEHAVIOR: behavior and {_capital(key): _go_rules(behavior[key]) for key in ("scaleUp", "scaleDown")},
+        _BEHAVIOR: behavior and {_capital(key): _go_rules(behavior.get(key)) for key in ("scaleUp", "scaleDown")},
     }
-    texts = {key: msgspec.json.encode(value).decode() for key, value in carried.items() if value}
+    texts = {key: msgspec.json.encode(value).decode().translate(_GO_ESCAPES) for key, value in carried.items() if value}
     obj = with_metadata(obj, annotations={**annotations_of(without_carriers(obj)), **texts} or None)
     return {**obj, "apiVersion": "autoscaling/v1", "spec": spec, "status": status}
 
 
-def to_v2(obj: Obj) -> Obj:
+def to_v2(obj: Obj, *, default_behavior: bool = True) -> Obj:
     """As upstream, an annotation that cannot be read is ignored."""
     spec, status, annotations = dict(obj["spec"]), dict(obj["status"]), annotations_of(obj)
     metrics = _read(annotations.get(_METRICS), "MetricSpec", lambda each: _nested(each, _TARGETS)) or []
@@ -106,8 +107,9 @@ def to_v2(obj: Obj) -> Obj:
         metrics.append(_cpu_metric("target", {"type": "Utilization", "averageUtilization": target}))
     if metrics:
         spec["metrics"] = metrics
-    if behaviors := _read(f"[{annotations.get(_BEHAVIOR, '')}]", "HorizontalPodAutoscalerBehavior", _lowered):
-        spec |= {"behavior": behaviors[0]} if behaviors[0] else {}
+    behaviors = _read(f"[{annotations.get(_BEHAVIOR, '')}]", "HorizontalPodAutoscalerBehavior", _lowered)
+    given = {"behavior": behaviors[0]} if behaviors and behaviors[0] else {}
+    spec = _decoded(spec | given, "HorizontalPodAutoscalerSpec") | ({} if default_behavior else given)
     readings = _read(annotations.get(_CURRENT_METRICS), "MetricStatus", lambda each: _nested(each, _READINGS))
     if (level := status.pop("currentCPUUtilizationPercentage", None)) is not None and readings is None:
         readings = [_cpu_metric("current", {"averageUtilization": level})]
@@ -116,7 +118,6 @@ def to_v2(obj: Obj) -> Obj:
         status["conditions"] = conditions
     if not status["currentReplicas"]:
         del status["currentReplicas"]
-    spec = _decoded(spec, "HorizontalPodAutoscalerSpec")
     return {**without_carriers(obj), "apiVersion": "autoscaling/v2", "spec": spec, "status": status}
 
 
@@ -162,11 +163,16 @@ def _target_type(source: str, target: Obj) -> str:
     return "Utilization" if "averageUtilization" in target else "Value" if "value" in target else "AverageValue"
 
 
-def _go_rules(rules: Obj) -> Obj:
+def _go_rules(rules: Obj | None) -> Obj | None:
     """This annotation alone spells its fields as Go does, and omits none."""
-    policies = [_in_order(policy, "HPAScalingPolicy") for policy in rules["policies"]]
-    values = {**rules, "policies": [{_capital(key): value for key, value in each.items()} for each in policies]}
-    return {_capital(key): values.get(key) for key in _fields_of("HPAScalingRules")}
+    if rules is None:
+        return None
+    policies = [_capitalized(policy, "HPAScalingPolicy") for policy in rules.get("policies", ())]
+    return _capitalized({**rules, "policies": policies or None}, "HPAScalingRules")
+
+
+def _capitalized(value: Obj, type_name: str) -> Obj:
+    return {_capital(key): value.get(key) for key in _fields_of(type_name)}
 
 
 def _capital(key: str) -> str:

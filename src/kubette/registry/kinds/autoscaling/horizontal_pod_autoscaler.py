@@ -51,7 +51,7 @@ class HorizontalPodAutoscalerV1Rules(HorizontalPodAutoscalerRules):
 
     def decode(self, document: Obj, old: Obj | None) -> tuple[Draft, list[str]]:
         obj, unknown = super().decode(document, old)
-        return dict(to_v1(to_v2({"metadata": EMPTY, **obj}))), unknown
+        return dict(to_v1(to_v2({"metadata": EMPTY, **obj}, default_behavior=False))), unknown
 
     async def to_storage(self, obj: Obj) -> Obj:
         return to_v2(obj)

@@ -53,11 +53,9 @@ class CertificateSigningRequestRules(Rules):
         conditions = _conditions_of(obj)
         for decision in _DECISIONS:
             recorded = _conditions_of(old, decision)
-            if len(_conditions_of(obj, decision)) != len(recorded):
-                conditions = _conditions_of(old)
-                break
-            restored = iter(recorded)
-            conditions = [next(restored) if each["type"] == decision else each for each in conditions]
+            if len(_conditions_of(obj, decision)) == len(recorded):  # otherwise validation refuses the write
+                restored = iter(recorded)
+                conditions = [next(restored) if each["type"] == decision else each for each in conditions]
         obj["spec"] = old["spec"]
         obj["status"] = with_value(obj["status"], ("conditions",), _stamped(conditions, old, call.now()))
 
@@ -79,6 +77,11 @@ class CertificateSigningRequestRules(Rules):
 
     def validate_status(self, obj: Obj, old: Obj) -> Errors:
         yield from _validate_progress(obj, old)
+        for kind in _DECISIONS:
+            if len(_conditions_of(obj, kind)) > len(_conditions_of(old, kind)):
+                yield FieldError.forbidden(
+                    "status.conditions", f"updates may not add a condition of type {quote(kind)}"
+                )
         certificate, before = obj["status"].get("certificate"), old["status"].get("certificate")
         if certificate != before:
             if certificate and (problem := pem.certificate_problem(certificate)):
@@ -131,7 +134,7 @@ def _validate_progress(request: Obj, old: Obj) -> Errors:
         yield from checks.required_one_of(condition["status"], statuses, f"{at}.status")
         yield from checks.unique(kind, seen, f"{at}.type")
         if kind in _DECISIONS and seen.issuperset(_DECISIONS):
-            yield FieldError.invalid(f"{at}.type", kind, "Approved and Denied conditions are mutually exclusive")
+            yield FieldError.invalid("status.conditions", kind, "Approved and Denied conditions are mutually exclusive")
     for kind in _FINAL:
         if len(_conditions_of(request, kind)) < len(_conditions_of(old, kind)):
             yield FieldError.forbidden("status.conditions", f"updates may not remove a condition of type {quote(kind)}")

@@ -76,8 +76,7 @@ def _validate_order(name: str, texts: Obj, path: str) -> Errors:
         if ratio < 1:
             yield invalid(_RATIO, f"ratio {texts[_RATIO]} is less than 1")
         if amounts.get("min") and "max" in amounts and ratio > (widest := amounts["max"] / amounts["min"]):
-            shown = quantities.render(round(widest * quantities.NANO))
-            yield invalid(_RATIO, f"ratio {texts[_RATIO]} is greater than max/min = {shown}")
+            yield invalid(_RATIO, f"ratio {texts[_RATIO]} is greater than max/min = {float(widest):f}")
     exact = not checks.is_native_resource(name) or name.startswith("hugepages-")
     if exact and "default" in amounts and amounts.get("defaultRequest", amounts["default"]) != amounts["default"]:
         why = f"default value {texts['default']} must equal to defaultRequest value {texts['defaultRequest']} in {name}"

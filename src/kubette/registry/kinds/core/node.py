@@ -3,16 +3,21 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import msgspec
+
 from kubette.api import names
 from kubette.api.errors import FieldError
-from kubette.api.objects import EMPTY, Obj, condition_of, dig, labels_of, name_of, with_value
-from kubette.registry import addresses, checks
+from kubette.api.objects import EMPTY, Obj, annotations_of, condition_of, dig, labels_of, name_of, with_value
+from kubette.api.shapes import named_shape
+from kubette.registry import addresses, checks, decoding
 from kubette.registry.call import Call
 from kubette.registry.checks import Errors
 from kubette.registry.printing import age_of
 from kubette.registry.rules import Draft, Rules
+from kubette.registry.scalars import Mismatch
 
 _ROLE_PREFIX = "node-role.kubernetes.io/"
+_TAINTS_ANNOTATION = "scheduler.alpha.kubernetes.io/taints"
 
 
 class NodeRules(Rules):
@@ -32,7 +37,9 @@ class NodeRules(Rules):
 
     def validate(self, obj: Obj, old: Obj | None) -> Errors:
         spec = obj["spec"]
-        yield from _validate_taints(spec.get("taints", ()))
+        yield from _validate_taints(spec.get("taints", ()), "metadata.taints")  # sic
+        if text := annotations_of(obj).get(_TAINTS_ANNOTATION):
+            yield from _validate_annotated_taints(text)
         yield from _validate_pod_cidrs(spec.get("podCIDRs", ()))
         if old is None:
             yield from _validate_amounts(obj["status"], EMPTY)
@@ -76,10 +83,19 @@ def _drop_dynamic_config(obj: Draft, part: str, key: str) -> None:
         obj[part] = with_value(obj[part], (key,), None)
 
 
-def _validate_taints(taints: Sequence[Obj]) -> Errors:
+def _validate_annotated_taints(text: str) -> Errors:
+    try:
+        taints = decoding.decode(named_shape("io.k8s.api.core.v1.NodeSpec"), {"taints": msgspec.json.decode(text)})[0]
+    except (ValueError, RecursionError, Mismatch) as error:
+        yield FieldError.invalid("metadata.annotations", _TAINTS_ANNOTATION, str(error))
+    else:
+        yield from _validate_taints(taints.get("taints", ()), f"metadata.annotations.{_TAINTS_ANNOTATION}")
+
+
+def _validate_taints(taints: Sequence[Obj], path: str) -> Errors:
     seen = set()
     for index, taint in enumerate(taints):
-        at = f"metadata.taints[{index}]"  # upstream's path, from the days when taints were an annotation
+        at = f"{path}[{index}]"
         yield from checks.follows(names.qualified_name, taint["key"], f"{at}.key")
         if problems := names.label_value(taint.get("value", "")):
             yield FieldError.invalid(f"{at}.value", taint["value"], ";".join(problems))
@@ -94,6 +110,8 @@ def _validate_pod_cidrs(cidrs: Sequence[str]) -> Errors:
     for index, cidr in enumerate(cidrs):
         yield from addresses.validate_cidr(cidr, f"spec.podCIDRs[{index}]")
     if len(cidrs) > 1 and not addresses.is_dual_stack(cidrs):
+        if not all(map(addresses.parse_cidr, cidrs)):
+            yield FieldError("InternalError", "spec.podCIDRs", "Internal error: invalid PodCIDRs")
         yield FieldError.invalid("spec.podCIDRs", cidrs, "may specify no more than one CIDR for each IP family")
 
 

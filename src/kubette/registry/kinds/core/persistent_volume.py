@@ -9,7 +9,7 @@ from kubette.api.volumes import BETA_CLASS_ANNOTATION, access_modes_text, storag
 from kubette.registry import checks
 from kubette.registry.call import Call
 from kubette.registry.checks import Errors
-from kubette.registry.node_labels import node_term_warnings
+from kubette.registry.node_labels import SUCCESSORS, node_term_warnings
 from kubette.registry.printing import age_of
 from kubette.registry.rules import Draft, Rules
 from kubette.registry.volumes import SOURCES, validate_volume_spec
@@ -103,7 +103,17 @@ def _validate_changes(spec: Obj, old: Obj) -> Errors:
         why = f"spec.persistentvolumesource is immutable after creation\nchanged: {', '.join(changed)}"
         yield FieldError.forbidden("spec.persistentvolumesource", why)
     yield from checks.immutable(spec["volumeMode"], old.get("volumeMode"), "volumeMode")
-    if "nodeAffinity" in old:
-        yield from checks.immutable(spec.get("nodeAffinity"), old["nodeAffinity"], "nodeAffinity")
+    if "nodeAffinity" in old and not _is_same_or_renamed(spec.get("nodeAffinity"), old["nodeAffinity"]):
+        why = "field is immutable, except for updating from beta label to GA"
+        yield FieldError.invalid("nodeAffinity", spec.get("nodeAffinity"), why)
     if "volumeAttributesClassName" in old and "volumeAttributesClassName" not in spec:
         yield FieldError.forbidden("spec.volumeAttributesClassName", "update from non-nil value to nil is forbidden")
+
+
+def _is_same_or_renamed(value: Any, old: Any, field: str = "") -> bool:
+    """A node affinity may move from a beta label to its successor, and change in no other way."""
+    if type(value) is dict and type(old) is dict:
+        return value.keys() == old.keys() and all(_is_same_or_renamed(value[key], old[key], key) for key in old)
+    if type(value) is list and type(old) is list:
+        return len(value) == len(old) and all(map(_is_same_or_renamed, value, old))
+    return bool(value == old or (field == "key" and value == SUCCESSORS.get(old)))

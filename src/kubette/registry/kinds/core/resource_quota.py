@@ -29,14 +29,14 @@ class ResourceQuotaRules(Rules):
         hard, scopes = spec.get("hard", EMPTY), spec.get("scopes", [])
         yield from _validate_amounts(hard, "spec.hard")
         for scope in scopes:
-            yield from _validate_scope(scope, hard, "spec.scopes")
+            yield from _validate_scope(scope, hard, "spec.scopes", scopes)
         yield from _validate_no_conflict(scopes, "spec.scopes")
         path, expressions = (
             "spec.scopeSelector.matchExpressions",
             spec.get("scopeSelector", EMPTY).get("matchExpressions", ()),
         )
         for expression in expressions:
-            yield from _validate_scope(expression["scopeName"], hard, path, ".scopeName")
+            yield from _validate_scope(expression["scopeName"], hard, path, expressions, ".scopeName")
             yield from _validate_operator(expression, path)
         yield from _validate_no_conflict([expression["scopeName"] for expression in expressions], path)
         if old and set(scopes) != set(old["spec"].get("scopes", ())):
@@ -67,11 +67,11 @@ def _validate_amounts(amounts: Obj, path: str) -> Errors:
         yield from checks.resource_quantity(name, text, at)
 
 
-def _validate_scope(scope: str, hard: Obj, path: str, name_field: str = "") -> Errors:
+def _validate_scope(scope: str, hard: Obj, path: str, shown: object, name_field: str = "") -> Errors:
     if scope not in _SCOPES:
-        yield FieldError.invalid(path + name_field, scope, "unsupported scope")
+        yield FieldError.invalid(path + name_field, shown, "unsupported scope")
     elif any(_is_standard(name) and name not in _SCOPES[scope] for name in hard):
-        yield FieldError.invalid(path, scope, "unsupported scope applied to resource")
+        yield FieldError.invalid(path, shown, "unsupported scope applied to resource")
 
 
 def _validate_no_conflict(scopes: Collection[str], path: str) -> Errors:

@@ -41,6 +41,11 @@ class ServiceRules(Rules):
         if not is_load_balancer(obj["spec"]):
             obj["status"] = {**obj["status"], "loadBalancer": {}}
 
+    def prepare_status(self, call: Call, obj: Draft, old: Obj) -> None:
+        obj["spec"] = old["spec"]
+        for warning in validation.ingress_point_warnings(obj):
+            call.warn(warning)
+
     def validate(self, obj: Obj, old: Obj | None) -> Errors:
         return validation.validate_service(obj, old)
 
@@ -53,7 +58,7 @@ class ServiceRules(Rules):
     def cells(self, obj: Obj, now: float) -> Sequence[Any]:
         spec = obj["spec"]
         ports = (
-            ":".join(str(port[key]) for key in ("port", "nodePort") if key in port) + f"/{port['protocol']}"
+            ":".join(str(port[key]) for key in ("port", "nodePort") if port.get(key, 0) > 0) + f"/{port['protocol']}"
             for port in spec.get("ports", ())
         )
         return [

@@ -82,6 +82,8 @@ def _validate_endpoint(endpoint: Obj, address_type: str, path: str) -> Errors:
     elif count > _MAX_ADDRESSES:
         yield FieldError.too_many(f"{path}.addresses", count, _MAX_ADDRESSES)
     for text, at in checks.items(endpoint, "addresses", path):
+        if address_type == "IPv4" and addresses.is_ordinary_ipv4(text):
+            continue
         if address_type == "FQDN":
             yield from _validate_domain(text, at)
         elif address_type in ("IPv4", "IPv6"):

@@ -76,9 +76,9 @@ def _validate_subject(subject: Obj, path: str) -> Errors:
     if (own := _SUBJECTS.get(kind)) is None:
         yield FieldError.not_supported(f"{path}.kind", kind, _SUBJECTS)
         return
-    for key in _SUBJECTS.values():
+    for other, key in _SUBJECTS.items():
         if key != own and key in subject:
-            yield FieldError.forbidden(f"{path}.{key}", f"{key} is forbidden when subject kind is not '{kind}'")
+            yield FieldError.forbidden(f"{path}.{key}", f"{key} is forbidden when subject kind is not '{other}'")
     if own not in subject:
         yield FieldError.required(f"{path}.{own}", f"{own} is required when subject kind is '{kind}'")
         return

@@ -7,10 +7,11 @@ from kubette.api import names
 from kubette.api.errors import FieldError
 from kubette.api.objects import Obj, annotations_of, name_of
 from kubette.registry import addresses, checks
+from kubette.registry.call import Call
 from kubette.registry.checks import Errors
 from kubette.registry.printing import age_of, balancer_addresses, first_few
-from kubette.registry.rules import Rules
-from kubette.registry.services.validation import validate_ingress_point
+from kubette.registry.rules import Draft, Rules
+from kubette.registry.services.validation import ingress_point_warnings, validate_ingress_point
 
 _CLASS_ANNOTATION = "kubernetes.io/ingress.class"
 _wildcard_host = names.name_rule(
@@ -24,6 +25,11 @@ _wildcard_host = names.name_rule(
 
 class IngressRules(Rules):
     tracks_generation = True
+
+    def prepare_status(self, call: Call, obj: Draft, old: Obj) -> None:
+        obj["spec"] = old["spec"]
+        for warning in ingress_point_warnings(obj):
+            call.warn(warning)
 
     def validate(self, obj: Obj, old: Obj | None) -> Errors:
         spec = obj["spec"]

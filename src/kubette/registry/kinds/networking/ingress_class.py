@@ -5,7 +5,7 @@ from typing import Any
 
 from kubette.api import names
 from kubette.api.errors import FieldError
-from kubette.api.objects import Obj, annotations_of, name_of
+from kubette.api.objects import Obj, name_of
 from kubette.registry import checks
 from kubette.registry.checks import Errors
 from kubette.registry.kinds.networking.ingress import validate_typed_reference
@@ -33,8 +33,7 @@ class IngressClassRules(Rules):
         if parameters := obj["spec"].get("parameters"):
             shown = ".".join(parameters[key] for key in ("kind", "apiGroup") if key in parameters)
             shown += f"/{parameters['name']}"
-        is_default = annotations_of(obj).get("ingressclass.kubernetes.io/is-default-class") == "true"
-        return [name_of(obj) + " (default)" * is_default, obj["spec"].get("controller", ""), shown, age_of(obj, now)]
+        return [name_of(obj), obj["spec"].get("controller", ""), shown, age_of(obj, now)]
 
 
 def _validate_parameters(parameters: Obj, path: str) -> Errors:

@@ -4,6 +4,7 @@ from kubette.api.objects import Obj
 from kubette.registry.call import Call
 from kubette.registry.checks import Errors
 from kubette.registry.kinds.resource import devices
+from kubette.registry.kinds.resource.selectors import validate_selector
 from kubette.registry.preparing import without
 from kubette.registry.rules import Draft, Rules
 
@@ -19,5 +20,5 @@ class DeviceClassRules(Rules):
         self.prepare_create(call, obj)
 
     def validate(self, obj: Obj, old: Obj | None) -> Errors:
-        yield from devices.each(obj["spec"], "selectors", "spec", devices.validate_selector)
+        yield from devices.each(obj["spec"], "selectors", "spec", validate_selector)
         yield from devices.each(obj["spec"], "config", "spec", devices.validate_configuration)

@@ -1,6 +1,5 @@
-"""What the kinds of dynamic resource allocation share: bounded lists, names, selectors and opaque settings."""
+"""What the kinds of dynamic resource allocation share: bounded lists, names and opaque settings."""
 
-import functools
 from collections.abc import Callable, Hashable
 from typing import Any
 
@@ -10,20 +9,12 @@ from kubette.api import names
 from kubette.api.errors import FieldError
 from kubette.api.objects import Obj
 from kubette.registry import checks
-from kubette.registry.cel import types as cel
-from kubette.registry.cel.program import InvalidExpression, Program
 from kubette.registry.checks import Errors
 from kubette.registry.pods.storage_sources import validate_driver_name
 
 Check = Callable[[Any, str], Errors]
 MAX_ITEMS = 32
 _MAX_TEXT_BYTES, _MAX_POOL_LENGTH, _MAX_IDENTIFIER_LENGTH = 10 << 10, 253, 32
-_DEVICE = cel.object_of(
-    "kubernetes.DRADevice",
-    driver=cel.STRING,
-    attributes=cel.map_of(cel.STRING, cel.map_of(cel.STRING, cel.DYN)),
-    capacity=cel.map_of(cel.STRING, cel.map_of(cel.STRING, cel.parse_type("Quantity"))),
-)
 _identifier = names.name_rule(
     "[A-Za-z_][A-Za-z0-9_]*",
     1 << 30,
@@ -50,8 +41,8 @@ def each(
             yield from checks.unique(item[unique], seen, f"{at}.{unique}")
         elif unique:
             yield from checks.unique(unique(item), seen, at)
-    if len(parent.get(key) or ()) > most:
-        yield FieldError.too_long(f"{path}.{key}", most)
+    if (count := len(parent.get(key) or ())) > most:
+        yield FieldError.too_many(f"{path}.{key}", count, most)
 
 
 def at_most(text: str, limit: int, path: str) -> Errors:
@@ -85,24 +76,6 @@ def validate_attribute_name(name: str, path: str) -> Errors:
         return
     yield from at_most(identifier, _MAX_IDENTIFIER_LENGTH, path)
     yield from checks.follows(_identifier, identifier, path)
-
-
-def validate_selector(selector: Obj, path: str) -> Errors:
-    if "cel" not in selector:
-        yield FieldError.required(f"{path}.cel")
-    elif len((expression := selector["cel"]["expression"]).encode()) > _MAX_TEXT_BYTES:
-        yield FieldError.too_long(f"{path}.cel.expression", _MAX_TEXT_BYTES)
-    elif problem := _expression_problem(expression):
-        yield FieldError.invalid(f"{path}.cel.expression", expression, problem)
-
-
-@functools.lru_cache(maxsize=256)
-def _expression_problem(expression: str) -> str | None:
-    try:
-        result = Program(expression, {"device": _DEVICE}).type
-    except InvalidExpression as error:
-        return str(error)
-    return None if result == cel.BOOL or result.is_open else f"must evaluate to bool or the unknown type, not {result}"
 
 
 def validate_configuration(configuration: Obj, path: str) -> Errors:

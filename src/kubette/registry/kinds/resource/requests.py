@@ -10,6 +10,7 @@ from kubette.api.resources import NAMESPACES
 from kubette.registry import checks
 from kubette.registry.checks import Errors
 from kubette.registry.kinds.resource import devices
+from kubette.registry.kinds.resource.selectors import validate_selector
 from kubette.registry.preparing import without
 from kubette.store import Cache
 
@@ -67,7 +68,7 @@ def _validate_request(request: Obj, path: str) -> Errors:
 def _validate_wish(wish: Obj, path: str) -> Errors:
     yield from checks.follows(names.dns_label, wish.get("name"), f"{path}.name")
     yield from checks.required_name(names.dns_subdomain, wish["deviceClassName"], f"{path}.deviceClassName")
-    yield from devices.each(wish, "selectors", path, devices.validate_selector)
+    yield from devices.each(wish, "selectors", path, validate_selector)
     mode, count = wish["allocationMode"], wish.get("count", 0)
     yield from checks.one_of(mode, ("All", "ExactCount"), f"{path}.allocationMode")
     if mode == "All" and count:

@@ -23,7 +23,6 @@ _GATED_RESULTS = ("bindingConditions", "bindingFailureConditions", "shareID", "c
 
 class ResourceClaimRules(Rules):
     returns_deleted_object = True
-    status_untracked = (("metadata",), ("spec",))
 
     def prepare_create(self, call: Call, obj: Draft) -> None:
         obj["spec"] = requests.without_gated(obj["spec"])

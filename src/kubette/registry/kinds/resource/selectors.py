@@ -1,0 +1,68 @@
+"""A device selector's CEL expression is type-checked and costed here. Nothing in kubette evaluates one."""
+
+import functools
+import re
+from dataclasses import replace
+
+from kubette.api.errors import FieldError
+from kubette.api.objects import Obj
+from kubette.registry.cel import checker, types
+from kubette.registry.cel.estimate import estimate
+from kubette.registry.cel.syntax import CompileError, Node, parse
+from kubette.registry.cel.types import Type
+from kubette.registry.checks import Errors
+
+_MAX_BYTES, _MAX_COST, _MAX_ENTRIES = 10 << 10, 1_000_000, 32
+_DOMAIN, _NAME = replace(types.STRING, max_size=63), replace(types.STRING, max_size=32)
+_ATTRIBUTE = replace(types.DYN, max_size=64)
+
+
+def validate_selector(selector: Obj, path: str) -> Errors:
+    if "cel" not in selector:
+        yield FieldError.required(f"{path}.cel")
+    elif len((expression := selector["cel"]["expression"]).encode()) > _MAX_BYTES:
+        yield FieldError.too_long(f"{path}.cel.expression", _MAX_BYTES)
+    elif problem := _problem(expression):
+        yield problem._replace(field=f"{path}.cel.expression")
+
+
+@functools.lru_cache(maxsize=256)
+def _problem(expression: str) -> FieldError | None:
+    try:
+        tree = _without_bindings(parse(expression))
+        result = checker.check(tree, {"device": _device_type(None)})
+    except CompileError as error:
+        return FieldError.invalid("", expression, f"compilation failed: {error.shown_in(expression)}")
+    except RecursionError:
+        return FieldError.invalid("", expression, "compilation failed: max recursion depth exceeded")
+    if result != types.BOOL and not result.is_open:
+        return FieldError.invalid("", expression, f"must evaluate to bool or the unknown type, not {result}")
+    if estimate(tree, _device_type(re.findall(r"\w+", expression))) > _MAX_COST:
+        return FieldError.forbidden("", "too complex, exceeds cost limit")
+    return None
+
+
+def _device_type(keys: list[str] | None) -> Type:
+    """The estimator knows the size of `map.key` only if the key is a field, so `keys` are declared as such."""
+
+    def map_of(key: Type, value: Type) -> Type:
+        fields = None if keys is None else {name: (name, value) for name in keys}
+        return replace(types.map_of(key, value), fields=fields, max_size=_MAX_ENTRIES)
+
+    return types.object_of(
+        "kubernetes.DRADevice",
+        driver=_DOMAIN,
+        attributes=map_of(_DOMAIN, map_of(_NAME, _ATTRIBUTE)),
+        capacity=map_of(_DOMAIN, map_of(_NAME, types.parse_type("Quantity"))),
+    )
+
+
+def _without_bindings(node: Node) -> Node:
+    """Only selectors have the macro `cel.bind(name, value, body)`. It means `[value].map(name, body)[0]`."""
+    match node.kind, node.name, [_without_bindings(arg) for arg in node.args]:
+        case "call", "bind", [Node("name", name="cel"), Node("name", name=name), value, body]:
+            at = node.position
+            loop = Node("loop", at, "map", [Node("list", at, args=[value]), body], [name])
+            return Node("call", at, "_[_]", [loop, Node("literal", at, value=0)])
+        case _, _, args:
+            return replace(node, args=args)
