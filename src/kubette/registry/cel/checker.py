@@ -116,6 +116,8 @@ def _loop(node: Node, scope: Scope) -> Type:
             return map_of(key, body.type)
         case "transformMapEntry":
             return _expect(body, map_of(UNDECIDED, UNDECIDED))
+        case "bind":
+            return body.type
         case "optMap":
             return optional_of(body.type)
         case "optFlatMap":
@@ -126,6 +128,8 @@ def _loop(node: Node, scope: Scope) -> Type:
 
 def _variable_types(node: Node, source: Type) -> Sequence[Type]:
     count = len(node.value)
+    if node.name == "bind":
+        return [source]
     if node.name.startswith("opt"):
         return [_inside_optional(node.args[0])]
     if source.name == "list":

@@ -7,13 +7,13 @@ from dataclasses import dataclass, replace
 
 from kubette.registry.cel.functions import Overload, scan
 from kubette.registry.cel.syntax import Node
-from kubette.registry.cel.types import Type
-from kubette.registry.cel.values import size_of
+from kubette.registry.cel.types import OPTIONAL, Type
+from kubette.registry.cel.values import TypeValue, size_of
 
 UNBOUNDED = 2**64 - 1
 LIST_COST, MAP_COST = 10, 30
 _FIXED_SIZE = frozenset(("bool", "int", "uint", "double", "google.protobuf.Duration", "google.protobuf.Timestamp"))
-_FIXED_SIZE |= {"net.IP", "net.CIDR", "kubernetes.Quantity", "kubernetes.Semver"}
+_CHEAP_EQUALITY = ("net.IP", "net.CIDR", "kubernetes.Quantity", "kubernetes.Semver")
 _LIST_SCANS = ("isSorted", "sum", "min", "max", "indexOf", "lastIndexOf")
 # By loop: its cost before and after the items, and for each item beside its filter and body.
 _LOOP_COSTS = {
@@ -29,8 +29,7 @@ class _Bound:
     size: int = UNBOUNDED
     declared: Type | None = None  # its place in the schema
     derived: bool = True  # computed, rather than reached from a variable
-    keys: int | None = None  # these two are for a container that the expression builds
-    items: int | None = None
+    items: int | None = None  # the size of the items, in a container that the expression builds
 
 
 def estimate(tree: Node, root: Type) -> int:
@@ -50,7 +49,8 @@ class _Estimator:
             costs = [cost for cost, _ in parts]
             own, bound = self._own_cost(node, [bound for _, bound in parts], scope)
             cost = own + sum(costs) - (min(costs[1:]) if node.name == "_?_:_" else 0)
-        unknown = bound.size == UNBOUNDED and node.type.name in _FIXED_SIZE
+        plain = node.type.params[0] if node.type.name == OPTIONAL else node.type
+        unknown = bound.size == UNBOUNDED and plain.name in _FIXED_SIZE
         return cost, replace(bound, size=1) if unknown else bound
 
     def _part(self, whole: _Bound, step: str | int, size: int | None = None) -> _Bound:
@@ -70,7 +70,7 @@ class _Estimator:
         sizes = [arg.size for arg in args]
         match node.kind:
             case "literal":
-                return 0, _Bound(size_of(node.value))
+                return (1, self._root) if type(node.value) is TypeValue else (0, _Bound(size_of(node.value)))
             case "name":
                 return 1, scope.get(node.name, self._root)
             case "has":
@@ -83,11 +83,12 @@ class _Estimator:
             case "list":
                 return LIST_COST, _Bound(len(args), items=max(sizes, default=0))
             case "map":
-                keys, items = (max(sizes[start::2], default=0) for start in (0, 1))
-                return MAP_COST, _Bound(len(args) // 2, keys=keys, items=items)
+                return MAP_COST, _Bound(len(args) // 2, items=max(sizes[1::2], default=0))
         if node.name == "_?_:_":
             return 0, _Bound(max(sizes[1:]), items=_largest(args[1].items, args[2].items))
-        if node.name == "_[_]":
+        if node.name == "matches" and not node.is_method:
+            return 1, _Bound()  # upstream weighs only the method
+        if node.name == "_[_]" and node.type.name != OPTIONAL:
             return 1, self._part(args[0], -1, args[0].items)
         if not node.overloads:
             return 0, _Bound()
@@ -99,13 +100,14 @@ class _Estimator:
     def _call(self, node: Node, overload: Overload, args: Sequence[_Bound]) -> tuple[int, int | None]:
         sizes = [arg.size for arg in args]
         if node.name == "join" or (node.name in _LIST_SCANS and node.args[0].type.name == "list"):
-            item = args[0].items if args[0].derived else self._part(args[0], -1).size
-            item = UNBOUNDED if item is None else item
+            item = UNBOUNDED if args[0].derived else self._part(args[0], -1).size
             if node.name == "join":
                 size = sizes[0] * item + sum(sizes[1:]) * max(sizes[0] - 1, 0)
                 return scan(size), size
             textual = node.args[0].type.params[0].name in ("string", "bytes")
             return sizes[0] * (1 + textual * scan(item)), None
+        if node.name == "_==_" and node.args[0].type.name in _CHEAP_EQUALITY:
+            return 1, None
         cost = overload.cost(*sizes) if overload.cost else 1
         if node.name == "replace":
             text, old, new = sizes[0], sizes[1] if node.args[1].kind == "literal" else 0, sizes[2]
@@ -117,9 +119,14 @@ class _Estimator:
     def _loop(self, node: Node, scope: Mapping[str, _Bound]) -> tuple[int, _Bound]:
         source, *steps = node.args
         cost, whole = self.cost(source, scope)
+        if node.name == "bind":
+            inner, bound = self.cost(steps[0], {**scope, node.value[0]: whole})
+            return LIST_COST + cost + inner, bound
         if node.name.startswith("opt"):
-            return 2 * cost + 14 + self.cost(steps[0], {**scope, node.value[0]: _Bound()})[0], _Bound()
-        key, item = self._part(whole, 0, whole.keys), self._part(whole, -1, whole.items)
+            return 2 * cost + 12 + (node.name == "optMap") + self.cost(steps[0], {**scope, node.value[0]: _Bound()})[
+                0
+            ], _Bound()
+        key, item = self._part(whole, 0), self._part(whole, -1)
         variables = (_Bound(1), item)[-len(node.value) :] if source.type.name == "list" else (key, item)
         parts = [self.cost(step, {**scope, **dict(zip(node.value, variables, strict=False))}) for step in steps]
         once, each = _LOOP_COSTS[node.name]

@@ -6,12 +6,13 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from kubette.registry.cel.estimate import LIST_COST, MAP_COST
-from kubette.registry.cel.functions import Overload
+from kubette.registry.cel.functions import Overload, scan
 from kubette.registry.cel.syntax import Node
 from kubette.registry.cel.values import NONE, CostExceeded, EvalError, Optional, no_overload, size_of, type_name
 
 COST_LIMIT = 1_000_000  # of one evaluation
-_FREE_RESULT_SIZE = 1000  # building a longer string or list has a cost of its own
+_FREE_NESTING = 50_000  # values inside one literal
+_FREE_RESULT_SIZE = 100_000  # building a longer string or list has a cost of its own
 
 
 class Frame:
@@ -51,6 +52,8 @@ def build(node: Node) -> Run:
         case _, "_?_:_":
             condition, chosen, other = args
             return lambda frame: chosen(frame) if _truth(condition(frame)) else other(frame)
+        case _, "_==_" | "_!=_" if node.args[1].kind == "literal" and type(node.args[1].value) is str:
+            return _compared_with_text(args[0], node.args[1].value, equal=node.name == "_==_")
         case _, "or" | "orValue":
             return _fallback(args[0], args[1], unwrap=node.name == "orValue")
     return _call(node, args)
@@ -106,13 +109,27 @@ def _has(operand: Run, key: str) -> Run:
     return run
 
 
+def _weight(values: list[Any]) -> int:
+    """How many values are nested in these. `[x, x]` shares x, so it could double a value for nothing."""
+    count = 0
+    while values:
+        count += len(values)
+        inner = (each.value if type(each) is Optional else each for each in values)
+        holders = (each.values() if isinstance(each, dict) else each for each in inner if isinstance(each, list | dict))
+        values = [item for holder in holders for item in holder]
+    return count
+
+
 def _container(node: Node, args: Sequence[Run]) -> Run:
     width, cost = (1, LIST_COST) if node.kind == "list" else (2, MAP_COST)
     skippable = [arg.skippable for arg in node.args[width - 1 :: width]]
+    nests = sum(arg.kind != "literal" and arg.type.name not in ("string", "int", "bool") for arg in node.args) > 1
 
     def run(frame: Frame) -> Any:
         frame.spend(cost)
         parts = [arg(frame) for arg in args]
+        if nests:
+            frame.spend(10 * max(_weight(parts) - _FREE_NESTING, 0))
         keys = parts[::2] if width == 2 else range(len(parts))
         if width == 2 and any(isinstance(key, list | dict | Optional) for key in keys):
             raise EvalError("unsupported key type")
@@ -134,15 +151,24 @@ def _decide(operands: Iterable[Run], frame: Frame, decisive: bool) -> bool:
     failure = None
     for operand in operands:
         try:
-            if (value := operand(frame)) is decisive:
+            if _truth(operand(frame)) == decisive:
                 return decisive
-            if type(value) is not bool:
-                raise no_overload()
         except EvalError as error:
             failure = failure or error
     if failure:
         raise failure
     return not decisive
+
+
+def _compared_with_text(operand: Run, text: str, *, equal: bool) -> Run:
+    """The commonest call of all, which needs no dispatch."""
+    cost = scan(len(text))
+
+    def run(frame: Frame) -> bool:
+        frame.cost += cost
+        return bool(operand(frame) == text) == equal
+
+    return run
 
 
 def _fallback(first: Run, second: Run, *, unwrap: bool) -> Run:
@@ -160,8 +186,6 @@ def _call(node: Node, args: Sequence[Run]) -> Run:
 
     def choose(kinds: tuple[type, ...]) -> Overload:
         names = [type_name(kind) for kind in kinds]
-        if node.name in ("_[_]", "_[?_]") and names[0] == "list":
-            names[1] = "int"  # any whole number will do, which the function sees to
         for overload in node.overloads:
             if all(param.is_variable or param.name == name for param, name in zip(overload.params, names, strict=True)):
                 return chosen.setdefault(kinds, overload)
@@ -179,8 +203,8 @@ def _call(node: Node, args: Sequence[Run]) -> Run:
             result = overload.function(*values)
         except TypeError:  # only the outer types were matched, and a list's items were not as declared
             raise no_overload() from None
-        if builds:
-            frame.spend(size_of(result) // _FREE_RESULT_SIZE * 10)
+        if builds and (size := size_of(result)) > _FREE_RESULT_SIZE:
+            frame.spend(scan(size))
         return result
 
     return run
@@ -205,6 +229,9 @@ def _loop(node: Node, args: Sequence[Run]) -> Run:
     def gather(frame: Frame, whole: Any) -> Any:
         if name in ("all", "exists"):
             return _decide(steps(frame, whole), frame, name == "exists")
+        if name == "bind":
+            frame.variables[variables[0]] = whole
+            return body(frame)
         if name.startswith("opt"):
             if not _optional(whole).present:
                 return NONE

@@ -8,8 +8,6 @@ from datetime import date
 from fractions import Fraction
 from typing import NamedTuple
 
-from kubette.api import names
-
 SECOND = 10**9
 _UNITS = {"ns": 1, "us": 10**3, "\u00b5s": 10**3, "\u03bcs": 10**3, "ms": 10**6, "s": SECOND}
 _UNITS |= {"m": 60 * SECOND, "h": 3600 * SECOND}
@@ -196,6 +194,4 @@ FORMATS: Mapping[str, Callable[[str], bool]] = {
     "date": _is_date,
     "duration": lambda text: loose_duration(text) is not None,
     "datetime": _is_date_time,
-    "k8sshortname": lambda text: not names.dns_label(text),
-    "k8slongname": lambda text: not names.dns_subdomain(text),
 }

@@ -30,10 +30,10 @@ class Budget:
 
 
 class Program:
-    def __init__(self, source: str, variables: Mapping[str, Type]) -> None:
-        """Raises `InvalidExpression`."""
+    def __init__(self, source: str, variables: Mapping[str, Type], *, bindings: bool = False) -> None:
+        """Raises `InvalidExpression`. Only device selectors have `bindings`, that is `cel.bind`."""
         try:
-            self.tree = parse(source)
+            self.tree = parse(source, bindings=bindings)
             self.type = checker.check(self.tree, variables)
         except CompileError as error:
             raise InvalidExpression(f"compilation failed: {error.shown_in(source)}") from None

@@ -84,11 +84,11 @@ class _Token(NamedTuple):
     position: int
 
 
-def parse(source: str) -> Node:
-    """Raises `CompileError`."""
+def parse(source: str, *, bindings: bool = False) -> Node:
+    """Raises `CompileError`. `bindings` allows the macro `cel.bind(name, value, body)`."""
     if len(source) > MAX_LENGTH:
         raise CompileError(0, f"expression code point size exceeds limit: size: {len(source)}, limit {MAX_LENGTH}")
-    parser = _Parser(source)
+    parser = _Parser(source, bindings=bindings)
     tree = parser.expression()
     parser.expect("<EOF>")
     return tree
@@ -106,7 +106,8 @@ def _tokens(source: str) -> list[_Token]:
 
 
 class _Parser:
-    def __init__(self, source: str) -> None:
+    def __init__(self, source: str, *, bindings: bool) -> None:
+        self._bindings = bindings
         self._ahead = _tokens(source)[::-1]  # reversed, so that the next one is popped
         self._depth = 0
 
@@ -161,7 +162,9 @@ class _Parser:
             elif mark := self._take("."):
                 optional, name = bool(self._take("?")), self._word().text
                 if not optional and (opening := self._take("(")):
-                    node = _method(opening.position, name, node, self._listed(self.expression, ")"))
+                    args = self._listed(self.expression, ")")
+                    binds = self._bindings and (node.kind, node.name, name, len(args)) == ("name", "cel", "bind", 3)
+                    node = _binding(opening.position, *args) if binds else _method(opening.position, name, node, args)
                 else:
                     node = Node("select", mark.position, name, [node], name, optional=optional)
             else:
@@ -239,6 +242,12 @@ def _method(position: int, name: str, receiver: Node, args: Sequence[Node]) -> N
     if len(set(variables)) < count:
         raise CompileError(args[1].position, f"duplicate variable name: {variables[0]}")
     return Node("loop", position, name.replace("exists_one", "existsOne"), [receiver, *args[count:]], variables)
+
+
+def _binding(position: int, variable: Node, value: Node, body: Node) -> Node:
+    if variable.kind != "name":
+        raise CompileError(variable.position, "cel.bind() variable names must be simple identifiers")
+    return Node("loop", position, "bind", [value, body], [variable.name])
 
 
 def _number(token: _Token, sign: int) -> Node:

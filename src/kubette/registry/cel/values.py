@@ -9,6 +9,7 @@ from typing import Any
 from kubette.registry.cel import types
 
 MAX_INT, MAX_UINT = 2**63 - 1, 2**64 - 1
+_SIZED = (str, list, dict, bytes)
 _JSON_TYPES = {
     bool: "bool", int: "int", float: "double", str: "string", bytes: "bytes", list: "list", dict: "map",
     type(None): "null_type",
@@ -96,7 +97,7 @@ def equal(left: Any, right: Any) -> bool:
 
 def size_of(value: Any) -> int:
     """For costs: a scalar counts as one."""
-    return len(value) if isinstance(value, str | list | dict | bytes) else 1
+    return len(value) if isinstance(value, _SIZED) else 1
 
 
 def checked_int(number: int) -> int:

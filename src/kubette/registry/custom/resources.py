@@ -11,9 +11,11 @@ from typing import TYPE_CHECKING, Any
 
 from kubette.api import errors
 from kubette.api.errors import FieldError
-from kubette.api.objects import EMPTY, Obj, dig, is_terminating, revision_of, with_metadata
+from kubette.api.objects import EMPTY, Obj, dig, is_terminating, key_of, revision_of, with_metadata
+from kubette.api.requests import Reply
 from kubette.api.resource import Resource, Subresource
 from kubette.api.shapes import Shape, shape_of
+from kubette.registry import writes
 from kubette.registry.call import Call
 from kubette.registry.custom import conversion, validation
 from kubette.registry.custom.columns import Columns, steps_of, text_reader, value_at
@@ -98,7 +100,6 @@ class CustomRules(Rules):
     unconditional_update = False
     strategic_patch = False
     standard_finalizers = False
-    status_untracked = (("metadata",), ("spec",))
 
     def __init__(self, registry: Registry, crd: Obj, version: Obj, schemas: Mapping[str, Schema]) -> None:
         super().__init__(registry, _resource_of(crd, version))
@@ -115,6 +116,7 @@ class CustomRules(Rules):
         self.converts = len(schemas) > 1 or self.collection in cache.collections()
         paths = (field["jsonPath"] for field in version.get("selectableFields", ()))
         self.selectable_fields = {path.removeprefix("."): text_reader(path) for path in paths}
+        self.handlers["create", ""] = self._create
         self._scale = dig(version, "subresources", "scale")
         if scale := self._scale:
             replicas = steps_of(scale["specReplicasPath"]), steps_of(scale["statusReplicasPath"])
@@ -143,6 +145,13 @@ class CustomRules(Rules):
         current = [obj if revision_of(obj) > self._defined_at else self._pruned(obj, defaults=True) for obj in objects]
         return await self._in_version(current, self.resource.api_version)
 
+    def needs_rewrite(self, obj: Obj) -> bool:
+        """An update that changes nothing still migrates an object to the storage version, and saves its defaults."""
+        stored = self.converts and self.registry.store.cache.get(self.collection, *key_of(obj))
+        if not stored:
+            return False
+        return stored["apiVersion"] != self._stored_as or self._pruned(stored, defaults=True) is not stored
+
     async def _in_version(self, objects: Sequence[Obj], api_version: str) -> Sequence[Obj]:
         if not (others := [obj for obj in objects if obj["apiVersion"] != api_version]):
             return objects
@@ -161,6 +170,14 @@ class CustomRules(Rules):
             return obj  # it must stay readable, so that it can be repaired or deleted
         return obj if pruned == obj else pruned
 
+    async def _create(self, call: Call) -> Reply:
+        """The wrong kind is a 422 here, and a 400 for a built-in resource."""
+        body, kind = call.request.body, self.resource.kind
+        if (given := value_at(body, ["kind"])) and given != kind:
+            name = str(value_at(body, ["metadata", "name"]) or "")
+            raise call.invalid(name, [FieldError.invalid("kind", given, f"must be {kind}")])
+        return await writes.create(call)
+
     def prepare_create(self, call: Call, obj: Draft) -> None:
         crd = self.registry.store.cache.get(DEFINITIONS, "", self.collection)
         if crd is None:
@@ -168,6 +185,9 @@ class CustomRules(Rules):
         if is_terminating(crd):
             why = "create not allowed while custom resource definition is terminating"
             raise errors.forbidden(self.resource, obj["metadata"].get("name", ""), why)
+        status = self.schema.properties.get("status")
+        if self.has_status and status and status.default is not None:
+            obj["status"] = Pruner().prune(status, status.default)
 
     def changes_generation(self, obj: Obj, old: Obj) -> bool:
         keys = (obj.keys() | old.keys()) - {"metadata"}

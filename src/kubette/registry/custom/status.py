@@ -1,11 +1,12 @@
 """What a CRD's status should say: which of its names are free, and whether it is established and approved."""
 
+import base64
 import re
 from collections.abc import Iterable
 from typing import Any
 
 from kubette.api.errors import quote
-from kubette.api.objects import Obj, annotations_of, has_condition, with_condition
+from kubette.api.objects import Obj, annotations_of, dig, has_condition, with_condition
 
 APPROVAL = "api-approved.kubernetes.io"
 CLEANUP_FINALIZER = "customresourcecleanup.apiextensions.k8s.io"
@@ -25,6 +26,12 @@ def approval_of(crd: Obj) -> str:
     return "Approved" if re.match(r"[A-Za-z][A-Za-z0-9+.-]*://[^/\s]+(/|$)", text) else "Invalid"
 
 
+def has_usable_bundle(crd: Obj) -> bool:
+    """Manifests often hold a placeholder until a CA injector fills in the conversion webhook's caBundle."""
+    bundle = dig(crd, "spec", "conversion", "webhook", "clientConfig", "caBundle")
+    return not bundle or b"-----BEGIN CERTIFICATE-----" in base64.b64decode(bundle)
+
+
 def condition(kind: str, holds: bool, reason: str, message: str) -> Obj:
     return {"type": kind, "status": str(holds), "reason": reason, "message": message}
 
@@ -39,18 +46,22 @@ def with_conditions(status: Obj, conditions: Iterable[Obj], now: str) -> Obj:
 def wanted_status(crd: Obj, others_in_group: Iterable[Obj], now: str) -> Obj:
     accepted, conflict = _accepted_names(crd, others_in_group)
     conditions = [condition("NamesAccepted", not conflict, *(conflict or ("NoConflicts", "no conflicts found")))]
-    if not conflict:
-        conditions.append(
-            condition("Established", True, "InitialNamesAccepted", "the initial names have been accepted")
-        )
-    elif not has_condition(crd, "Established"):
-        conditions.append(condition("Established", False, "NotAccepted", "not all names are accepted"))
+    if not has_condition(crd, "Established"):
+        conditions.append(condition("Established", *_establishment(crd, names_accepted=not conflict)))
     if is_protected(crd["spec"]["group"]):
         approval, text = approval_of(crd), annotations_of(crd).get(APPROVAL, "")
         message = f"approved in {text}" if approval == "Approved" else f"not approved: {quote(text)}"
         kind = "KubernetesAPIApprovalPolicyConformant"
-        conditions.insert(0, condition(kind, approval == "Approved", f"{approval}Annotation", message))
+        conditions.append(condition(kind, approval == "Approved", f"{approval}Annotation", message))
     return with_conditions({**crd.get("status", {}), "acceptedNames": accepted}, conditions, now)
+
+
+def _establishment(crd: Obj, *, names_accepted: bool) -> tuple[bool, str, str]:
+    if not names_accepted:
+        return False, "NotAccepted", "not all names are accepted"
+    if not has_usable_bundle(crd):
+        return False, "InvalidCABundle", "The conversion webhook CABundle is invalid"
+    return True, "InitialNamesAccepted", "the initial names have been accepted"
 
 
 def _listed(names: Obj, key: str) -> list[str]:

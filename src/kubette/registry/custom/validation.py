@@ -12,7 +12,6 @@ from kubette.registry.cel import regex
 from kubette.registry.cel.formats import FORMATS
 from kubette.registry.custom.schema import (
     ABSENT,
-    EMBEDDED,
     INT_OR_STRING,
     Schema,
     canonical,
@@ -105,11 +104,8 @@ def _string_violations(source: Obj, value: str, path: str) -> Iterator[FieldErro
 
 
 def _number_violations(source: Obj, value: float, path: str) -> Iterator[FieldError]:
-    if source.get("type") == "integer":
-        bound = 1 << (31 if source.get("format") == "int32" else 63)
-        if type(value) is float or not -bound <= value < bound:
-            form = f"with format {form}" if (form := source.get("format")) in ("int32", "int64") else "(default format)"
-            yield FieldError.invalid(NO_FIELD, "", f"Checked value must be of type integer {form} in {path}")
+    if source.get("type") == "integer" and type(value) is float:
+        yield FieldError.invalid(NO_FIELD, "", f"Checked value must be of type integer (default format) in {path}")
     if (factor := source.get("multipleOf")) is not None:
         if factor <= 0:
             yield FieldError.invalid(path, factor, f"factor MultipleOf declared for {path} must be positive: {factor}")
@@ -162,8 +158,6 @@ def _reach(schema: Schema, value: Any) -> int:
 
 def _parts(schema: Schema, value: Any, path: str) -> Iterator[tuple[Schema, Any, str]]:
     """The value and all below it, where there may be a set, a keyed list or an embedded resource."""
-    if not schema.has_identities:
-        return
     yield schema, value, path
     if type(value) is dict:
         for key, item in value.items():
@@ -194,7 +188,7 @@ def duplicates(root: Schema, obj: Any) -> Iterator[FieldError]:
 
 def embedded_violations(root: Schema, obj: Any, path: str = "") -> Iterator[FieldError]:
     for schema, value, at in _parts(root, obj, path):
-        if EMBEDDED not in schema.source or schema.root or type(value) is not dict:
+        if not schema.is_resource or not at or type(value) is not dict:
             continue
         for key in ("apiVersion", "kind"):
             if key not in value:

@@ -3,6 +3,7 @@
 from typing import Any
 
 from kubette.registry.defaults import defaults_for
+from kubette.registry.scalars import Mismatch
 
 _PACKAGE = "io.k8s.apiextensions-apiserver.pkg.apis.apiextensions.v1"
 
@@ -24,3 +25,10 @@ def _spec(spec: dict[str, Any]) -> None:
 @defaults_for(f"{_PACKAGE}.ServiceReference", "admissionregistration.v1.ServiceReference")
 def _service(service: dict[str, Any]) -> None:
     service.setdefault("port", 443)
+
+
+@defaults_for(f"{_PACKAGE}.JSONSchemaProps")
+def _schema(schema: dict[str, Any]) -> None:
+    """These two are unions, whose type the decoder cannot check."""
+    if any(not isinstance(schema.get(key, True), bool | dict) for key in ("additionalProperties", "additionalItems")):
+        raise Mismatch("boolean or JSON schema expected")

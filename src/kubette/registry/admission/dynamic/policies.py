@@ -98,7 +98,7 @@ async def validate(attempt: Attempt, bindings: Mapping[str, Obj]) -> None:
     for binding in [bindings[name] for name in sorted(bindings)]:
         policy = cache.get(VALIDATING_ADMISSION_POLICIES.qualified_name, "", binding["spec"].get("policyName", ""))
         match = policy and await _match(attempt, policy["spec"].get("matchConstraints", EMPTY))
-        if policy and match and await _match(attempt, binding["spec"].get("matchResources", EMPTY)):
+        if policy and match:
             denials += await _judge(match, _compiled(policy), binding)
     if denials:
         raise denials[0]
@@ -120,6 +120,8 @@ async def _judge(match: Match, policy: _Policy, binding: Obj) -> list[ApiError]:
     subject = f"ValidatingAdmissionPolicy '{policy.name}'"
     try:
         source = _parameter_rules(attempt, policy.spec["paramKind"]) if "paramKind" in policy.spec else None
+        if not await _match(attempt, binding["spec"].get("matchResources", EMPTY)):
+            return []
         subject += f" with binding '{name_of(binding)}'"
         parameters = await _parameters(attempt, source, binding["spec"].get("paramRef"))
     except _Misconfigured as error:

@@ -18,15 +18,8 @@ from kubette.registry.cel.values import (
     checked_int,
     checked_uint,
     equal,
-    is_number,
     no_overload,
 )
-
-
-def _position(index: Any) -> int:
-    if not is_number(index) or index % 1:
-        raise EvalError(f"unsupported index value {index} in list")
-    return int(index)
 
 
 @defines("_[_](list<T>, int) T", "_[_](map<K;T>, K) T")
@@ -48,7 +41,7 @@ def _maybe_at(container: Any, key: Any) -> Optional:
     if type(container) is Optional:
         return _maybe_at(container.value, key) if container.present else NONE
     if isinstance(container, list):
-        return Optional(container[index]) if 0 <= (index := _position(key)) < len(container) else NONE
+        return Optional(container[key]) if 0 <= key < len(container) else NONE
     return Optional(container[key]) if _has_key(key, container) else NONE
 
 

@@ -122,6 +122,6 @@ def double_text(number: float) -> str:
     if not math.isfinite(number):
         return "NaN" if math.isnan(number) else "+Inf" if number > 0 else "-Inf"
     exact = Decimal(repr(number)).normalize()
-    if -4 <= exact.adjusted() < 21:
+    if -4 <= exact.adjusted() < 6:
         return f"{exact:f}"
     return f"{number:.{len(exact.as_tuple().digits) - 1}e}"

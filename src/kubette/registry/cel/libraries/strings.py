@@ -25,6 +25,7 @@ from kubette.registry.cel.values import CostExceeded, Duration, EvalError, Times
 _LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 _UPPER = str.maketrans(string.ascii_lowercase, string.ascii_uppercase)
 _QUOTED = str.maketrans({raw: f"\\{letter}" for raw, letter in zip('\a\b\f\n\r\t\v\\"', 'abfnrtv\\"', strict=True)})
+_SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹", "+")
 _CLAUSE = re.compile(r"%(?:\.([0-9]{1,3}))?(.?)", re.DOTALL)
 # The types that each verb of `format` takes. %s takes any that it can print.
 VERB_TYPES = {
@@ -161,7 +162,10 @@ def _formatted(verb: str, precision: int, value: Any) -> str:
             raise EvalError(f"error during formatting: %{verb} can only be used on doubles")
         if not math.isfinite(number := float(value)):
             return "NaN" if math.isnan(number) else "∞" if number > 0 else "-∞"
-        return f"{number:,.{precision}f}" if verb == "f" else f"{number:.{precision}e}"
+        if verb == "f":
+            return f"{number:,.{precision}f}"
+        mantissa, _, exponent = f"{number:e}".partition("e")
+        return f"{mantissa}\u00d710{exponent.translate(_SUPERSCRIPTS)}"
     if isinstance(value, int):
         return format(int(value), verb)
     digits: str = (value.encode() if type(value) is str else value).hex()

@@ -38,9 +38,9 @@ def _validate_url(text: str, path: str) -> Iterator[FieldError]:
 
 
 def _validate_service(service: Obj, path: str) -> Iterator[FieldError]:
-    for key in ("name", "namespace"):
+    for key, reported in (("name", "namespace"), ("namespace", "name")):  # upstream has these two paths crossed
         if not service[key]:
-            yield FieldError.required(f"{path}.{key}", f"service {key} is required")
+            yield FieldError.required(f"{path}.{reported}", f"service {key} is required")
     if not 0 < service["port"] < 65536:
         yield FieldError.invalid(
             f"{path}.port", service["port"], "port is not valid: must be between 1 and 65535, inclusive"

@@ -27,6 +27,7 @@ _REASONS = ("Forbidden", "Invalid", "RequestEntityTooLarge")
 class ValidatingAdmissionPolicyRules(Rules):
     tracks_generation = True
     unconditional_update = False
+    standard_finalizers = False
     status_untracked = (("metadata",), ("spec",))
 
     def prepare_status(self, call: Call, obj: Draft, old: Obj) -> None:

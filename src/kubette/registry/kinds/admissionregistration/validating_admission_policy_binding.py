@@ -18,6 +18,7 @@ from kubette.registry.rules import Rules
 class ValidatingAdmissionPolicyBindingRules(Rules):
     tracks_generation = True
     unconditional_update = False
+    standard_finalizers = False
 
     def validate(self, obj: Obj, old: Obj | None) -> Errors:
         spec = obj["spec"]

@@ -19,6 +19,7 @@ _SIDE_EFFECTS = ("None", "NoneOnDryRun")
 class ValidatingWebhookConfigurationRules(Rules):
     tracks_generation = True
     unconditional_update = False
+    standard_finalizers = False
 
     def changes_generation(self, obj: Obj, old: Obj) -> bool:
         return bool(obj.get("webhooks") != old.get("webhooks"))

@@ -31,6 +31,13 @@ class CustomResourceDefinitionRules(Rules):
         name, wanted = obj["metadata"].get("name"), obj["spec"]
         if old:
             yield from _changed_identity(wanted, old)
+            if (
+                has_condition(old, "Established")
+                and status.has_usable_bundle(old)
+                and not status.has_usable_bundle(obj)
+            ):
+                why = "unable to load root certificates: unable to parse bytes as PEM block"
+                yield FieldError.invalid("spec.conversion.webhookClientConfig.caBundle", "", why)
         elif name and name != f"{wanted['names']['plural']}.{wanted['group']}":
             yield FieldError.invalid("metadata.name", name, 'must be spec.names.plural+"."+spec.group')
         if not old or wanted != old["spec"]:
@@ -75,11 +82,13 @@ def _validate_stored_versions(obj: Obj) -> Iterator[FieldError]:
     if not (stored := obj["status"].get("storedVersions")):
         yield FieldError.invalid(path, stored, "must have at least one stored version")
         return
+    unclaimed = set(stored)
     for version in versions:
-        if version["storage"] and version["name"] not in stored:
+        if version["storage"] and version["name"] not in unclaimed:
             yield FieldError.invalid(path, stored, f"must have the storage version {version['name']}")
+        unclaimed.discard(version["name"])
     for index, name in enumerate(stored):
-        if all(version["name"] != name for version in versions):
+        if name in unclaimed:
             why = f"missing from spec.versions; {name} was a storage version, so migrate its objects and update {path}"
             yield FieldError.invalid(f"{path}[{index}]", name, why)
 

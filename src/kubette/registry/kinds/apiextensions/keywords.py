@@ -123,7 +123,7 @@ def _validate_list(schema: Schema, path: str) -> Iterator[FieldError]:
     if not schema.list_keys:
         yield FieldError.required(f"{path}.{LIST_KEYS}", f"must not be empty if {LIST_TYPE} is map")
     if items is None:
-        yield FieldError.required(f"{path}.items", f"must have a schema if {LIST_TYPE} is map")
+        yield wrong(schema.source, "items", path, f"must have a single schema if {LIST_TYPE} is map")
     elif items.type != "object":
         yield FieldError.invalid(
             f"{path}.items.type", items.type, f"must be object if parent array's {LIST_TYPE} is map"

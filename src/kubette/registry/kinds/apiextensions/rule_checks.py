@@ -67,8 +67,10 @@ def _validate_rule(
         if rule.message_program:
             yield from weigh(rule.message_program, key, 1)
     except InvalidExpression as error:
-        at = f"{path}.{key}" if rule.view.type else path.rpartition("[")[0]
-        yield FieldError.invalid(at, rule.source[key], str(error))
+        if rule.view.type:
+            yield FieldError.invalid(f"{path}.{key}", rule.source[key], str(error))
+        else:
+            yield FieldError("InternalError", path.rpartition("[")[0], f"Internal error: {error}")
     if transition and untraceable:
         why = f"oldSelf cannot be used on the uncorrelatable portion of the schema within {untraceable}"
         yield FieldError.invalid(f"{path}.rule", rule.source["rule"], why)

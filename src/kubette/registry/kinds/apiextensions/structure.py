@@ -1,6 +1,7 @@
 """Validates a CRD's schema: it must be structural, use only supported keywords, and accept its own defaults."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 from kubette.api.errors import FieldError
 from kubette.api.objects import EMPTY, Obj, dig
@@ -34,8 +35,9 @@ _NOT_IN_JUNCTORS = {
     **dict.fromkeys(("additionalProperties", "default", LIST_TYPE, MAP_TYPE), "undefined"),
     **dict.fromkeys(("nullable", PRESERVE, EMBEDDED, INT_OR_STRING), "false"),
 }
+_RESOURCE = Schema({"type": "object", EMBEDDED: True})
+_ITEM = "[]"
 _INT_OR_STRING_CHOICES = [{"type": "integer"}, {"type": "string"}]
-_NUMBER_FORMATS = {"integer": ("int32", "int64"), "number": ("float", "double")}
 
 
 def validate_schema(source: Obj, path: str, *, has_status: bool, unchanged: bool) -> list[FieldError]:
@@ -146,27 +148,52 @@ def _unspecified(choice: Schema, choice_path: str, schema: Schema | None, path: 
         yield from _unspecified(nested, choice_path + step, schema.properties.get(name), path + step)
 
 
-def _bad_defaults(schema: Schema, path: str, *, in_header: bool = False) -> Iterator[FieldError]:
+def _bad_defaults(schema: Schema, path: str, header_path: Sequence[str] = ()) -> Iterator[FieldError]:
+    """Within a resource's apiVersion, kind or metadata, `header_path` leads from that resource to here."""
     if schema.default is not None:
-        yield from _default_problems(schema, f"{path}.default", in_header=in_header)
-    header = [schema.properties.get(key) for key in HEADER_FIELDS] if schema.is_resource else []
-    for child, at in keywords.children(schema, path):
-        if child is not schema.values:
-            yield from _bad_defaults(child, at, in_header=in_header or child in header)
+        misfits = _header_misfits(schema.default, header_path) if header_path else _misfits(schema)
+        problems = [FieldError.invalid(f"{path}.default", schema.default, why) for why in misfits]
+        yield from problems
+        if not (problems and header_path):
+            yield from _default_violations(schema, f"{path}.default")
+    if schema.items:
+        yield from _bad_defaults(schema.items, f"{path}.items", header_path and (*header_path, _ITEM))
+    for name, child in schema.properties.items():
+        in_header = header_path or (schema.is_resource and name in HEADER_FIELDS)
+        yield from _bad_defaults(child, f"{path}.properties[{name}]", (*header_path, name) if in_header else ())
 
 
-def _default_problems(schema: Schema, path: str, *, in_header: bool) -> Iterator[FieldError]:
-    pruner, default = Pruner(defaults=False), schema.default
+def _misfits(schema: Schema) -> Iterator[str]:
+    pruner = Pruner(defaults=False)
     try:
-        pruner.prune(schema, default)
+        pruner.prune(schema, schema.default)
     except Mismatch as mismatch:
-        yield FieldError.invalid(path, default, f"must result in valid metadata: {mismatch}")
+        yield str(mismatch)
+    if any(".metadata." not in f".{field}" for field in pruner.unknown):
+        yield "must not have unknown fields"
+
+
+def _header_misfits(default: Any, header_path: Sequence[str]) -> Iterator[str]:
+    for step in reversed(header_path):
+        default = [default] if step == _ITEM else {step: default}
+    try:
+        resource = Pruner().prune(_RESOURCE, {"apiVersion": "v1", "kind": "Kind", **default})
+    except Mismatch as mismatch:
+        yield f"must result in valid metadata: {mismatch}"
         return
-    if not in_header and any(".metadata." not in f".{field}" for field in pruner.unknown):
-        yield FieldError.invalid(path, default, "must not have unknown fields")
-    problems = list(validation.embedded_violations(schema, default, path)) or [
-        problem._replace(field=path) if problem.field == validation.NO_FIELD else problem
-        for problem in validation.violations(schema, default, ABSENT, path)
+    for problem in validation.embedded_violations(_RESOURCE, resource, "default"):
+        yield f"must result in valid metadata: {problem.field}: {problem.message}"
+
+
+def _default_violations(schema: Schema, path: str) -> Iterator[FieldError]:
+    default = schema.default
+    try:
+        embedded = Pruner(defaults=False).prune(schema, default)
+    except Mismatch:
+        return
+    problems = list(validation.embedded_violations(schema, embedded, path)) or [
+        problem._replace(field=path if problem.field in ("", validation.NO_FIELD) else f"{path}.{problem.field}")
+        for problem in validation.violations(schema, default)
     ]
     if not problems and schema.has_rules:
         from kubette.registry.custom.cel_rules import broken_rules
@@ -183,8 +210,7 @@ def unknown_formats(spec: Obj) -> list[str]:
     while pending:
         schema = pending.pop()
         pending += schema.children()
-        if form := schema.source.get("format"):
-            textual = schema.type in ("", "string") and form.replace("-", "") in (*FORMATS, "password")
-            if not textual and form not in _NUMBER_FORMATS.get(schema.type, ()):
-                found[form] = None
+        form = schema.source.get("format")
+        if form and schema.type == "string" and form.replace("-", "") not in (*FORMATS, "password"):
+            found[form] = None
     return list(found)

@@ -1,0 +1,53 @@
+# By kind: a valid object, then changes that are merged into its first webhook or its spec.
+MutatingWebhookConfiguration: &webhooks
+- {name: a.example.com, sideEffects: None, admissionReviewVersions: [v1], clientConfig: {service: {name: a, namespace: b}}}
+- {name: ""}
+- {name: a.b}
+- {name: A_b}
+- {sideEffects: null, admissionReviewVersions: null, clientConfig: null}
+- {sideEffects: Some, failurePolicy: "", matchPolicy: Loose, timeoutSeconds: 31, reinvocationPolicy: Always}
+- {admissionReviewVersions: [v2, v2, V]}
+- {clientConfig: {url: "https://a"}}
+- {clientConfig: {service: null, url: "http://u@?q#f"}}
+- {clientConfig: {service: null, url: "https://a b"}}
+- {clientConfig: {service: {name: "", namespace: "", port: 70000, path: "/a//B/"}}}
+- {namespaceSelector: {matchLabels: {"": a}}, objectSelector: {matchExpressions: [{key: a, operator: In}]}}
+- {rules: [&rule {operations: [CREATE], apiGroups: [""], apiVersions: [v1], resources: [pods]}]}
+- {rules: [{}]}
+- {rules: [{operations: ["*", GET], apiGroups: ["*", a], apiVersions: ["*", ""], resources: ["*/*", ""], scope: All}]}
+- {rules: [{<<: *rule, resources: ["*", pods]}, {<<: *rule, resources: [pods, "*"]}, {<<: *rule, resources: ["a/*", a/b, "*/c", d/c]}]}
+- {matchConditions: [{name: a, expression: "request.userInfo.username != '' && object.a == oldObject.a"}]}
+- {matchConditions: [{name: a, expression: "authorizer.requestResource.check('get').allowed()"}]}
+- {matchConditions: [{name: a, expression: object.a}, {name: a, expression: params.a == 1}, {name: a b, expression: request.uid == ''}, {}]}
+- {matchConditions: [{name: a, expression: namespaceObject == null}, {name: b, expression: variables.a}]}
+ValidatingWebhookConfiguration: *webhooks
+ValidatingAdmissionPolicy:
+- {matchConstraints: {resourceRules: [*rule]}, validations: [{expression: "true"}]}
+- {matchConstraints: null, validations: null, failurePolicy: Other}
+- {matchConstraints: {resourceRules: null, matchPolicy: Other}}
+- {matchConstraints: {excludeResourceRules: [{resourceNames: [a, a, a/b]}]}}
+- {paramKind: {}}
+- {paramKind: {apiVersion: A/, kind: a b}}
+- {paramKind: {apiVersion: a/b/c, kind: A}}
+- {paramKind: {apiVersion: v1, kind: ConfigMap}, validations: [{expression: params.data.a == namespaceObject.metadata.name}]}
+- {validations: [{expression: ""}, {expression: "1"}, {expression: object.a}, {expression: params == null}, {expression: "true", reason: Gone}]}
+- {validations: [{expression: "true", message: " "}, {expression: "true", message: "a\nb"}, {expression: "true ||\nfalse"}]}
+- {validations: [{expression: "true", reason: Unauthorized}]}
+- {validations: [{expression: "true", messageExpression: " "}, {expression: "true", messageExpression: object.a}]}
+- {validations: [{expression: "true", messageExpression: "authorizer.path('/').check('get').reason()"}]}
+- {variables: [{name: a, expression: "[1]"}, {name: b, expression: "variables.a[0] > 0"}], validations: [{expression: variables.b}]}
+- {variables: [{name: a, expression: variables.b}, {name: b, expression: "1"}, {name: a-b, expression: ""}, {name: if, expression: "1"}, {}]}
+- {variables: [{name: a, expression: "1"}], validations: [{expression: "variables.a == 'a'"}, {expression: variables.c == 1}]}
+- {variables: [{name: a, expression: "1"}, {name: a, expression: "2"}]}
+- {variables: [{name: a, expression: request.userInfo}], validations: [{expression: "variables.a.other == 1"}]}
+- {variables: [{name: a, expression: "true"}], matchConditions: [{name: a, expression: variables.a}]}
+- {validations: null, auditAnnotations: [{key: a, valueExpression: "null"}, {key: b, valueExpression: "string(object.a)"}]}
+- {auditAnnotations: [{key: a, valueExpression: "1"}, {key: a, valueExpression: ""}, {key: a/b, valueExpression: "'a'"}]}
+ValidatingAdmissionPolicyBinding:
+- {policyName: a, validationActions: [Deny]}
+- {policyName: "", validationActions: null}
+- {policyName: A, validationActions: [Deny, Warn, Warn, Other]}
+- {paramRef: {}}
+- {paramRef: {name: a/b, selector: {matchLabels: {"": a}}, namespace: A, parameterNotFoundAction: Other}}
+- {paramRef: {selector: {}, parameterNotFoundAction: Allow}, matchResources: {}}
+- {matchResources: {resourceRules: [{}], objectSelector: {matchLabels: {a: a b}}}}

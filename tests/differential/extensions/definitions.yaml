@@ -1,0 +1,119 @@
+# Each case is merged into a valid CRD: `schema` into its root schema, `field` as one property, `version`, `spec`, `metadata`.
+- {}
+- spec: {group: nodots}
+- spec: {group: ""}
+- spec: {group: Bad_Group.io}
+- spec: {scope: ""}
+- spec: {scope: Global}
+- spec: {preserveUnknownFields: true}
+- spec: {names: {plural: "", kind: ""}}
+- spec: {names: {plural: Widgets, singular: a_b, kind: A B, listKind: A B, shortNames: [A, ""], categories: [1a]}}
+- spec: {versions: []}
+- spec: {versions: [{name: v1, served: true, storage: true}]}
+- spec: {versions: [{name: V1, storage: true, schema: &ok {openAPIV3Schema: {type: object}}}, {name: V1, storage: true, schema: *ok}]}
+- spec: {versions: [{name: "", schema: *ok}]}
+- spec: {versions: [{name: v1, storage: true, schema: *ok}, {name: v2, schema: {openAPIV3Schema: {}}, subresources: {scale: {}},
+    additionalPrinterColumns: [{}], selectableFields: [{jsonPath: .a}]}]}
+- {metadata: {name: widgets.a.k8s.io}, spec: {group: a.k8s.io}}
+- {metadata: {name: widgets.a.k8s.io, annotations: {api-approved.kubernetes.io: "yes"}}, spec: {group: a.k8s.io}}
+- {metadata: {name: widgets.a.k8s.io, annotations: {api-approved.kubernetes.io: "unapproved, a test"}}, spec: {group: a.k8s.io}}
+- metadata: {finalizers: [plain]}
+- spec: {conversion: {}}
+- spec: {conversion: {strategy: Other}}
+- spec: {conversion: {strategy: Webhook}}
+- spec: {conversion: {strategy: None, webhook: {clientConfig: {}, conversionReviewVersions: [v1]}}}
+- spec: {conversion: {strategy: Webhook, webhook: {clientConfig: {url: "http://u@a?q#f"}, conversionReviewVersions: [v2, v2, V]}}}
+- spec: {conversion: {strategy: Webhook, webhook: {clientConfig: {service: {name: a, namespace: b}}, conversionReviewVersions: [v1]}}}
+- spec: {conversion: {strategy: Webhook, webhook: {clientConfig: {service: {port: 0, path: a//B}}, conversionReviewVersions: [v1]}}}
+- spec: {conversion: {strategy: Webhook, webhook: {clientConfig: {url: "https://127.0.0.1:1", caBundle: Cg==}, conversionReviewVersions: [v1]}}}
+- spec: {conversion: {strategy: Webhook, webhook: {clientConfig: {service: {name: a}}, conversionReviewVersions: [v1]}}}
+- version: {deprecationWarning: old}
+- version: {deprecated: true, deprecationWarning: ""}
+- version: {deprecated: true, deprecationWarning: "a\nb"}
+- version: {subresources: {scale: {specReplicasPath: spec.a, statusReplicasPath: .spec.a, labelSelectorPath: .a}}}
+- version: {additionalPrinterColumns: [{name: A, type: text, format: x, jsonPath: a}, {name: B, type: date, jsonPath: ".a["}]}
+- {field: {type: string}, version: {selectableFields: [{jsonPath: .f}]}}
+- {field: {type: string}, version: {selectableFields: [{jsonPath: .f}, {jsonPath: .f}, {jsonPath: ""}, {jsonPath: "['f']"}, {jsonPath: f}]}}
+- {field: {type: number}, version: {selectableFields: [{jsonPath: .f}, {jsonPath: .metadata.name}]}}
+- {field: {type: object, additionalProperties: {type: string}}, version: {selectableFields: [{jsonPath: .f.a}]}}
+- {schema: {anyOf: [{required: [a]}]}, version: {subresources: {status: {}}}}
+- {schema: {x-kubernetes-map-type: atomic}, version: {subresources: {status: {}}}}
+- {schema: {type: string}, version: {subresources: {status: {}}}}
+- schema: {type: ""}
+- schema: {nullable: true}
+- schema: {default: {}}
+- schema: {additionalProperties: {type: string}}
+- schema: {x-kubernetes-embedded-resource: true, x-kubernetes-preserve-unknown-fields: true}
+- schema: {properties: {kind: {type: integer}, apiVersion: {type: string, default: a}, metadata: {type: string}}}
+- schema: {properties: {metadata: {type: object, properties: {name: {type: string, maxLength: 5}}}}}
+- schema: {properties: {metadata: {type: object, properties: {name: {type: string, default: a}}}}}
+- schema: {properties: {metadata: {type: object, properties: {labels: {type: object}}}}}
+- schema: {properties: {metadata: {type: object, description: words}}}
+- schema: {anyOf: [{properties: {a: {minimum: 1}, metadata: {}}}], not: {items: {}}}
+- schema: {$schema: "http://json-schema.org/draft-04/schema#"}
+- schema: {x-kubernetes-validations: [{rule: "self.metadata.name.startsWith('a') && self.kind != ''"}, {rule: has(self.metadata.labels)}]}
+- field: {}
+- field: {type: "null"}
+- field: {type: text}
+- field: {type: array}
+- field: {type: array, items: {}}
+- field: {type: array, items: [{type: string}]}
+- field: {type: array, items: {type: string}, uniqueItems: true}
+- field: {type: array, items: {type: string}, additionalItems: false}
+- field: {$ref: "#/a", id: a, definitions: {a: {}}, patternProperties: {a: {}}, dependencies: {a: [b]}}
+- field: {type: object, properties: {a: {type: string}}, additionalProperties: false}
+- field: {type: object, properties: {a: {type: string}}, additionalProperties: true}
+- field: {type: object, additionalProperties: {}}
+- field: {type: object, additionalProperties: false}
+- field: {type: object, x-kubernetes-preserve-unknown-fields: false}
+- field: {type: string, pattern: "(?!a)"}
+- field: {type: string, format: colour}
+- field: {type: string, format: k8s-short-name}
+- field: {x-kubernetes-int-or-string: true, format: colour}
+- spec: {versions: [{name: v1, storage: true, selectableFields: &f [{jsonPath: .f}], schema: {openAPIV3Schema: {type: object, properties: {f: {type: string}}}}},
+    {name: v2, selectableFields: *f, schema: {openAPIV3Schema: {type: object, properties: {f: {type: boolean}}}}}]}
+- field: {type: integer, format: uint32, minimum: 0, maximum: 1.5, enum: [1, null], example: {a: 1}}
+- field: {x-kubernetes-int-or-string: true, anyOf: &either [{type: integer}, {type: string}]}
+- field: {x-kubernetes-int-or-string: true, allOf: [{anyOf: *either}, {pattern: a}]}
+- field: {x-kubernetes-int-or-string: true, oneOf: *either}
+- field: {x-kubernetes-int-or-string: true, type: string}
+- field: {x-kubernetes-int-or-string: true, x-kubernetes-preserve-unknown-fields: true, x-kubernetes-embedded-resource: true}
+- field: {type: object, oneOf: [{description: a, title: a, default: 1, nullable: true, additionalProperties: true, properties: {a: {type: string}}}]}
+- field: {type: object, not: {x-kubernetes-map-type: atomic, x-kubernetes-preserve-unknown-fields: true}}
+- field: {type: object, allOf: [{x-kubernetes-validations: [{rule: "true"}]}]}
+- field: {type: object, anyOf: [{properties: {a: {minimum: 1}}}]}
+- field: {type: object, x-kubernetes-embedded-resource: true}
+- field: {type: object, x-kubernetes-embedded-resource: true, additionalProperties: {type: string}}
+- field: {type: object, x-kubernetes-embedded-resource: true, x-kubernetes-preserve-unknown-fields: true, default: {kind: A}}
+- field: {type: string, x-kubernetes-map-type: other, x-kubernetes-list-type: other}
+- field: {type: array, items: {type: object}, x-kubernetes-list-type: set}
+- field: {type: array, items: {type: string, nullable: true}, x-kubernetes-list-type: set}
+- field: {type: array, items: {type: string}, x-kubernetes-list-type: map}
+- field: {type: array, items: {type: object}, x-kubernetes-list-map-keys: [a]}
+- field: {type: array, x-kubernetes-list-type: map, x-kubernetes-list-map-keys: [a, a, b, c],
+    items: {type: object, properties: {a: {type: object}, c: {type: string, default: c, nullable: true}}}}
+- field: {type: object, additionalProperties: 1}
+- field: {type: object, x-kubernetes-embedded-resource: true, properties: {kind: {type: string, default: a b},
+    metadata: {type: object, properties: {labels: {type: object, default: {a: 1}}, name: {type: string, default: a}}}}}
+- field: {type: string, default: 1}
+- field: {type: string, default: abc, maxLength: 2}
+- field: {type: string, default: a, enum: [b]}
+- field: {type: object, default: {b: 1}, properties: {a: {type: string}}}
+- field: {type: object, default: {}, required: [a], properties: {a: {type: string, default: a}}}
+- field: {type: object, default: {a: 1}, properties: {a: {type: string}}}
+- field: {type: array, default: [1], items: {type: string}}
+- field: {type: integer, default: 1, x-kubernetes-validations: [{rule: self > 1}]}
+- field: {type: integer, default: 1, x-kubernetes-validations: [{rule: self > absent}]}
+- field: {type: integer, default: 1, x-kubernetes-validations: [{rule: self == oldSelf}]}
+- field: {type: integer, x-kubernetes-validations: [{rule: " "}, {rule: "true", message: " "}, {rule: "true", message: "a\nb"}]}
+- field: {type: integer, x-kubernetes-validations: [{rule: "true ||\nfalse"}]}
+- field: {type: integer, x-kubernetes-validations: [{rule: "true ||\nfalse", messageExpression: "'a'"}]}
+- field: {type: integer, x-kubernetes-validations: [{rule: "true", messageExpression: " ", reason: Other, fieldPath: .a}]}
+- field: {type: integer, x-kubernetes-validations: [{rule: self > 1, optionalOldSelf: true}, {rule: self > 1, optionalOldSelf: false}]}
+- field: {type: integer, x-kubernetes-validations: [{rule: self > oldSelf, optionalOldSelf: true}]}
+- field: {x-kubernetes-preserve-unknown-fields: true, x-kubernetes-validations: [{rule: "true"}]}
+- field: {type: array, items: {type: integer, x-kubernetes-validations: [{rule: self == oldSelf}]}}
+- field: {type: object, additionalProperties: {type: integer, x-kubernetes-validations: [{rule: self == oldSelf}]}}
+- field: {type: array, items: {type: string, x-kubernetes-validations: [{rule: self.contains('a')}]}}
+- field: {type: array, maxItems: 9, items: {type: string, x-kubernetes-validations: [{rule: self.contains('a')}]}}
+- field: {type: string, x-kubernetes-validations: [{rule: "true", messageExpression: "self.contains(self) ? 'a' : 'b'"}]}

@@ -1,0 +1,64 @@
+# A schema, and values for it: each becomes an object with that one field.
+- [{type: string, minLength: 2, maxLength: 3, pattern: "^[a-zé]+$"}, [ab, ééé, a, abcd, AB, ABCD, 1, null, [], {}]]
+- [{type: string, enum: [a], nullable: true}, [a, b, null, 1]]
+- [{type: integer, minimum: 1, maximum: 9, exclusiveMaximum: true, multipleOf: 3}, [3, 3.0, 0, 9, 4, 4.5, "3", true]]
+- [{type: integer, format: int32}, [2147483647, 2147483648, 1.5, "a", true]]
+- [{type: integer}, [9223372036854775807, 9223372036854775808, 1.0e+30]]
+- [{type: number, minimum: 0.5, exclusiveMinimum: true, multipleOf: 0.1}, [0.5, 0.7, 0.75]]
+- [{type: boolean, default: true}, [false, null, 0]]
+- [{x-kubernetes-int-or-string: true, pattern: "%$", minimum: 1}, [1, 0, 5%, a, true, 1.5]]
+- [{x-kubernetes-int-or-string: true, anyOf: [{type: integer}, {type: string}]}, [1, a, true]]
+- [{x-kubernetes-preserve-unknown-fields: true}, [1, null, [{a: null}], {a: {b: 1.0}}]]
+- [{type: array, minItems: 1, maxItems: 2, items: {type: string}}, [[], [a, b, c], [null], [1], a]]
+- [{type: array, items: {type: string, default: d}}, [[null, a]]]
+- [{type: array, items: {type: integer}, x-kubernetes-list-type: set}, [[1, 2], [1, 2, 1, 1, 2]]]
+- - {type: array, x-kubernetes-list-type: map, x-kubernetes-list-map-keys: [a, b],
+     items: {type: object, required: [a], properties: {a: {type: string}, b: {type: integer, default: 1}}}}
+  - [[{a: x}, {a: x, b: 2, c: 1}], [{a: x}, {a: x, b: 1}], [{}], [1]]
+- [{type: object, minProperties: 1, maxProperties: 2, additionalProperties: {type: integer}}, [{}, {a: 1, b: 2, c: x}, {a: x}, {a: null, b: 1}]]
+- [{type: object, additionalProperties: true}, [{a: 1, b: {c: 1}}]]
+- [{type: object, additionalProperties: false}, [{a: 1}]]
+- [{type: object}, [{a: 1}]]
+- - {type: object, x-kubernetes-preserve-unknown-fields: true, properties: {a: {type: object, properties: {b: {type: integer}}}}}
+  - [{a: {b: 1, c: 1}, d: {e: 1}}]
+- - {type: object, properties: &ab {a: {type: integer}, b: {type: integer}}, oneOf: [{required: [a]}, {required: [b]}]}
+  - [{a: 1}, {}, {a: 1, b: 1}]
+- [{type: object, properties: *ab, anyOf: [{required: [a]}, {required: [b], properties: {b: {minimum: 5}}}]}, [{}, {b: 1}, {b: 5}]]
+- [{type: integer, allOf: [{minimum: 2}, {multipleOf: 2}], not: {enum: [4]}}, [2, 1, 3, 4]]
+- - {type: object, x-kubernetes-embedded-resource: true, properties: {spec: {type: object}}}
+  - - {apiVersion: v1, kind: Pod, metadata: {name: a, other: 1, labels: {}}, spec: {a: 1}}
+    - {}
+    - {apiVersion: a/b/c, kind: a b, metadata: {name: a/b, namespace: A, labels: {"": a}}}
+    - {apiVersion: "", kind: ""}
+    - {apiVersion: v1, kind: Pod, metadata: {name: 1}}
+    - {apiVersion: 1, kind: Pod}
+- - type: object
+    properties: {a: {type: integer, maximum: 5}, m: {type: object, additionalProperties: {type: string, x-kubernetes-validations: [{rule: "self != 'x'"}]}}}
+    x-kubernetes-validations:
+    - {rule: self.a != 1, reason: FieldValueForbidden, fieldPath: .a}
+    - {rule: self.a != 2, reason: FieldValueRequired, fieldPath: ".m['k.1']", message: " needed "}
+    - {rule: self.a != 3, reason: FieldValueDuplicate}
+    - {rule: self.a < 4, message: fallback, messageExpression: "'a is %d'.format([self.a / (self.a - 4)])"}
+    - {rule: oldSelf.hasValue() || self.a != 0, optionalOldSelf: true}
+    - {rule: self == oldSelf}
+  - [{a: 0}, {a: 1}, {a: 2}, {a: 3}, {a: 4}, {a: 6}, {a: x}, {}, {a: -1, m: {k: x}}]
+- [{type: string, format: date}, ["2024-02-29", "2023-02-29", "2024-2-1"]]
+- [{type: string, format: date-time}, ["2024-02-29T10:00:00.5+01:00", "2024-02-29t10:00:00z", "2024-02-29T24:00:00Z", "2024-02-29", ""]]
+- [{type: string, format: duration}, [1h30m, 3 days, 1d, "0", "1", x]]
+- [{type: string, format: byte}, [aGk=, aGk, "", "a b="]]
+- [{type: string, format: uri}, ["https://a/b", /a, a, "a:b", ""]]
+- [{type: string, format: email}, [a@b, A <a@b.c>, a, "a@", a b@c]]
+- [{type: string, format: hostname}, [a, a-b, ab-c, a.example.com, a.b, a_b, -a, a.b1, é.com, a.com.]]
+- [{type: string, format: ipv4}, [1.2.3.4, 01.2.3.4, 1.2.3, 256.1.1.1, "::1", "::ffff:1.2.3.4"]]
+- [{type: string, format: ipv6}, ["::1", 1.2.3.4, "::g", "fe80::1%a"]]
+- [{type: string, format: cidr}, [1.2.3.4/8, 1.2.3.4, 1.2.3.4/33, "::/0"]]
+- [{type: string, format: mac}, ["00:11:22:aa:bb:cc", 00-11-22-aa-bb-cc, 0011.22aa.bbcc, "00:11:22", "00:11-22:aa:bb:cc"]]
+- [{type: string, format: uuid}, [123e4567-e89b-12d3-a456-426614174000, 123E4567E89B12D3A456426614174000, a]]
+- [{type: string, format: uuid4}, [123e4567-e89b-42d3-a456-426614174000, 123e4567-e89b-12d3-a456-426614174000]]
+- [{type: string, format: isbn}, [0-306-40615-2, "9780306406157", "9780306406158"]]
+- [{type: string, format: creditcard}, [4111 1111 1111 1111, 4111 1111 1111 1112]]
+- [{type: string, format: ssn}, [123-45-6789, "123456789"]]
+- [{type: string, format: hexcolor}, ["#fff", ffffff, "#ff"]]
+- [{type: string, format: rgbcolor}, ["rgb(0, 10,255)", "rgb(0,0,256)"]]
+- [{type: string, format: bsonobjectid}, [507f1f77bcf86cd799439011, "507f"]]
+- [{type: string, format: k8s-short-name}, [a-b, a.b]]
