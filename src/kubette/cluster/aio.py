@@ -79,7 +79,7 @@ class AsyncCluster(Client):
         async def read() -> str:
             resource = await self._resource(kind)
             pod = await pod_logs.pod_of(self._client, resource, namespace, name)
-            return await pod_logs.read(self._agent().streams, pod, container, previous=previous)
+            return await pod_logs.read(self._parts.streams, pod, container, previous=previous)
 
         return await self._home.run(read())
 
@@ -101,10 +101,11 @@ class AsyncCluster(Client):
 
     async def fail_node(self, name: str) -> None:
         """The node stops answering. Its pods are evicted when their tolerations run out, by default in 300 s."""
-        await self._home.run(self._agent().fail_node(name))
+        self._agent()
+        await self._home.run(nodes.set_failed(self._parts, name, failed=True))
 
     async def recover_node(self, name: str) -> None:
-        await self._home.run(self._agent().recover_node(name))
+        await self._home.run(nodes.set_failed(self._parts, name, failed=False))
 
     def script(self, /, **rule: Any) -> None:
         """Say how simulated containers behave from now on, such as `image="etl:*", seconds=90, logs="done"`."""

@@ -9,6 +9,7 @@ import msgspec
 
 from kubette.api.errors import InputError
 from kubette.api.objects import revision_of
+from kubette.api.requests import MASTERS
 from kubette.store import StaleWrite, Store
 
 if TYPE_CHECKING:
@@ -36,6 +37,15 @@ class Identity:
         from kubette.server.tokens import TokenSigner
 
         return TokenSigner(self.credentials)
+
+    @functools.cached_property
+    def for_dialling_nodes(self) -> tuple[str, str]:
+        """The authority to trust, and a client certificate with its key."""
+        from kubette.node.remote.wire import CALLER_NAME
+        from kubette.server.credentials import issue
+
+        pair = issue(self.credentials.authority, CALLER_NAME, groups=[MASTERS])
+        return self.credentials.ca_certificate, pair.certificate + pair.key
 
     @classmethod
     async def kept(cls, store: Store) -> Identity:

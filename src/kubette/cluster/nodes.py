@@ -11,6 +11,7 @@ from kubette.api.resources import NODES
 from kubette.cluster.first_objects import node_name, zone_of
 from kubette.cluster.options import MAX_NODES
 from kubette.cluster.parts import Parts
+from kubette.node.nodes import FAILED_ANNOTATION
 from kubette.node.templates import simulated_node
 
 
@@ -27,3 +28,10 @@ async def add(parts: Parts, count: int, zone: str | None, template: Mapping[str,
         # Admission taints a new node as not ready, and the controller that lifts that may be switched off.
         await parts.client.patch(NODES, "", name, {"spec": {"taints": node["spec"].get("taints")}})
     return names
+
+
+async def set_failed(parts: Parts, name: str, *, failed: bool) -> None:
+    """Through the cluster's own client, which no injected fault hits. The agent does the rest."""
+    annotations = {FAILED_ANNOTATION: "true" if failed else None}
+    await parts.client.patch(NODES, "", name, {"metadata": {"annotations": annotations}})
+    await parts.rest()

@@ -18,6 +18,7 @@ from kubette.cluster.manifests import apply_documents
 from kubette.cluster.options import COMPONENTS, Options
 from kubette.cluster.services import ServiceMap
 from kubette.cluster.users import OWN_USERS
+from kubette.node.remote.routing import RoutedStreams
 from kubette.registry.registry import Ports, Registry
 from kubette.runtime import Clock, Runtime
 from kubette.store import Store
@@ -48,6 +49,12 @@ class Parts:
         self.server: Server | None = None
         self.scheduler: Scheduler | None = None
         self.agent: Agent | None = None
+        self.streams = RoutedStreams(
+            self.runtime,
+            lambda: self.agent.streams if self.agent else None,
+            lambda name: self.store.cache.get("nodes", "", name),
+            lambda: self.identity.for_dialling_nodes,
+        )
         self._scopes: dict[str, Runtime] = {}
         self._injector: Injector | None = None
         self._caller: HttpWebhookCaller | None = None
@@ -177,7 +184,7 @@ class Parts:
         if self.agent:
             from kubette.registry.usage import serve_usage
 
-            serve_usage(self.registry, self.agent.streams)
+            serve_usage(self.registry, self.streams)
 
     async def _serve(self) -> None:
         """A restart takes its last port again if that is free, so that running clients can go on."""
@@ -199,7 +206,7 @@ class Parts:
             port=ports[0],
             names=options.names,
             resolver=self.services,
-            streams=self.agent.streams if self.agent else None,
+            streams=self.streams,
         )
         try:
             await server.start()

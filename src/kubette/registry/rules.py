@@ -56,6 +56,7 @@ class Rules:
     status_untracked: Sequence[Path] = (("spec",),)
     strategic_patch = True
     standard_finalizers = True  # a finalizer of the user's own needs a domain
+    metadata_checked_last = False  # its errors are reported only when there are no others
     scale: ScalePaths | None = None
     # Beyond metadata.name and metadata.namespace.
     selectable_fields: Mapping[str, Callable[[Obj], str]] = {}
@@ -120,6 +121,10 @@ class Rules:
 
     def validate_status(self, obj: Obj, old: Obj) -> Iterable[FieldError]:
         return ()
+
+    def needs_rewrite(self, obj: Obj) -> bool:
+        """Whether an update that changes nothing must still be stored, as to migrate it to a new version."""
+        return False
 
     def warnings(self, obj: Obj, old: Obj | None) -> Iterable[str]:
         return ()

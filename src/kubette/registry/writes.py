@@ -15,7 +15,7 @@ from kubette.registry import deletes, metadata
 from kubette.registry.admission.chain import Attempt
 from kubette.registry.call import Call
 from kubette.registry.ownership import managers
-from kubette.registry.rules import Draft, Rules
+from kubette.registry.rules import Draft
 from kubette.runtime import new_uid, random_suffix
 from kubette.store import StaleWrite
 
@@ -162,13 +162,8 @@ async def _insert(call: Call, attempt: Attempt, obj: Draft) -> Obj:
         rules.prepare_create(call, obj)
         meta = obj["metadata"]
         attempt.name, attempt.object = meta.get("name", ""), obj
-        problems = [
-            *metadata.validate_new(meta, rules.name_rule, namespaced=rules.resource.namespaced),
-            *_finalizer_problems(rules, meta),
-            *rules.validate(obj, None),
-        ]
-        if problems:
-            raise call.invalid(attempt.name, problems)
+        in_metadata = metadata.validate_new(meta, rules.name_rule, namespaced=rules.resource.namespaced)
+        _require_valid(call, meta, in_metadata, rules.validate(obj, None))
         for warning in rules.warnings(obj, None):
             call.warn(warning)
         await call.registry.admission.validate(attempt)
@@ -196,13 +191,8 @@ async def _replace(call: Call, obj: Draft, old: Obj, *, admit: bool) -> Obj:
     settlement, stored = None if subresource else await rules.allocate(call, obj, old), False
     try:
         section.prepare(call, obj, old)
-        problems = [
-            *metadata.validate_update(obj["metadata"], old["metadata"], rules.name_rule),
-            *_finalizer_problems(rules, obj["metadata"]),
-            *section.validate(obj, old),
-        ]
-        if problems:
-            raise call.invalid(call.request.name, problems)
+        in_metadata = metadata.validate_update(obj["metadata"], old["metadata"], rules.name_rule)
+        _require_valid(call, obj["metadata"], in_metadata, section.validate(obj, old))
         for warning in () if subresource else rules.warnings(obj, old):
             call.warn(warning)
         if admit:
@@ -211,7 +201,7 @@ async def _replace(call: Call, obj: Draft, old: Obj, *, admit: bool) -> Obj:
         if deletes.is_released(rules, obj, old):
             await deletes.remove(call, old)
             return obj
-        if _unchanged(obj, old):
+        if _unchanged(obj, old) and not rules.needs_rewrite(old):
             return old
         updated = await call.write(obj, old)
         stored = not call.dry_run
@@ -221,8 +211,13 @@ async def _replace(call: Call, obj: Draft, old: Obj, *, admit: bool) -> Obj:
             await settlement(stored)
 
 
-def _finalizer_problems(rules: Rules, meta: Obj) -> Iterable[FieldError]:
-    return metadata.validate_standard_finalizers(meta) if "finalizers" in meta and rules.standard_finalizers else ()
+def _require_valid(call: Call, meta: Obj, in_metadata: Iterable[FieldError], elsewhere: Iterable[FieldError]) -> None:
+    first, second = list(in_metadata), list(elsewhere)
+    if "finalizers" in meta and call.rules.standard_finalizers:
+        first += metadata.validate_standard_finalizers(meta)
+    if first or second:
+        problems = second if second and call.rules.metadata_checked_last else first + second
+        raise call.invalid(meta.get("name", ""), problems)
 
 
 def _carry_over(call: Call, meta: Draft, old: Obj) -> None:

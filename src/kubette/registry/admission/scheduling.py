@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from kubette.api import quantities
+from kubette.api import errors, names, quantities
 from kubette.api.errors import quote
 from kubette.api.memo import by_identity, by_identity_and_value
 from kubette.api.objects import EMPTY, Obj, dig, name_of
@@ -131,6 +131,8 @@ class RuntimeClasses(Plugin):
     async def _class_of(self, attempt: Attempt) -> Obj | None:
         if (name := attempt.object["spec"].get("runtimeClassName")) is None:
             return None
+        if problems := names.path_segment(name):  # upstream's own lookup fails on it
+            raise errors.unclassified(f"invalid resource name {quote(name)}: [{' '.join(problems)}]")
         if found := await self.look_up("runtimeclasses.node.k8s.io", "", name):
             return found
         raise attempt.forbidden(f"pod rejected: RuntimeClass {quote(name)} not found")

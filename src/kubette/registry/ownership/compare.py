@@ -8,6 +8,7 @@ from typing import Any
 
 import msgspec
 
+from kubette.api.errors import ApiError
 from kubette.api.memo import by_identity
 from kubette.api.objects import EMPTY
 from kubette.api.shapes import ANY, Shape
@@ -21,6 +22,12 @@ _UNOWNED = frozenset(("apiVersion", "kind", "metadata"))
 _UNOWNED_METADATA = frozenset(
     ("name", "namespace", "creationTimestamp", "selfLink", "uid", "generation", "managedFields", "resourceVersion")
 )
+KEYLESS_ITEM = "k:{}"
+KEYLESS_PROBLEM = "associative list with keys has an element that omits all key fields"
+
+
+class Keyless(ApiError):
+    """An item of a keyed list has no key, so nobody can own it."""
 
 
 def is_granular(shape: Shape, value: Any) -> bool:
@@ -48,6 +55,8 @@ def parts(shape: Shape, value: Any) -> dict[str, Any]:
     if type(value) is dict:
         return {f"f:{key}": item for key, item in value.items()}
     items = {item_key(shape, item): item for item in value}
+    if KEYLESS_ITEM in items:
+        raise Keyless(500, "", f"failed to create typed live object: {KEYLESS_PROBLEM}")
     if len(items) == len(value):
         return items
     alike: dict[str, list[Any]] = {}

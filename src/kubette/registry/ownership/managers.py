@@ -10,7 +10,7 @@ from kubette.api.shapes import Shape
 from kubette.registry.call import Call
 from kubette.registry.decoding import zero_of
 from kubette.registry.ownership import fieldsets
-from kubette.registry.ownership.compare import compare_objects
+from kubette.registry.ownership.compare import Keyless, compare_objects
 from kubette.registry.ownership.fieldsets import FieldSet
 from kubette.registry.rules import Draft
 
@@ -53,7 +53,10 @@ def track_update(call: Call, obj: Draft, old: Obj | None, document: Any = None) 
     entries = _starting_entries(call, obj, old, document)
     # An object that has lost its owners stays untracked until somebody applies.
     if entries or old is None:
-        changed, removed = compare_objects(call.rules.shape, old or call.rules.blank, obj)
+        try:
+            changed, removed = compare_objects(call.rules.shape, old or call.rules.blank, obj)
+        except Keyless:  # upstream then stores the object with no owners at all
+            entries, changed, removed = (), fieldsets.LEAF, fieldsets.LEAF
         changed, removed = trackable(call, changed), trackable(call, removed)
         if entries:
             entries = without_fields(entries, fieldsets.union(changed, removed))

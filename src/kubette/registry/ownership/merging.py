@@ -7,11 +7,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from kubette.api.shapes import Shape
-from kubette.registry.ownership.compare import is_granular, item_key, part_shape, parts
+from kubette.registry.ownership.compare import KEYLESS_ITEM, KEYLESS_PROBLEM, is_granular, item_key, part_shape, parts
 from kubette.registry.ownership.fieldsets import LEAF, FieldSet, is_member
 
 _NUMERIC = ("numeric (int or float)", (int, float))
-_KEYLESS = "associative list with keys has an element that omits all key fields"
 _STRING = ("string", (str,))
 _EXPECTED: dict[str, tuple[str, tuple[type, ...]]] = {
     "object": ("map", (dict,)),
@@ -39,8 +38,8 @@ def misfits(shape: Shape, value: Any, path: str = "") -> Iterator[str]:
         for index, item in enumerate(value):
             yield from misfits(shape.items, item, f"{path}[{index}]")
             if is_granular(shape, value):
-                if (key := item_key(shape, item)) == "k:{}" or item is None:
-                    yield f"{path}: element {index}: {_KEYLESS}"
+                if (key := item_key(shape, item)) == KEYLESS_ITEM or item is None:
+                    yield f"{path}: element {index}: {KEYLESS_PROBLEM}"
                 elif key in seen:
                     yield f"{path}: duplicate entries for key [{key[2:]}]"
                 seen.add(key)

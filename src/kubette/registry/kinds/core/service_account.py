@@ -62,13 +62,16 @@ class ServiceAccountRules(Rules):
         account = await call.existing()
         if problems := list(_validate_request(admitted, name_of(account))):
             raise errors.invalid("authentication.k8s.io", "TokenRequest", call.request.name, problems)
+        if (uid := uid_of(admitted) or uid_of(account)) != uid_of(account):
+            why = f"the UID in the token request ({uid}) does not match the UID of the service account"
+            raise errors.conflict(self.resource, call.request.name, f"{why} ({uid_of(account)})")
         spec = {**admitted["spec"], "audiences": admitted["spec"]["audiences"] or list(API_AUDIENCES)}
         claims, now = await self._claims(account, spec), self.registry.runtime.now()
         status = {
             "token": self.registry.ports.tokens().sign(claims),
             "expirationTimestamp": timestamp(now + spec["expirationSeconds"]),
         }
-        metadata = {**admitted["metadata"], "name": name_of(account), "creationTimestamp": timestamp(now)}
+        metadata = {**admitted["metadata"], **_reference(account), "creationTimestamp": timestamp(now)}
         return Reply(201, {**admitted, "metadata": metadata, "spec": spec, "status": status})
 
     async def _claims(self, account: Obj, spec: Obj) -> Obj:

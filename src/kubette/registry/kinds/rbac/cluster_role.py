@@ -19,4 +19,4 @@ class ClusterRoleRules(RoleRules):
         for index, selector in enumerate(selectors):
             if problems := list(validate_selector(selector, f"{path}[{index}]")):
                 yield from problems
-                yield FieldError.invalid(f"{path}[{index}]", selector, "invalid label selector")
+                yield FieldError.invalid(f"{path}[{index}]", selector, "invalid label selector.")

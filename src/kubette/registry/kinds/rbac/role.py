@@ -1,6 +1,6 @@
 """Role: rules within one namespace."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from kubette.api import names
 from kubette.api.errors import FieldError
@@ -10,8 +10,13 @@ from kubette.registry.call import Call
 from kubette.registry.rules import Rules
 
 
+def rbac_name(name: str) -> Sequence[str]:
+    """Unlike other kinds that take any path segment, these hold a generateName to the whole rule."""
+    return names.path_segment(name)
+
+
 class RoleRules(Rules):
-    name_rule = staticmethod(names.path_segment)
+    name_rule = staticmethod(rbac_name)
     create_on_update = True
 
     async def authorize_write(self, call: Call, obj: Obj, old: Obj | None) -> None:

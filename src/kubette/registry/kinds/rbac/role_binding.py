@@ -9,6 +9,7 @@ from kubette.api.objects import Obj, name_of
 from kubette.registry.access import escalation
 from kubette.registry.call import Call
 from kubette.registry.defaults.access import RBAC_GROUP
+from kubette.registry.kinds.rbac.role import rbac_name
 from kubette.registry.metadata import check
 from kubette.registry.rules import Rules, since
 
@@ -16,7 +17,7 @@ _SUBJECT_GROUPS = {"ServiceAccount": "", "User": RBAC_GROUP, "Group": RBAC_GROUP
 
 
 class RoleBindingRules(Rules):
-    name_rule = staticmethod(names.path_segment)
+    name_rule = staticmethod(rbac_name)
     create_on_update = True
     role_kinds: Sequence[str] = ("Role", "ClusterRole")
 
