@@ -94,3 +94,15 @@ async def test_every_path_that_the_root_lists_is_served(wire):
     paths = (await wire.get("/")).json["paths"]
     assert {"/apis/apps/v1", "/healthz/ping", "/version"} <= set(paths)
     assert {path: (await wire.get(path)).status for path in paths} == dict.fromkeys(paths, 200)
+
+
+async def test_openapi_follows_a_crd_that_changes(wire):
+    async def url():
+        await wire.plane.settle()
+        return (await wire.get("/openapi/v3")).json["paths"]["apis/example.com/v1"]["serverRelativeURL"]
+
+    crd = await wire.plane.create(widgets("v1"))
+    before = await url()
+    await wire.plane.patch(crd, json.loads(json.dumps({"spec": crd["spec"]}).replace("large", "small")))
+    assert await url() != before
+    assert "How small it is." in (await wire.get(await url())).text

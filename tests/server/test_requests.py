@@ -15,7 +15,7 @@ from kubette.cluster.services import ServiceMap
 from kubette.server import bodies, handler, listing
 from kubette.server.paths import parse_target
 from kubette.server.server import Server
-from tests.server.wire import CONFIG_MAPS, TABLE, config_map, until
+from tests.server.wire import CONFIG_MAPS, TABLE, config_map, pod, until
 
 JSON = {"Content-Type": "application/json"}
 
@@ -184,3 +184,19 @@ async def test_a_port_in_use_is_named(plane):
         with pytest.raises(InputError, match=rf"port {port} of 127\.0\.0\.1: address already in use"):
             await server.start()
         await server.stop()
+
+
+async def test_a_scale_has_its_own_table_and_a_token_has_none(wire):
+    template = {"metadata": {"labels": {"a": "b"}}, "spec": pod("")["spec"]}
+    header = {"apiVersion": "v1", "kind": "ReplicationController", "metadata": {"name": "a"}}
+    await wire.plane.create(header | {"spec": {"replicas": 3, "template": template}})
+    scale = await wire.get("/api/v1/namespaces/default/replicationcontrollers/a/scale", TABLE)
+    assert scale.json["rows"][0]["cells"] == ["a", 3, 0, "0s"]
+    for accept, kind in ((TABLE, "Status"), (f"{TABLE},application/json", "TokenRequest")):
+        path = "/api/v1/namespaces/default/serviceaccounts/default/token"
+        assert (await wire("POST", path, json={}, headers={"Accept": accept})).json["kind"] == kind
+
+
+async def test_clients_learn_that_the_server_does_the_rate_limiting(wire):
+    exempt = (await wire.get("/apis/flowcontrol.apiserver.k8s.io/v1/flowschemas/exempt")).json["metadata"]["uid"]
+    assert (await wire("HEAD", "/livez/ping")).headers["X-Kubernetes-PF-FlowSchema-UID"] == exempt

@@ -94,8 +94,9 @@ class Aggregator:
 
     def _is_in_charge(self, remote: _Remote) -> bool:
         """A backend that is down does not hide what is served here, such as metrics.k8s.io."""
-        served = ((resource.group, resource.version) for resource in self._registry.catalog.resources())
-        return remote.resources is not None or remote.key not in served
+        if remote.resources is not None:
+            return True
+        return all((each.group, each.version) != remote.key for each in self._registry.catalog.resources())
 
     async def _forward(self, remote: _Remote, exchange: Exchange) -> Reply:
         from kubette.server import proxy

@@ -63,6 +63,10 @@ class Connection(web.RequestHandler):
         else:
             super().data_received(data)
 
+    @property
+    def is_closing(self) -> bool:
+        return self.transport is None or self.transport.is_closing()
+
     def leave_http(self) -> asyncio.StreamReader:
         """All that arrives from now on, unparsed."""
         if self.transport is None:

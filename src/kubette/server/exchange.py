@@ -28,7 +28,7 @@ CLOSE_SECONDS = 5  # for a client to answer the end of an upgraded stream
 BEARER_PROTOCOL = "base64url.bearer.authorization.k8s.io."
 TEXT = "text/plain; charset=utf-8"
 AUDIT_ID = istr("Audit-Id")
-_CONTROLS = re.compile(r"[\x00-\x1f\x7f]")
+CONTROLS = re.compile(r"[\x00-\x1f\x7f]")
 _AGENTS_THAT_PEOPLE_READ = ("curl", "Wget", "Mozilla")
 
 
@@ -66,7 +66,7 @@ def page_not_found() -> Reply:
 
 
 class Exchange:
-    __slots__ = ("audit_id", "cleanups", "connection", "form", "http", "request", "rest", "started")
+    __slots__ = ("audit_id", "cleanups", "connection", "flow_headers", "form", "http", "request", "rest", "started")
 
     def __init__(self, http: web.BaseRequest, audit_id: str) -> None:
         self.http, self.audit_id = http, audit_id
@@ -75,6 +75,7 @@ class Exchange:
         agent = http.headers.get(hdrs.USER_AGENT, "")
         self.request.user_agent = agent if agent.isprintable() else "".join(filter(str.isprintable, agent))
         self.form = PLAIN
+        self.flow_headers: tuple[tuple[istr, str], ...] = ()
         self.started: web.StreamResponse | None = None  # once its headers are on the wire
         self.cleanups: list[Callable[[], object]] = []  # run and awaited at the end, whatever the outcome
 
@@ -102,7 +103,9 @@ class Exchange:
         return [protocol.strip() for line in lines for protocol in line.split(",") if protocol.strip()]
 
     def headers(self, content_type: str = "") -> CIMultiDict[str]:
-        headers = CIMultiDict(((AUDIT_ID, self.audit_id), (hdrs.CACHE_CONTROL, "no-cache, private")))
+        headers = CIMultiDict(
+            ((AUDIT_ID, self.audit_id), (hdrs.CACHE_CONTROL, "no-cache, private"), *self.flow_headers)
+        )
         if content_type:
             headers[hdrs.CONTENT_TYPE] = content_type
         if self.request.warnings:
@@ -178,7 +181,7 @@ class Exchange:
     def cancel_when_abandoned(self) -> None:
         """For a request that changes nothing and may last long."""
         task = asyncio.current_task()
-        if task is None or self.connection.transport is None:
+        if task is None or self.connection.is_closing:
             raise Hangup
         self.connection.on_lost = task.cancel
 
@@ -198,5 +201,5 @@ def _warning_values(warnings: list[str]) -> list[str]:
                 shortened.append(text[:SHORTENED_WARNING_CHARACTERS])
                 room -= len(shortened[-1])
         texts = shortened
-    escaped = (_CONTROLS.sub(" ", text).replace("\\", "\\\\").replace('"', '\\"') for text in texts)
+    escaped = (CONTROLS.sub(" ", text).replace("\\", "\\\\").replace('"', '\\"') for text in texts)
     return [f'299 - "{text}"' for text in escaped]

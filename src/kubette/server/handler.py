@@ -7,10 +7,13 @@ import inspect
 from collections.abc import Awaitable, Callable
 
 from aiohttp import web
+from multidict import istr
 
 from kubette.api import errors
 from kubette.api.errors import ApiError, ReplyLost
+from kubette.api.objects import uid_of
 from kubette.api.requests import MASTERS, Reply, Request
+from kubette.api.resources import FLOW_SCHEMAS, PRIORITY_LEVEL_CONFIGURATIONS
 from kubette.registry.registry import Registry
 from kubette.registry.rules import Rules
 from kubette.runtime import Runtime, new_uid
@@ -20,6 +23,7 @@ from kubette.server.exchange import AUDIT_ID, Document, Exchange, Hangup, Stream
 from kubette.server.negotiation import PLAIN, choose_form, not_acceptable
 from kubette.server.paths import check_target
 from kubette.server.watching import WatchStream, check_watch
+from kubette.store import Cache
 from kubette.telemetry.logs import Logger
 
 MAX_IN_FLIGHT = 600
@@ -31,6 +35,13 @@ Route = Callable[[Exchange], Awaitable[Reply]]
 log = Logger("server")
 
 
+def _flow_headers(cache: Cache, name: str) -> tuple[tuple[istr, str], ...]:
+    """Clients that see these leave rate limits to the server, and stop throttling themselves."""
+    resources = {"Flowschema": FLOW_SCHEMAS, "Prioritylevel": PRIORITY_LEVEL_CONFIGURATIONS}
+    found = ((word, cache.get(resource.qualified_name, "", name)) for word, resource in resources.items())
+    return tuple((istr(f"X-Kubernetes-Pf-{word}-Uid"), uid_of(obj)) for word, obj in found if obj)
+
+
 class Handler:
     def __init__(self, registry: Registry, runtime: Runtime, route_of: Callable[[Exchange], Route | None]) -> None:
         """`route_of` finds what the server answers itself. All else is the registry's."""
@@ -40,6 +51,7 @@ class Handler:
         self._running: dict[Exchange, asyncio.Task[object] | None] = {}
         self._watches: dict[WatchStream, None] = {}
         self._in_flight = 0
+        self._flow_headers = [_flow_headers(registry.store.cache, name) for name in ("catch-all", "exempt")]
 
     async def __call__(self, http: web.BaseRequest) -> web.StreamResponse:
         """Every request begins and ends here."""
@@ -48,12 +60,13 @@ class Handler:
         self._running[exchange] = asyncio.current_task()
         try:
             response = await self._answer(exchange)
-        except (ReplyLost, Hangup, ConnectionError):
+        except (ReplyLost, Hangup):
             response = exchange.hang_up()
         except ApiError as error:
             response = exchange.respond_error(error)
         except Exception as error:
-            self._runtime.on_crash(f"{http.method} {exchange.request.path}", error)
+            if not (isinstance(error, ConnectionError) and exchange.connection.is_closing):
+                self._runtime.on_crash(f"{http.method} {exchange.request.path}", error)
             response = exchange.respond_error(errors.internal("the request hit a bug; the server's log has more"))
         finally:
             exchange.connection.on_lost = None
@@ -85,10 +98,12 @@ class Handler:
     async def _answer(self, exchange: Exchange) -> web.StreamResponse:
         request, registry = exchange.request, self._registry
         request.user = authenticate(exchange, registry)
+        # As upstream, the limit spares administrators and long-running requests.
+        exempt = MASTERS in request.user.groups
+        exchange.flow_headers = self._flow_headers[exempt]
         route = self._route_of(exchange)
         rules = None if route else registry.catalog.find(request.group, request.version, request.plural)
-        # As upstream, the limit spares administrators and long-running requests.
-        limited = rules is not None and request.verb != "watch" and MASTERS not in request.user.groups
+        limited = not exempt and rules is not None and request.verb != "watch"
         if limited and self._in_flight >= MAX_IN_FLIGHT:
             raise errors.too_many_requests("Too many requests, please try again later.", 1)
         self._in_flight += limited
@@ -96,15 +111,18 @@ class Handler:
             if route:
                 reply = await registry.handle(request, lambda _: route(exchange))
             else:
-                reply = await self._ask_registry(exchange)
+                reply = await self._ask_registry(exchange, rules)
             return await self._send(exchange, reply, rules)
         finally:
             self._in_flight -= limited
 
-    async def _ask_registry(self, exchange: Exchange) -> Reply:
+    async def _ask_registry(self, exchange: Exchange, rules: Rules | None) -> Reply:
         request, registry = exchange.request, self._registry
         try:
-            if (form := choose_form(exchange.accept)) is None:
+            form = choose_form(exchange.accept)
+            if form and form.view == "Table" and not listing.has_table(rules, request.subresource):
+                form = choose_form(exchange.accept, tables=False)
+            if form is None:
                 raise not_acceptable()
             exchange.form = form
             check_target(request)

@@ -5,12 +5,15 @@ from __future__ import annotations
 import asyncio
 import zlib
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 from aiohttp import web
 
-from kubette.api.objects import Obj
+from kubette.api.objects import Obj, dig, name_of
+from kubette.api.resource import Resource
 from kubette.registry import tables
-from kubette.registry.rules import Rules
+from kubette.registry.registry import Registry
+from kubette.registry.rules import Rules, since
 from kubette.server import encoding
 from kubette.server.exchange import Exchange, mark_gzipped
 from kubette.server.negotiation import YAML, not_acceptable
@@ -18,6 +21,25 @@ from kubette.server.negotiation import YAML, not_acceptable
 CHUNK_ITEMS = 128
 MAX_CACHED_LIST = 30_000  # a longer one would only push its own beginning out of the cache
 Convert = Callable[[Sequence[Obj]], Sequence[Obj]]
+
+
+class _ScalePrinter(Rules):
+    COLUMNS = {"Name": "string", "Desired": "integer", "Available": "integer", "Age": "string"}
+
+    def __init__(self, registry: Registry) -> None:
+        columns = tuple(
+            {"name": name, "type": kind, "format": "", "priority": 0} for name, kind in self.COLUMNS.items()
+        )
+        super().__init__(registry, Resource("autoscaling", "v1", "scale", "Scale", namespaced=True, columns=columns))
+
+    def cells(self, obj: Obj, now: float) -> Sequence[Any]:
+        replicas = (dig(obj, part, "replicas") or 0 for part in ("spec", "status"))
+        return [name_of(obj), *replicas, since(obj["metadata"].get("creationTimestamp"), now)]
+
+
+def has_table(rules: Rules | None, subresource: str) -> bool:
+    """Reviews, tokens and the like have none."""
+    return rules is not None and bool(rules.columns) and (subresource in rules.sections or subresource == "scale")
 
 
 def viewed(exchange: Exchange, rules: Rules, obj: Obj, *, headers: bool = True) -> Obj:
@@ -29,7 +51,8 @@ def viewed(exchange: Exchange, rules: Rules, obj: Obj, *, headers: bool = True) 
         return tables.partial_metadata(obj, version)
     if view == "Table":
         revision = {key: value for key, value in obj["metadata"].items() if key == "resourceVersion"}
-        return _table(exchange, rules, [obj], revision, headers)
+        printer = _ScalePrinter(rules.registry) if exchange.request.subresource == "scale" else rules
+        return _table(exchange, printer, [obj], revision, headers)
     raise not_acceptable(f"you requested {view}, but the requested object is not a list ({obj.get('kind')})")
 
 
@@ -49,10 +72,10 @@ async def respond_list(exchange: Exchange, rules: Rules, listing: Obj, cache: en
     elif exchange.wants_pretty:
         pieces = _pretty_pieces(envelope, key, map(convert, chunks))
     elif exchange.form.view or rules.converts or len(items) > MAX_CACHED_LIST:
-        pieces = _json_pieces(envelope, key, (encoding.encode(convert(chunk))[1:-1] for chunk in chunks))
+        pieces = _json_pieces(envelope, key, ([encoding.encode(convert(chunk))[1:-1]] for chunk in chunks))
     else:
         headers = _is_custom(rules)
-        pieces = _json_pieces(envelope, key, (b",".join(cache.encode(chunk, headers=headers)) for chunk in chunks))
+        pieces = _json_pieces(envelope, key, (cache.encode(chunk, headers=headers) for chunk in chunks))
     if len(items) <= CHUNK_ITEMS:
         return exchange.respond(200, b"".join(pieces), exchange.headers(exchange.form.media))
     return await _stream(exchange, pieces)
@@ -79,11 +102,10 @@ def _plan(exchange: Exchange, rules: Rules, listing: Obj) -> tuple[Obj, str, Con
     return envelope, "items", lambda objects: [encoding.without_header(obj) for obj in objects]
 
 
-def _json_pieces(envelope: Obj, key: str, chunks: Iterator[bytes]) -> Iterator[bytes]:
-    separator = b'%b,"%b":[' % (encoding.encode(envelope)[:-1], key.encode())
+def _json_pieces(envelope: Obj, key: str, chunks: Iterator[list[bytes]]) -> Iterator[bytes]:
+    yield b'%b,"%b":[%b' % (encoding.encode(envelope)[:-1], key.encode(), b",".join(next(chunks)))
     for chunk in chunks:
-        yield separator + chunk
-        separator = b","
+        yield b",".join((b"", *chunk))
     yield b"]}\n"
 
 

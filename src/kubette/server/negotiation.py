@@ -48,15 +48,15 @@ def _quality(offer: Offer) -> float:
 
 
 @functools.lru_cache(maxsize=128)
-def choose_form(accept: str, views: bool = True) -> Form | None:
-    """None if nothing on offer can be served. Without `views`, the object is not converted."""
+def choose_form(accept: str, tables: bool = True) -> Form | None:
+    """None if nothing on offer can be served."""
     for media, parameters in offers(accept):
         if media not in _MEDIA or parameters.get("stream", "watch") != "watch":
             continue
         view, group, version = (parameters.get(key, "") for key in ("as", "g", "v"))
         if not (view or group or version):
             return Form(_MEDIA[media])
-        if views and view in _VIEWS and group == "meta.k8s.io" and version in ("v1", "v1beta1"):
+        if view in _VIEWS and (tables or view != "Table") and group == "meta.k8s.io" and version in ("v1", "v1beta1"):
             return Form(_MEDIA[media], view, version)
     return None
 

@@ -37,13 +37,11 @@ class OpenApi:
         self._catalog, self._aggregator = catalog, aggregator
         self._generation = -1
         self._custom: dict[str, list[Rules]] = {}  # by path, such as "apis/example.com/v1"
-        self._documents: dict[str, Document] = {}
+        self._documents: dict[str, Document] = {}  # by path for v3, and by media type for v2
 
     async def serve(self, exchange: Exchange, parts: Sequence[str]) -> Reply:
         if self._generation != self._catalog.generation:
-            self._generation, self._custom, self._documents = self._catalog.generation, {}, {}
-            for rules in self._catalog.custom():
-                self._custom.setdefault(_path_of(rules.resource), []).append(rules)
+            self._refresh()
         if parts == ["v2"]:
             return Reply(200, self._v2(exchange.accept))
         if parts == ["v3"]:
@@ -57,6 +55,14 @@ class OpenApi:
         if exchange.request.options.get("hash") == self._hash(path):
             document = replace(document, headers={**_VARY, "Cache-Control": "public, immutable, max-age=31536000"})
         return Reply(200, document)
+
+    def _refresh(self) -> None:
+        """A CRD that changes gets new rules, so the document of a group whose rules are the same still holds."""
+        self._generation, before, self._custom = self._catalog.generation, self._custom, {}
+        for rules in self._catalog.custom():
+            self._custom.setdefault(_path_of(rules.resource), []).append(rules)
+        unchanged = [path for path, rules in before.items() if rules == self._custom.get(path)]
+        self._documents = {path: self._documents[path] for path in unchanged if path in self._documents}
 
     def _index(self) -> Document:
         urls = {path: f"/openapi/v3/{path}?hash={self._hash(path)}" for path in (*_built_in_paths(), *self._custom)}

@@ -16,7 +16,7 @@ from multidict import CIMultiDict
 from kubette.api import errors
 from kubette.api.requests import Reply
 from kubette.client.failures import describe_failure
-from kubette.server.exchange import BEARER_PROTOCOL, Exchange, Hangup, Stream
+from kubette.server.exchange import BEARER_PROTOCOL, CONTROLS, Exchange, Hangup, Stream
 from kubette.server.tasks import first_to_end
 
 READ_BYTES = 64 << 10
@@ -121,7 +121,7 @@ def _answer_headers(
     exchange: Exchange, head: h11.Response | h11.InformationalResponse, prefix: str
 ) -> CIMultiDict[str]:
     headers = CIMultiDict(
-        (name.decode(), value.decode(errors="replace"))
+        (name.decode(), CONTROLS.sub(" ", value.decode(errors="replace")))
         for name, value in head.headers.raw_items()
         if head.status_code == 101 or not _is_among(name.decode().lower(), _HOP_BY_HOP)
     )

@@ -83,7 +83,7 @@ class Routes:
             return await self._openapi.serve(exchange, parts[1:])
         if not parts[0]:
             return Reply(200, {"paths": self._paths()}) if path == "/" else page_not_found()
-        if len(parts) > 1 and choose_form(exchange.accept, views=False) is None:
+        if len(parts) > 1 and choose_form(exchange.accept, tables=False) is None:
             raise not_acceptable()
         return self._discovery.serve(exchange, parts)
 
