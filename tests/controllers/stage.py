@@ -82,21 +82,6 @@ def service(name, **spec):
     return core("Service", name, {"spec": {"ports": [{"port": 80}], **spec}})
 
 
-def definition(plural="widgets", kind="Widget"):
-    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
-    return {
-        "apiVersion": "apiextensions.k8s.io/v1",
-        "kind": "CustomResourceDefinition",
-        "metadata": {"name": f"{plural}.example.com"},
-        "spec": {
-            "group": "example.com",
-            "scope": "Namespaced",
-            "names": {"plural": plural, "kind": kind},
-            "versions": [{"name": "v1", "served": True, "storage": True, "schema": schema}],
-        },
-    }
-
-
 def widget(name, **metadata):
     return {"apiVersion": "example.com/v1", "kind": "Widget", "metadata": {"name": name, **metadata}}
 

@@ -5,7 +5,8 @@ import pytest
 from kubette.api import errors
 from kubette.api.objects import condition_of, is_terminating, name_of
 from kubette.api.resources import EVENTS, PODS
-from tests.controllers.stage import HOLD, add, config_map, core, definition, node, pod, settled, start, widget
+from tests.controllers.stage import HOLD, add, config_map, core, node, pod, settled, start, widget
+from tests.support.objects import crd
 
 
 @pytest.fixture
@@ -15,7 +16,7 @@ async def doomed(plane):
 
 
 async def test_a_namespace_is_emptied_and_removed(plane, doomed):
-    await add(plane, definition())
+    await add(plane, crd())
     inside = [await add(plane, each("a", namespace="doomed")) for each in (config_map, pod, widget)]
     outside = await add(plane, config_map("a"))
     await plane.delete(doomed)

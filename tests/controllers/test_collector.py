@@ -8,7 +8,6 @@ from tests.controllers.stage import (
     add,
     config_map,
     core,
-    definition,
     node,
     owned_by,
     reasons,
@@ -17,6 +16,7 @@ from tests.controllers.stage import (
     widget,
     writes,
 )
+from tests.support.objects import crd
 
 GC = "garbagecollector"
 ABSENT = core("Secret", "absent", uid="00000000-0000-4000-8000-000000000000")
@@ -122,14 +122,14 @@ async def test_a_failed_delete_is_tried_again(plane, owner, after):
 
 @pytest.mark.parametrize("lagging", [False, True])
 async def test_custom_resources_come_and_go(plane, owner, lagging):
-    crd = await add(plane, definition())
+    definition = await add(plane, crd())
     owned = await add(plane, widget("owned", ownerReferences=owned_by(owner)))
     await add(plane, config_map("child", await add(plane, widget("parent"))))
     await plane.delete(owner)
     assert await settled(plane, owned) is None
     if lagging:
         plane.pause_watches("widgets")
-    await plane.delete(crd)
+    await plane.delete(definition)
     assert await names(plane) == []
     plane.requests.clear()
     await plane.advance(3600)
@@ -138,7 +138,7 @@ async def test_custom_resources_come_and_go(plane, owner, lagging):
 
 async def test_an_owner_of_an_unknown_kind_is_judged_once_it_is_served(plane, owner):
     assert await add(plane, config_map("child", widget("nobody", uid="1")))
-    await add(plane, definition())
+    await add(plane, crd())
     assert await names(plane) == []
 
 

@@ -6,7 +6,7 @@ from kubette.api import errors
 from kubette.api.objects import labels_of, with_metadata
 from kubette.api.resources import ENDPOINT_SLICES, ENDPOINTS
 from kubette.controllers.network.packing import Wish, pack
-from tests.controllers.stage import WEB, add, core, node, pod, readiness, service, start, writes
+from tests.controllers.stage import WEB, add, core, node, pod, readiness, reasons, service, start, writes
 
 
 @pytest.fixture
@@ -78,6 +78,19 @@ async def test_a_stale_cache_doubles_no_slice(plane, running, reply_lost):
     await plane.patch(late, {"status": readiness(True)}, subresource="status")
     assert await states(plane) == {"10.1.0.1": ["ready", "serving"]}
     assert [each.verb for each in writes(plane, "endpointslices")].count("create") == 1
+
+
+async def test_a_large_service_is_sliced_and_a_change_rewrites_one_slice(plane, running):
+    web = await add(plane, service("web", selector=WEB))
+    pods = [await plane.create(backend(index)) for index in range(1, 151)]
+    smaller, larger = sorted(len(each["endpoints"]) for each in await slices(plane))
+    assert smaller + larger == 150 and larger <= 100
+    plane.requests.clear()
+    await plane.patch(pods[0], {"status": readiness(False)}, subresource="status")
+    assert (await states(plane))["10.1.0.1"] == []
+    assert len(writes(plane, "endpointslices")) == 1
+    await plane.patch(web, {"metadata": {"annotations": {"service.kubernetes.io/topology-mode": "Auto"}}})
+    assert await reasons(plane, web) == ["TopologyAwareHintsDisabled"]
 
 
 async def test_hand_written_endpoints_are_mirrored(plane, running):

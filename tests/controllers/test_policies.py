@@ -12,7 +12,6 @@ from tests.controllers.stage import (
     budget,
     config_map,
     core,
-    definition,
     owned_by,
     pod,
     quota,
@@ -24,6 +23,7 @@ from tests.controllers.stage import (
     start,
     widget,
 )
+from tests.support.objects import crd
 
 
 async def counts(plane, obj):
@@ -99,7 +99,7 @@ async def test_a_quota_follows_its_objects(plane):
 async def test_a_quota_counts_a_custom_resource_once_it_is_served(plane):
     await start(plane, "resourcequota")
     limits = await add(plane, quota({"count/widgets.example.com": "2"}))
-    await add(plane, definition())
+    await add(plane, crd())
     only = await add(plane, widget("only"))
     assert await used(plane, limits) == {"count/widgets.example.com": "1"}
     await plane.delete(only)

@@ -18,6 +18,7 @@ from kubette.api.resources import (
     SECRETS,
     SERVICE_ACCOUNTS,
     VOLUME_ATTACHMENTS,
+    VOLUME_ATTRIBUTES_CLASSES,
 )
 from kubette.api.resources import PERSISTENT_VOLUME_CLAIMS as CLAIMS
 from kubette.api.resources import PERSISTENT_VOLUMES as VOLUMES
@@ -52,6 +53,7 @@ NAMES = [
     "serviceaccount",
     "serviceaccount-token",
 ]
+NEWER = "taint-eviction", "volumeattributesclass-protection"  # upstream has no short names for these
 FLAGS = "--node-monitor-period=1s", "--node-monitor-grace-period=1h", "--node-eviction-rate=100"
 STORIES = []
 NETWORK = ENDPOINTS, ENDPOINT_SLICES
@@ -350,11 +352,25 @@ async def expansion_waits_for_the_driver(stage):
     await stage.check(CLAIMS)
 
 
+@story
+async def attributes_class_stays_while_it_is_named(stage):
+    fields = {"apiVersion": "storage.k8s.io/v1", "driverName": "example.com", "parameters": {"speed": "high"}}
+    fast = await stage.create(s.core("VolumeAttributesClass", "fast", fields))
+    data = await stage.create(s.claim("data", "1Ti", volumeAttributesClassName="fast"))
+    await stage.check(CLAIMS, after=3)
+    await stage.delete(fast)
+    await stage.check(VOLUME_ATTRIBUTES_CLASSES)
+    await stage.delete(data)
+    await stage.check(VOLUME_ATTRIBUTES_CLASSES)
+
+
 @pytest.fixture(scope="module")
 def differences(tmp_path_factory):
     settings = Settings(tokens=lambda: Identity().tokens)
-    with upstream_with(tmp_path_factory.mktemp("upstream"), [*NAMES, "taint-eviction-controller"], *FLAGS) as server:
-        return asyncio.run(compare(STORIES, server, [*NAMES, "taint-eviction"], settings))
+    with upstream_with(
+        tmp_path_factory.mktemp("upstream"), [*NAMES, *(f"{name}-controller" for name in NEWER)], *FLAGS
+    ) as server:
+        return asyncio.run(compare(STORIES, server, [*NAMES, *NEWER], settings))
 
 
 @pytest.mark.xdist_group("cluster stories")

@@ -206,11 +206,16 @@ def _affinity_terms(spec: Obj) -> Iterator[Obj]:
             yield weighted["podAffinityTerm"]
 
 
-def _claim_meets(scope: Obj, claim: Obj) -> bool:
+def attributes_classes_of(claim_or_volume: Obj) -> list[str]:
+    """The VolumeAttributesClasses that it has, wants or is changing to."""
     referenced = (
-        dig(claim, "spec", "volumeAttributesClassName"),
-        dig(claim, "status", "currentVolumeAttributesClassName"),
-        dig(claim, "status", "modifyVolumeStatus", "targetVolumeAttributesClassName"),
+        dig(claim_or_volume, "spec", "volumeAttributesClassName"),
+        dig(claim_or_volume, "status", "currentVolumeAttributesClassName"),
+        dig(claim_or_volume, "status", "modifyVolumeStatus", "targetVolumeAttributesClassName"),
     )
-    names = [name for name in referenced if name] or [None]
+    return [name for name in referenced if name]
+
+
+def _claim_meets(scope: Obj, claim: Obj) -> bool:
+    names = attributes_classes_of(claim) or [""]
     return scope["scopeName"] == "VolumeAttributesClass" and any(_selects(scope, name) for name in names)

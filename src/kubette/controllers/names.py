@@ -27,6 +27,7 @@ CONTROLLERS: dict[str, str] = {
     "persistentvolume-expander": "storage.expander:Expander",
     "pv-protection": "storage.protection:VolumeProtection",
     "pvc-protection": "storage.protection:ClaimProtection",
+    "volumeattributesclass-protection": "storage.protection:AttributesClassProtection",
     "ephemeral-volume": "storage.ephemeral:EphemeralVolumes",
     "provisioner": "storage.provisioner:Provisioner",
     "attachdetach": "storage.attachments:AttachDetach",

@@ -36,6 +36,10 @@ def endpoint_of(service: Obj, pod: Obj, address: str, zone: str | None) -> Obj:
     return endpoint | {"hints": hints} if hints and ready else endpoint
 
 
+def _wants_balanced_hints(service: Obj) -> bool:
+    return annotations_of(service).get("service.kubernetes.io/topology-mode", "").lower() == "auto"
+
+
 class SliceKeeper(BackendController):
     component = "endpoint-slice-controller"
 
@@ -43,6 +47,12 @@ class SliceKeeper(BackendController):
         super().__init__(context)
         self.slices = SliceWriter(self, "endpointslice-controller.k8s.io")
         self.nodes = self.watch(NODES, self._node_changed)
+
+    def service_changed(self, old: Obj | None, new: Obj | None) -> None:
+        super().service_changed(old, new)
+        if new and _wants_balanced_hints(new) and not (old and _wants_balanced_hints(old)):
+            message = "Hints in proportion to each zone's CPU are not supported; use spec.trafficDistribution"
+            self.events.warning(new, "TopologyAwareHintsDisabled", message)
 
     def _node_changed(self, old: Obj | None, new: Obj | None) -> None:
         if (node := new or old) and not (

@@ -46,6 +46,11 @@ def _is_shareable(volume: Obj) -> bool:
     return any(mode in ("ReadWriteMany", "ReadOnlyMany") for mode in volume["spec"].get("accessModes", ()))
 
 
+def _is_managed(attachment: Obj) -> bool:
+    """As opposed to one that was made by hand."""
+    return name_of(attachment).startswith("csi-") and bool(volume_name(attachment))
+
+
 def _by_volume(attachment: Obj) -> tuple[str]:
     return (volume_name(attachment),)
 
@@ -139,7 +144,7 @@ class AttachDetach(Controller):
         if node and MANAGED_ANNOTATION not in annotations_of(node):
             return
         needed = self._needed_on(name) if node else {}
-        present = {volume_name(each): each for each in self.attachments.index(by_node)[name] if volume_name(each)}
+        present = {volume_name(each): each for each in self.attachments.index(by_node)[name] if _is_managed(each)}
         unneeded = [each for volume, each in present.items() if volume not in needed and self._may_detach(each, node)]
         if node:
             # The node must stop counting on a volume before it is detached.

@@ -1,4 +1,4 @@
-"""Finalizers that keep a claim while a pod uses it, and a volume while it is bound."""
+"""Finalizers that keep a claim while a pod uses it, a volume while it is bound, and a class while it is named."""
 
 from __future__ import annotations
 
@@ -16,15 +16,17 @@ from kubette.api.objects import (
     uid_of,
 )
 from kubette.api.pods import node_name_of
+from kubette.api.quota import attributes_classes_of
 from kubette.api.resources import PERSISTENT_VOLUME_CLAIMS as CLAIMS
 from kubette.api.resources import PERSISTENT_VOLUMES as VOLUMES
-from kubette.api.resources import PODS
+from kubette.api.resources import PODS, VOLUME_ATTRIBUTES_CLASSES
 from kubette.controllers.base import Context, Controller
 from kubette.controllers.edits import add_finalizer, for_each, remove_finalizer
 from kubette.controllers.indexes import by_claim, claim_name
 from kubette.controllers.storage.matching import phase_of
 
 CLAIM_FINALIZER, VOLUME_FINALIZER = "kubernetes.io/pvc-protection", "kubernetes.io/pv-protection"
+CLASS_FINALIZER = "kubernetes.io/vac-protection"
 
 
 class VolumeProtection(Controller):
@@ -41,6 +43,29 @@ class VolumeProtection(Controller):
             await add_finalizer(self.client, VOLUMES, volume, VOLUME_FINALIZER)
         elif phase_of(volume) != "Bound":
             await remove_finalizer(self.client, VOLUMES, volume, VOLUME_FINALIZER)
+
+
+class AttributesClassProtection(Controller):
+    component = "vac-protection-controller"
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self.classes = self.watch(VOLUME_ATTRIBUTES_CLASSES, self.enqueue)
+        self._users = self.watch(CLAIMS, self._user_changed), self.watch(VOLUMES, self._user_changed)
+
+    def _user_changed(self, old: Obj | None, new: Obj | None) -> None:
+        for name in attributes_classes_of(old) if old else ():
+            self.queue.add(("", name))
+
+    async def reconcile(self, key: Key) -> None:
+        if (attributes := self.classes.get(*key)) is None:
+            return
+        if not is_terminating(attributes):
+            await add_finalizer(self.client, VOLUME_ATTRIBUTES_CLASSES, attributes, CLASS_FINALIZER)
+        elif not any(key[1] in users.index(attributes_classes_of) for users in self._users):
+            live = (*await self.client.list(CLAIMS), *await self.client.list(VOLUMES))
+            if not any(key[1] in attributes_classes_of(each) for each in live):
+                await remove_finalizer(self.client, VOLUME_ATTRIBUTES_CLASSES, attributes, CLASS_FINALIZER)
 
 
 def uses(pod: Obj, claim: Obj) -> bool:
