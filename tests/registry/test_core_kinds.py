@@ -125,3 +125,11 @@ async def test_component_statuses_report_the_store(plane, monkeypatch):
     monkeypatch.setattr(plane.store, "health", lambda: "the disk is full")
     store = await plane.client.get(COMPONENT_STATUSES, "", "etcd-0")
     assert cells(plane, store) == ["etcd-0", "Unhealthy", "the disk is full", ""]
+
+
+async def test_every_seeded_object_prints_and_passes_its_own_rules(plane):
+    snapshot = plane.store.snapshot()
+    for obj in (obj for objects in snapshot.values() for obj in objects):
+        assert cells(plane, obj)[0] == obj["metadata"]["name"]
+        await plane.patch(obj, {"metadata": {"labels": {"touched": "yes"}}})
+    assert len(snapshot) > 8

@@ -6,9 +6,9 @@ from dataclasses import replace
 
 from kubette.api.errors import FieldError
 from kubette.api.objects import Obj
-from kubette.registry.cel import checker, types
+from kubette.registry.cel import types
 from kubette.registry.cel.estimate import estimate
-from kubette.registry.cel.syntax import CompileError, Node, parse
+from kubette.registry.cel.program import InvalidExpression, Program
 from kubette.registry.cel.types import Type
 from kubette.registry.checks import Errors
 
@@ -29,17 +29,12 @@ def validate_selector(selector: Obj, path: str) -> Errors:
 @functools.lru_cache(maxsize=256)
 def _problem(expression: str) -> FieldError | None:
     try:
-        tree = _without_bindings(parse(expression))
-        result = checker.check(tree, {"device": _device_type(None)})
-    except CompileError as error:
-        return FieldError.invalid("", expression, f"compilation failed: {error.shown_in(expression)}")
-    except RecursionError:
-        return FieldError.invalid("", expression, "compilation failed: max recursion depth exceeded")
-    if result != types.BOOL and not result.is_open:
-        return FieldError.invalid("", expression, f"must evaluate to bool or the unknown type, not {result}")
-    words = re.findall(r"\w+", expression)
-    # The estimator loses track of sizes through a binding, and would refuse ordinary selectors.
-    if "bind" not in words and estimate(tree, _device_type(words)) > _MAX_COST:
+        program = Program(expression, {"device": _device_type(None)}, bindings=True)
+    except InvalidExpression as error:
+        return FieldError.invalid("", expression, str(error))
+    if program.type != types.BOOL and not program.type.is_open:
+        return FieldError.invalid("", expression, f"must evaluate to bool or the unknown type, not {program.type}")
+    if estimate(program.tree, _device_type(re.findall(r"\w+", expression))) > _MAX_COST:
         return FieldError.forbidden("", "too complex, exceeds cost limit")
     return None
 
@@ -57,14 +52,3 @@ def _device_type(keys: list[str] | None) -> Type:
         attributes=map_of(_DOMAIN, map_of(_NAME, _ATTRIBUTE)),
         capacity=map_of(_DOMAIN, map_of(_NAME, types.parse_type("Quantity"))),
     )
-
-
-def _without_bindings(node: Node) -> Node:
-    """Only selectors have the macro `cel.bind(name, value, body)`. It means `[value].map(name, body)[0]`."""
-    match node.kind, node.name, [_without_bindings(arg) for arg in node.args]:
-        case "call", "bind", [Node("name", name="cel"), Node("name", name=name), value, body]:
-            at = node.position
-            loop = Node("loop", at, "map", [Node("list", at, args=[value]), body], [name])
-            return Node("call", at, "_[_]", [loop, Node("literal", at, value=0)])
-        case _, _, args:
-            return replace(node, args=args)
