@@ -44,6 +44,7 @@ class Cache:
         self.placed: dict[str, NodeInfo] = {}  # by pod uid
         self.assumed: set[str] = set()
         self.images: dict[str, tuple[int, int]] = {}  # size, and how many nodes have it
+        self.cordoned = self.hard_taints = self.soft_taints = 0  # with none, there is nothing for a plugin to do
         self.node_changes = Journal()
         self.all_changes = Journal()  # of nodes and of their pods
         self.on_pod: Callable[[PodInfo, int, int], None] | None = None  # with its row, and 1 or -1
@@ -107,19 +108,26 @@ class Cache:
             self.on_pod(pod, node.row, sign)
 
     def _describe(self, node: NodeInfo, obj: Obj | None) -> bool:
-        traits, images, existed = node.traits, node.images, node.exists
+        before = node.copy()
         node.describe(obj)
-        if node.traits == traits:
+        if node.traits == before.traits:
             return False
-        self.node_count += node.exists - existed
-        for sign, sizes in ((-1, images), (1, node.images)):
-            for image, size in sizes.items():
-                first_size, count = self.images.pop(image, (size, 0))
-                if count + sign:
-                    self.images[image] = first_size, count + sign
+        self._count(before, -1)
+        self._count(node, 1)
         self.node_changes.note(node.row)
         self.touch(node)
         return True
+
+    def _count(self, node: NodeInfo, sign: int) -> None:
+        soft = sum(effect == "PreferNoSchedule" for _, _, effect in node.taints)
+        self.node_count += sign * node.exists
+        self.cordoned += sign * node.unschedulable
+        self.soft_taints += sign * soft
+        self.hard_taints += sign * (len(node.taints) - soft)
+        for image, size in node.images.items():
+            first_size, count = self.images.pop(image, (size, 0))
+            if count + sign:
+                self.images[image] = first_size, count + sign
 
     def _node(self, name: str) -> NodeInfo:
         if (node := self.nodes.get(name)) is None:

@@ -74,7 +74,9 @@ def points_of(name: str) -> tuple[str, ...]:
     if name in BUILT_IN:
         return BUILT_IN[name].points
     plugin = plugin_class(name)
-    return tuple(point for point in POINTS if implements(plugin, point))
+    if not (points := tuple(point for point in POINTS if implements(plugin, point))):
+        raise InputError(f"plugin {name!r} has none of the methods {', '.join(POINTS)}")
+    return points
 
 
 def implements(plugin: type[Plugin], point: str) -> bool:

@@ -104,7 +104,7 @@ class Columns:
         every: Callable[[], NDArray[Any]] | None = None,
     ) -> NDArray[Any]:
         """`one(node)` for each node, where that depends on the node alone. `every()` is the same, all at once."""
-        return self._column(self._cache.node_changes, key, one, dtype, every)
+        return self._column(self._cache.node_changes, key, one, dtype, every, PATCHED_ROWS)
 
     def of_usage(
         self,
@@ -112,9 +112,10 @@ class Columns:
         one: Callable[[NodeInfo], object],
         dtype: type = np.float64,
         every: Callable[[], NDArray[Any]] | None = None,
+        patch: int = PATCHED_ROWS,
     ) -> NDArray[Any]:
-        """The same for what also depends on the node's pods."""
-        return self._column(self._cache.all_changes, key, one, dtype, every)
+        """The same for what also depends on the node's pods. Beyond `patch` changes, `every` is the quicker."""
+        return self._column(self._cache.all_changes, key, one, dtype, every, patch)
 
     def _column(
         self,
@@ -123,14 +124,15 @@ class Columns:
         one: Callable[[NodeInfo], object],
         dtype: type,
         every: Callable[[], NDArray[Any]] | None,
+        patch: int,
     ) -> NDArray[Any]:
         rows, column = self._cache.rows, self._columns.get(key)
         if column is not None and len(values := column.values) == len(rows):
             self._columns.move_to_end(key)
             if column.position == journal.position:
                 return values
-            if changed := journal.since(column.position, PATCHED_ROWS if every else len(rows)):
-                for row in changed:
+            if changed := journal.since(column.position, patch if every else len(rows)):
+                for row in changed if len(changed) < 3 else dict.fromkeys(changed):
                     values[row] = one(rows[row])
                 column.position = journal.position
                 return values

@@ -31,12 +31,11 @@ class Diagnosis(Mapping[str, Status]):
 
     def __init__(self, cache: Cache, nodes: Mask) -> None:
         self._cache, self._nodes = cache, nodes
-        self.feasible = nodes.copy()
+        self.feasible = nodes
         self.plugins: dict[str, bool] = {}  # those that refused some node, and whether with Pending
         self._unresolvable = np.zeros(len(nodes), bool)
         self._reasons: Counter[str] = Counter()
         self._masks: list[tuple[Mask, Rejection]] = []
-        self._single: dict[int, Rejection] = {}
         self._before_filtering: Status | None = None
 
     def refuse(self, plugin: str, masks: Rejections, *, all_reasons: bool = False) -> None:
@@ -47,25 +46,15 @@ class Diagnosis(Mapping[str, Status]):
             if count := int(np.count_nonzero(hit)):
                 self.feasible = self.feasible > hit
                 self._masks.append((hit, Rejection(plugin, status)))
-                self._count(plugin, status, count)
+                self.plugins[plugin] = status.code == "Pending" or self.plugins.get(plugin, False)
+                for reason in status.reasons:
+                    self._reasons[reason] += count
                 if status.code != "Unschedulable":
                     self._unresolvable |= hit
 
     def refuse_all(self, rejection: Rejection) -> None:
         self.refuse(rejection.plugin, [(self._nodes, rejection.status)])
         self._before_filtering = rejection.status
-
-    def refuse_one(self, node: NodeInfo, rejection: Rejection) -> None:
-        self.feasible[node.row] = False
-        self._single[node.row] = rejection
-        self._count(rejection.plugin, rejection.status, 1)
-        if rejection.status.code != "Unschedulable":
-            self._unresolvable[node.row] = True
-
-    def _count(self, plugin: str, status: Status, count: int) -> None:
-        self.plugins[plugin] = status.code == "Pending" or self.plugins.get(plugin, False)
-        for reason in status.reasons:
-            self._reasons[reason] += count
 
     @property
     def resolvable(self) -> Mask:
@@ -80,8 +69,6 @@ class Diagnosis(Mapping[str, Status]):
         return unavailable(self._cache.node_count, self._reasons)
 
     def rejection(self, node: NodeInfo) -> Rejection | None:
-        if node.row in self._single:
-            return self._single[node.row]
         found = [rejection for mask, rejection in self._masks if mask[node.row]]
         if len(found) < 2:
             return found[0] if found else None

@@ -128,7 +128,7 @@ def _refused(filters: Filters, diagnosis: Diagnosis, node: NodeInfo) -> NodeVerd
 
 def _preemption(filters: Filters, diagnosis: Diagnosis, explanation: Explanation) -> Explanation:
     plugin = next((each for each in filters.profile.post_filter if isinstance(each, DefaultPreemption)), None)
-    if plugin is None or (filters.refusal and filters.refusal.status.code != "Unschedulable"):
+    if plugin is None or filters.is_hopeless:
         return explanation
     found = plugin.plan(filters, diagnosis, sample=False)
     if isinstance(found, list):

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from kubette.scheduler.columns import Mask
+from kubette.scheduler.columns import Mask, Vector
 from kubette.scheduler.diagnosis import Diagnosis, Rejection
 from kubette.scheduler.framework import CycleState, Status
 from kubette.scheduler.node_info import NodeInfo
@@ -25,9 +25,14 @@ class Filters:
         self.refusal: Rejection | None = None  # of every node at once
         self._only: frozenset[str] | None = None
         self._narrowed_by: list[str] = []
-        self._skipped: list[VectorPlugin] = []
+        self._skipped: set[VectorPlugin] = set()
         self._pre_filter()
         self.plugins = [plugin for plugin in profile.filter if plugin not in self._skipped]
+
+    @property
+    def is_hopeless(self) -> bool:
+        """PreFilter was cut short, so no filter can run."""
+        return self.refusal is not None and self.refusal.status.code != "Unschedulable"
 
     @staticmethod
     def of(state: CycleState) -> Filters:
@@ -40,7 +45,7 @@ class Filters:
             if (status := plugin.pre_filter(self.state, self.pod)) is None:
                 continue
             if status.code == "Skip":
-                self._skipped.append(plugin)
+                self._skipped.add(plugin)
                 continue
             if status.nodes is not None:
                 self._narrowed_by = sorted([*self._narrowed_by, plugin.name])
@@ -51,7 +56,8 @@ class Filters:
                     status = Status.unresolvable(f"node(s) didn't satisfy {which}")
             if status.code != "Success":
                 self.refusal = Rejection(plugin.name, status)
-                if status.code != "Unschedulable":  # otherwise preemption will need what the rest note
+                if self.is_hopeless:  # otherwise preemption will need what the rest note
+                    self._skipped.update(self.profile.filter, self.profile.pre_filter)
                     return
 
     def nominated_node(self) -> NodeInfo | None:
@@ -70,9 +76,8 @@ class Filters:
             for plugin in self.plugins:
                 feasible = plugin.narrow(self.state, self.pod, feasible)
             if self.parts.nominations.by_node:
-                feasible = feasible.copy()
-                for node in self._nominated_among(feasible):
-                    feasible[node.row] = self._remembered_rejection(node) is None
+                for mask, _ in self._nominated_rejections(feasible):
+                    feasible = feasible > mask
             if feasible[feasible.argmax()]:
                 return feasible
         diagnosis = self.diagnose()
@@ -88,30 +93,40 @@ class Filters:
             status = Status.unresolvable(f"node(s) didn't satisfy plugin(s) [{' '.join(self._narrowed_by)}]")
             diagnosis.refuse(self._narrowed_by[0], [(~self.parts.columns.named(self._only), status)])
             diagnosis.plugins |= dict.fromkeys(self._narrowed_by, False)
-        for node in self._nominated_among(diagnosis.feasible):
-            if rejection := self._remembered_rejection(node):
-                diagnosis.refuse_one(node, rejection)
+        if self.parts.nominations.by_node:
+            for mask, rejection in self._nominated_rejections(diagnosis.feasible):
+                diagnosis.refuse(rejection.plugin, [(mask, rejection.status)])
         for plugin in self.plugins:
             masks = plugin.rejections(self.state, self.pod, diagnosis.feasible)
             diagnosis.refuse(plugin.name, masks, all_reasons=plugin.gives_all_reasons)
         return diagnosis
 
-    def _nominated_among(self, nodes: Mask) -> list[NodeInfo]:
-        known = self.parts.cache.nodes
-        return [node for name in self.parts.nominations.by_node if (node := known.get(name)) and nodes[node.row]]
+    def _nominated_rejections(self, among: Mask) -> list[tuple[Mask, Rejection]]:
+        """Of the nodes that other pods are nominated to, which takes a simulation for each."""
+        parts, pod = self.parts, self.pod
+        numbers = parts.rejection_numbers if self.signature is not None else {}
 
-    def _remembered_rejection(self, node: NodeInfo) -> Rejection | None:
-        memo = self._memo
-        if memo is None or node.name == self.own_nomination:
-            return self.rejection(node)
-        known = memo.get(node.row)
-        if known is None or known[0] != node.version:
-            known = memo[node.row] = node.version, self.rejection(node)
-        return known[1]
+        def number(node: NodeInfo, ignoring: str = "") -> int:
+            nominated = parts.nominations.ahead_of(pod.priority, node.name, ignoring) if node.exists else ()
+            rejection = Trial(self, self.state, node, nominated).rejection() if nominated else None
+            return numbers.setdefault(rejection, len(numbers) + 1) if rejection else 0
 
-    @cached_property
-    def _memo(self) -> dict[int, tuple[int, Rejection | None]] | None:
-        return None if self.signature is None else self.parts.memo(self.signature)
+        def every(only: Mask | None = None) -> Vector:
+            found, nodes = parts.columns.zeros(), parts.cache.nodes
+            for name in parts.nominations.by_node:
+                if (node := nodes.get(name)) and (only is None or only[node.row]):
+                    found[node.row] = number(node)
+            return found
+
+        if self.signature is None:
+            column = every(among)
+        else:  # replicas get the same answers, so those are kept until a node changes
+            worth_patching = 8 * len(parts.nominations.by_node)
+            column = parts.columns.of_usage(self.signature, number, every=every, patch=worth_patching)
+        if own := parts.cache.existing(self.own_nomination):
+            column = column.copy()
+            column[own.row] = number(own, ignoring=pod.uid)
+        return [(column == each, rejection) for rejection, each in numbers.items()]
 
     @cached_property
     def own_nomination(self) -> str:
@@ -120,8 +135,8 @@ class Filters:
     @cached_property
     def signature(self) -> Hashable | None:
         """Equal for pods that any one node treats alike, but the node that they are nominated to. None if unknown."""
-        each = tuple((plugin.name, plugin.signature(self.state, self.pod)) for plugin in self.plugins)
-        return None if any(part is None for _, part in each) else (self.profile.name, self.pod.priority, each)
+        each = [plugin.signature(self.state, self.pod) for plugin in self.plugins]
+        return None if None in each else (self.pod.priority, *self.plugins, *each)
 
     @cached_property
     def trackers(self) -> list[VectorPlugin]:
@@ -132,7 +147,9 @@ class Filters:
         return [plugin for plugin in self.plugins if plugin.sees_pods]
 
     def trial(self, node: NodeInfo) -> Trial:
-        return Trial(self, self.state, node, self.parts.nominations.ahead_of(self.pod, node.name))
+        return Trial(
+            self, self.state, node, self.parts.nominations.ahead_of(self.pod.priority, node.name, self.pod.uid)
+        )
 
     def rejection(self, node: NodeInfo) -> Rejection | None:
         if node.name in self.parts.nominations.by_node:

@@ -21,12 +21,12 @@ class Nominations:
     def node_of(self, pod: PodInfo) -> str:
         return self._node_of.get(pod.uid, "")
 
-    def ahead_of(self, pod: PodInfo, node_name: str) -> list[PodInfo]:
-        """The other pods nominated to the node that this one must leave room for."""
+    def ahead_of(self, priority: int, node_name: str, ignoring: str) -> list[PodInfo]:
+        """The pods nominated to the node that a pod of this priority must leave room for, but for one uid."""
         nominated = self.by_node.get(node_name)
         if not nominated:
             return []
-        return [other for other in nominated.values() if other.priority >= pod.priority and other.uid != pod.uid]
+        return [other for other in nominated.values() if other.priority >= priority and other.uid != ignoring]
 
     def set(self, pod: PodInfo, node_name: str) -> bool:
         """An empty name ends the nomination. True if that freed room on some other node."""

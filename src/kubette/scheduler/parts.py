@@ -33,6 +33,7 @@ class Parts:
         self.queue = Queue(runtime, config.first_backoff, config.max_backoff)
         self.permits = Permits(runtime)
         self.reporter = Reporter(client, runtime)
+        self.rejection_numbers: dict[Any, int] = {}  # the built-in filters' few answers, so that a column can hold them
         self._memos: OrderedDict[Hashable, dict[int, tuple[int, Any]]] = OrderedDict()
 
     def memo(self, key: Hashable) -> dict[int, tuple[int, Any]]:

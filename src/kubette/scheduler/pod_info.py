@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Mapping
 from typing import NamedTuple
 
 from kubette.api.objects import EMPTY, Obj
@@ -49,7 +49,7 @@ class PodInfo:
         self.demand = demand_of(obj)
         self.terms: tuple[PodTerm, ...] = pod_terms(spec["affinity"], self.namespace) if "affinity" in spec else ()
         # All that the pod brings to a node that can bear on other pods: terms, host ports, claims and disks.
-        self.marks: tuple[Hashable, ...] = (*self.terms, *_ports(spec), *_volumes(self, spec))
+        self.marks: tuple[Hashable, ...] = self.terms + _ports(spec) + _volumes(self, spec)
 
     @property
     def name(self) -> str:
@@ -81,12 +81,13 @@ def claim_name(pod: PodInfo, volume: Obj) -> str | None:
     return f"{pod.name}-{volume['name']}" if "ephemeral" in volume else None
 
 
-def disk_of(kind: str, source: Obj) -> Disk:
+def _disk_of(kind: str, source: Obj) -> Disk:
     writable = kind == "awsElasticBlockStore" or not source.get("readOnly")
     return Disk(kind, source.get(_DISK_FIELDS[kind], ""), source.get("pool", ""), writable)
 
 
-def _ports(spec: Obj) -> Iterator[Port]:
+def _ports(spec: Obj) -> tuple[Port, ...]:
+    found: tuple[Port, ...] = ()
     containers = spec["containers"]
     if "initContainers" in spec:
         containers = [*containers, *filter(is_sidecar, spec["initContainers"])]
@@ -94,14 +95,16 @@ def _ports(spec: Obj) -> Iterator[Port]:
         for port in container.get("ports", ()):
             if number := port.get("hostPort"):
                 protocol = port.get("protocol") or "TCP"
-                yield Port(protocol, number, port.get("hostIP") or ANY_ADDRESS)
-                yield Port(protocol, number, None)
+                found += Port(protocol, number, port.get("hostIP") or ANY_ADDRESS), Port(protocol, number, None)
+    return found
 
 
-def _volumes(pod: PodInfo, spec: Obj) -> Iterator[Claim | Disk]:
+def _volumes(pod: PodInfo, spec: Obj) -> tuple[Claim | Disk, ...]:
+    found: list[Claim | Disk] = []
     for volume in spec.get("volumes", ()):
         for kind in volume:
             if kind in _DISK_FIELDS:
-                yield disk_of(kind, volume[kind])
+                found.append(_disk_of(kind, volume[kind]))
             elif kind in ("persistentVolumeClaim", "ephemeral") and (name := claim_name(pod, volume)):
-                yield Claim(pod.namespace, name)
+                found.append(Claim(pod.namespace, name))
+    return tuple(found)

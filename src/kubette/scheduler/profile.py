@@ -30,7 +30,8 @@ class Profile:
         self.pre_enqueue, self.sort_key = at("pre_enqueue"), at("queue_sort")[0].queue_sort
         # A filter relies on its own PreFilter, so that runs wherever the filter does.
         self.pre_filter, self.filter, self.post_filter = at("pre_filter", "filter"), at("filter"), at("post_filter")
-        self.trackers = [each for each in self.pre_filter if overrides(self._kind(each.name), "add_pod", "remove_pod")]
+        filtering = dict.fromkeys(self.pre_filter + self.filter)
+        self.trackers = [each for each in filtering if overrides(self._kind(each.name), "add_pod", "remove_pod")]
         self.score = [(plugin, config.weights[plugin.name]) for plugin in at("score")]
         self.reserve, self.permit = at("reserve"), at("permit")
         self.pre_bind, self.bind, self.post_bind = at("pre_bind"), at("bind"), at("post_bind")

@@ -49,7 +49,9 @@ class PluginHandle:
         return self._parts.watched[resource]
 
     def fits(self, state: CycleState, pod: PodInfo, node: NodeInfo, without: Iterable[PodInfo] = ()) -> bool:
-        trial = Filters.of(state).trial(node)
+        if (filters := Filters.of(state)).is_hopeless:
+            return False
+        trial = filters.trial(node)
         for other in without:
             trial.remove(other)
         return trial.rejection() is None

@@ -12,6 +12,7 @@ from kubette.client.informer import Informer, Informers
 from kubette.scheduler.pod_info import PodInfo
 from kubette.scheduler.selector_index import SelectorIndex
 
+_EVERYTHING = Selector()
 _parsed = by_identity(Selector.from_spec)
 
 
@@ -37,7 +38,7 @@ class Siblings:
             wanted = self._services.objects[key]["spec"]["selector"]
             if wanted.items() <= pod.labels.items():
                 labels |= wanted
-        of_owner = Selector()
+        of_owner = _EVERYTHING
         reference = controller_of(pod.obj)
         owners = self._owners.get((reference["apiVersion"], reference["kind"])) if reference else None
         if reference and owners and (owner := owners.get(pod.namespace, reference["name"])):

@@ -113,6 +113,9 @@ class PodTopologySpread(VectorPlugin):
         self._default_kinds = [constraint.hard for constraint in self._defaults]
         self._siblings = Siblings(self.parts.informers)
 
+    def _defaults_for(self, selector: Selector, hard: bool) -> list[Constraint]:
+        return [Constraint(selector, *each[1:]) for each in self._defaults if each.hard == hard]
+
     def hints(self) -> Iterable[Hint]:
         def counts_changed(pod: PodInfo, old: Obj | None, new: Obj | None) -> bool:
             def is_counted(other: Obj | None, selector: Selector) -> bool:
@@ -139,7 +142,7 @@ class PodTopologySpread(VectorPlugin):
     def _constraints(self, pod: PodInfo, hard: bool) -> list[Constraint]:
         if not (declared := pod.obj["spec"].get("topologySpreadConstraints")):
             selector = self._siblings.selector(pod) if hard in self._default_kinds else None
-            return [Constraint(selector, *each[1:]) for each in self._defaults if each.hard == hard] if selector else []
+            return self._defaults_for(selector, hard) if selector else []
         constraints = [each for each in _parse(declared) if each.hard == hard]
         for index, each in enumerate(constraints):
             if each.label_keys and (

@@ -85,7 +85,7 @@ class NodeUnschedulable(VectorPlugin):
         return [Hint("nodes", ("add", "update"), opened)]
 
     def pre_filter(self, state: CycleState, pod: PodInfo) -> Status | None:
-        return SKIP if tolerations_of(pod).allow_cordon else None
+        return SKIP if not self.parts.cache.cordoned or tolerations_of(pod).allow_cordon else None
 
     def signature(self, state: CycleState, pod: PodInfo) -> Hashable:
         return ()
@@ -110,6 +110,9 @@ class TaintToleration(VectorPlugin):
 
         return [Hint("nodes", ("add", "update"), opened)]
 
+    def pre_filter(self, state: CycleState, pod: PodInfo) -> Status | None:
+        return None if self.parts.cache.hard_taints else SKIP
+
     def signature(self, state: CycleState, pod: PodInfo) -> Hashable:
         return tolerations_of(pod)
 
@@ -126,8 +129,9 @@ class TaintToleration(VectorPlugin):
         return [MAX_SCORE - share for share in share_of_highest(scores)]
 
     def scores(self, state: CycleState, pod: PodInfo, feasible: Mask) -> Vector | None:
-        raw = tolerations_of(pod).discouraged(self.columns)
-        shares = shares_of_highest(raw, feasible) if raw[raw.argmax()] else None
+        if not self.parts.cache.soft_taints:
+            return None
+        shares = shares_of_highest(tolerations_of(pod).discouraged(self.columns), feasible)
         return None if shares is None else MAX_SCORE - shares
 
 

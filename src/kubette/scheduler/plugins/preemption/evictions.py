@@ -32,7 +32,7 @@ class Evictions:
     def __init__(self, parts: Parts, scheduler_name: str) -> None:
         self._parts, self._scheduler_name = parts, scheduler_name
         self.current: dict[str, Eviction] = {}  # by preemptor, until its victims are seen to go
-        self._failures: dict[str, int] = {}  # in a row
+        self._failures: dict[str, int] = {}  # evictions in a row that failed, or found no victim left
         parts.informers[PODS].subscribe(self._on_pod)
 
     def _on_pod(self, old: Obj | None, new: Obj | None) -> None:
@@ -60,11 +60,14 @@ class Evictions:
             if not isinstance(error, ApiError):
                 raise error
             log.error("Could not preempt a pod", error, preemptor=Ref(eviction.preemptor.obj))
-        failures = self._failures.pop(uid, 0)
-        if errors and uid in self.current:
-            self._failures[uid] = failures + 1
-        if errors or not any(results) or (eviction.missed_turn and not self.holds(eviction)):
-            self._wake(eviction, failures if errors else 0)
+        earlier_failures = self._failures.pop(uid, 0)
+        if uid not in self.current:
+            return
+        if errors or not any(results):
+            self._failures[uid] = earlier_failures + 1
+            self._wake(eviction, earlier_failures)
+        elif eviction.missed_turn and not self.holds(eviction):
+            self._wake(eviction, 0)
 
     def _wake(self, eviction: Eviction, earlier_failures: int) -> None:
         """For when no event is still to come that would wake the preemptor."""

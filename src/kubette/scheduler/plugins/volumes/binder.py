@@ -42,35 +42,36 @@ class Binder:
 
     def _on_change(self, old: Obj | None, new: Obj | None) -> None:
         if self._waiting and (obj := new or old):
-            for name in (name_of(obj), obj.get("spec", {}).get("claimRef", {}).get("name")):
-                for signal in self._waiting.get(name, ()):
-                    signal.set()
+            for signal in self._waiting.get(name_of(obj), ()):
+                signal.set()
 
     async def bind(self, pod: PodInfo, node_name: str, choices: Sequence[Choice]) -> None:
         written = [await self._write(choice) for choice in sorted(choices, key=lambda choice: choice.volume is None)]
         runtime, changed = self._parts.runtime, self._parts.runtime.signal()
-        objects = [obj for choice in written for obj in choice if obj]
-        names = dict.fromkeys([pod.name, node_name, *map(name_of, objects)])
+        names = {pod.name, node_name, *(name_of(obj) for choice in written for obj in choice if obj)}
         deadline = runtime.call_later(self._timeout, changed.set, label=f"volumes of {pod}")
-        for name in names:
-            self._waiting.setdefault(name, {})[changed] = None
         try:
             while not self._is_complete(pod, node_name, written):
                 if not deadline.pending:
                     raise _failure("context deadline exceeded")
+                claims = (self._storage.claims.informer.objects[key_of(choice.claim)] for choice in written)
+                names |= {claim["spec"].get("volumeName", "") for claim in claims}
+                for name in names:
+                    self._waiting.setdefault(name, {})[changed] = None
                 changed.clear()
                 await changed.wait()
         finally:
             deadline.cancel()
             for name in names:
-                del self._waiting[name][changed]
-                if not self._waiting[name]:
-                    del self._waiting[name]
+                if (signals := self._waiting.get(name)) is not None:
+                    signals.pop(changed, None)
+                    if not signals:
+                        del self._waiting[name]
 
     async def _write(self, choice: Choice) -> Choice:
         cache, assumed = choice.change(self._storage)
         written = await self._parts.client.update(cache.informer.resource, assumed)
-        cache.assume(written)  # a write that has landed stands, even if the attempt then fails
+        cache.confirm(assumed, written)
         return Choice(written, None) if choice.volume is None else Choice(choice.claim, written)
 
     def _is_complete(self, pod: PodInfo, node_name: str, choices: Sequence[Choice]) -> bool:
@@ -79,7 +80,8 @@ class Binder:
             raise _failure(f'failed to get node "{node_name}": node "{node_name}" not found')
         if (current := self._pods.get(pod.namespace, pod.name)) is None or uid_of(current) != pod.uid:
             raise _failure(f'pod does not exist any more: pod "{pod.name}" not found')
-        return all([self._is_done(choice, node) for choice in choices])  # noqa: C419, since any of them may raise
+        done = [self._is_done(choice, node) for choice in choices]  # all of them, since any may raise
+        return all(done)
 
     def _is_done(self, choice: Choice, node: Obj) -> bool:
         storage, claim_name = self._storage, name_of(choice.claim)
