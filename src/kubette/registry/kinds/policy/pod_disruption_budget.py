@@ -17,6 +17,7 @@ class PodDisruptionBudgetRules(Rules):
     tracks_generation = True
     unconditional_update = False
     standard_finalizers = False
+    metadata_checked_last = True
 
     def validate(self, obj: Obj, old: Obj | None) -> Errors:
         spec = obj["spec"]
