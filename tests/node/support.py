@@ -1,9 +1,13 @@
 """An agent on the test plane, and short ways to make and read pods."""
 
+import asyncio
 import contextlib
+import socket
+import sys
 
+from kubette.api.pods import is_finished
 from kubette.api.resources import EVENTS, NODES
-from kubette.api.streams import LogOptions
+from kubette.api.streams import LogOptions, StreamOptions
 from kubette.node.agent import start_agent
 from kubette.node.cri import statuses_of
 from kubette.node.settings import NodeSettings
@@ -23,6 +27,52 @@ def pod(name="p", *containers, annotations=None, labels=None, **spec):
         **spec,
     }
     return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
+
+
+def shell(script, name="main", **fields):
+    """`$$` is how a spec writes the shell's own dollar sign."""
+    return container(name, command=["sh", "-c", script.replace("$", "$$")], **fields)
+
+
+def once(script, name="p", **fields):
+    """A pod that runs the script once. Fields that begin with "pod_" are the pod's."""
+    of_pod = {key.removeprefix("pod_"): fields.pop(key) for key in list(fields) if key.startswith("pod_")}
+    return pod(name, shell(script, **fields), restartPolicy="Never", **of_pod)
+
+
+SERVER = """
+import http.server, os, sys
+class Handler(http.server.BaseHTTPRequestHandler):
+    def do_GET(self):
+        if self.path == "/break":
+            self.server.broken = True
+        self.send_response(500 if self.path == "/healthz" and hasattr(self.server, "broken") else 200)
+        self.end_headers()
+        self.wfile.write(os.environ["HOSTNAME"].encode())
+http.server.socket.getfqdn = str
+server = http.server.HTTPServer((os.environ["POD_IP"], 8080), Handler)
+print("listening", flush=True)
+server.serve_forever()
+"""
+
+
+def web_server(**fields):
+    """Answers with its pod's name, on port 8080 of its pod's own loopback address."""
+    env = [{"name": "POD_IP", "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}}]
+    ports = [{"name": "http", "containerPort": 8080}]
+    return container(command=[sys.executable, "-S", "-c", SERVER], env=env, ports=ports, **fields)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+async def fetch(connection, path="/"):
+    reader, writer = connection
+    with contextlib.closing(writer):
+        writer.write(f"GET {path} HTTP/1.0\r\n\r\n".encode())
+        return (await reader.read()).decode().partition("\r\n\r\n")[2]
 
 
 def core(kind, name, **fields):
@@ -65,6 +115,40 @@ class Rig:
     async def after(self, seconds, obj):
         await self.advance(seconds)
         return await self.plane.current(obj)
+
+    async def fail(self, name, value="true"):
+        """Fails the node, or with None recovers it."""
+        await self.plane.client.patch(NODES, "", name, {"metadata": {"annotations": {"kubette.dev/failed": value}}})
+        await self.settle()
+
+    async def until(self, obj, condition):
+        """For real processes, which take real time."""
+        watch = await self.plane.client.watch(self.plane.resource_of(obj), "default")
+        try:
+            async with asyncio.timeout(30):
+                while not condition(current := await self.plane.current(obj)):
+                    await watch.next_events()
+        except TimeoutError:
+            raise AssertionError(f"{current and current['status']}\n{await self.events()}") from None
+        finally:
+            watch.close()
+        return current
+
+    async def finish(self, obj):
+        return await self.until(await self.run(obj), is_finished)
+
+    async def printed(self, obj, text, name="main"):
+        """Follows the log until it holds the text."""
+        seen = b""
+        chunks = await self.streams.logs(await self.plane.current(obj), name, LogOptions(follow=True))
+        async with contextlib.aclosing(chunks), asyncio.timeout(30):
+            async for chunk in chunks:
+                if text.encode() in (seen := seen + chunk):
+                    return seen.decode()
+        raise AssertionError(seen)
+
+    async def exec(self, obj, *command, **options):
+        return await self.streams.exec(await self.plane.current(obj), "main", command, StreamOptions(**options))
 
     async def events(self, *reasons):
         found = await self.plane.client.list(EVENTS)

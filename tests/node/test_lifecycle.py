@@ -261,7 +261,6 @@ async def test_a_stale_cache_starts_nothing_twice(rig, plane):
 
 
 async def test_a_restarted_agent_adopts_pods_without_a_write(rig, plane):
-    rig.script(pod="job", seconds=90)
     server, job = (
         await rig.run(pod("server")),
         await rig.run(pod("job", restartPolicy="Never", annotations={"kubette.dev/script": "seconds: 90"})),
@@ -272,8 +271,7 @@ async def test_a_restarted_agent_adopts_pods_without_a_write(rig, plane):
     await rig.advance(59)
     assert not rig.status_writes()
     assert (await rig.after(1, job))["status"]["phase"] == "Succeeded"
-    addresses = {each["status"]["podIP"] for each in (server, job, await rig.run(pod("new")))}
-    assert server["status"]["podIP"] != (await plane.current(pod("new")))["status"]["podIP"] and len(addresses) >= 2
+    assert (await rig.run(pod("new")))["status"]["podIP"] != server["status"]["podIP"]
 
 
 @pytest.mark.parametrize("state_in_dump", [None, {"running": {}}, {"waiting": {"reason": "CrashLoopBackOff"}}])

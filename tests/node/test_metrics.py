@@ -29,7 +29,7 @@ async def two_zones(rig, plane):
 async def test_an_unreachable_node_hides_no_other_and_deleted_pods_count_for_nothing(rig, plane):
     await two_zones(rig, plane)
     await plane.delete(await rig.run(pod("deleted", nodeName="a")))
-    await rig.agent.fail_node("b")
+    await rig.fail("b")
     await rig.settle()
     nodes = await rig.streams.node_metrics(await plane.client.list(NODES))
     assert {each["metadata"]["name"]: each["usage"] for each in nodes} == {

@@ -1,6 +1,6 @@
 import pytest
 
-from kubette.api.errors import ApiError, InputError, NotFound
+from kubette.api.errors import ApiError, InputError
 from kubette.api.objects import condition_of, has_condition, is_terminating, with_condition
 from kubette.api.pods import is_ready
 from kubette.api.resources import LEASES
@@ -51,36 +51,45 @@ async def test_a_capacity_patch_between_the_agents_read_and_write_survives(rig, 
 
 async def test_nothing_happens_on_a_failed_node_until_it_is_recovered(rig, plane):
     staying, leaving = await rig.run(pod("staying")), await rig.run(pod("leaving"))
-    plane.pause_watches("nodes")
-    await rig.agent.fail_node("n")
+    await rig.fail("n")
     assert condition_of(await plane.current(NODE), "Ready")["status"] == "Unknown"
     unready = with_condition(
         staying["status"]["conditions"], {"type": "Ready", "status": "False"}, "2026-01-01T00:00:00Z"
     )
     await plane.patch(staying, {"status": {"conditions": unready}}, subresource="status")
     await plane.delete(leaving)
-    plane.resume_watches("nodes")
     assert is_terminating(await rig.after(3600, leaving))
     assert not is_ready(await plane.current(staying))
     with pytest.raises(ApiError, match="not ready"):
         await rig.logs(staying)
 
-    await rig.agent.recover_node("n")
+    await rig.fail("n", None)
     assert has_condition(await plane.current(NODE), "Ready")
     assert await rig.after(0, leaving) is None
     staying = await plane.current(staying)
     assert (is_ready(staying), status(staying)["restartCount"]) == (True, 0)
 
 
-async def test_the_annotation_fails_and_recovers_a_node(rig, plane):
-    for value, ready in (("true", "Unknown"), (None, "True")):
-        await plane.patch(NODE, {"metadata": {"annotations": {"kubette.dev/failed": value}}})
-        assert condition_of(await rig.after(0, NODE), "Ready")["status"] == ready
+async def test_a_node_that_was_recovered_while_no_agent_ran_comes_back(rig, plane):
+    await rig.fail("n")
+    await rig.stop()
+    await rig.fail("n", None)
+    await rig.start()
+    assert {
+        each["type"] for each in (await plane.current(NODE))["status"]["conditions"] if each["status"] != "False"
+    } == {"Ready"}
+    assert is_ready(await rig.run(pod()))
 
 
-async def test_an_unknown_node_cannot_be_failed(rig):
-    with pytest.raises(NotFound):
-        await rig.agent.fail_node("nobody")
+async def test_a_stale_view_of_a_node_does_not_make_its_pods_ready_again(rig, plane):
+    running = await rig.run(pod())
+    plane.pause_watches("nodes")
+    lost = {"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}}
+    for obj in (NODE, running):
+        await plane.patch(obj, lost, subresource="status")
+    assert not is_ready(await rig.after(0, running))
+    plane.resume_watches("nodes")
+    assert not has_condition(await rig.after(60, NODE), "Ready")
 
 
 async def test_heartbeats_are_opt_in_and_stop_with_the_node(rig, plane):
@@ -91,6 +100,6 @@ async def test_heartbeats_are_opt_in_and_stop_with_the_node(rig, plane):
     await rig.start(heartbeats=True)
     await rig.advance(25)
     assert await age() == 5
-    await rig.agent.fail_node("n")
+    await rig.fail("n")
     await rig.advance(60)
     assert await age() == 65

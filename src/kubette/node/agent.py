@@ -60,13 +60,6 @@ class Agent:
         self._containers.rules.append(rule := parse_rule(keywords))
         self._pods.revisit(rule.affects)
 
-    async def fail_node(self, name: str) -> None:
-        """The node goes Ready=Unknown, and nothing more happens to its pods until it is recovered."""
-        await self._nodes.set_failed(name, True)
-
-    async def recover_node(self, name: str) -> None:
-        await self._nodes.set_failed(name, False)
-
 
 def start_agent(client: Client, runtime: Runtime, settings: NodeSettings | None = None) -> Agent:
     """It stops with `runtime`. Raises `InputError` for an unusable file or folder."""

@@ -147,7 +147,10 @@ class Container:
             self._hold(held, now)
             return False
         self._record("Normal", "Created", f"Created container: {self.name}")
-        self._record("Normal", "Started", f"Started container {self.name}")
+        if instance.start_error:
+            self._record("Warning", "Failed", f"Error: {instance.start_error}")
+        else:
+            self._record("Normal", "Started", f"Started container {self.name}")
         if self.ended:
             self._crashes += 1
             self.previous, self.ended, self._replace = self.ended, None, False

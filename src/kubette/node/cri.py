@@ -65,6 +65,7 @@ class Instance(ABC):
 
     id: str
     started_at: float
+    start_error = ""  # why its command could not be run, in which case it has exited already
 
     @abstractmethod
     def exit(self, now: float) -> Exit | None: ...

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from kubette.api.client import Client
-from kubette.api.errors import Conflict, NotFound
+from kubette.api.errors import NotFound
 from kubette.api.objects import EMPTY, Obj, annotations_of, condition_of, dig, name_of, revision_of, with_condition
 from kubette.api.pods import is_extended_resource
 from kubette.api.resources import NODES
@@ -19,8 +19,9 @@ from kubette.runtime import Runtime
 
 FAILED_ANNOTATION = "kubette.dev/failed"
 AGENT_ANNOTATION = "kubette.dev/agent"  # on a node that has an agent of its own
-_UNKNOWN = {"status": "Unknown", "reason": "NodeStatusUnknown", "message": "Kubelet stopped posting node status."}
-_WRITE_ATTEMPTS = 10
+# The message also tells a later agent that the node is to be revived once the annotation has gone.
+_FAILED_MESSAGE = f"Kubelet stopped posting node status, because of the annotation {FAILED_ANNOTATION}."
+_UNKNOWN = {"status": "Unknown", "reason": "NodeStatusUnknown", "message": _FAILED_MESSAGE}
 
 
 class Nodes:
@@ -28,7 +29,6 @@ class Nodes:
         self._client, self._runtime, self._settings = client, runtime, settings
         self.on_up: Callable[[str, bool], None] = lambda name, recovered: None
         self._nodes: dict[str, Obj] = {}  # the newest version seen, by watch, read or write
-        self._recovering: set[str] = set()
         self._resized: dict[str, dict[str, None]] = {}  # resources whose allocatable must follow their capacity
         self._queue: WorkQueue[str] = WorkQueue(runtime, "node status", self._sync)
         fields = f"metadata.name={settings.node_name}" if settings.node_name else ""
@@ -59,35 +59,18 @@ class Nodes:
             self._learn(node)
         return self.get(name)
 
-    async def set_failed(self, name: str, failed: bool) -> None:
-        """Returns once the node's conditions say so."""
-        patch = {"metadata": {"annotations": {FAILED_ANNOTATION: "true" if failed else None}}}
-        self._learn(await self._client.patch(NODES, "", name, patch))
-        if not failed:
-            self._recovering.add(name)
-        for attempts_left in reversed(range(_WRITE_ATTEMPTS)):
-            try:
-                return await self._sync(name)
-            except Conflict:
-                if not attempts_left:
-                    raise
-                await self.refreshed(name)
-
     def _changed(self, old: Obj | None, new: Obj | None) -> None:
         if new:
             self._learn(new)
         elif old and revision_of(self._nodes.get(name := name_of(old), old)) <= revision_of(old):
             self._nodes.pop(name, None)
             self._resized.pop(name, None)
-            self._recovering.discard(name)
 
     def _learn(self, node: Obj) -> None:
         name = name_of(node)
         if (old := self._nodes.get(name)) and revision_of(old) >= revision_of(node):
             return
         was_up, self._nodes[name] = self.is_up(name), node
-        if old and _is_failed(old) and not _is_failed(node):
-            self._recovering.add(name)
         if old and (resized := _resized(old.get("status", EMPTY), node.get("status", EMPTY))):
             self._resized.setdefault(name, {}).update(dict.fromkeys(resized))
         if self.get(name):
@@ -101,7 +84,6 @@ class Nodes:
         status = self._failed_status(node) if _is_failed(node) else self._live_status(node)
         if status == node.get("status"):
             self._resized.pop(name, None)
-            self._recovering.discard(name)
             return
         try:
             # Against the version that was read, so that nobody's change in between is lost.
@@ -113,7 +95,7 @@ class Nodes:
         conditions = dig(node, "status", "conditions")
         for kind, *_ in templates.HEALTHY_CONDITIONS:
             known = condition_of(node, kind) or EMPTY
-            if known.get("status") != "Unknown":
+            if not known.items() >= _UNKNOWN.items():
                 unknown = {"lastHeartbeatTime": None, **known, "type": kind, **_UNKNOWN}
                 conditions = with_condition(conditions, unknown, timestamp(self._runtime.now()))
         return {**node.get("status", EMPTY), "conditions": conditions}
@@ -131,11 +113,11 @@ class Nodes:
             allocatable.pop(resource, None)
         status["allocatable"] = capacity | allocatable
         # Without heartbeats nothing marks a node by mistake, so one that is not Ready was meant to be so.
-        if readiness is None or name in self._recovering or (readiness == "Unknown" and self._settings.heartbeats):
+        was_failed = (condition_of(node, "Ready") or EMPTY).get("message") == _FAILED_MESSAGE
+        if readiness is None or (readiness == "Unknown" and (was_failed or self._settings.heartbeats)):
             now = self._runtime.now()
             for healthy in templates.healthy_conditions(now):
-                known = (condition_of(node, healthy["type"]) or _UNKNOWN)["status"]
-                if known == "Unknown" or (healthy["type"] == "Ready" and known != "True"):
+                if (condition_of(node, healthy["type"]) or _UNKNOWN)["status"] == "Unknown":
                     status["conditions"] = with_condition(status.get("conditions"), healthy, timestamp(now))
         return status
 

@@ -149,7 +149,7 @@ class Pods:
             return None
         if not self._nodes.is_up(node_name_of(pod)):
             return None
-        if (worker := self._worker_for(pod)) and dig(pod, "status", "phase") == "Running":
+        if (worker := self._worker_for(pod)) and (is_ready(pod) or worker.is_foreign) and worker.admitted:
             self._unreported[key] = pod_status(worker, worker.start_time)
         return worker
 

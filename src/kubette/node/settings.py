@@ -47,6 +47,9 @@ class NodeSettings:
             raise InputError(f"unknown runtime {self.runtime!r}: choose {' or '.join(RUNTIMES)}")
         if self.cpu_policy not in CPU_POLICIES:
             raise InputError(f"unknown CPU policy {self.cpu_policy!r}: choose {' or '.join(CPU_POLICIES)}")
+        for pattern, command in self.images.items():
+            if isinstance(command, str) or not command or not all(isinstance(word, str) for word in command):
+                raise InputError(f"the command of the image {pattern!r} must be a list of words, such as ['python3']")
         needs = {
             "a rules file": ("simulated", self.rules_file),
             "an image's command": ("process", self.images),

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from kubette.api.objects import EMPTY, Obj, dig, is_terminating, namespace_of
+from kubette.api.objects import EMPTY, Obj, dig, has_condition, is_terminating, namespace_of
 from kubette.api.pods import is_finished, is_ready
 from kubette.api.times import parse_time
 from kubette.client.events import EventRecorder
@@ -35,7 +35,6 @@ class Surroundings:
 class PodWorker:
     ip = ""
     mounted = False
-    initialized = False
     gone = False  # from the API
     failure: tuple[str, str] | None = None  # a reason and message that fail the pod, whatever its containers do
     resize_pending: tuple[str, str] | None = None
@@ -54,6 +53,7 @@ class PodWorker:
         self.sources = sources.Sources(around.lookout, namespace_of(pod), self.wake)
         self.sandbox = around.containers.sandbox(self)
         self.containers = {spec["name"]: Container(self, spec, role) for spec, role in containers_of(pod)}
+        self.initialized = not pod["spec"].get("initContainers")
         status = pod.get("status", EMPTY)
         self.start_time = parse_time(status["startTime"]) if status.get("startTime") else now
         self.admitted, self.was_ready = was_admitted(pod), is_ready(pod)
@@ -61,7 +61,10 @@ class PodWorker:
             self._restore(status, now)
 
     def _restore(self, status: Obj, now: float) -> None:
-        self.ip, self.initialized = status.get("podIP", ""), status.get("phase") != "Pending"
+        self.ip = status.get("podIP", "")
+        self.initialized = (
+            self.initialized or status.get("phase") != "Pending" or has_condition(self.pod, "Initialized")
+        )
         known = statuses_of(self.pod)
         for name, container in self.containers.items():
             if name in known:
@@ -81,6 +84,10 @@ class PodWorker:
         """Whether it just runs, with no backoff or wait to remember."""
         untroubled = all(each.attempt == 0 and not each.waiting for each in self.containers.values())
         return untroubled and is_ready(self.pod) and self.stop_by is None and self.resize_pending is None
+
+    @property
+    def is_foreign(self) -> bool:
+        return any(container.as_found for container in self.containers.values())
 
     def dispose(self) -> None:
         self.sources.forget()
@@ -126,6 +133,9 @@ class PodWorker:
                 await self._run(now)
                 if self._has_run_its_course():
                     self._stop_within(self.grace_seconds, now)
+            else:
+                for container in self.containers.values():
+                    container.supervise(now)
         if self.stop_by is not None and not self.stopped:
             await self._stop(self.stop_by, now)
         if self.stopped:

@@ -203,6 +203,8 @@ class Child:
             code = self._shim.wait()
             self._exit_code = code if code >= 0 else 128 - code
             self._close_input()
+            if code < 0:  # the shim itself was killed, so a stray process may hold the pipes open for ever
+                self._close_streams()
             self._ended.set()
 
     def _close_input(self) -> None:

@@ -72,7 +72,8 @@ class ProcessInstance(Instance):
             self._child = self.run(command, options)
         except OSError as error:
             self.log.close()
-            self._exit = Exit(START_ERROR, "StartError", f"unable to start container process: {error}")
+            self.start_error = f"unable to start container process: {error}"
+            self._exit = Exit(START_ERROR, "StartError", self.start_error)
         else:
             self._spawn("output", self._collect(self._child))
 

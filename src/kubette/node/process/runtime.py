@@ -17,6 +17,7 @@ import psutil
 from kubette.api.client import Client
 from kubette.api.errors import InputError, internal, quote, unavailable
 from kubette.api.objects import Obj, dig, name_of, uid_of
+from kubette.api.pods import is_finished
 from kubette.api.resources import PERSISTENT_VOLUMES
 from kubette.api.streams import LogOptions, Session, StreamOptions
 from kubette.client.informer import Informers
@@ -146,6 +147,8 @@ class ProcessRuntime(ContainerRuntime):
         if deleted:
             remove_tree(self.folders.pod(uid_of(pod)))
             remove_tree(self.folders.logs(pod))
+        if self.cpus and uid_of(pod) not in self.sandboxes and (deleted or is_finished(pod)):
+            self.cpus.release(uid_of(pod))  # it ended while no agent ran
 
     async def prune(self, pod_uids: Collection[str]) -> None:
         async def is_active(uid: str) -> bool:

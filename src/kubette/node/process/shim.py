@@ -82,8 +82,9 @@ def _kill_everything(child: int) -> None:
     try:
         while True:
             if not os.waitpid(-1, os.WNOHANG)[0]:
-                for orphan in _children() if sys.platform == "linux" else (child,):
-                    _kill(orphan)
+                killed = [orphan for orphan in (_children() if sys.platform == "linux" else [child]) if _kill(orphan)]
+                if not killed:  # what is left has become another user's
+                    return
                 os.wait()
     except ChildProcessError:
         pass

@@ -1,0 +1,145 @@
+"""Upstream #65084: the log collector drains within its 60 s grace period."""
+
+import json
+from pathlib import Path
+
+import pytest
+from aiohttp import web
+from aiohttp.test_utils import TestServer
+
+from kubette.api.errors import InputError
+from kubette.api.streams import STDERR, STDOUT
+from kubette.node.process.logs import LogWriter
+from kubette.node.settings import NodeSettings
+from kubette.node.shipping.positions import load_positions
+from kubette.node.shipping.shipper import Shipper, log_sink
+from tests.node.support import pod
+
+FIXTURES = Path(__file__).parent / "fixtures"
+
+
+class SlowSink:
+    def __init__(self, runtime, seconds=0):
+        self.runtime, self.seconds, self.messages = runtime, seconds, []
+
+    async def send(self, records):
+        await self.runtime.sleep(self.seconds)
+        self.messages += [record["message"] for record in records]
+
+
+@pytest.fixture
+def yard(plane, tmp_path):
+    class Yard:
+        writers = []
+
+        def log(self, name="p", uid="uid", **settings):
+            self.writers.append(
+                LogWriter(tmp_path / f"default_{name}_{uid}/main/0.log", NodeSettings(**settings), lambda: 0)
+            )
+            return self.writers[-1]
+
+        def start(self, sink, client=None):
+            self.scope = plane.runtime.child("shipper")
+            self.shipper = Shipper(self.scope, tmp_path, tmp_path / "positions.json", sink, client)
+            self.scope.spawn(self.shipper.run(), "shipper")
+            return sink
+
+        def drain(self):
+            return self.scope.spawn(self.shipper.drain(59), "drain")
+
+    yield Yard()
+    for writer in Yard.writers:
+        writer.close()
+
+
+async def test_a_backlog_of_45_seconds_is_delivered(yard, plane):
+    for name in "abc":
+        yard.log(name, name).write(STDOUT, f"{name}\n".encode())
+    sink = yard.start(SlowSink(plane.runtime, 15))
+    draining = yard.drain()
+    await plane.advance(30)
+    assert not draining.done()
+    await plane.advance(15)
+    assert (draining.result(), sink.messages) == (True, ["a", "b", "c"])
+
+
+async def test_what_a_silent_sink_never_acknowledged_is_sent_by_the_replacement(yard, plane):
+    log = yard.log()
+    log.write(STDOUT, b"acknowledged\n")
+    sink = yard.start(SlowSink(plane.runtime))
+    await plane.settle()
+    sink.seconds = 10**6
+    log.write(STDOUT, b"one\ntwo\n")
+    draining = yard.drain()
+    await plane.advance(59)
+    assert draining.result() is False
+    await yard.scope.stop()
+    replacement = yard.start(SlowSink(plane.runtime))
+    await plane.settle()
+    assert (sink.messages, replacement.messages) == (["acknowledged"], ["one", "two"])
+
+
+async def test_with_nothing_to_send_it_ends_at_once(yard, plane):
+    yard.start(SlowSink(plane.runtime))
+    await plane.settle()
+    draining = yard.drain()
+    await plane.settle()
+    assert draining.result() is True
+
+
+async def test_rotation_neither_loses_nor_repeats_and_long_lines_are_joined(yard, plane):
+    log, sink = yard.log(log_file_bytes=30_000), yard.start(SlowSink(plane.runtime))
+    log.write(STDOUT, b"x" * 20_000)
+    log.write(STDERR, b"between\n")
+    log.write(STDOUT, b"x" * 20_000 + b"\n")
+    await plane.advance(1)
+    log.write(STDOUT, b"after\n")
+    await plane.advance(1)
+    assert (log.rotations, sink.messages) == (1, ["x" * 40_000, "between", "after"])
+
+
+async def test_a_file_gets_records_with_the_pods_metadata(yard, plane, tmp_path):
+    uid = (await plane.create(pod(labels={"app": "a"})))["metadata"]["uid"]
+    yard.log(uid=uid).write(STDOUT, b"hello\n")
+    (tmp_path / "out").write_text('{"cut short')
+    yard.start(log_sink(str(tmp_path / "out")), plane.client)
+    await plane.settle()
+    expected = json.loads((FIXTURES / "log-record-v1.json").read_text()) | {"pod_uid": uid}
+    assert json.loads((tmp_path / "out").read_text().splitlines()[1]) == expected
+
+
+async def test_an_otlp_endpoint_is_tried_until_it_acknowledges(yard, plane):
+    bodies = []
+
+    async def collect(request):
+        bodies.append(await request.json())
+        return web.json_response({}, status=503 if len(bodies) == 1 else 200)
+
+    app = web.Application()
+    app.router.add_post("/v1/logs", collect)
+    yard.log().write(STDERR, b"hello\n")
+    async with TestServer(app) as server:
+        sink = yard.start(log_sink(f"http://127.0.0.1:{server.port}"))
+        await plane.advance(5)
+        await sink.close()
+    first, second = bodies
+    (logs,) = second["resourceLogs"]
+    assert first == second
+    assert {"key": "k8s.pod.name", "value": {"stringValue": "p"}} in logs["resource"]["attributes"]
+    assert logs["scopeLogs"][0]["logRecords"][0]["body"] == {"stringValue": "hello"}
+
+
+def test_stored_positions(tmp_path):
+    (path := tmp_path / "positions.json").write_bytes((FIXTURES / "positions-v1.json").read_bytes())
+    assert load_positions(path) == {"uid/main/1234-0123456789abcdef": 42}
+    for text, complaint in (('{"version": 2}', "newer kubette"), ("[", "cannot read the positions")):
+        path.write_text(text)
+        with pytest.raises(InputError, match=complaint):
+            load_positions(path)
+        assert path.read_text() == text
+
+
+@pytest.mark.parametrize("target", ["ftp://127.0.0.1", "http://", "http://127.0.0.1:port"])
+def test_a_bad_sink_is_refused(target):
+    with pytest.raises(InputError, match="expected a file"):
+        log_sink(target)
