@@ -9,7 +9,7 @@ import typer
 from kubette.api.errors import ApiError, InputError
 from kubette.cli import version_text
 
-COMMANDS = ("up", "down", "run", "scheduler", "controllers", "node", "ship-logs")
+COMMANDS = ("up", "down", "run", "scheduler", "controllers", "node", "ship-logs", "backup", "restore")
 BAD_INPUT = 2
 
 

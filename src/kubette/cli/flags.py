@@ -11,6 +11,7 @@ from typer import Option
 
 from kubette.api.errors import InputError
 from kubette.cli.common import Verbosity
+from kubette.cli.places import EtcdAuthority, EtcdCertificate, EtcdKey, EtcdUrls, etcd_settings
 
 if TYPE_CHECKING:
     from kubette.cluster.options import Options
@@ -31,6 +32,10 @@ def _launch(
     ] = None,
     kubeconfig: Annotated[Path | None, Option(help="Write the kubeconfig here, once the cluster is ready.")] = None,
     data_dir: Annotated[Path | None, Option(metavar="DIR", help="Keep the cluster on disk here.")] = None,
+    etcd: EtcdUrls = None,
+    etcd_ca: EtcdAuthority = None,
+    etcd_cert: EtcdCertificate = None,
+    etcd_key: EtcdKey = None,
     port: Annotated[
         int, Option(metavar="N", help="Listen on this port. By default, on a free one.", show_default=False)
     ] = 0,
@@ -89,6 +94,7 @@ def _launch(
         disable=split_names(disable or ()),
         seed=seed,
         data_dir=data_dir and data_dir.absolute(),
+        etcd=etcd_settings(etcd, etcd_ca, etcd_cert, etcd_key),
         host=bind,
         port=port,
         names=tls_name or (),

@@ -14,6 +14,7 @@ from kubette.api.objects import Obj
 from kubette.controllers.names import CONTROLLERS
 from kubette.controllers.settings import Settings
 from kubette.node.settings import NodeSettings
+from kubette.store.etcd.settings import EtcdSettings
 
 if TYPE_CHECKING:
     from kubette.cluster.faults.rules import FaultSpec
@@ -32,6 +33,7 @@ class Options:
     frozen_at: float | None = None
     snapshot: Snapshot | None = None
     data_dir: Path | None = None
+    etcd: EtcdSettings | None = None
     serve: bool = True  # without it there are no sockets
     host: str = "127.0.0.1"
     port: int = 0
@@ -52,6 +54,16 @@ class Options:
             raise InputError(f"the number of nodes must be from 0 to {MAX_NODES}, not {self.nodes}")
         if not 0 <= self.port <= 65535:
             raise InputError(f"the port must be from 0 to 65535, not {self.port}")
+        if self.etcd:
+            self._check_shared()
+
+    def _check_shared(self) -> None:
+        if self.data_dir:
+            raise InputError("a cluster is stored in etcd or in a data directory, not both")
+        if self.seed is not None:
+            raise InputError("a seed cannot be used with etcd: servers that share one would hand out the same UIDs")
+        if self.node.runtime == "process":
+            raise InputError("on etcd the agent moves between servers, and processes cannot: use `kubette node`")
 
 
 def split_names(names: str | Sequence[str]) -> list[str]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import functools
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import replace
@@ -12,7 +13,7 @@ from typing import TYPE_CHECKING
 from kubette.api.errors import InputError
 from kubette.api.objects import Obj
 from kubette.api.requests import AUTHENTICATED, MASTERS, User
-from kubette.cluster import first_objects
+from kubette.cluster import first_objects, storage
 from kubette.cluster.identity import Identity
 from kubette.cluster.manifests import apply_documents
 from kubette.cluster.options import COMPONENTS, Options
@@ -21,7 +22,6 @@ from kubette.cluster.users import OWN_USERS
 from kubette.node.remote.routing import RoutedStreams
 from kubette.registry.registry import Ports, Registry
 from kubette.runtime import Clock, Runtime
-from kubette.store import Store
 from kubette.telemetry.logs import Logger
 
 if TYPE_CHECKING:
@@ -55,6 +55,11 @@ class Parts:
             lambda name: self.store.cache.get("nodes", "", name),
             lambda: self.identity.for_dialling_nodes,
         )
+        self._scheduler_config = None
+        if options.scheduler_config is not None:
+            from kubette.scheduler.config import load_config
+
+            self._scheduler_config = load_config(options.scheduler_config)
         self._scopes: dict[str, Runtime] = {}
         self._injector: Injector | None = None
         self._caller: HttpWebhookCaller | None = None
@@ -102,10 +107,20 @@ class Parts:
             "controllers": self._start_controllers,
             "node": self._start_node,
         }
-        starters[component](self._client_of(component), scope)
+        start = functools.partial(starters[component], client := self._client_of(component))
+        if self.options.etcd is None:
+            return start(scope)
+        from kubette.cluster.leading import campaign
+
+        scope.spawn(campaign(component, client, scope, start, lambda: self._forget(component)), f"electing {component}")
+        return None
 
     async def stop(self, component: str) -> None:
         await self._scopes.pop(component).stop()
+
+    def _forget(self, component: str) -> None:
+        if component == "node":
+            self.agent = self.services.fallback = None
 
     def _client_of(self, component: str) -> Client:
         name, user_agent = OWN_USERS[component]
@@ -113,22 +128,14 @@ class Parts:
 
     async def _open_registry(self) -> None:
         options = self.options
-        self.store = self._new_store()
-        await self.store.open()
-        self._stack.push_async_callback(self.store.close)
+        place = options.etcd or options.data_dir
+        self.store = await self._stack.enter_async_context(storage.opened(place, self.runtime))
         self._stack.push_async_callback(self._close_webhooks)
-        self.identity = await Identity.kept(self.store) if options.data_dir else Identity()
+        self.identity = await Identity.kept(self.store) if place else Identity()
         await first_objects.load(self.store, self.runtime, options)
         self.registry = Registry(self.store, self.runtime, Ports(lambda: self.identity.tokens, self._webhook_caller))
         self.client = self._client_of("cluster")
         await self.registry.start()
-
-    def _new_store(self) -> Store:
-        if self.options.data_dir is None:
-            return Store()
-        from kubette.store.sqlite import SqliteStore
-
-        return SqliteStore(self.options.data_dir, self.runtime)
 
     def _webhook_caller(self) -> WebhookCaller:
         if self._caller is None:
@@ -144,12 +151,7 @@ class Parts:
     def _start_scheduler(self, client: Client, scope: Runtime) -> None:
         from kubette.scheduler.service import start_scheduler
 
-        config = None
-        if self.options.scheduler_config is not None:
-            from kubette.scheduler.config import load_config
-
-            config = load_config(self.options.scheduler_config)
-        self.scheduler = start_scheduler(client, scope, config)
+        self.scheduler = start_scheduler(client, scope, self._scheduler_config)
 
     def _start_controllers(self, client: Client, scope: Runtime) -> None:
         from kubette.controllers.manager import start_controllers
@@ -181,14 +183,14 @@ class Parts:
         return self.server.url if self.server else ""
 
     def _serve_usage(self) -> None:
-        if self.agent:
+        if "node" not in self.options.disable:
             from kubette.registry.usage import serve_usage
 
             serve_usage(self.registry, self.streams)
 
     async def _serve(self) -> None:
         """A restart takes its last port again if that is free, so that running clients can go on."""
-        last_port = self.identity.last_port if not self.options.port else 0
+        last_port = self.identity.last_port if self.options.data_dir and not self.options.port else 0
         self.server = await self._listen([last_port, 0] if last_port else [self.options.port])
         self._stack.push_async_callback(self.server.stop)
         if self.options.data_dir:

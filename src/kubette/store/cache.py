@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import builtins
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+import msgspec
+
 from kubette.api import errors
-from kubette.api.objects import EMPTY, Key, Obj
+from kubette.api.objects import EMPTY, Key, Obj, key_of, revision_of, uid_of
 from kubette.api.requests import WatchEvent
 
 HISTORY_BYTES = 64 << 20
@@ -47,6 +49,7 @@ class Cache:
         self._history: deque[Change] = deque()
         self._history_room = history_bytes
         self._restored_at = 0
+        self.gap_listeners: dict[Callable[[], None], None] = {}
         self._observers_of_all: tuple[Observer, ...] = ()
 
     def get(self, collection: str, namespace: str, name: str) -> Obj | None:
@@ -138,6 +141,26 @@ class Cache:
             names = self._collections[collection].namespaces.setdefault(metadata.get("namespace", ""), {})
             names[metadata["name"]] = obj
         self.revision = self._restored_at = revision
+
+    def jump_to(self, objects: Sequence[tuple[str, Obj]], revision: int) -> None:
+        """Take on a later state, where the changes that led to it are unknown. Watches end; observers get the net."""
+        for on_gap in list(self.gap_listeners):
+            on_gap()
+        present = {(collection, key_of(obj)): obj for collection, obj in objects}
+        for collection in self.collections():
+            for old in self.list(collection):
+                if (new := present.get((collection, key_of(old)))) is None or uid_of(new) != uid_of(old):
+                    self.commit(collection, key_of(old), old, revision, 0, deleted=True)
+        for (collection, key), obj in present.items():
+            if (known := self.get(collection, *key)) is None or revision_of(known) != revision_of(obj):
+                self.commit(collection, key, obj, revision, 0, deleted=False)
+        while self._history:
+            self._forget_oldest()
+        self.revision = self._restored_at = revision
+
+    @staticmethod
+    def size_of(obj: Obj) -> int:
+        return len(msgspec.json.encode(obj))
 
     def _forget_oldest(self) -> None:
         oldest = self._history.popleft()

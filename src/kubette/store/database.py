@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import fcntl
 import functools
 import os
 import sqlite3
+import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -23,10 +25,11 @@ Row = tuple[str, str, str, int, bytes | None]  # collection, namespace, name, re
 # A batch is one INSERT into the view. One statement means few waits for the interpreter lock,
 # each of which can last 5 ms while the event loop is busy.
 _SCHEMA = f"""
+PRAGMA synchronous = OFF;
 BEGIN;
 CREATE TABLE objects (
     collection TEXT NOT NULL, namespace TEXT NOT NULL, name TEXT NOT NULL,
-    revision INTEGER NOT NULL, data BLOB NOT NULL,
+    revision INTEGER NOT NULL, data BLOB NOT NULL, checksum INTEGER NOT NULL,
     PRIMARY KEY (collection, namespace, name));
 CREATE TABLE head (revision INTEGER NOT NULL);
 INSERT INTO head VALUES (1);
@@ -34,86 +37,123 @@ CREATE VIEW changes AS SELECT * FROM objects;
 CREATE TRIGGER apply_change INSTEAD OF INSERT ON changes BEGIN
     DELETE FROM objects WHERE (collection, namespace, name) = (NEW.collection, NEW.namespace, NEW.name);
     INSERT INTO objects
-        SELECT NEW.collection, NEW.namespace, NEW.name, NEW.revision, NEW.data WHERE NEW.data IS NOT NULL;
+        SELECT NEW.collection, NEW.namespace, NEW.name, NEW.revision, NEW.data, NEW.checksum
+        WHERE NEW.data IS NOT NULL;
     UPDATE head SET revision = NEW.revision;
 END;
 PRAGMA application_id = {APPLICATION_ID};
 PRAGMA user_version = {FORMAT_VERSION};
 COMMIT;
+PRAGMA journal_mode = WAL;
 """
 
 
 class Database:
+    """Holds the directory's lock until it is closed. Raises `InputError`."""
+
     def __init__(self, folder: Path) -> None:
         self.path = folder / FILE_NAME
         self._lock = _lock(folder)
-        try:
-            self.path.touch(mode=0o600)  # it holds Secrets and the cluster's keys
-            self._connection = sqlite3.connect(self.path, isolation_level=None, check_same_thread=False)
-        except (OSError, sqlite3.Error) as error:
-            os.close(self._lock)
-            raise InputError(f"cannot open {self.path}: {error}") from None
-        try:
-            self._prepare()
-        except (InputError, sqlite3.Error) as error:
-            self.close()
-            raise error if isinstance(error, InputError) else self._unreadable(error) from None
+        self._connection: sqlite3.Connection | None = None
 
-    def _prepare(self) -> None:
-        execute = self._connection.execute
-        execute("PRAGMA locking_mode = EXCLUSIVE")
-        (application,), (version,) = (
-            execute("PRAGMA application_id").fetchone(),
-            execute("PRAGMA user_version").fetchone(),
-        )
-        empty = not execute("SELECT 1 FROM sqlite_master").fetchone()
-        if not empty and application != APPLICATION_ID:
+    def open(self) -> tuple[list[tuple[str, Obj]], int]:
+        """Every object with its collection, and the last revision. The file is only read until it has proved whole."""
+        try:
+            is_new = not self.path.exists()
+            if is_new:
+                self._create()
+            contents = ([], 1) if is_new else self._read()
+            self._connection = sqlite3.connect(self.path, isolation_level=None, check_same_thread=False)
+            for pragma in ("locking_mode = EXCLUSIVE", "synchronous = FULL", "temp_store = MEMORY"):
+                self._connection.execute(f"PRAGMA {pragma}")
+        except (OSError, sqlite3.Error) as error:
+            raise InputError(f"cannot open {self.path}: {getattr(error, 'strerror', None) or error}") from None
+        return contents
+
+    def write(self, rows: Sequence[Row]) -> None:
+        """All or none, and on disk when it returns."""
+        if (connection := self._connection) is None:
+            raise sqlite3.ProgrammingError("the database is closed")
+        checked = [(*row, _checksum(row[3], row[4] or b"")) for row in rows]
+        if len(rows) <= ROWS_PER_STATEMENT:
+            connection.execute(_insert(len(rows)), [value for row in checked for value in row])
+            return
+        with connection:
+            connection.execute("BEGIN")
+            connection.executemany(_insert(1), checked)
+
+    def close(self) -> None:
+        if self._connection:
+            self._connection.close()
+        os.close(self._lock)
+
+    def _create(self) -> None:
+        """Whole or not at all, so that an empty file can only be a damaged one."""
+        if (log := self.path.with_name(f"{FILE_NAME}-wal")).exists():
+            raise InputError(f"{self.path} is missing, but {log.name} is there: restore a backup, or empty the folder")
+        draft = self.path.with_suffix(".new")
+        draft.unlink(missing_ok=True)
+        draft.touch(mode=0o600)  # it will hold Secrets and the cluster's keys
+        with contextlib.closing(sqlite3.connect(draft, isolation_level=None)) as connection:
+            connection.executescript(_SCHEMA)
+        _flush(draft)
+        draft.rename(self.path)
+        _flush(self.path.parent)
+
+    def _read(self) -> tuple[list[tuple[str, Obj]], int]:
+        if not self.path.stat().st_size:  # SQLite would take it for a new one, and delete its log
+            raise self._damaged("it is empty")
+        try:
+            with contextlib.closing(sqlite3.connect(f"{self.path.absolute().as_uri()}?mode=ro", uri=True)) as reader:
+                self._check_header(reader)
+                if (verdict := reader.execute("PRAGMA integrity_check(1)").fetchone()[0]) != "ok":
+                    raise ValueError(verdict.splitlines()[-1])
+                (revision,) = reader.execute("SELECT revision FROM head").fetchone()
+                return list(_objects(reader, revision)), revision
+        except (sqlite3.DatabaseError, ValueError, TypeError, KeyError) as error:
+            if getattr(error, "sqlite_errorname", "").startswith(("SQLITE_CANTOPEN", "SQLITE_IOERR", "SQLITE_FULL")):
+                raise
+            raise self._damaged(error) from None
+
+    def _check_header(self, reader: sqlite3.Connection) -> None:
+        if reader.execute("PRAGMA application_id").fetchone() != (APPLICATION_ID,):
             raise InputError(f"{self.path} is not a kubette database")
-        if version > FORMAT_VERSION:
+        if (version := reader.execute("PRAGMA user_version").fetchone()[0]) > FORMAT_VERSION:
             raise InputError(
                 f"{self.path} has format version {version}, and this kubette reads up to {FORMAT_VERSION}: "
                 "upgrade kubette to open it"
             )
-        execute("PRAGMA journal_mode = WAL")
-        execute("PRAGMA synchronous = FULL")
-        execute("PRAGMA temp_store = MEMORY")
-        if empty:
-            self._connection.executescript(_SCHEMA)
 
-    def read(self) -> tuple[list[tuple[str, Obj]], int]:
-        """Every object with its collection, oldest first, and the last revision."""
-        try:
-            (revision,) = self._connection.execute("SELECT revision FROM head").fetchone()
-            return list(self._objects()), revision
-        except (sqlite3.Error, ValueError, TypeError, KeyError) as error:
-            raise self._unreadable(error) from None
+    def _damaged(self, why: object) -> InputError:
+        return InputError(f"{self.path} is damaged and was left untouched ({why}): restore it from a backup")
 
-    def _objects(self) -> Iterator[tuple[str, Obj]]:
-        for collection, revision, data in self._connection.execute("SELECT collection, revision, data FROM objects"):
-            obj = msgspec.json.decode(data)
-            obj["metadata"]["resourceVersion"] = str(revision)
-            yield collection, obj
 
-    def write(self, rows: Sequence[Row]) -> None:
-        """All or none, and on disk when it returns."""
-        if len(rows) <= ROWS_PER_STATEMENT:
-            self._connection.execute(_insert(len(rows)), [value for row in rows for value in row])
-            return
-        with self._connection:
-            self._connection.execute("BEGIN")
-            self._connection.executemany(_insert(1), rows)
+def _objects(reader: sqlite3.Connection, head: int) -> Iterator[tuple[str, Obj]]:
+    for collection, name, revision, data, checksum in reader.execute(
+        "SELECT collection, name, revision, data, checksum FROM objects"
+    ):
+        if checksum != _checksum(revision, data) or revision > head:
+            raise ValueError(f"{collection} {name} fails its checksum")
+        obj = msgspec.json.decode(data)
+        obj["metadata"]["resourceVersion"] = str(revision)
+        yield collection, obj
 
-    def close(self) -> None:
-        self._connection.close()
-        os.close(self._lock)
 
-    def _unreadable(self, error: BaseException) -> InputError:
-        return InputError(f"{self.path} is damaged and was left untouched ({error}): restore it from a backup")
+def _checksum(revision: int, data: bytes) -> int:
+    return zlib.crc32(data, revision & 0xFFFFFFFF)
 
 
 @functools.lru_cache(maxsize=128)
 def _insert(rows: int) -> str:
-    return "INSERT INTO changes VALUES " + ",".join(["(?,?,?,?,?)"] * rows)
+    return "INSERT INTO changes VALUES " + ",".join(["(?,?,?,?,?,?)"] * rows)
+
+
+def _flush(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 def _lock(folder: Path) -> int:

@@ -29,6 +29,10 @@ class Write:
     data: bytes | None  # without a resourceVersion; None deletes
     size: int
 
+    def publish(self, cache: Cache, revision: int) -> None:
+        self.obj["metadata"]["resourceVersion"] = str(revision)
+        cache.commit(self.collection, self.key, self.obj, revision, self.size, deleted=self.data is None)
+
 
 class Store:
     def __init__(self) -> None:
@@ -63,7 +67,7 @@ class Store:
     async def remove(self, collection: str, obj: Obj) -> Obj:
         """Delete the object if it is still at its revision. Returns it with the deletion's revision."""
         last = _without_revision(obj)
-        await self._commit(Write(collection, key_of(last), last, None, len(_encode(last))), revision_of(obj))
+        await self._commit(Write(collection, key_of(last), last, None, Cache.size_of(last)), revision_of(obj))
         return last
 
     def snapshot(self) -> Snapshot:
@@ -81,18 +85,18 @@ class Store:
                 )
         self.cache.restore(iter(restored), revision)
 
+    async def restore(self, snapshot: Snapshot, revision: int) -> None:
+        """`load` a backup into an empty store, all of it or none."""
+        await self.load(snapshot, revision)
+
     async def _commit(self, write: Write, expected: int) -> None:
         self._check(write, expected)
-        self._publish(write, self.cache.revision + 1)
+        write.publish(self.cache, self.cache.revision + 1)
 
     def _check(self, write: Write, expected: int) -> None:
         current = self.cache.get(write.collection, *write.key)
         if (0 if current is None else revision_of(current)) != expected:
             raise StaleWrite
-
-    def _publish(self, write: Write, revision: int) -> None:
-        write.obj["metadata"]["resourceVersion"] = str(revision)
-        self.cache.commit(write.collection, write.key, write.obj, revision, write.size, deleted=write.data is None)
 
 
 def _without_revision(obj: Obj) -> dict[str, Any]:

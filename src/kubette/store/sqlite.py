@@ -39,7 +39,7 @@ class SqliteStore(Store):
     async def open(self) -> None:
         self._database = Database(self._folder)
         try:
-            objects, revision = self._database.read()
+            objects, revision = self._database.open()
         except errors.InputError:
             self._database.close()
             raise
@@ -111,5 +111,5 @@ class SqliteStore(Store):
             log.error("Writes have stopped", error, path=str(self._database.path))
             return
         for revision, write in numbered:
-            self._publish(write, revision)
+            write.publish(self.cache, revision)
         batch.committed = True

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from kubette.api.errors import ApiError
+from kubette.api.errors import ApiError, expired
 from kubette.api.objects import Obj, with_metadata
 from kubette.api.requests import WatchEvent
 from kubette.runtime import Signal
@@ -34,6 +34,7 @@ class Watcher:
         self.closed = False
         self.on_dropped: Callable[[], object] | None = None  # lets a server hang up on a client that does not read
         cache.observe(collection, self._offer)
+        cache.gap_listeners[self._expire] = None
         try:
             for change in cache.changes_since(collection, since):
                 self._offer(change)
@@ -67,7 +68,12 @@ class Watcher:
         if not self.closed:
             self.closed = True
             self._cache.unobserve(self._collection, self._offer)
+            del self._cache.gap_listeners[self._expire]
             self._wake.set()
+
+    def _expire(self) -> None:
+        self._failure = expired("too old resource version: this server missed some changes")
+        self.close()
 
     def _offer(self, change: Change) -> None:
         if change.revision <= self._since or (self._namespace is not None and change.key[0] != self._namespace):
