@@ -2,6 +2,8 @@
 
 import importlib
 
+from kubette.api.version import VERSION
+
 TYPE_CHECKING = False  # importing `typing` would double the time of `kubette --version`
 if TYPE_CHECKING:
     from kubette.api.errors import AlreadyExists, ApiError, Conflict, InputError, NotFound
@@ -9,7 +11,7 @@ if TYPE_CHECKING:
     from kubette.cluster.blocking import Cluster
     from kubette.runtime import NotSettled
 
-__version__ = "0.1.0"
+__version__ = VERSION
 __all__ = ["AlreadyExists", "ApiError", "AsyncCluster", "Cluster", "Conflict", "InputError", "NotFound", "NotSettled"]
 _HOMES = {"AsyncCluster": "cluster.aio", "Cluster": "cluster.blocking", "NotSettled": "runtime"}
 

@@ -1,0 +1,3 @@
+"""kubette's own version."""
+
+VERSION = "0.1.0"
