@@ -157,6 +157,15 @@ async def test_a_stored_version_cannot_be_dropped_until_the_status_lets_go_of_it
         await plane.client.list(resource)
 
 
+async def test_an_update_that_changes_nothing_migrates_to_the_storage_version(plane):
+    crd = await defined(plane)
+    created = await plane.create(widget())
+    await redefine(plane, crd, version(storage=False), version("v2"))
+    migrated = await plane.client.update(plane.resource_of(created), created)
+    assert plane.store.cache.get("widgets.example.com", "", "a")["apiVersion"] == "example.com/v2"
+    assert await plane.client.update(plane.resource_of(created), migrated) == migrated
+
+
 async def test_a_rule_that_costs_too_much_is_stopped(plane):
     rule = {"rule": "self.all(a, self.all(b, a + b >= 0))"}
     await defined(

@@ -70,6 +70,7 @@
 - field: {type: string, format: colour}
 - field: {type: string, format: k8s-short-name}
 - field: {x-kubernetes-int-or-string: true, format: colour}
+- spec: {versions: [{name: v1, storage: true, schema: *ok, selectableFields: [{jsonPath: .f}]}, {name: v2, schema: *ok}]}
 - spec: {versions: [{name: v1, storage: true, selectableFields: &f [{jsonPath: .f}], schema: {openAPIV3Schema: {type: object, properties: {f: {type: string}}}}},
     {name: v2, selectableFields: *f, schema: {openAPIV3Schema: {type: object, properties: {f: {type: boolean}}}}}]}
 - field: {type: integer, format: uint32, minimum: 0, maximum: 1.5, enum: [1, null], example: {a: 1}}

@@ -42,10 +42,10 @@ def _nodes_with_rules(
     """With how often each can occur, if that is bounded, and the list above it whose items have no identity, if any."""
     if RULES in schema.source:
         yield schema, path, repeats, untraceable
-    if schema.items or schema.values:
-        most = schema.source.get("maxItems" if schema.items else "maxProperties")
+    if schema.type == "array" or schema.values:
+        most = schema.source.get("maxItems" if schema.type == "array" else "maxProperties")
         repeats = None if repeats is None or most is None else repeats * max(most, 0)
-    if schema.items and schema.list_type != "map":
+    if schema.type == "array" and schema.list_type != "map":
         untraceable = untraceable or path
     for child, at in children(schema, path):
         if child.has_rules:

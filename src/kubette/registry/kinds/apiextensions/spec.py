@@ -87,9 +87,10 @@ def _validate_versions(versions: Sequence[Obj], old_versions: Sequence[Obj]) -> 
         for index, column in enumerate(columns):
             yield from _validate_column(column, f"{path}[{index}]")
     for version, fields, path in _settings(versions, "selectableFields"):
-        # Upstream refuses the same fields in every version unless the schemas are the same too.
-        alike = path != "spec.selectableFields" or all(each.get("schema") == version.get("schema") for each in versions)
-        yield from _validate_selectable(fields, dig(version, "schema", "openAPIV3Schema") if alike else None, path)
+        # Upstream finds the schema only if the versions share both it and the fields, or neither.
+        shared_schema = all(each.get("schema") == version.get("schema") for each in versions)
+        paired = shared_schema == (path == "spec.selectableFields")
+        yield from _validate_selectable(fields, dig(version, "schema", "openAPIV3Schema") if paired else None, path)
 
 
 def _settings(versions: Sequence[Obj], key: str, shared_key: str = "") -> Iterator[tuple[Obj, Any, str]]:
@@ -146,7 +147,8 @@ def _validate_column(column: Obj, path: str) -> Iterator[FieldError]:
 
 def _validate_selectable(fields: Sequence[Obj], source: Obj | None, path: str) -> Iterator[FieldError]:
     if source is None:
-        yield FieldError.invalid(path, "", "may only be set when validations.schema is included")
+        why = "may only be set when validations.schema is included; versions must share both or neither"
+        yield FieldError.invalid(path, "", why)
         return
     root, seen = Schema(source, root=True), set()
     for index, field in enumerate(fields):
