@@ -58,6 +58,13 @@ async def pair(plane):
 async def test_a_leader_that_stops_hands_over_at_once(plane, pair):
     """kubernetes/kubernetes#71490."""
     await pair[0].stop()
+    assert (pair[1].working, await record(plane)) == (True, ("b", 15, 1))
+
+
+async def test_a_standby_that_misses_the_release_finds_it_within_one_retry(plane, pair):
+    """kubernetes/kubernetes#71490."""
+    plane.pause_watches("leases")
+    await pair[0].stop()
     assert await record(plane) == ("", 1, 0)
     await plane.advance(4.4)
     assert (pair[1].working, await record(plane)) == (True, ("b", 15, 1))
@@ -85,7 +92,8 @@ async def test_the_lease_is_kept_until_the_last_worker_has_ended(plane, pair):
     assert (leader.working, standby.working, await record(plane)) == (True, False, ("a", 15, 0))
     leader.may_finish.set()
     await asyncio.wait([leader.task])
-    assert await record(plane) == ("", 1, 0)
+    await plane.settle()
+    assert await record(plane) == ("b", 15, 1)
 
 
 async def test_a_paused_leader_leaves_its_successors_lease_alone(plane, pair):
@@ -99,6 +107,7 @@ async def test_a_paused_leader_leaves_its_successors_lease_alone(plane, pair):
 
 async def test_a_release_that_meets_a_late_renewal_tries_again(plane, pair):
     """kubernetes/kubernetes#71490."""
+    plane.pause_watches("leases")
     release = plane.hold(verb="update", user_agent="a")
     pair[0].task.cancel()
     while not release.caught:

@@ -12,7 +12,7 @@ import yaml
 from kubette.api.errors import InputError, ReplyLost
 from kubette.api.requests import MERGE_PATCH
 from kubette.cluster.services import ServiceMap
-from kubette.server import bodies, handler, listing
+from kubette.server import bodies, listing
 from kubette.server.paths import parse_target
 from kubette.server.server import Server
 from tests.server.wire import CONFIG_MAPS, TABLE, config_map, pod, until
@@ -164,17 +164,31 @@ async def test_a_lost_reply_drops_the_connection_and_leaves_no_watch_open(wire):
     assert not wire.plane.registry.catalog.find("", "v1", "configmaps").watches
 
 
-async def test_too_many_requests_in_flight_get_429_but_not_an_administrator(wire, monkeypatch):
-    monkeypatch.setattr(handler, "MAX_IN_FLIGHT", 1)
+@pytest.mark.parametrize("is_admin", [False, True])
+async def test_too_many_requests_in_flight_get_429_and_spare_other_users_and_health(wire, is_admin):
+    wire.server._running[1]._allowances[is_admin].requests = 1
     await wire.grant("ann", verbs=["list"], resources=["configmaps"])
-    held, ann = wire.plane.hold(verb="list"), {"Impersonate-User": "ann"}
-    first = asyncio.create_task(wire("GET", CONFIG_MAPS, headers=ann))
+    held, users = wire.plane.hold(verb="list"), ({"Impersonate-User": "ann"}, {})
+    crowd, other = users[is_admin], users[not is_admin]
+    first = asyncio.create_task(wire("GET", CONFIG_MAPS, headers=crowd))
     await until(lambda: held.caught)
-    refused = await wire("GET", CONFIG_MAPS, headers=ann)
+    refused = await wire("GET", CONFIG_MAPS, headers=crowd)
     assert (refused.status, refused.headers["Retry-After"]) == (429, "1")
-    assert (await wire.get(CONFIG_MAPS)).status == 200
+    assert (await wire("GET", CONFIG_MAPS, headers=other)).status == 200
+    assert (await wire("GET", "/readyz", headers=crowd)).status == 200
     held.release()
-    assert (await first).status == (await wire("GET", CONFIG_MAPS, headers=ann)).status == 200
+    assert (await first).status == (await wire("GET", CONFIG_MAPS, headers=crowd)).status == 200
+
+
+async def test_too_many_bytes_in_flight_get_429_until_their_senders_leave(wire):
+    allowance = wire.server._running[1]._allowances[True]
+    allowance.body_bytes = 1000
+    async with wire.raw(f"POST {CONFIG_MAPS}", "Content-Length: 1000"):
+        await until(lambda: not allowance.body_bytes)
+        assert (await wire("POST", CONFIG_MAPS, json=config_map("a"))).status == 429
+        assert (await wire.get(CONFIG_MAPS)).status == 200
+    await until(lambda: allowance.body_bytes)
+    assert (await wire("POST", CONFIG_MAPS, json=config_map("a"))).status == 201
 
 
 async def test_a_port_in_use_is_named(plane):

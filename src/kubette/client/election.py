@@ -10,12 +10,12 @@ import socket
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 
-from kubette.api.client import Client
+from kubette.api.client import Client, selector_options
 from kubette.api.errors import ApiError, Conflict, InputError
-from kubette.api.objects import EMPTY, Obj
+from kubette.api.objects import EMPTY, Obj, dig
 from kubette.api.resources import LEASES
 from kubette.api.times import micro_timestamp
-from kubette.runtime import Runtime
+from kubette.runtime import Runtime, Signal
 from kubette.telemetry.logs import Logger
 
 JITTER = 1.2  # a candidate waits between 1 and 2.2 retry periods
@@ -100,9 +100,29 @@ class _Candidate:
     async def acquire(self) -> None:
         options, random = self._options, self._runtime.random(self._options.identity)
         log.info(1, "Waiting to acquire the lease", lease=self.description)
-        while not await self._claim():
-            await self._runtime.sleep(options.retry_period * (1 + JITTER * random.random()), "periodic")
+        watching, freed = self._runtime.child("candidate"), self._runtime.signal()
+        watching.spawn(self._notice_release(freed), f"watching the lease {self.description}")
+        try:
+            while not await self._claim():
+                await self._runtime.wait(freed, options.retry_period * (1 + JITTER * random.random()), "periodic")
+                freed.clear()
+        finally:
+            await watching.stop()
         log.info(1, "Acquired the lease", lease=self.description, identity=options.identity)
+
+    async def _notice_release(self, freed: Signal) -> None:
+        """Only makes a handover quicker. A candidate that may not watch still polls."""
+        options = self._options
+        selector = selector_options(fields=f"metadata.name={options.name}")
+        while True:
+            try:
+                with contextlib.closing(await self._client.watch(LEASES, options.namespace, selector)) as watch:
+                    while events := await watch.next_events():
+                        if events[-1].type == "DELETED" or not dig(events[-1].object, "spec", "holderIdentity"):
+                            freed.set()
+            except ApiError as error:
+                log.info(4, "Failed to watch the lease", lease=self.description, err=error.message)
+            await self._runtime.sleep(options.retry_period, "periodic")
 
     async def keep(self, scope: Runtime, on_lost: Callable[[], object]) -> None:
         options = self._options

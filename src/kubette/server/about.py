@@ -3,9 +3,9 @@
 import platform
 import sys
 
-import kubette
 from kubette.api.facts import KUBERNETES_VERSION
 from kubette.api.ports import TOKEN_ISSUER
+from kubette.api.version import VERSION
 from kubette.server.encoding import encode, pretty
 from kubette.server.exchange import Document
 from kubette.server.tokens import ALGORITHM, public_jwk
@@ -27,7 +27,7 @@ def version() -> Document:
         "minCompatibilityMajor": major,
         "minCompatibilityMinor": str(int(minor) - 1),
         "gitVersion": KUBERNETES_VERSION,
-        "gitCommit": f"kubette-{kubette.__version__}",
+        "gitCommit": f"kubette-{VERSION}",
         "gitTreeState": "clean",
         "buildDate": "1970-01-01T00:00:00Z",
         "goVersion": f"python{platform.python_version()}",

@@ -19,6 +19,12 @@ BODY_SECONDS = 60
 _JSON_PATCHES = (JSON_PATCH, MERGE_PATCH, STRATEGIC_PATCH)
 
 
+def expected_size(exchange: Exchange) -> int:
+    """The most that reading the body can come to."""
+    http = exchange.http
+    return min(http.content_length or MAX_BODY_BYTES, MAX_BODY_BYTES) if http.body_exists else 0
+
+
 async def read_body(exchange: Exchange) -> bytes:
     """Raises a 413 past the limit, without holding more than that."""
     content = exchange.http.content

@@ -21,12 +21,12 @@ from kubette.server import bodies, encoding, listing
 from kubette.server.authentication import authenticate
 from kubette.server.exchange import AUDIT_ID, Document, Exchange, Hangup, Stream
 from kubette.server.negotiation import PLAIN, choose_form, not_acceptable
+from kubette.server.overload import MAX_ADMIN_IN_FLIGHT, MAX_IN_FLIGHT, Allowance
 from kubette.server.paths import check_target
 from kubette.server.watching import WatchStream, check_watch
 from kubette.store import Cache
 from kubette.telemetry.logs import Logger
 
-MAX_IN_FLIGHT = 600
 STOP_SECONDS = 1.0
 _VERBS_WITH_BODIES = ("create", "update", "patch", "delete", "deletecollection")
 
@@ -50,7 +50,8 @@ class Handler:
         self._items, self._events = encoding.ItemCache(), encoding.EventCache()
         self._running: dict[Exchange, asyncio.Task[object] | None] = {}
         self._watches: dict[WatchStream, None] = {}
-        self._in_flight = 0
+        # Both are indexed by whether the user is an administrator.
+        self._allowances = Allowance(MAX_IN_FLIGHT), Allowance(MAX_ADMIN_IN_FLIGHT)
         self._flow_headers = [_flow_headers(registry.store.cache, name) for name in ("catch-all", "exempt")]
 
     async def __call__(self, http: web.BaseRequest) -> web.StreamResponse:
@@ -98,23 +99,16 @@ class Handler:
     async def _answer(self, exchange: Exchange) -> web.StreamResponse:
         request, registry = exchange.request, self._registry
         request.user = authenticate(exchange, registry)
-        # As upstream, the limit spares administrators and long-running requests.
-        exempt = MASTERS in request.user.groups
-        exchange.flow_headers = self._flow_headers[exempt]
-        route = self._route_of(exchange)
-        rules = None if route else registry.catalog.find(request.group, request.version, request.plural)
-        limited = not exempt and rules is not None and request.verb != "watch"
-        if limited and self._in_flight >= MAX_IN_FLIGHT:
-            raise errors.too_many_requests("Too many requests, please try again later.", 1)
-        self._in_flight += limited
-        try:
-            if route:
-                reply = await registry.handle(request, lambda _: route(exchange))
-            else:
-                reply = await self._ask_registry(exchange, rules)
-            return await self._send(exchange, reply, rules)
-        finally:
-            self._in_flight -= limited
+        is_admin = MASTERS in request.user.groups
+        exchange.flow_headers = self._flow_headers[is_admin]
+        if route := self._route_of(exchange):
+            return await self._send(exchange, await registry.handle(request, lambda _: route(exchange)), None)
+        rules = registry.catalog.find(request.group, request.version, request.plural)
+        if request.verb != "watch":  # like the server's own routes, health among them, a watch is not counted
+            allowance, size = self._allowances[is_admin], bodies.expected_size(exchange)
+            allowance.take(size)
+            exchange.cleanups.append(lambda: allowance.give_back(size))
+        return await self._send(exchange, await self._ask_registry(exchange, rules), rules)
 
     async def _ask_registry(self, exchange: Exchange, rules: Rules | None) -> Reply:
         request, registry = exchange.request, self._registry

@@ -9,12 +9,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-import kubette
 from kubette.api import facts
 from kubette.api.objects import Obj
 from kubette.api.requests import Reply
 from kubette.api.resource import Resource, built_ins
 from kubette.api.shapes import OBJECT_META
+from kubette.api.version import VERSION
 from kubette.registry.catalog import Catalog
 from kubette.registry.rules import Rules
 from kubette.server import openapi_v2
@@ -73,7 +73,7 @@ class OpenApi:
         """A built-in document is fixed by the release, so the index can name it without building it."""
         if path in self._custom:
             return self._v3(path).etag.strip('"')
-        return hashlib.sha256(f"{kubette.__version__} {path}".encode()).hexdigest().upper()
+        return hashlib.sha256(f"{VERSION} {path}".encode()).hexdigest().upper()
 
     def _v3(self, path: str) -> Document:
         if path not in self._custom:
