@@ -100,7 +100,8 @@ class Session:
         request.options = {"dryRun": "All"}
         stores = "update" in resource.verbs and resource.group not in _NEVER_STORED
         updates = count // 2 if stores and CREATE_ONLY not in annotations_of(seed) else 0
-        await self._compare(replace(request, body=seed), seed, ["unchanged"])
+        if await self._compare(replace(request, body=seed), seed, ["unchanged"]) == 403:
+            updates = 0  # the namespace's labels forbid the seed itself
         shape, bare = named_shape(resource.schema_name), {key: seed[key] for key in seed if key != "status"}
         for _ in range(count - updates):
             body, notes = self.mutator.mutate(bare if "status" in resource.subresources else seed, shape, random)
@@ -115,7 +116,8 @@ class Session:
                 update = replace(request, verb="update", name=name_of(stored), subresource=section, body=body)
                 await self._compare(update, seed, notes)
 
-    async def _compare(self, request: Request, seed: Obj, notes: list[str]) -> None:
+    async def _compare(self, request: Request, seed: Obj, notes: list[str]) -> int:
+        """Records how the answers differ, and returns upstream's code."""
         theirs, sent = await ask(self.upstream, request), request
         if request.verb == "update" and "resourceVersion" in request.body.get("metadata", ()):
             stored = self.registry.store.cache.get(self.registry.rules_for(request).collection, *key_of(seed))
@@ -134,6 +136,7 @@ class Session:
         for kind, detail in found.items():
             example = len(notes), case, detail
             report.examples[kind] = min(example, report.examples.get(kind, example), key=lambda each: each[0])
+        return theirs.code
 
     @asynccontextmanager
     async def _stored(self, resource: Resource[Any], seed: Obj) -> AsyncIterator[Obj]:
