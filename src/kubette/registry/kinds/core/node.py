@@ -43,6 +43,8 @@ class NodeRules(Rules):
         yield from _validate_pod_cidrs(spec.get("podCIDRs", ()))
         if old is None:
             yield from _validate_amounts(obj["status"], EMPTY)
+            if (swap := dig(obj["status"], "nodeInfo", "swap", "capacity")) is not None and swap <= 0:
+                yield FieldError.invalid("metadata.nodeSwapStatus.capacity", swap, "must be greater than zero")  # sic
             return
         for key, name in (("podCIDRs", "podCIDR"), ("providerID", "providerID")):
             if key in old["spec"] and spec.get(key) != old["spec"][key]:
@@ -120,8 +122,6 @@ def _validate_amounts(status: Obj, old: Obj) -> Errors:
         if (amounts := status.get(key, EMPTY)) != old.get(key):
             for name, text in amounts.items():
                 yield from checks.resource_quantity(name, text, f"status.{key}.{name}")
-    if (swap := dig(status, "nodeInfo", "swap", "capacity")) is not None and swap <= 0:
-        yield FieldError.invalid("status.nodeInfo.swap.capacity", swap, "must be greater than zero")
 
 
 def _validate_addresses(status: Obj) -> Errors:

@@ -48,10 +48,9 @@ class EndpointSliceRules(Rules):
                     yield from _validate_endpoint(endpoint, address_type, f"endpoints[{index}]")
 
     def warnings(self, obj: Obj, old: Obj | None) -> Iterator[str]:
-        if obj["addressType"] == "FQDN":
-            if old is None:
-                yield "spec.addressType: FQDN endpoints are deprecated"
-        elif labels_of(obj).get("endpointslice.kubernetes.io/managed-by") not in _CONTROLLERS:
+        if obj["addressType"] == "FQDN" and old is None:
+            yield "spec.addressType: FQDN endpoints are deprecated"
+        if labels_of(obj).get("endpointslice.kubernetes.io/managed-by") not in _CONTROLLERS:
             for index, endpoint in enumerate(obj["endpoints"] or ()):
                 for ip, path in checks.items(endpoint, "addresses", f"endpoints[{index}]"):
                     yield from addresses.ip_warnings(ip, path)
@@ -89,6 +88,8 @@ def _validate_endpoint(endpoint: Obj, address_type: str, path: str) -> Errors:
         elif address_type in ("IPv4", "IPv6"):
             if (address := addresses.parse_ip(text)) and addresses.family_of(address) != address_type:
                 yield FieldError.invalid(f"{path}.addresses", text, f"must be an {address_type} address")
+            elif address and address_type == "IPv6":
+                yield from addresses.validate_ip(text, at, strict=True)
             yield from addresses.validate_routable_ip(text, at)
     yield from checks.follows(names.dns_subdomain, endpoint.get("nodeName"), f"{path}.nodeName")
     yield from checks.follows(names.dns_label, endpoint.get("hostname"), f"{path}.hostname")

@@ -1,6 +1,5 @@
 """ResourceClaim: a fixed wish for devices. Its status holds the allocation and the pods that use it."""
 
-import functools
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -49,8 +48,10 @@ class ResourceClaimRules(Rules):
         status, before = obj["status"], old["status"]
         allocation = status.get("allocation")
         yield from devices.each(status, "reservedFor", "status", _validate_consumer, most=_MAX_CONSUMERS, unique="uid")
-        report = functools.partial(_validate_report, _allocated(status))
-        yield from devices.each(status, "devices", "status", report, most=checks.MAX_INT32, unique=_identity)
+        allocated, reported = _allocated(status), set[str]()
+        for report, at in checks.items(status, "devices", "status"):
+            yield from _validate_report(allocated, report, at)
+            yield from checks.unique(_identity(report), reported, f"{at}.deviceID")
         if consumers := status.get("reservedFor"):
             if allocation is None:
                 yield FieldError.forbidden("status.reservedFor", "may not be specified when `allocated` is not set")
