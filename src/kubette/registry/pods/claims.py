@@ -36,9 +36,9 @@ def validate_claim_spec(spec: Obj, path: str) -> Errors:
     if reference and reference.get("namespace"):
         if source:
             why = "may not be specified when dataSourceRef.namespace is specified"
-            yield FieldError.invalid(path, f"{path}.dataSource", why)
+            yield FieldError.invalid(path, source, why)
     elif source and reference and any(source[key] != reference[key] for key in ("apiGroup", "kind", "name")):
-        yield FieldError.invalid(path, f"{path}.dataSource", "must match dataSourceRef")
+        yield FieldError.invalid(path, source, "must match dataSourceRef")
     attributes_class = spec.get("volumeAttributesClassName") or None
     yield from checks.follows(names.dns_subdomain, attributes_class, f"{path}.volumeAttributesClassName")
 

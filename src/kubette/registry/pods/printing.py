@@ -15,7 +15,7 @@ def pod_cells(pod: Obj, now: float) -> Sequence[Any]:
     spec, status = pod["spec"], pod["status"]
     sidecars = {container["name"] for container in spec.get("initContainers", ()) if is_sidecar(container)}
     reached, reason = _initialization(pod, sidecars)
-    ready = sum(entry["name"] in sidecars and bool(entry.get("started")) and entry["ready"] for entry in reached)
+    ready = sum(entry["ready"] for entry in reached if _has_started(entry, sidecars) and not _has_succeeded(entry))
     if not reason or has_condition(pod, "Initialized"):
         regular = status.get("containerStatuses", ())
         reached = [*(entry for entry in reached if entry["name"] in sidecars), *regular]
@@ -67,12 +67,20 @@ def _ending(ended: Obj) -> str:
     )
 
 
+def _has_succeeded(entry: Obj) -> bool:
+    return bool(entry["state"].get("terminated", EMPTY).get("exitCode") == 0)
+
+
+def _has_started(entry: Obj, sidecars: set[str]) -> bool:
+    return entry["name"] in sidecars and bool(entry.get("started"))
+
+
 def _initialization(pod: Obj, sidecars: set[str]) -> tuple[Sequence[Obj], str]:
     """The statuses of init containers up to the one that the pod waits for, and what to say of that one."""
     entries = pod["status"].get("initContainerStatuses", ())
     for index, entry in enumerate(entries):
         ended, waiting = entry["state"].get("terminated"), entry["state"].get("waiting", EMPTY).get("reason")
-        if (ended and not ended["exitCode"]) or (entry["name"] in sidecars and entry.get("started")):
+        if _has_succeeded(entry) or _has_started(entry, sidecars):
             continue
         progress = f"{index}/{len(pod['spec'].get('initContainers', ()))}"
         detail = _ending(ended) if ended else waiting if waiting not in (None, "PodInitializing") else progress
