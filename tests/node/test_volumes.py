@@ -103,6 +103,16 @@ async def test_a_sub_path_may_not_follow_a_link_out(real, tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
+async def test_a_link_never_replaces_a_volumes_data(real):
+    volumes = [{"name": name, "emptyDir": {}} for name in ("outer", "inner")]
+    saving = shell("echo precious > v/file", "setup", volumeMounts=mounted(outer="/v"))
+    job = once(
+        "true", volumeMounts=mounted(outer="/v", inner="/v/file"), pod_initContainers=[saving], pod_volumes=volumes
+    )
+    held = await real.until(await real.run(job), lambda p: state(p) != "PodInitializing")
+    assert "cannot cover /v/file" in status(held)["state"]["waiting"]["message"]
+
+
 @pytest.mark.parametrize("path", ["..", "a/../../b", "/etc", "a\0"])
 def test_inside_refuses(path, tmp_path):
     with pytest.raises(OSError, match="leads outside"):

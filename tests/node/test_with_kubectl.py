@@ -1,5 +1,6 @@
 """A whole cluster with the process runtime, as a user meets it."""
 
+import base64
 import contextlib
 import http.client
 import json
@@ -15,11 +16,30 @@ import pytest
 
 from kubette.api.objects import dig
 from kubette.api.pods import is_finished, is_ready
+from kubette.server.credentials import issue
 from tests.node.support import container, core, free_port, once, pod, shell, status, web_server
 from tests.support.served import served
 
 EXAMPLES = Path(__file__).parents[2] / "examples/nodes"
 PATIENCE = 90
+WEBHOOK = """
+import http.server, json, ssl
+class Handler(http.server.BaseHTTPRequestHandler):
+    def do_POST(self):
+        review = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        review["response"] = {"uid": review.pop("request")["uid"], "allowed": False, "status": {"message": "not today"}}
+        body = json.dumps(review).encode()
+        self.send_response(200)
+        self.send_header("Content-Type", "application/json")
+        self.send_header("Content-Length", len(body))
+        self.end_headers()
+        self.wfile.write(body)
+http.server.socket.getfqdn = str
+server, context = http.server.HTTPServer(("$(POD_IP)", 8080), Handler), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+context.load_cert_chain("pair.pem")
+server.socket = context.wrap_socket(server.socket, server_side=True)
+server.serve_forever()
+"""
 
 
 @pytest.fixture(scope="module")
@@ -108,6 +128,39 @@ def test_a_failing_liveness_probe_restarts_the_server(cluster):
     assert "GET /break" in cluster.kubectl("logs", "fragile", "--previous")
     assert "Liveness probe failed: HTTP probe failed with statuscode: 500" in cluster.kubectl("describe", "pod/fragile")
     cluster.delete("pod", "fragile")
+
+
+def test_a_webhook_runs_in_a_pod(cluster):
+    credentials = cluster.parts.identity.credentials
+    pair = issue(credentials.authority, "hook", hosts=["hook.default.svc"])
+    cluster.apply(core("Secret", "hook", stringData={"pair.pem": pair.certificate + pair.key}))
+    cluster.apply(
+        core("Service", "hook", spec={"selector": {"app": "hook"}, "ports": [{"port": 443, "targetPort": "http"}]})
+    )
+    server = web_server(
+        readinessProbe={"tcpSocket": {"port": 8080}},
+        workingDir="/tls",
+        volumeMounts=[{"name": "v", "mountPath": "/tls"}],
+    )
+    server["command"][-1] = WEBHOOK
+    running(
+        cluster, pod("hook", server, labels={"app": "hook"}, volumes=[{"name": "v", "secret": {"secretName": "hook"}}])
+    )
+    bundle = base64.b64encode(credentials.ca_certificate.encode()).decode()
+    webhook = {
+        "name": "hook.example.com",
+        "clientConfig": {"service": {"namespace": "default", "name": "hook"}, "caBundle": bundle},
+        "rules": [
+            {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["resourcequotas"]}
+        ],
+        "admissionReviewVersions": ["v1"],
+        "sideEffects": "None",
+    }
+    cluster.apply(
+        core("ValidatingWebhookConfiguration", "hook", apiVersion="admissionregistration.k8s.io/v1", webhooks=[webhook])
+    )
+    cluster.settle()
+    assert "not today" in cluster.kubectl.run("create", "quota", "refused").stderr
 
 
 def test_exec_cp_and_attach(cluster, tmp_path):

@@ -180,7 +180,7 @@ class Container:
             if first and held.reason == "ErrImagePull":
                 self._record("Normal", "Pulling", f"Pulling image {image}")
             raise
-        if not seconds and self.spec.get("imagePullPolicy") != "Always":
+        if seconds is None:
             self._record("Normal", "Pulled", f"Container image {image} already present on machine")
             return True
         if first:

@@ -103,8 +103,8 @@ class Sandbox(ABC):
         """Set up the volumes or bring them up to date, or raise `Held`."""
 
     @abstractmethod
-    def pull_seconds(self, container: Obj, role: Role) -> float:
-        """How long the image takes to arrive. Raises `Held` if it never will."""
+    def pull_seconds(self, container: Obj, role: Role) -> float | None:
+        """How long the image takes to arrive, or None if it need not be pulled. Raises `Held` if it cannot be had."""
 
     @abstractmethod
     async def start(self, container: Obj, role: Role, attempt: int, now: float) -> Instance:

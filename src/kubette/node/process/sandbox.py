@@ -65,9 +65,9 @@ class ProcessSandbox(Sandbox):
     async def mount(self, now: float) -> None:
         await self.volumes.refresh(self._address, now)
 
-    def pull_seconds(self, container: Obj, role: Role) -> float:
+    def pull_seconds(self, container: Obj, role: Role) -> float | None:
         self._command_of(container)
-        return 0
+        return None
 
     def _command_of(self, container: Obj) -> list[str]:
         if command := container.get("command"):

@@ -68,9 +68,12 @@ class LinkedView(View):
             parent, name = posixpath.split(mount.target.removeprefix(prefix))
             link = inside(base, parent.lstrip("/")) / name
             link.parent.mkdir(parents=True, exist_ok=True)
-            if link.is_dir() and not link.is_symlink():
+            if link.is_symlink() or (link.is_file() and not link.stat().st_size):
+                link.unlink()
+            elif link.is_dir() and not os.listdir(link):
                 link.rmdir()
-            link.unlink(missing_ok=True)
+            elif link.exists():
+                raise OSError(f"without bubblewrap, a volume cannot cover {mount.target}, which holds another's data")
             link.symlink_to(mount.source)
 
     def on_host(self, path: str) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ipaddress
+import platform
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -20,6 +21,8 @@ from kubette.node.remote.serving import Endpoint
 from kubette.node.settings import NodeSettings
 from kubette.node.templates import simulated_node, system_info
 from kubette.runtime import Runtime
+
+_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 
 
 @dataclass(frozen=True)
@@ -77,18 +80,22 @@ def _check_address(address: str) -> None:
 
 
 def _describe(joining: Joining, port: int, runtime_name: str, now: float) -> Obj:
-    capacity = dict(joining.capacity)
+    capacity, labels, info = dict(joining.capacity), dict(joining.labels), system_info(joining.name, runtime_name)
     if runtime_name == "process":
         import psutil
 
         capacity = {"cpu": str(psutil.cpu_count()), "memory": f"{psutil.virtual_memory().total >> 10}Ki"} | capacity
-    node = simulated_node(joining.name, now=now, labels=joining.labels, taints=joining.taints, resources=capacity)
+        system, machine = platform.system().lower(), _ARCHITECTURES.get(platform.machine(), platform.machine())
+        info |= {"kernelVersion": platform.release(), "operatingSystem": system, "architecture": machine}
+        for prefix in ("kubernetes.io", "beta.kubernetes.io"):
+            labels = {f"{prefix}/os": system, f"{prefix}/arch": machine} | labels
+    node = simulated_node(joining.name, now=now, labels=labels, taints=joining.taints, resources=capacity)
     status = {
         "addresses": [
             {"type": "InternalIP", "address": joining.address},
             {"type": "Hostname", "address": joining.name},
         ],
         "daemonEndpoints": {"kubeletEndpoint": {"Port": port}},
-        "nodeInfo": system_info(joining.name, runtime_name),
+        "nodeInfo": info,
     }
     return {**node, "status": {**node["status"], **status}}

@@ -45,14 +45,16 @@ class SimulatedSandbox(Sandbox):
     async def mount(self, now: float) -> None:
         pass
 
-    def pull_seconds(self, container: Obj, role: Role) -> float:
+    def pull_seconds(self, container: Obj, role: Role) -> float | None:
         script = self.script(container, role)
         if script.pull_error is True:
             image = quote(container.get("image", ""))
             raise Held("ErrImagePull", f"failed to pull and unpack image {image}: not found")
         if script.pull_error:
             raise Held("ErrImagePull", script.pull_error)
-        return duration(script.start_delay)
+        return (
+            duration(script.start_delay) if script.start_delay or container.get("imagePullPolicy") == "Always" else None
+        )
 
     async def start(self, container: Obj, role: Role, attempt: int, now: float) -> Instance:
         try:
