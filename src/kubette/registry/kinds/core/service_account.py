@@ -61,7 +61,8 @@ class ServiceAccountRules(Rules):
         admitted = await call.admit(request)
         account = await call.existing()
         if problems := list(_validate_request(admitted, name_of(account))):
-            raise errors.invalid("authentication.k8s.io", "TokenRequest", call.request.name, problems)
+            subject = name_of(account) if problems[0].field == "metadata.name" else ""
+            raise errors.invalid("authentication.k8s.io", "TokenRequest", subject, problems)
         if (uid := uid_of(admitted) or uid_of(account)) != uid_of(account):
             why = f"the UID in the token request ({uid}) does not match the UID of the service account"
             raise errors.conflict(self.resource, call.request.name, f"{why} ({uid_of(account)})")
