@@ -13,7 +13,7 @@ from tests.scheduler.test_config import shape
 
 THREE = [{"name": "cpu", "weight": 3}, {"name": "memory"}, {"name": GPU, "weight": 2}]
 STRATEGIES = [
-    {},
+    {"type": "LeastAllocated"},
     {"type": "MostAllocated", "resources": THREE},
     {**shape((10, 0), (40, 10), (95, 3)), "resources": THREE},
 ]

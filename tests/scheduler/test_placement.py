@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from kubette.api.errors import ApiError, internal
+from kubette.api.errors import ApiError, expired, internal
 from kubette.api.objects import condition_of
 from kubette.api.requests import JSON_PATCH
 from kubette.api.resources import NAMESPACES, NODES
@@ -221,6 +221,17 @@ async def test_a_failed_binding_gives_its_room_back_and_is_retried(world):
     assert await world.node_of("p") == "a"
 
 
+async def test_a_binding_whose_reply_was_lost_is_not_reported_on_the_bound_pod(world):
+    await world.add(node("a"))
+    binding = world.plane.hold(subresource="binding")
+    world.plane.fail(internal("timed out"), subresource="binding", after=True)
+    await world.add(pod("p"))
+    world.plane.pause_watches("pods")
+    binding.release()
+    await world.settle()
+    assert condition_of(await world.pod("p"), "PodScheduled")["status"] == "True"
+
+
 async def test_a_slow_report_of_failure_never_lands_on_the_bound_pod(world):
     report = world.plane.hold(verb="patch", plural="pods", subresource="status")
     await world.add(pod("p"))
@@ -274,3 +285,16 @@ async def test_the_seed_decides_ties():
 def test_numpy_is_not_imported_until_a_pod_needs_scheduling():
     program = "import sys, kubette.scheduler.service; sys.exit('numpy' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", program], check=False).returncode == 0
+
+
+async def test_what_happened_while_the_watch_was_lost_is_caught_up_on(world):
+    await world.add(node("a"), pod("old", "4", on="a"))
+    await world.stop()
+    lost = world.plane.hold(verb="watch", plural="pods")
+    world.plane.fail(expired("too old resource version"), verb="watch", plural="pods")
+    await world.start()
+    await world.delete("old")
+    await world.add(pod("old", "4"))
+    lost.release()
+    await world.settle()
+    assert (await world.node_of("old"), len(world.calls("list"))) == ("a", 3)

@@ -23,7 +23,7 @@ from kubette.scheduler.profile import Profile
 from kubette.scheduler.queue import Change
 from kubette.telemetry.logs import Logger
 
-DISCOVERY_RETRY_SECONDS = 5
+DISCOVERY_RETRY_SECONDS, SYNC_PATIENCE_SECONDS = 5, 30
 
 log = Logger("scheduler")
 
@@ -42,7 +42,10 @@ class Engine:
             if name not in parts.watched:
                 parts.watched[name] = parts.informers[_named(name, built_ins().values()) or await self._discover(name)]
                 parts.watched[name].subscribe(functools.partial(self._on_other, name))
+        complaint = "Scheduling still waits for its first lists; verbosity 2 shows which fail, and why"
+        overdue = parts.runtime.call_later(SYNC_PATIENCE_SECONDS, lambda: log.error(complaint))
         await parts.informers.synced()
+        overdue.cancel()
         parts.informers[NODES].subscribe(self._on_node)
         parts.informers[PODS].subscribe(self._on_pod)
         self.ready.set()
@@ -84,7 +87,8 @@ class Engine:
         misplaced = assumed_on is not None and assumed_on.name != node_name
         cache.place(pod, node_name)
         if old is None or "nodeName" not in old["spec"]:
-            if self._leave_queue(pod.uid, node_name) and misplaced and before:
+            self._leave_queue(pod.uid, node_name)
+            if misplaced and before:
                 queue.notify(Change("pods", "delete", before.obj, None))
             queue.notify(Change("pods", "add", None, pod.obj))
         elif before is None or not pod.weighs_like(before):
@@ -96,13 +100,12 @@ class Engine:
         if self.parts.cache.remove(uid):
             self.parts.queue.notify(Change("pods", "delete", old, None))
 
-    def _leave_queue(self, uid: str, node_name: str) -> bool:
+    def _leave_queue(self, uid: str, node_name: str) -> None:
         parts = self.parts
         if (entry := parts.queue.remove(uid)) is None:
-            return False
+            return
         parts.end_nomination(entry.pod, node_name)
         parts.permits.reject(uid, "", "the pod is no longer pending")
-        return True
 
     def _on_pending(self, old: Obj | None, pod: PodInfo, profile: Profile) -> None:
         parts = self.parts

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from kubette.api.client import Client
-from kubette.api.errors import ApiError, NotFound
+from kubette.api.errors import ApiError, Conflict, NotFound
 from kubette.api.objects import EMPTY, Obj, condition_of, with_condition
 from kubette.api.requests import STRATEGIC_PATCH
 from kubette.api.resources import PODS
@@ -73,7 +73,7 @@ class Reporter:
                 try:
                     await self._write(entry.pod.obj, report)
                     written = report
-                except NotFound:
+                except (NotFound, Conflict):
                     return
                 except ApiError as error:
                     if error.code < 429 or (failures := failures + 1) == WRITE_TRIES:
@@ -87,9 +87,11 @@ class Reporter:
         condition = {"type": "PodScheduled", "status": "False", "reason": report.reason, "message": report.message}
         status = condition_patch(pod, condition, self._runtime.now()) if report.reason else {}
         metadata = pod["metadata"]
-        # With the uid, the patch cannot land on a newer pod of the same name.
+        # With the uid, the patch cannot land on a newer pod of the same name. A binding that seemed to fail may have
+        # landed, so an error is written only on the version that we know.
+        guards = ("uid", "resourceVersion") if report.reason == "SchedulerError" else ("uid",)
         patch = {
-            "metadata": {"uid": metadata["uid"]},
+            "metadata": {key: metadata[key] for key in guards},
             "status": status | {"nominatedNodeName": report.nomination or None},
         }
         await self._client.patch(

@@ -40,12 +40,28 @@ class Evictions:
             self.current.pop(uid_of(old), None)
             self._failures.pop(uid_of(old), None)
 
+    def admits(self, pod: PodInfo) -> bool:
+        """Whether the pod may enter the queue."""
+        if (eviction := self.current.get(pod.uid)) is None:
+            return True
+        eviction.missed_turn = self._holds(eviction)
+        if not eviction.missed_turn and not eviction.running:
+            del self.current[pod.uid]
+        return not eviction.missed_turn
+
+    def may_start(self, pod: PodInfo) -> bool:
+        """A preemptor has one eviction at a time."""
+        if (eviction := self.current.get(pod.uid)) is None or not eviction.running:
+            return True
+        eviction.missed_turn = True
+        return False
+
     def start(self, preemptor: PodInfo, node_name: str, victims: Sequence[PodInfo]) -> None:
         if staying := [victim for victim in victims if not victim.terminating]:
             eviction = self.current[preemptor.uid] = Eviction(preemptor, node_name, staying)
             self._parts.runtime.spawn(self._run(eviction), f"preemption for {preemptor}")
 
-    def holds(self, eviction: Eviction) -> bool:
+    def _holds(self, eviction: Eviction) -> bool:
         """Until each victim is seen to go. The last one's departure thus finds the hold lifted, and wakes the pod."""
         node = self._parts.cache.nodes.get(eviction.node_name)
         seen = (node.by_uid.get(victim.uid) for victim in eviction.victims) if node else ()
@@ -66,8 +82,10 @@ class Evictions:
         if errors or not any(results):
             self._failures[uid] = earlier_failures + 1
             self._wake(eviction, earlier_failures)
-        elif eviction.missed_turn and not self.holds(eviction):
-            self._wake(eviction, 0)
+        elif not self._holds(eviction):
+            del self.current[uid]
+            if eviction.missed_turn:
+                self._wake(eviction, 0)
 
     def _wake(self, eviction: Eviction, earlier_failures: int) -> None:
         """For when no event is still to come that would wake the preemptor."""

@@ -41,15 +41,11 @@ class DefaultPreemption(VectorPlugin):
         return [Hint("pods", ("update", "delete"), on_its_node)]
 
     def pre_enqueue(self, pod: PodInfo) -> Status | None:
-        if (eviction := self._evictions.current.get(pod.uid)) is None:
-            return None
-        eviction.missed_turn = self._evictions.holds(eviction)
-        return HELD if eviction.missed_turn else None
+        return None if self._evictions.admits(pod) else HELD
 
     def post_filter(self, state: CycleState, pod: PodInfo, rejections: Mapping[str, Status]) -> Status | None:
         assert isinstance(rejections, Diagnosis)
-        if (eviction := self._evictions.current.get(pod.uid)) and eviction.running:
-            eviction.missed_turn = True
+        if not self._evictions.may_start(pod):
             return UNDER_WAY
         found = self.plan(Filters.of(state), rejections, sample=True)
         if isinstance(found, Status):
