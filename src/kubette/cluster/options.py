@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -18,6 +18,7 @@ from kubette.store.etcd.settings import EtcdSettings
 
 if TYPE_CHECKING:
     from kubette.cluster.faults.rules import FaultSpec
+    from kubette.cluster.parts import Parts
     from kubette.cluster.snapshot import Snapshot
 
 COMPONENTS = ("scheduler", "controllers", "node")
@@ -43,6 +44,7 @@ class Options:
     scheduler_config: FilePath | Obj | None = None
     controllers: Settings = field(default_factory=Settings)
     node: NodeSettings = field(default_factory=NodeSettings)
+    prepare: Callable[[Parts], object] | None = None  # runs before any component
 
     def __post_init__(self) -> None:
         for name in self.disable:

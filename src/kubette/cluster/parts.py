@@ -70,8 +70,8 @@ class Parts:
         async with contextlib.AsyncExitStack() as self._stack:
             await self._open_registry()
             self._stack.push_async_callback(self.runtime.stop)
-            if prepare:
-                prepare(self)
+            for step in filter(None, (prepare, self.options.prepare)):
+                step(self)
             for spec in self.options.faults:
                 self.allow_faults().add(spec)
             for name in COMPONENTS:

@@ -24,15 +24,17 @@ Decoder = Callable[[Any, Any, list[None]], Any]
 
 # Pods of one workload repeat these. Equal ones decode to one shared value, which saves memory and
 # lets later steps remember their results by identity.
-SHARED_TYPES = {
+_SHARED_TYPES = {
     f"io.k8s.api.core.v1.{name}"
     for name in (
         *("PodSpec", "Container", "Volume", "Affinity", "Toleration", "TopologySpreadConstraint"),
         *("Probe", "ResourceRequirements", "EnvVar", "ContainerPort", "VolumeMount", "SecurityContext"),
+        "PodCondition",
     )
 }
 _INTERNED_COUNT, _INTERNED_BYTES = 1024, 16 << 10
 _SCHEMA_UNIONS = ("JSONSchemaPropsOrArray", "JSONSchemaPropsOrBool", "JSONSchemaPropsOrStringArray")
+_ONLY_STRINGS = frozenset([str])
 _encode = msgspec.json.Encoder().encode
 
 
@@ -65,6 +67,13 @@ def zero_of(shape: Shape) -> Any:
     return {name: None if field.pointer else zero_of(field.shape) for name, field in fields if _always_written(field)}
 
 
+def is_shared(shape: Shape) -> bool:
+    """Whether equal values of this shape decode to one instance. Containers differ too often to share their list."""
+    if shape.type == "array" and shape.items and not shape.items.name.endswith(".Container"):
+        shape = shape.items
+    return shape.name in _SHARED_TYPES
+
+
 def _is_struct(shape: Shape) -> bool:
     return shape.type == "object" and shape.items is None
 
@@ -85,10 +94,12 @@ def _resolved(shape: Shape) -> Shape:
 @functools.cache
 def _decoder(shape: Shape, rounded: bool = False) -> Decoder:
     if _is_struct(shape):
-        return _interning(_struct_decoder(shape)) if shape.name in SHARED_TYPES else _struct_decoder(shape)
+        return _interning(_struct_decoder(shape)) if is_shared(shape) else _struct_decoder(shape)
     if shape.type in ("array", "object") and shape.items:
         item = _item_decoder(shape.items, rounded)
-        return _list_decoder(item) if shape.type == "array" else _map_decoder(item)
+        if shape.type == "object":
+            return _map_decoder(item, of_strings=shape.items.type == "string")
+        return _interning(_list_decoder(item)) if is_shared(shape) else _list_decoder(item)
     if (schema := _resolved(shape)) is not shape:
         return lambda value, old, unknown: _decoder(schema)(value, old, unknown) if type(value) is dict else value
     convert = SCALARS[shape.type]
@@ -121,12 +132,14 @@ def _list_decoder(items: tuple[Decoder, Any]) -> Decoder:
     return decode_list
 
 
-def _map_decoder(items: tuple[Decoder, Any]) -> Decoder:
+def _map_decoder(items: tuple[Decoder, Any], *, of_strings: bool) -> Decoder:
     decode_item, zero = items
 
     def decode_map(value: Any, old: Any, unknown: list[None]) -> Any:
         if type(value) is not dict:
             raise Mismatch.of_type(value, "map")
+        if of_strings and _ONLY_STRINGS.issuperset(map(type, value.values())):
+            return value
         return {key: zero if item is None else decode_item(item, None, unknown) for key, item in value.items()}
 
     return decode_map

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import replace
 
@@ -17,11 +18,12 @@ from kubette.registry.call import Call
 from kubette.registry.ownership import managers
 from kubette.registry.rules import Draft
 from kubette.runtime import new_uid, random_suffix
-from kubette.store import StaleWrite
+from kubette.store import StaleWrite, WriteInDoubt
 
 MAX_PREFIX_LENGTH = 58
 NAME_ATTEMPTS = 8
 _SERVER_OWNED = ("uid", "creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds", "selfLink")
+_IN_DOUBT = (WriteInDoubt, asyncio.CancelledError)  # the write may yet be stored, so what it claimed stays claimed
 _REPEATED_OWNERS = (
     ".metadata.ownerReferences contains duplicate entries; API server dedups owner references in 1.20+, and may "
     "reject such requests as early as 1.24; please fix your requests; duplicate UID(s) observed: "
@@ -175,6 +177,9 @@ async def _insert(call: Call, attempt: Attempt, obj: Draft) -> Obj:
         created = await call.write(obj, None)
         stored = not call.dry_run
         return created
+    except _IN_DOUBT:
+        settlement = None
+        raise
     finally:
         if settlement:
             await settlement(stored)
@@ -206,6 +211,9 @@ async def _replace(call: Call, obj: Draft, old: Obj, *, admit: bool) -> Obj:
         updated = await call.write(obj, old)
         stored = not call.dry_run
         return updated
+    except _IN_DOUBT:
+        settlement = None
+        raise
     finally:
         if settlement:
             await settlement(stored)

@@ -1,5 +1,6 @@
 """Defaults of pods, and of every type that a pod spec can hold."""
 
+import functools
 import re
 from typing import Any
 
@@ -50,6 +51,7 @@ fill_defaults(
 )
 
 
+@functools.lru_cache(maxsize=256)
 def _means_latest(image: str) -> bool:
     """Whether this is a well-formed reference to the tag "latest", or to neither a tag nor a digest."""
     if (

@@ -12,11 +12,12 @@ from kubette.api.errors import ApiError
 from kubette.api.memo import by_identity
 from kubette.api.objects import EMPTY
 from kubette.api.shapes import ANY, Shape
-from kubette.registry.decoding import SHARED_TYPES
+from kubette.registry.decoding import is_shared
 from kubette.registry.ownership.fieldsets import LEAF, FieldSet
 
 _encode = msgspec.json.Encoder(order="sorted").encode
 _ABSENT: Any = object()
+_CONTAINERS = (dict, list)
 # Fields of the object itself and of its metadata that no manager ever owns.
 _UNOWNED = frozenset(("apiVersion", "kind", "metadata"))
 _UNOWNED_METADATA = frozenset(
@@ -41,13 +42,20 @@ def item_key(shape: Shape, item: Any) -> str:
     """The path element of a list's item."""
     if not shape.list_keys or type(item) is not dict:
         return f"v:{_encode(item).decode()}"
+    if len(names := shape.list_keys) == 1 and type(value := item.get(names[0])) is str:
+        return _text_key(names[0], value)
     key = {}
-    for name in shape.list_keys:
+    for name in names:
         if name in item:
             key[name] = item[name]
         elif shape.items and (field := shape.items.fields.get(name)) and field.default is not None:
             key[name] = field.default
     return f"k:{_encode(key).decode()}"
+
+
+@functools.lru_cache(maxsize=4096)
+def _text_key(name: str, value: str) -> str:
+    return f"k:{_encode({name: value}).decode()}"
 
 
 def parts(shape: Shape, value: Any) -> dict[str, Any]:
@@ -71,7 +79,10 @@ def part_shape(shape: Shape, element: str) -> Shape:
 
 def everything(shape: Shape, value: Any) -> FieldSet:
     """The node of a value that is new: it is a member, and so is all below it."""
-    return _node_maker(shape)(value) if value and is_granular(shape, value) else LEAF
+    kind = type(value)
+    if (kind is dict or (kind is list and shape.type == "array")) and value and not shape.atomic:
+        return _node_maker(shape)(value)
+    return LEAF
 
 
 @functools.lru_cache(maxsize=4096)
@@ -86,11 +97,11 @@ def _node_maker(shape: Shape) -> Callable[[Any], FieldSet]:
                 node[element] = everything(item_shape, item)
             return node
         for key, item in value.items():
-            element, child = known.get(key) or (f"f:{key}", item_shape)
-            node[element] = LEAF if type(item) is str else everything(child, item)
+            element, child = known.get(key) or (_element(key), item_shape)
+            node[element] = everything(child, item) if type(item) in _CONTAINERS else LEAF
         return node
 
-    return by_identity(node_of) if shape.name in SHARED_TYPES else node_of
+    return by_identity(node_of) if is_shared(shape) else node_of
 
 
 def compare_objects(shape: Shape, old: Any, new: Any) -> tuple[FieldSet, FieldSet]:
@@ -113,10 +124,14 @@ def _compare_maps(
     removed: dict[str, Any] = {}
     for key, after in new.items():
         if (before := old.get(key, _ABSENT)) is not after and key not in skipped:
-            if type(after) is not str:
-                _compare_part(shape.child(key) or ANY, f"f:{key}", before, after, changed, removed)
-            elif before != after:
-                changed[_element(key)] = LEAF
+            if type(after) is str:
+                if before != after:
+                    changed[_element(key)] = LEAF
+            elif before is _ABSENT:
+                is_whole = type(after) not in _CONTAINERS
+                changed[_element(key)] = LEAF if is_whole else everything(shape.child(key) or ANY, after)
+            else:
+                _compare_part(shape.child(key) or ANY, _element(key), before, after, changed, removed)
     for key, before in old.items():
         if key not in new and key not in skipped:
             removed[f"f:{key}"] = everything(shape.child(key) or ANY, before)

@@ -6,13 +6,19 @@ from collections.abc import Mapping
 from kubette.api.memo import by_identity
 from kubette.api.objects import EMPTY, Obj, dig, with_value
 from kubette.api.pods import is_sidecar
+from kubette.registry.pods.outline import outline
 from kubette.registry.pods.scheduling import PREFERRED, REQUIRED
 from kubette.registry.pods.walking import CONTAINER_LISTS, with_containers, without
 
 
-@by_identity
 def without_disabled_features(spec: Obj) -> Obj:
     """Upstream silently drops the fields of features that are off by default. Returns `spec` itself if it has none."""
+    sketch = outline(spec)
+    return spec if _stable_spec(sketch) is sketch else _stable_spec(spec)
+
+
+@by_identity
+def _stable_spec(spec: Obj) -> Obj:
     kept = with_containers(spec, _stable_container)
     if "hostnameOverride" in spec:
         kept = without(kept, "hostnameOverride")
@@ -73,7 +79,7 @@ def with_label_keys_merged(spec: Obj, labels: Mapping[str, str]) -> Obj:
         expressions = [*term["labelSelector"].get("matchExpressions", ()), *added]
         return with_value(term, ("labelSelector", "matchExpressions"), expressions)
 
-    for path in _places_with_label_keys(spec):
+    for path in _places_with_label_keys(outline(spec)):
         spec = with_value(spec, path, list(map(merged, dig(spec, *path))))
     return spec
 

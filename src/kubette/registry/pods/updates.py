@@ -23,7 +23,8 @@ _NODE_TERMS = ("affinity", "nodeAffinity", REQUIRED, "nodeSelectorTerms")
 
 def changed_fields(spec: Obj, old: Obj) -> list[str]:
     fields = named_shape("io.k8s.api.core.v1.PodSpec").fields
-    return [key for key in {**old, **spec} if not same(fields[key].shape, spec.get(key), old.get(key))]
+    unequal = (key for key in {**old, **spec} if spec.get(key) != old.get(key)) if spec != old else ()
+    return [key for key in unequal if not same(fields[key].shape, spec.get(key), old.get(key))]
 
 
 def without_node_affinity(spec: Obj) -> Obj:
@@ -45,7 +46,7 @@ def validate_spec_update(spec: Obj, old: Obj) -> Errors:
             FieldError.invalid("spec.activeDeadlineSeconds", deadline, "must be less than or equal to previous value")
         ]
         return
-    if not _tolerated(old) <= _tolerated(spec):
+    if spec.get("tolerations") != old.get("tolerations") and not _tolerated(old) <= _tolerated(spec):
         yield FieldError.forbidden(
             "spec.tolerations", "existing toleration can not be modified except its tolerationSeconds"
         )

@@ -30,7 +30,10 @@ def with_containers(spec: Obj, change: Callable[[Obj], Obj]) -> Obj:
 
 
 def without(obj: Obj, *keys: str) -> dict[str, Any]:
-    return {key: value for key, value in obj.items() if key not in keys}
+    rest = dict(obj)
+    for key in keys:
+        rest.pop(key, None)
+    return rest
 
 
 def under(path: str, problems: Iterable[FieldError]) -> list[FieldError]:
@@ -49,5 +52,6 @@ def same(shape: Shape, left: Any, right: Any) -> bool:
     if type(left) is list and shape.items and len(left) == len(right):
         return all(same(shape.items, *pair) for pair in zip(left, right, strict=True))
     if type(left) is dict and left.keys() == right.keys():
-        return all((child := shape.child(key)) and same(child, left[key], right[key]) for key in left)
+        unequal = (key for key in left if left[key] != right[key])
+        return all((child := shape.child(key)) and same(child, left[key], right[key]) for key in unequal)
     return False

@@ -12,6 +12,7 @@ from kubette.registry import addresses, checks
 from kubette.registry.node_labels import DEPRECATED_NODE_LABELS, node_term_warnings
 from kubette.registry.pods import pod_annotations
 from kubette.registry.pods.claims import claim_spec_warnings
+from kubette.registry.pods.outline import outline
 from kubette.registry.pods.scheduling import PREFERRED, REQUIRED
 from kubette.registry.pods.walking import containers_of, containers_with_paths
 
@@ -44,8 +45,8 @@ def name_warnings(name: str, used_in: str) -> list[str]:
 
 def pod_warnings(pod: Obj, path: str = "") -> list[str]:
     """For a Pod, or with its path for a template."""
-    found = _spec_warnings(pod["spec"])
-    if "annotations" in pod["metadata"]:
+    found = _spec_warnings(outline(pod["spec"]))
+    if any("kubernetes.io/" in key for key in annotations_of(pod)):
         found = [*found, *_annotation_warnings(pod, in_template=bool(path))]
     return [_PATH_START.sub(f"{path}.", text) for text in found] if path else found
 

@@ -22,6 +22,7 @@ class EventRules(Rules):
     name_rule = staticmethod(names.path_segment)
     create_on_update = True
     standard_finalizers = False
+    metadata_checked_last = True
     default_propagation = "Unsupported"
     selectable_fields = {
         **{f"involvedObject.{key}": text_at("involvedObject", key) for key in REFERENCE_FIELDS},

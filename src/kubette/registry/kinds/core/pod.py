@@ -13,6 +13,7 @@ from kubette.registry.checks import Errors
 from kubette.registry.pods import pod_annotations, preparing, printing, status, updates, warnings
 from kubette.registry.pods.binding import bind
 from kubette.registry.pods.eviction import evict
+from kubette.registry.pods.outline import outline
 from kubette.registry.pods.resources import qos_class
 from kubette.registry.pods.spec import pod_spec_errors, validate_claim_names
 from kubette.registry.printing import text_at
@@ -55,7 +56,7 @@ class PodRules(Rules):
         spec = preparing.with_label_keys_merged(preparing.without_disabled_features(obj["spec"]), labels_of(obj))
         if (given := annotations_of(obj)) and any(key.startswith(pod_annotations.APP_ARMOR_PREFIX) for key in given):
             spec = pod_annotations.with_app_armor_fields(given, spec, call.warn)
-        obj["spec"], obj["status"] = spec, _initial_status(spec)
+        obj["spec"], obj["status"] = spec, _initial_status(outline(spec))
         if "schedulingGates" in spec:
             obj["status"] = {**obj["status"], "conditions": [{**_GATED, "lastTransitionTime": call.now()}]}
 
@@ -117,7 +118,7 @@ def _initial_status(spec: Obj) -> Obj:
 
 
 def _validate_spec(pod: Obj) -> Sequence[FieldError]:
-    return (*pod_spec_errors(pod["spec"]), *validate_claim_names(pod))
+    return (*pod_spec_errors(outline(pod["spec"])), *validate_claim_names(pod))
 
 
 def _validate_annotation_update(pod: Obj, old: Obj) -> Sequence[FieldError]:

@@ -34,6 +34,7 @@ _IMMUTABLE = (
 
 
 class EventRules(core.EventRules):
+    metadata_checked_last = False
     converts = True
     standard_finalizers = True
     selectable_fields = {
