@@ -5,6 +5,9 @@ import contextlib
 import socket
 import sys
 
+from aiohttp import web
+from aiohttp.test_utils import TestServer
+
 from kubette.api.pods import is_finished
 from kubette.api.resources import EVENTS, NODES
 from kubette.api.streams import LogOptions, StreamOptions
@@ -61,6 +64,21 @@ def web_server(**fields):
     env = [{"name": "POD_IP", "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}}]
     ports = [{"name": "http", "containerPort": 8080}]
     return container(command=[sys.executable, "-S", "-c", SERVER], env=env, ports=ports, **fields)
+
+
+@contextlib.asynccontextmanager
+async def collector(path, refusals=0):
+    """An OTLP/HTTP endpoint's URL, and the bodies that it was sent."""
+    bodies = []
+
+    async def collect(request):
+        bodies.append(await request.json())
+        return web.json_response({}, status=503 if len(bodies) <= refusals else 200)
+
+    app = web.Application()
+    app.router.add_post(path, collect)
+    async with TestServer(app, host="127.0.0.1") as server:
+        yield f"http://127.0.0.1:{server.port}", bodies
 
 
 def free_port():

@@ -7,7 +7,7 @@ from kubette.api.resources import NODES, PODS
 from kubette.node.cri import Usage
 from kubette.node.metrics import Sample, usage_between
 from kubette.node.templates import simulated_node
-from tests.node.support import container, pod
+from tests.node.support import collector, container, pod
 
 
 def test_cpu_is_the_rate_between_two_samples():
@@ -48,3 +48,14 @@ async def test_samples_carry_the_configured_location_and_never_a_zone(rig, plane
     assert {(each["cluster_name"], each["cluster_location"]) for each in samples} == {("prod", "region-1")}
     assert {each["node"] for each in samples} == {"a", "b", "n"}
     assert json.loads((Path(__file__).parent / "fixtures/usage-v1.json").read_text()) in samples
+
+
+async def test_samples_go_over_otlp_too(rig, plane):
+    async with collector("/v1/metrics") as (url, bodies):
+        await rig.start(metrics_sink=url, cluster_location="region-1")
+        await two_zones(rig, plane)
+        await rig.advance(60)
+    resources = bodies[0]["resourceMetrics"]
+    location = {"key": "cluster_location", "value": {"stringValue": "region-1"}}
+    assert [location in each["resource"]["attributes"] for each in resources] == [True] * 7
+    assert '"asDouble": 0.2' in json.dumps(resources)

@@ -110,14 +110,16 @@ async def test_nothing_outlives_its_container_or_the_agent(either):
     assert not folder.exists()
 
 
-async def test_containers_start_again_under_a_new_agent(real, tmp_path):
+async def test_containers_get_sigterm_from_a_stopping_agent_and_start_again_under_the_next(real, tmp_path, monkeypatch):
+    for module in ("instance", "runtime"):  # so that a busy machine cannot use up the time
+        monkeypatch.setattr(f"kubette.node.process.{module}.SHUTDOWN_SECONDS", 30)
     await real.start(runtime="process", state_dir=tmp_path)
-    server = await real.run(pod("p", shell(IDLE)))
+    server = await real.run(pod("p", shell("trap 'sleep 0.05; echo bye; exit' TERM; echo up; sleep 600 & wait")))
     await real.printed(server, "up")
     await real.start(runtime="process", state_dir=tmp_path)
     again = await real.until(server, lambda p: status(p)["restartCount"] == 1 and is_ready(p))
     assert status(again)["lastState"]["terminated"]["reason"] == "Unknown"
-    assert await real.logs(again, previous=True) == "up\n"
+    assert await real.logs(again, previous=True) == "up\nbye\n"
 
 
 async def test_exec_with_much_input_and_an_exit_code(either):

@@ -4,8 +4,6 @@ import json
 from pathlib import Path
 
 import pytest
-from aiohttp import web
-from aiohttp.test_utils import TestServer
 
 from kubette.api.errors import InputError
 from kubette.api.streams import STDERR, STDOUT
@@ -13,7 +11,7 @@ from kubette.node.process.logs import LogWriter
 from kubette.node.settings import NodeSettings
 from kubette.node.shipping.positions import load_positions
 from kubette.node.shipping.shipper import Shipper, log_sink
-from tests.node.support import pod
+from tests.node.support import collector, pod
 
 FIXTURES = Path(__file__).parent / "fixtures"
 
@@ -109,17 +107,9 @@ async def test_a_file_gets_records_with_the_pods_metadata(yard, plane, tmp_path)
 
 
 async def test_an_otlp_endpoint_is_tried_until_it_acknowledges(yard, plane):
-    bodies = []
-
-    async def collect(request):
-        bodies.append(await request.json())
-        return web.json_response({}, status=503 if len(bodies) == 1 else 200)
-
-    app = web.Application()
-    app.router.add_post("/v1/logs", collect)
     yard.log().write(STDERR, b"hello\n")
-    async with TestServer(app) as server:
-        sink = yard.start(log_sink(f"http://127.0.0.1:{server.port}"))
+    async with collector("/v1/logs", refusals=1) as (url, bodies):
+        sink = yard.start(log_sink(url))
         await plane.advance(5)
         await sink.close()
     first, second = bodies

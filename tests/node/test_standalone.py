@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import pytest
 
@@ -90,6 +91,17 @@ async def test_only_a_node_that_registered_with_this_cluster_is_dialled(rig, pla
     await plane.patch(node, {"metadata": {"annotations": {AGENT_ANNOTATION: json.dumps(registration)}}})
     with pytest.raises(ApiError, match=complaint):
         await rig.logs(far)
+
+
+async def test_a_version_1_registration_from_a_dump_is_read_but_neither_served_nor_dialled(rig, plane):
+    registration = (Path(__file__).parent / "fixtures/registration-v1.json").read_text()
+    await plane.patch(core("Node", "n"), {"metadata": {"annotations": {AGENT_ANNOTATION: registration}}})
+    await rig.settle()
+    call_as(rig)
+    waiting = await rig.run(pod())
+    assert waiting["status"]["phase"] == "Pending"
+    with pytest.raises(ApiError, match="did not register with this cluster"):
+        await rig.logs(waiting)
 
 
 async def test_an_agent_that_comes_back_revives_its_node(rig, plane, far):

@@ -13,7 +13,7 @@ from collections.abc import Callable
 from kubette.api.client import Client
 from kubette.api.errors import Conflict, NotFound
 from kubette.api.objects import EMPTY, Obj, annotations_of, dig, is_terminating, key_of, revision_of, uid_of
-from kubette.api.pods import is_finished, is_ready, node_name_of
+from kubette.api.pods import is_active, is_finished, is_ready, node_name_of
 from kubette.api.resources import PODS
 from kubette.client.events import EventRecorder
 from kubette.client.informer import Informer, Informers
@@ -155,7 +155,7 @@ class Pods:
 
     async def _step(self, worker: PodWorker) -> None:
         worker.reported, seen = False, worker.pod
-        if not (worker.admitted or worker.failure or worker.gone or is_terminating(worker.pod)):
+        if not (worker.admitted or worker.failure or worker.gone) and is_active(worker.pod):
             await self._admit(worker)
         worker.follow_spec(self._runtime.now())
         self._resize(worker)
@@ -167,12 +167,8 @@ class Pods:
             # A version that came during the step has a step of its own coming, which reports for both.
             if not worker.gone and not is_finished(worker.pod) and worker.pod is seen:
                 seen = await self._report(worker) or seen
-            if (
-                is_finished(worker.pod)
-                and worker.stopped
-                and not worker.gone
-                and dig(worker.pod, "metadata", "deletionGracePeriodSeconds")
-            ):
+            awaited = not worker.gone and dig(worker.pod, "metadata", "deletionGracePeriodSeconds")
+            if awaited and worker.stopped and is_finished(worker.pod):
                 with contextlib.suppress(Conflict):  # the name has passed to another pod
                     await self._client.delete(PODS, *worker.key[:2], uid=worker.key[2], grace_seconds=0)
         worker.reported = revision_of(seen) >= revision_of(worker.pod)

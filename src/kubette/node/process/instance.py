@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 START_ERROR = 128
 MESSAGE_BYTES, FALLBACK_MESSAGE_BYTES = 4096, 2048
 SHORTEST_WINDOW = 1.0
+SHUTDOWN_SECONDS = 1.0  # between SIGTERM and SIGKILL, when the agent itself stops
 ATTACHED_BACKLOG = 256  # chunks; a reader further behind loses the oldest, rather than stall the container
 
 
@@ -94,16 +95,16 @@ class ProcessInstance(Instance):
         self._checks[name] = self.sandbox.runtime.spawn_outside(work, f"{name} of container {self.id}")
 
     async def _collect(self, child: Child) -> None:
-        last_output = b""
         try:
-            while chunk := await child.read():
-                self.log.write(*chunk)
-                last_output = (last_output + chunk[1])[-FALLBACK_MESSAGE_BYTES:]
-                for attachment in self._attached:
-                    attachment.deliver(chunk)
+            last_output = await self._copy_output(child)
             code = await child.wait()
             self._exit = Exit(code, message=self._message(last_output if code else b""))
             self.sandbox.host.wake()
+        except asyncio.CancelledError:
+            # The agent is stopping, and its runtime is ending the command. Its last words belong in the log.
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._copy_output(child), 2 * SHUTDOWN_SECONDS)
+            raise
         finally:
             self.log.close()
             self._cancel_checks("startup", "liveness", "readiness", "postStart", "preStop")
@@ -111,6 +112,16 @@ class ProcessInstance(Instance):
                 attachment.end()
             self.kill()
             await child.close()
+
+    async def _copy_output(self, child: Child) -> bytes:
+        """Returns the end of it."""
+        last_output = b""
+        while chunk := await child.read():
+            self.log.write(*chunk)
+            last_output = (last_output + chunk[1])[-FALLBACK_MESSAGE_BYTES:]
+            for attachment in self._attached:
+                attachment.deliver(chunk)
+        return last_output
 
     def _message(self, last_output: bytes) -> str:
         message = b""

@@ -27,7 +27,7 @@ from kubette.node.process.child import Child
 from kubette.node.process.cpus import CpuManager
 from kubette.node.process.environment import LOOPBACK
 from kubette.node.process.folders import Folders, remove_tree
-from kubette.node.process.instance import ProcessInstance
+from kubette.node.process.instance import SHUTDOWN_SECONDS, ProcessInstance
 from kubette.node.process.logs import read_log
 from kubette.node.process.plugins import PluginDirectory
 from kubette.node.process.sandbox import ID_PREFIX, ProcessSandbox
@@ -36,7 +36,6 @@ from kubette.node.process.views import working_bubblewrap
 from kubette.node.settings import NodeSettings
 from kubette.runtime import Runtime
 
-SHUTDOWN_SECONDS = 1.0  # between SIGTERM and SIGKILL, when the agent itself stops
 _ADDRESSES = 126 * 256 * 250  # from 127.128.0.2 up
 
 
