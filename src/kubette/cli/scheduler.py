@@ -30,7 +30,10 @@ def command(
 ) -> None:
     """Schedule pods for any cluster.
 
-    Example: kubette scheduler --kubeconfig ~/.kube/config --scheduler-name kubette
+    \b
+    Examples:
+      kubette scheduler --kubeconfig cluster.yaml
+      kubette scheduler --kubeconfig cluster.yaml --scheduler-config scheduler.yaml
     """
     from kubette.api.errors import InputError
     from kubette.scheduler.config import default_config, load_config

@@ -218,7 +218,10 @@ class PodTopologySpread(VectorPlugin):
             if matching is None or each.selector is not selector:
                 selector, matching = each.selector, self._matching(pod, each)
             domains, by_node = self.columns.label(each.key), each.key == HOSTNAME_LABEL
-            counts = matching if by_node else domains.sums(matching, self._counted(pod, each, nodes))
+            counts = matching
+            if not by_node:
+                counted = self._counted(pod, each, nodes)
+                counts = domains.sums(matching, None if counted is nodes and not needs_labels else counted)
             size = np.count_nonzero(scored if by_node else domains.reached(scored))
             pulls.append(_Pull(domains, counts, by_node, math.log(size + 2), each.max_skew - 1))
         return pulls, scored
