@@ -44,12 +44,24 @@ class Etcd:
                 raise TimeoutError(f"etcd is not healthy after {READY_SECONDS} s; see its logs in {self._folder}")
             time.sleep(0.05)
 
+    def leader(self) -> int:
+        self.wait_until_healthy()
+        return max(self.processes, key=lambda index: self.metric(index, "etcd_server_is_leader"))
+
+    def metric(self, index: int, name: str) -> float:
+        lines = (self._get(index, "/metrics") or "").splitlines()
+        return next(float(line.split()[1]) for line in lines if line.startswith(f"{name} "))
+
     def _is_healthy(self, index: int) -> bool:
+        return self._get(index, "/health") is not None
+
+    def _get(self, index: int, path: str) -> str | None:
         connection = http.client.HTTPConnection("127.0.0.1", self._health_ports[index], timeout=10)
         with closing(connection), suppress(OSError, http.client.HTTPException):
-            connection.request("GET", "/health")
-            return connection.getresponse().status == 200
-        return False
+            connection.request("GET", path)
+            if (response := connection.getresponse()).status == 200:
+                return response.read().decode()
+        return None
 
 
 @contextmanager

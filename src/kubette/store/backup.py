@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
 import gzip
 import os
 import tempfile
 import zlib
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
 from kubette.api.errors import InputError
 from kubette.api.objects import Obj, key_of
+from kubette.store.database import flush
 from kubette.store.memory import MAX_OBJECT_BYTES, Snapshot
 
 FORMAT, FORMAT_VERSION = "kubette-backup", 1
@@ -24,10 +27,16 @@ class _Header(msgspec.Struct):
     objects: int = 0
 
 
+class _Place(msgspec.Struct):
+    name: str
+    namespace: str = ""
+
+
 def write_backup(path: Path, snapshot: Snapshot, revision: int) -> None:
     """Atomically, and readable by its owner alone: it holds Secrets and the cluster's keys."""
     header = _Header(FORMAT, FORMAT_VERSION, revision, sum(map(len, snapshot.values())))
     try:
+        _check_replaceable(path)
         descriptor, draft = tempfile.mkstemp(prefix=".backup-", dir=path.parent)
         try:
             with open(descriptor, "wb") as file:
@@ -38,10 +47,32 @@ def write_backup(path: Path, snapshot: Snapshot, revision: int) -> None:
                 file.flush()
                 os.fsync(descriptor)
             os.replace(draft, path)
+            flush(path.parent)
         finally:
             Path(draft).unlink(missing_ok=True)
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}") from None
+
+
+def _check_replaceable(path: Path) -> None:
+    if path.is_file() and not path.stat().st_size:
+        return
+    if path.exists() and not (path.is_file() and _begins_as_backup(path)):
+        raise InputError(f"{path} is not a kubette backup, so it is kept: choose another path")
+
+
+def _begins_as_backup(path: Path) -> bool:
+    with contextlib.suppress(gzip.BadGzipFile, zlib.error, EOFError), gzip.open(path) as packed:
+        return FORMAT.encode() in packed.readline(200)
+    return False
+
+
+def _entry(line: bytes) -> tuple[str, Obj]:
+    collection, obj = msgspec.json.decode(line, type=tuple[str, dict[str, Any]])
+    place = msgspec.convert(obj.get("metadata"), _Place)
+    if not collection or "/" in collection + place.namespace:
+        raise ValueError(f"{collection!r} in {place.namespace!r} is no place for an object")
+    return collection, obj
 
 
 def read_backup(path: Path) -> tuple[Snapshot, int]:
@@ -56,12 +87,11 @@ def read_backup(path: Path) -> tuple[Snapshot, int]:
             if header.version > FORMAT_VERSION:
                 raise InputError(f"{path} has format version {header.version}: upgrade kubette to restore it")
             for line in lines:
-                collection, obj = msgspec.json.decode(line)
-                key_of(obj)
+                collection, obj = _entry(line)
                 snapshot.setdefault(collection, []).append(obj)
-        if sum(map(len, snapshot.values())) != header.objects:
+        if sum(len(set(map(key_of, objects))) for objects in snapshot.values()) != header.objects:
             raise ValueError("some of its objects are missing")
-    except (gzip.BadGzipFile, zlib.error, EOFError, ValueError, TypeError, KeyError, RecursionError) as error:
+    except (gzip.BadGzipFile, zlib.error, EOFError, ValueError, RecursionError) as error:
         raise InputError(f"{path} is not a whole kubette backup: {error}") from None
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None

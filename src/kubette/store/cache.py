@@ -144,8 +144,7 @@ class Cache:
 
     def jump_to(self, objects: Sequence[tuple[str, Obj]], revision: int) -> None:
         """Take on a later state, where the changes that led to it are unknown. Watches end; observers get the net."""
-        for on_gap in list(self.gap_listeners):
-            on_gap()
+        self.end_watches()
         present = {(collection, key_of(obj)): obj for collection, obj in objects}
         for collection in self.collections():
             for old in self.list(collection):
@@ -157,6 +156,11 @@ class Cache:
         while self._history:
             self._forget_oldest()
         self.revision = self._restored_at = revision
+
+    def end_watches(self) -> None:
+        """With a 410, so that their clients list again."""
+        for on_gap in list(self.gap_listeners):
+            on_gap()
 
     @staticmethod
     def size_of(obj: Obj) -> int:

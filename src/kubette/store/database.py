@@ -18,7 +18,7 @@ from kubette.api.objects import Obj
 
 FORMAT_VERSION = 1
 APPLICATION_ID = 0x6B756265  # "kube"
-FILE_NAME = "kubette.db"
+FILE_NAME, LOCK_NAME = "kubette.db", "lock"
 ROWS_PER_STATEMENT = 2000  # SQLite allows 32,766 variables
 Row = tuple[str, str, str, int, bytes | None]  # collection, namespace, name, revision, data (None deletes)
 
@@ -82,6 +82,14 @@ class Database:
             connection.execute("BEGIN")
             connection.executemany(_insert(1), checked)
 
+    def witness(self, revision: int) -> None:
+        """Note a committed revision in the lock file. SQLite drops the rest of a damaged log without a word.
+
+        The note needs no fsync: after a power cut it can only be too low.
+        """
+        with contextlib.suppress(OSError):
+            os.pwrite(self._lock, b"%20d\n" % revision, 0)
+
     def close(self) -> None:
         if self._connection:
             self._connection.close()
@@ -91,14 +99,15 @@ class Database:
         """Whole or not at all, so that an empty file can only be a damaged one."""
         if (log := self.path.with_name(f"{FILE_NAME}-wal")).exists():
             raise InputError(f"{self.path} is missing, but {log.name} is there: restore a backup, or empty the folder")
+        self.witness(1)
         draft = self.path.with_suffix(".new")
         draft.unlink(missing_ok=True)
         draft.touch(mode=0o600)  # it will hold Secrets and the cluster's keys
         with contextlib.closing(sqlite3.connect(draft, isolation_level=None)) as connection:
             connection.executescript(_SCHEMA)
-        _flush(draft)
+        flush(draft)
         draft.rename(self.path)
-        _flush(self.path.parent)
+        flush(self.path.parent)
 
     def _read(self) -> tuple[list[tuple[str, Obj]], int]:
         if not self.path.stat().st_size:  # SQLite would take it for a new one, and delete its log
@@ -108,7 +117,10 @@ class Database:
                 self._check_header(reader)
                 if (verdict := reader.execute("PRAGMA integrity_check(1)").fetchone()[0]) != "ok":
                     raise ValueError(verdict.splitlines()[-1])
+                if not all(sql in _SCHEMA for (sql,) in reader.execute("SELECT sql FROM sqlite_master WHERE sql > ''")):
+                    raise ValueError("its schema has changed")
                 (revision,) = reader.execute("SELECT revision FROM head").fetchone()
+                self._check_nothing_lost(revision)
                 return list(_objects(reader, revision)), revision
         except (sqlite3.DatabaseError, ValueError, TypeError, KeyError) as error:
             if getattr(error, "sqlite_errorname", "").startswith(("SQLITE_CANTOPEN", "SQLITE_IOERR", "SQLITE_FULL")):
@@ -123,6 +135,12 @@ class Database:
                 f"{self.path} has format version {version}, and this kubette reads up to {FORMAT_VERSION}: "
                 "upgrade kubette to open it"
             )
+
+    def _check_nothing_lost(self, revision: int) -> None:
+        noted = os.pread(self._lock, 21, 0).strip()
+        if noted.isdigit() and revision < int(noted):
+            refusal = self._damaged(f"it ends at revision {revision}, but {int(noted)} was committed")
+            raise InputError(f"{refusal}, or delete {self.path.with_name(LOCK_NAME)} to go on without those writes")
 
     def _damaged(self, why: object) -> InputError:
         return InputError(f"{self.path} is damaged and was left untouched ({why}): restore it from a backup")
@@ -148,7 +166,7 @@ def _insert(rows: int) -> str:
     return "INSERT INTO changes VALUES " + ",".join(["(?,?,?,?,?,?)"] * rows)
 
 
-def _flush(path: Path) -> None:
+def flush(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
@@ -159,7 +177,7 @@ def _flush(path: Path) -> None:
 def _lock(folder: Path) -> int:
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        descriptor = os.open(folder / "lock", os.O_RDWR | os.O_CREAT, 0o600)
+        descriptor = os.open(folder / LOCK_NAME, os.O_RDWR | os.O_CREAT, 0o600)
     except OSError as error:
         raise InputError(f"cannot use {folder} as a data directory: {error.strerror}") from None
     try:

@@ -21,6 +21,13 @@ class StaleWrite(Exception):
     """The object is not at the expected revision. Read it again with `latest`."""
 
 
+class WriteInDoubt(errors.ApiError):
+    """The write may have been stored, or may yet be. It has no Retry-After, since repeating it blindly is unsafe."""
+
+    def __init__(self, why: str) -> None:
+        super().__init__(504, "Timeout", f"Timeout: the write was not confirmed, and may or may not last: {why}", {})
+
+
 @dataclass(slots=True)
 class Write:
     collection: str

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -82,7 +81,7 @@ class SqliteStore(Store):
             self._activity.begin(self._flusher, "commit")
         await batch.finished.wait()
         if not batch.committed:
-            raise errors.internal(f"the write was not stored: {self._failure}")
+            raise errors.internal(f"writes have stopped: {self._failure}")
 
     async def _flush(self) -> None:
         try:
@@ -105,11 +104,11 @@ class SqliteStore(Store):
         rows = [(write.collection, *write.key, revision, write.data) for revision, write in numbered]
         try:
             await asyncio.get_running_loop().run_in_executor(self._thread, self._database.write, rows)
-        except sqlite3.Error as error:
-            # After a failed fsync nobody knows what the disk holds, so no later write may build on it.
+            self._database.witness(numbered[-1][0])
+            for revision, write in numbered:
+                write.publish(self.cache, revision)
+            batch.committed = True
+        except Exception as error:
+            # Nobody knows now whether the disk and the cache agree, so no later write may build on either.
             self._failure = f"writing to {self._database.path} failed ({error}); fix the cause and restart"
             log.error("Writes have stopped", error, path=str(self._database.path))
-            return
-        for revision, write in numbered:
-            write.publish(self.cache, revision)
-        batch.committed = True

@@ -28,6 +28,7 @@ class Follower:
         self._cache, self._members = cache, members
         self.own_writes: dict[bytes, Write] = {}  # by id; one is taken out when it shows up in the log
         self.gaps = 0  # how often changes were missed, because etcd had compacted them
+        self.failure: str | None = None  # why the cache can never be trusted again
         self._seen = 0  # etcd's revision, up to which the cache has everything
         self._waiters: list[tuple[int, int, asyncio.Future[None]]] = []
         self._order = itertools.count()
@@ -40,6 +41,7 @@ class Follower:
     async def reach(self, revision: int) -> None:
         """Wait for the write with this revision. A watch that does not bring it is moved to another member."""
         for _ in range(3):
+            self.check()
             if self._cache.revision >= revision:
                 return
             waiter, stream = asyncio.get_running_loop().create_future(), self._stream
@@ -54,14 +56,27 @@ class Follower:
                     stream.cancel()
         raise unavailable("this server's watch is behind")
 
+    def check(self) -> None:
+        if self.failure:
+            raise unavailable(self.failure)
+
+    def give_up(self, why: str) -> None:
+        self.failure = f"{why}; restart this server"
+        self._cache.end_watches()
+
     async def run(self) -> None:
-        while True:
+        try:
+            await self._keep_following()
+        except Exception as error:
+            self.give_up(f"a change in etcd cannot be applied ({error!r})")
+
+    async def _keep_following(self) -> None:
+        while not self.failure:
             member = self._members.current
             try:
                 await self._follow(member.watch)
             except Compacted:
                 await self._catch_up()
-                continue
             except grpc.aio.AioRpcError as error:
                 log.info(1, "The watch on etcd broke", member=member.url, err=error.details())
             except asyncio.CancelledError:  # how a cancelled stream ends, too
@@ -73,12 +88,13 @@ class Follower:
     async def _follow(self, stub: Any) -> None:
         self._stream = stream = stub.Watch(metadata=REQUIRE_LEADER)
         try:
-            wish = rpc.WatchCreateRequest(key=layout.LOG, range_end=layout.LOG_END, start_revision=self._seen + 1)
+            # One revision early: some etcd releases omit a deletion from a watch that starts where they compacted.
+            wish = rpc.WatchCreateRequest(key=layout.LOG, range_end=layout.LOG_END, start_revision=self._seen)
             await stream.write(rpc.WatchRequest(create_request=wish))
             while (response := await stream.read()) is not grpc.aio.EOF:
                 if response.compact_revision:
                     raise Compacted
-                if response.canceled:
+                if response.canceled or self.failure:
                     return
                 self._apply(response.events)
         except asyncio.InvalidStateError:
@@ -88,9 +104,11 @@ class Follower:
             stream.cancel()
 
     def _apply(self, events: Iterable[Any]) -> None:
-        own = None
+        own, applied = None, self._seen
         for event in events:
             pair = event.kv
+            if pair.mod_revision <= applied:
+                continue
             if pair.key == layout.HEAD:
                 own = self.own_writes.pop(pair.value, None)
                 continue
@@ -99,6 +117,7 @@ class Follower:
                 own.publish(self._cache, revision)
             elif pair.key.startswith(layout.OBJECTS):
                 self._apply_foreign(event, revision)
+            self._cache.revision = revision  # a fence changes no object
             own = None
         self._wake()
 

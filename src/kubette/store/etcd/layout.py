@@ -2,6 +2,8 @@
 
 Each write is one transaction that sets HEAD to a random id, and then puts or deletes one object. So HEAD's revision
 is that of the last write, whatever else shares the etcd, and a writer can recognise its own write in the watch.
+A write also requires that FENCE has not been set since the revision that its server had seen. Setting FENCE therefore
+settles the fate of every write that is still on its way: it has either landed, or never will.
 """
 
 from __future__ import annotations
@@ -16,7 +18,7 @@ from kubette.api.objects import Key
 FORMAT_VERSION = 1
 FORMAT = b"/kubette/format"
 LOG, LOG_END = b"/kubette/log/", b"/kubette/log0"
-HEAD = LOG + b"head"
+HEAD, FENCE = LOG + b"head", LOG + b"fence"
 OBJECTS = LOG + b"objects/"  # then collection/namespace/name; the value is JSON with no resourceVersion
 
 
@@ -35,14 +37,30 @@ def object_in(pair: Any) -> dict[str, Any]:
     return obj
 
 
-def transaction(key: bytes, data: bytes | None, expected: int, write_id: bytes | None) -> Any:
+def write(key: bytes, data: bytes | None, expected: int, write_id: bytes, seen: int) -> Any:
     """Put the data, or delete, if the key is at the expected revision (0: absent)."""
-    request = rpc.TxnRequest()
-    request.compare.add(key=key, target=rpc.Compare.MOD, result=rpc.Compare.EQUAL, mod_revision=expected)
-    if write_id:
-        request.success.add(request_put=rpc.PutRequest(key=HEAD, value=write_id))
+    request = _if_at(key, expected)
+    request.compare.add(key=FENCE, target=rpc.Compare.MOD, result=rpc.Compare.LESS, mod_revision=seen + 1)
+    request.success.add(request_put=rpc.PutRequest(key=HEAD, value=write_id))
     if data is None:
         request.success.add(request_delete_range=rpc.DeleteRangeRequest(key=key))
     else:
         request.success.add(request_put=rpc.PutRequest(key=key, value=data))
+    return request
+
+
+def fence() -> Any:
+    return rpc.TxnRequest(success=[rpc.RequestOp(request_put=rpc.PutRequest(key=key)) for key in (HEAD, FENCE)])
+
+
+def stamp(value: bytes, *, unless_present: bytes) -> Any:
+    """Set FORMAT."""
+    request = _if_at(unless_present, 0)
+    request.success.add(request_put=rpc.PutRequest(key=FORMAT, value=value))
+    return request
+
+
+def _if_at(key: bytes, revision: int) -> Any:
+    request = rpc.TxnRequest()
+    request.compare.add(key=key, target=rpc.Compare.MOD, result=rpc.Compare.EQUAL, mod_revision=revision)
     return request

@@ -29,6 +29,7 @@ _OPTIONS = [
 _Code = grpc.StatusCode
 _PASSING = (_Code.UNAVAILABLE, _Code.DEADLINE_EXCEEDED, _Code.CANCELLED, _Code.UNKNOWN, _Code.INTERNAL)
 _NEVER_PROPOSED = ("etcdserver: no leader", "etcdserver: too many requests", "failed to connect to all addresses")
+_NO_SPACE = "etcdserver: mvcc: database space exceeded"  # said even of the write that filled it, which is stored
 
 
 class Compacted(Exception):
@@ -73,6 +74,8 @@ class Members:
             except grpc.aio.AioRpcError as error:
                 why = error.details() or error.code().name
                 refused = why.startswith(_NEVER_PROPOSED)
+                if why == _NO_SPACE and not repeatable:
+                    raise Uncertain(why) from None
                 if not refused and error.code() not in _PASSING:
                     raise _final_error(error.code(), why) from None
                 self.pass_over(member)

@@ -5,6 +5,8 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import secrets
+import time
+from typing import Any
 
 from aetcd import rpc
 
@@ -12,16 +14,16 @@ from kubette.api.errors import ApiError, InputError
 from kubette.api.objects import Key, Obj
 from kubette.store.etcd import layout
 from kubette.store.etcd.follower import Follower
-from kubette.store.etcd.members import Compacted, Members, Uncertain
+from kubette.store.etcd.members import Compacted, Members, Uncertain, unavailable
 from kubette.store.etcd.settings import EtcdSettings
-from kubette.store.memory import Snapshot, StaleWrite, Store, Write, encoded_write
+from kubette.store.memory import Snapshot, StaleWrite, Store, Write, WriteInDoubt, encoded_write
 from kubette.telemetry.logs import Logger
 
 PROBE_SECONDS = 1.0
 COMPACT_SECONDS = 60.0  # clients' watches are served from the cache, so etcd's history is only for a server that lags
-WRITE_ATTEMPTS = 3
+WRITE_SECONDS = 15.0  # after which no new attempt begins
 LOADS_AT_ONCE = 64
-_RESTORING = b"restoring"
+_CURRENT, _RESTORING = b"%d" % layout.FORMAT_VERSION, b"restoring"
 
 log = Logger("etcd")
 
@@ -56,7 +58,7 @@ class EtcdStore(Store):
         await self._members.close()
 
     def health(self) -> str | None:
-        return self._problem
+        return self._follower.failure or self._problem
 
     async def barrier(self) -> None:
         """Callers share a read of HEAD, as long as it has not begun: one that has could predate their call."""
@@ -79,21 +81,32 @@ class EtcdStore(Store):
                 with contextlib.suppress(StaleWrite):
                     await self._commit(write, 0)
 
-        await asyncio.gather(*(load_some() for _ in range(LOADS_AT_ONCE)))
+        try:
+            async with asyncio.TaskGroup() as loads:
+                for _ in range(LOADS_AT_ONCE):
+                    loads.create_task(load_some())
+        except* ApiError as failures:
+            raise failures.exceptions[0] from None
 
     async def restore(self, snapshot: Snapshot, revision: int) -> None:
         """It takes many transactions, so until the last a mark keeps servers from starting on half a cluster."""
-        await self._set_format(_RESTORING)
+        if not (await self._repeat(layout.stamp(_RESTORING, unless_present=layout.HEAD))).succeeded:
+            raise InputError("a cluster has been written to this etcd, and is kept: restore into an empty one")
         await self.load(snapshot)
-        await self._set_format(b"%d" % layout.FORMAT_VERSION)
+        await self._members.call(lambda kv: kv.Put, rpc.PutRequest(key=layout.FORMAT, value=_CURRENT))
 
-    async def _set_format(self, value: bytes) -> None:
-        await self._members.call(lambda kv: kv.Put, rpc.PutRequest(key=layout.FORMAT, value=value))
+    async def _repeat(self, transaction: object) -> Any:
+        """For one that does no harm if it is carried out twice."""
+        return await self._members.call(lambda kv: kv.Txn, transaction)
+
+    async def _stored_format(self) -> bytes:
+        """An empty etcd is stamped. Any other is only read, so that a full one can still be backed up."""
+        while not (found := await self._members.call(lambda kv: kv.Range, rpc.RangeRequest(key=layout.FORMAT))).kvs:
+            await self._repeat(layout.stamp(_CURRENT, unless_present=layout.FORMAT))
+        return bytes(found.kvs[0].value)
 
     async def _check_format(self) -> None:
-        stamp = layout.transaction(layout.FORMAT, b"%d" % layout.FORMAT_VERSION, 0, None)
-        await self._members.call(lambda kv: kv.Txn, stamp)
-        stored = (await self._members.call(lambda kv: kv.Range, rpc.RangeRequest(key=layout.FORMAT))).kvs[0].value
+        stored = await self._stored_format()
         if stored != _RESTORING:
             if int(stored) > layout.FORMAT_VERSION:
                 newest = f"this kubette reads up to {layout.FORMAT_VERSION}"
@@ -106,10 +119,11 @@ class EtcdStore(Store):
             raise InputError("a restore into this etcd has not finished: wait for it, or run it again")
 
     async def _read_head(self) -> None:
-        self._next_barrier = None
+        self._next_barrier, known = None, self.cache.revision
         found = await self._members.call(lambda kv: kv.Range, rpc.RangeRequest(key=layout.HEAD, keys_only=True))
-        if found.kvs:
-            await self._follower.reach(found.kvs[0].mod_revision)
+        if (found.header.revision if found.kvs else 1) < known:
+            self._follower.give_up(f"etcd no longer has revision {known}, as after a restore")
+        await self._follower.reach(found.kvs[0].mod_revision if found.kvs else 1)
 
     def _barrier_ended(self, task: asyncio.Task[None]) -> None:
         self._tasks.discard(task)
@@ -118,46 +132,45 @@ class EtcdStore(Store):
 
     async def _commit(self, write: Write, expected: int) -> None:
         follower, write_id = self._follower, secrets.token_bytes(12)
-        request = layout.transaction(layout.key_for(write.collection, write.key), write.data, expected, write_id)
+        follower.check()
         follower.own_writes[write_id] = write
         try:
-            revision = await self._transact(request, write_id)
-            if revision:
+            if revision := await self._transact(write, expected, write_id):
                 with contextlib.suppress(ApiError):  # it is stored, and later reads wait for the cache themselves
                     await follower.reach(revision)
                 write.obj["metadata"].setdefault("resourceVersion", str(revision))
         finally:
             follower.own_writes.pop(write_id, None)
 
-    async def _transact(self, request: object, write_id: bytes) -> int:
-        """The write's revision, or 0 if the follower has already published it.
-
-        After an attempt whose fate is unknown, the log tells whether it landed. If not, it is safe to try again:
-        at most one attempt can find the expected revision.
-        """
-        follower, doubt = self._follower, ""
-        gaps = follower.gaps
-        try:
-            for _ in range(WRITE_ATTEMPTS):
-                try:
-                    reply = await self._members.call(lambda kv: kv.Txn, request, repeatable=False)
-                except Uncertain as why:
-                    reply, doubt = None, str(why)
-                if reply and reply.succeeded:
-                    return int(reply.header.revision)
-                await self.barrier()
-                if write_id not in follower.own_writes:
+    async def _transact(self, write: Write, expected: int, write_id: bytes) -> int:
+        """The write's revision, or 0 if the follower has already published it."""
+        key, deadline = layout.key_for(write.collection, write.key), time.monotonic() + WRITE_SECONDS
+        while time.monotonic() < deadline:
+            request, gaps = layout.write(key, write.data, expected, write_id, self.cache.revision), self._follower.gaps
+            try:
+                reply = await self._members.call(lambda kv: kv.Txn, request, repeatable=False)
+            except Uncertain as why:
+                if await self._has_landed(write_id, gaps, str(why)):
                     return 0
-                if doubt and follower.gaps != gaps:
-                    break
-                if reply:
-                    raise StaleWrite
-        except ApiError:
-            if not doubt:
-                raise
-        raise ApiError(
-            504, "Timeout", f"Timeout: etcd did not confirm the write, which may or may not last: {doubt}", {}
-        )
+                continue
+            if reply.succeeded:
+                return int(reply.header.revision)
+            await self.barrier()
+            self._check(write, expected)  # if this passes, it was a fence that stood in the way
+        raise unavailable("no attempt at the write got through")
+
+    async def _has_landed(self, write_id: bytes, gaps: int, doubt: str) -> bool:
+        """Of an attempt that got no answer. Behind a fence it cannot land later, so the log has the last word."""
+        unseen = self._follower.own_writes
+        try:
+            await self._repeat(layout.fence())
+            await self.barrier()
+        except ApiError as error:
+            if write_id in unseen:
+                raise WriteInDoubt(error.message) from None
+        if write_id in unseen and self._follower.gaps != gaps:
+            raise WriteInDoubt(doubt)
+        return write_id not in unseen
 
     async def _probe(self) -> None:
         while True:
