@@ -124,7 +124,7 @@ def test_a_cluster_that_never_rests_is_named():
     async def story(sim):
         sim.spawn(restless, sim.client(user="me"))
 
-    assert "never comes to rest: me: patch configmaps a" in str(failure_of(story, faults=[]))
+    assert "never comes to rest: me: patch configmaps (501 times)" in str(failure_of(story, faults=[]))
 
 
 def test_a_test_that_waits_for_nothing_fails_at_once():

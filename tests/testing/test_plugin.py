@@ -124,8 +124,8 @@ def test_the_plugin_is_free_until_a_test_asks_for_a_cluster(tmp_path):
     source = """
         import sys
         def test_nothing_is_loaded():
-            loaded = sorted(name for name in sys.modules if name.startswith("kubette"))
-            assert loaded == ["kubette", "kubette.testing", "kubette.testing.plugin"]
+            loaded = sorted(name.removeprefix("kubette.") for name in sys.modules if name.startswith("kubette."))
+            assert loaded == ["api", "api.version", "testing", "testing.plugin"]
     """
     assert "1 passed" in run_pytest(tmp_path, source).stdout
 

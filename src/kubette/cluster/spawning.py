@@ -8,6 +8,7 @@ from contextvars import Context, ContextVar
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+from kubette.api.errors import InputError
 from kubette.runtime import Runtime
 
 T = TypeVar("T")
@@ -34,15 +35,23 @@ class Spawner:
         self._runtime, self._fail = runtime, fail
 
     def spawn(self, controller: Controller, arguments: Sequence[object]) -> None:
+        if not callable(controller):
+            if isinstance(controller, Coroutine):
+                controller.close()
+            raise InputError("spawn takes the function and then its arguments, as in spawn(my_controller, client)")
         life = Life(controller, arguments, self._runtime.child("spawned"))
-        life.scope.on_crash = self._failed
+        life.scope.on_crash = lambda where, error: self._failed(life, error)
         Context().run(life.scope.spawn, self._live(life), "a spawned controller")
 
-    def crash(self, life: Life) -> None:
-        """End all that it started, and call its function again."""
+    def crash(self, life: Life, downtime: Callable[[], Awaitable[None]]) -> None:
+        """End all that it started, and after the downtime call its function again."""
         life.scope.cancel()
         for task in list(life.tasks):
             task.cancel()
+        Context().run(self._runtime.spawn, self._revive(life, downtime), "a crashed controller")
+
+    async def _revive(self, life: Life, downtime: Callable[[], Awaitable[None]]) -> None:
+        await downtime()
         self.spawn(life.controller, life.arguments)
 
     async def _live(self, life: Life) -> None:
@@ -50,7 +59,9 @@ class Spawner:
         # It may wait on anything, so only its requests and queues count as outstanding work.
         await life.scope.outside(life.controller(*life.arguments))
 
-    def _failed(self, where: str, error: BaseException) -> None:
+    def _failed(self, life: Life, error: BaseException) -> None:
+        if life.scope.stopped:
+            return  # from its clean-up, which a process that had crashed would never have run
         if self._fail:
             self._fail(error)
         else:

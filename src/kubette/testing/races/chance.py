@@ -8,7 +8,7 @@ from __future__ import annotations
 import hashlib
 from collections import Counter
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from random import Random
 from typing import Literal, TypeVar
 
@@ -19,15 +19,16 @@ Effect = Literal["delay", "late reply", "stale", "crash", "expire", "coalesce", 
 UNTIL_QUIET = 1 << 30  # a delay, in steps, that ends only when nothing else can happen
 # Each seed picks one rate of each kind, so that some runs are calm and some stormy.
 _RATES = {
-    "delay": (0.02, 0.1, 0.3, 0.6),
+    "delay": (0.05, 0.2, 0.5, 0.9),
     "crash": (0, 0.15, 0.4),
     "expire": (0, 0.05, 0.25),
     "error": (0, 0.03, 0.12),
-    "restart": (0, 0.01, 0.04),
+    "restart": (0, 0.005, 0.02, 0.1),
 }
 _SLOW_SHARES = (0, 0.1, 0.3)  # of the kinds of call that are late nearly every time
 _SLOW_RATE, _TEST_RATE = 0.8, 0.5
-_BUDGETS = {"crash": 3, "expire": 6, "error": 10, "restart": 2}  # faults must end, for the cluster to come to rest
+# For each write of the test. Faults must end, for the cluster to come to rest.
+_BUDGETS = {"crash": 3, "expire": 4, "error": 6, "restart": 1}
 _STEPS = (1, 2, 3, 5, 8, 16, 40, UNTIL_QUIET, UNTIL_QUIET, UNTIL_QUIET)
 _PATIENCE = (0, 0, 2, 8)
 
@@ -36,9 +37,10 @@ _PATIENCE = (0, 0, 2, 8)
 class Strike:
     id: str
     effect: Effect
-    steps: int = 0
+    steps: int = 0  # how long it lasts
     patience: int = 0  # how many retries may overtake the delay
     status: int = 0
+    actor: str = ""
 
 
 class _Dice:
@@ -69,11 +71,13 @@ class Chance:
         self.struck: list[Strike] = []
 
     def draw(
-        self, what: str, possible: Collection[str], *, is_write: bool = False, is_test: bool = False
+        self, actor: str, call: str, possible: Collection[str], *, is_write: bool = False, is_test: bool = False
     ) -> Strike | None:
-        """`what` names the kind of call, and `possible` the kinds of fault that can befall it, besides a delay."""
-        self._seen[what] += 1
+        """`call` names the kind of call, and `possible` the kinds of fault that can befall it, besides a delay."""
+        self._seen[what := f"{actor} {call}"] += 1
         dice = _Dice(f"{self._seed} {what} {self._seen[what]}")
+        if is_test and is_write:
+            self._left = dict(_BUDGETS)
         if self._only is not None and dice.id not in self._only:
             return None
         kind = next((kind for kind in _BUDGETS if dice.chance(self._rates[kind]) and kind in possible), None)
@@ -85,7 +89,7 @@ class Chance:
         else:
             return None
         if strike:
-            self.struck.append(strike)
+            self.struck.append(replace(strike, actor=actor))
         return strike
 
     def _delay(self, dice: _Dice, what: str, possible: Collection[str], *, is_test: bool) -> Strike | None:
@@ -110,7 +114,8 @@ def _fault(dice: _Dice, kind: str, *, is_write: bool) -> Strike:
     if kind == "expire":
         return _late(dice, "expire" if dice.chance(0.5) else "coalesce")
     if kind != "error":
-        return Strike(dice.id, "crash" if kind == "crash" else "restart")
+        effect: Effect = "crash" if kind == "crash" else "restart"
+        return _late(dice, effect) if dice.chance(0.6) else Strike(dice.id, effect)  # how long it stays down
     if is_write and dice.chance(0.4):
         return Strike(dice.id, "lose reply")
     return Strike(dice.id, "refuse", status=dice.pick(409, 429, 500) if is_write else dice.pick(429, 500))

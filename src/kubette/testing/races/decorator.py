@@ -14,6 +14,7 @@ from typing import Any
 
 from kubette.api.errors import InputError
 from kubette.api.files import FilePath
+from kubette.cluster.aio import AsyncCluster
 from kubette.cluster.manifests import Source, documents_of
 from kubette.cluster.options import Options, split_names
 from kubette.cluster.snapshot import Snapshot
@@ -70,14 +71,15 @@ def explore(
         def explored(*arguments: Any, **keywords: Any) -> None:
             __tracebackhide__ = True
             given = others.bind(*arguments, **keywords).arguments
-            options = Options(
+            experiment = experiment_of(
+                lambda sim: test(**given, **{sim_name: sim}),
+                faults=kinds,
                 nodes=nodes,
-                manifests=documents_of(manifests),
-                disable=split_names(disable),
+                manifests=manifests,
+                disable=disable,
                 snapshot=snapshot,
                 scheduler_config=scheduler_config,
             )
-            experiment = Experiment(lambda sim: test(**given, **{sim_name: sim}), options, kinds)
             if failed := _off_any_loop(lambda: _first_failure(experiment, chosen)):
                 raise _report(failed) from failed.failure
 
@@ -85,6 +87,17 @@ def explore(
         return explored
 
     return decorate
+
+
+def experiment_of(
+    test: Callable[[AsyncCluster], Awaitable[object]],
+    *,
+    faults: Collection[str],
+    manifests: Source | Iterable[Source] = (),
+    disable: str | Sequence[str] = (),
+    **options: Any,
+) -> Experiment:
+    return Experiment(test, Options(manifests=documents_of(manifests), disable=split_names(disable), **options), faults)
 
 
 def _off_any_loop(search: Callable[[], Outcome | None]) -> Outcome | None:

@@ -9,7 +9,7 @@ import selectors
 from collections.abc import Callable, Coroutine
 from typing import Any
 
-from kubette.cluster.spawning import CURRENT_LIFE
+from kubette.cluster.spawning import CURRENT_LIFE, Life
 from kubette.runtime import Activity, Clock, Timer
 
 
@@ -37,6 +37,12 @@ class ClosedLoop(asyncio.SelectorEventLoop):
     def __init__(self, clock: Clock, on_turn: Callable[[bool], None]) -> None:
         super().__init__(_Selector(on_turn))
         self._clock = clock
+        self._failed: list[tuple[asyncio.Task[Any], Life]] = []
+
+    def unread_failure(self) -> BaseException | None:
+        """Of a task that a controller started and never awaited. asyncio would only log it, at no fixed point."""
+        unread = (task for task, life in self._failed if task._log_traceback and not life.scope.stopped)
+        return next((task.exception() for task in unread), None)
 
     def time(self) -> float:
         return self._clock.now()
@@ -48,7 +54,7 @@ class ClosedLoop(asyncio.SelectorEventLoop):
         handle = _Handle(when, callback, args, self, context)
 
         def run() -> None:
-            if not handle.cancelled():
+            if not handle.cancelled() and not ((life := CURRENT_LIFE.get()) and life.scope.stopped):
                 callback(*args)
 
         handle.timer = self._clock.call_at(when, functools.partial(self.call_soon, run, context=context), "deadline")
@@ -58,8 +64,15 @@ class ClosedLoop(asyncio.SelectorEventLoop):
         task = super().create_task(coro, **options)
         if life := CURRENT_LIFE.get():
             life.tasks[task] = None
-            task.add_done_callback(life.tasks.pop)
+            task.add_done_callback(functools.partial(self._ended, life))
+            if life.scope.stopped:
+                task.cancel()
         return task
+
+    def _ended(self, life: Life, task: asyncio.Task[Any]) -> None:
+        del life.tasks[task]
+        if task._log_traceback:  # true until someone reads its exception
+            self._failed.append((task, life))
 
     def run_in_executor(self, executor: Any, func: Callable[..., Any], *args: Any) -> asyncio.Future[Any]:  # type: ignore[override]
         """On the spot, since a thread would finish at no fixed point."""

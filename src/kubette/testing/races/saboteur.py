@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-from collections import Counter
 from collections.abc import Sequence
 from contextvars import Context, ContextVar
 
@@ -16,40 +15,57 @@ from kubette.cluster.faults.watches import FaultyWatch
 from kubette.cluster.matching import target_of
 from kubette.cluster.parts import Parts
 from kubette.cluster.spawning import CURRENT_LIFE, Life, Spawner
-from kubette.cluster.users import OWN_USERS
 from kubette.registry.registry import Dispatch
+from kubette.store import Change
 from kubette.testing.races.chance import Chance, Strike
 from kubette.testing.races.delays import Delays
-from kubette.testing.races.timeline import Timeline, call_text
+from kubette.testing.races.restlessness import Restlessness
+from kubette.testing.races.timeline import PARTS, Timeline, actor_of, call_text, is_built_in
 
 CURRENT_REQUEST: ContextVar[Request | None] = ContextVar("request", default=None)
-_PARTS = {user: part for part, (user, _) in OWN_USERS.items()}
 _WORDS = {
     "delay": "is delayed",
-    "late reply": "lands, and its reply is delayed",
+    "late reply": "is served, and its reply is delayed",
     "stale": "is answered by a server that is behind",
-    "crash": "lands, and the controller crashes and restarts",
-    "restart": "lands, and the component crashes and restarts",
+    "crash": "lands, and the controller crashes",
+    "restart": "lands, and the component crashes",
     "lose reply": "lands, and its reply is lost",
     "refuse": "is refused",
+}
+_EVENT_WORDS = {
+    "delay": "are delayed",
+    "restart": "arrive, and the component crashes",
     "expire": "are late, and the watch expires instead",
     "coalesce": "are late, and are merged with those that follow",
 }
 
 
 class Saboteur:
-    def __init__(self, parts: Parts, spawner: Spawner, chance: Chance, delays: Delays, timeline: Timeline) -> None:
+    def __init__(
+        self,
+        parts: Parts,
+        spawner: Spawner,
+        chance: Chance,
+        delays: Delays,
+        timeline: Timeline,
+        restlessness: Restlessness,
+    ) -> None:
         self._parts, self._spawner, self._chance, self._delays = parts, spawner, chance, delays
-        self._timeline = timeline
+        self._timeline, self._restlessness = timeline, restlessness
         self._restarting: set[str] = set()
+        self._changes: dict[int, Change | None] = {}  # what each request under way has done to its object
         self.armed = False
-        self.writes_since_rest: Counter[str] = Counter()
+
+    def arm(self) -> None:
+        self._parts.store.cache.observe(None, self._committed)
+        self.armed = True
 
     async def __call__(self, request: Request, proceed: Dispatch) -> Reply:
         if (life := CURRENT_LIFE.get()) and life.scope.stopped:
             raise asyncio.CancelledError  # a crashed process runs no `finally` block
         if not self.armed or request.plural == "events":
             return self._watched(request, await self._carry_out(request, proceed))
+        self._restlessness.note_call(request)
         self._delays.step()
         strike = self._draw(request, life)
         effect = strike.effect if strike else None
@@ -68,18 +84,18 @@ class Saboteur:
                 await self._afterwards(request, strike, life)
 
     def _draw(self, request: Request, life: Life | None) -> Strike | None:
-        part, is_write = _PARTS.get(request.user.name), request.verb in WRITES
+        part, is_write = PARTS.get(request.user.name), request.verb in WRITES
         is_test = part == "cluster" and life is None
         possible = {
             "crash": is_write and life is not None,
-            "restart": is_write and part not in (None, "cluster", *self._restarting),
+            "restart": is_write and self._can_restart(request),
             "error": part != "cluster",
             "stale": request.verb in ("get", "list") and request.options.get("resourceVersion") == "0",
             "late reply": request.verb != "watch",
         }
-        what = f"{request.user_agent} {request.verb} {target_of(request)}"
+        call = f"{request.verb} {target_of(request)}"
         kinds = [kind for kind, can in possible.items() if can]
-        return self._chance.draw(what, kinds, is_write=is_write, is_test=is_test)
+        return self._chance.draw(actor_of(request), call, kinds, is_write=is_write, is_test=is_test)
 
     async def _carry_out(self, request: Request, proceed: Dispatch) -> Reply:
         # What the server starts on a request's behalf must not die with the caller.
@@ -91,17 +107,21 @@ class Saboteur:
             CURRENT_REQUEST.reset(writer)
 
     async def _recorded(self, request: Request, proceed: Dispatch) -> Reply:
-        is_write = request.verb in WRITES
-        if is_write and _PARTS.get(request.user.name) != "cluster":
-            self.writes_since_rest[f"{_actor(request)}: {call_text(request)}"] += 1
+        self._changes[id(request)] = None
         try:
             reply = await self._carry_out(request, proceed)
         except ApiError as error:
-            self._timeline.add(_actor(request), f"{call_text(request)} -> {error.code} {error.reason}")
+            self._timeline.add(actor_of(request), f"{call_text(request)} -> {error.code} {error.reason}")
             raise
-        if is_write or request.user.name not in _PARTS:
-            self._timeline.add(_actor(request), call_text(request, reply.body))
+        finally:
+            change = self._changes.pop(id(request), None)
+        if request.verb in WRITES or request.user.name not in PARTS:
+            self._timeline.add(actor_of(request), call_text(request, reply.body), change)
         return reply
+
+    def _committed(self, change: Change) -> None:
+        if (request := CURRENT_REQUEST.get()) and id(request) in self._changes and request.name == change.key[1]:
+            self._changes[id(request)] = change
 
     async def _afterwards(self, request: Request, strike: Strike, life: Life | None) -> None:
         if (task := asyncio.current_task()) and task.cancelling():
@@ -111,17 +131,32 @@ class Saboteur:
             return await self._delays.wait(strike)
         if strike.effect == "crash" and life:
             if not life.scope.stopped:
-                self._spawner.crash(life)
+                self._spawner.crash(life, lambda: self._stay_down(actor_of(request), strike))
             raise asyncio.CancelledError
-        if strike.effect == "restart" and (part := _PARTS[request.user.name]) not in self._restarting:
-            self._restarting.add(part)
-            await asyncio.shield(Context().run(self._parts.runtime.spawn, self._restart(part), f"restarting {part}"))
+        if strike.effect == "restart":
+            await self._crash_component(request, strike)
         raise ReplyLost
 
-    async def _restart(self, part: str) -> None:
+    def _can_restart(self, request: Request) -> bool:
+        return is_built_in(request) and PARTS[request.user.name] not in self._restarting
+
+    async def _crash_component(self, request: Request, strike: Strike) -> None:
+        """The caller is one of its tasks, and so is cancelled here."""
+        if self._can_restart(request):
+            self._restarting.add(part := PARTS[request.user.name])
+            Context().run(self._parts.runtime.spawn, self._restart(part, strike), f"restarting {part}")
+        await asyncio.get_running_loop().create_future()
+
+    async def _restart(self, part: str, strike: Strike) -> None:
         await self._parts.stop(part)
+        await self._stay_down(part, strike)
         self._parts.start(part)
         self._restarting.discard(part)
+
+    async def _stay_down(self, actor: str, strike: Strike) -> None:
+        if strike.steps:
+            await self._delays.wait(strike)
+        self._timeline.add(actor, "starts again")
 
     def _watched(self, request: Request, reply: Reply) -> Reply:
         if request.verb != "watch" or request.plural == "events":
@@ -132,25 +167,22 @@ class Saboteur:
         if not self.armed:
             return None
         self._delays.step()
-        strike = self._chance.draw(f"{request.user_agent} events of {request.plural}", ("expire",))
-        if strike is None and request.user.name in _PARTS:
+        possible = ("expire", "restart") if self._can_restart(request) else ("expire",)
+        strike = self._chance.draw(actor_of(request), f"events of {request.plural}", possible)
+        if strike is None and request.user.name in PARTS:
             return None
         changes = [f"{event.type} {name_of(event.object)}" for event in events]
         text = f"{request.plural} events ({', '.join(changes[:3])}{', ...' * (len(changes) > 3)})"
         if strike:
-            self._note(request, text, strike, "are delayed" if strike.effect == "delay" else None)
+            self._note(request, text, strike, _EVENT_WORDS[strike.effect])
+            if strike.effect == "restart":
+                await self._crash_component(request, strike)
             await self._delays.wait(strike)
             if strike.effect == "expire" or strike.effect == "coalesce":
                 return strike.effect
-        self._timeline.add(_actor(request), f"receives {text}")
+        self._timeline.add(actor_of(request), f"receives {text}")
         return None
 
     def _note(self, request: Request, subject: str, strike: Strike, words: str | None = None) -> None:
         status = f" with {strike.status}" if strike.status else ""
-        self._timeline.add(_actor(request), f"{subject} {words or _WORDS[strike.effect]}{status}", is_fault=True)
-
-
-def _actor(request: Request) -> str:
-    """A built-in controller goes by its own name."""
-    part = _PARTS.get(request.user.name)
-    return "test" if part == "cluster" else request.user_agent.partition("/")[2] or part or request.user.name
+        self._timeline.add(actor_of(request), f"{subject} {words or _WORDS[strike.effect]}{status}", is_fault=True)

@@ -2,23 +2,58 @@
 
 from __future__ import annotations
 
+import traceback
+from collections.abc import Sequence
+
+from kubette.testing.races.chance import Strike
 from kubette.testing.races.trial import Experiment, Outcome, run_trial
 
-MAX_TRIALS = 200
+# Effort is counted, not timed, so that every machine arrives at the same faults.
+MAX_TRIALS, MAX_TIMELINE_LINES = 200, 30_000
 
 
 def shrink(experiment: Experiment, failed: Outcome) -> Outcome:
-    best, trials = failed, 0
-    size = len(best.strikes)  # all at once first, since a test that fails anyway needs none
-    while size and best.strikes:
-        start, before = 0, len(best.strikes)
-        while start < len(best.strikes) and (trials := trials + 1) <= MAX_TRIALS:
-            kept = {strike.id for strike in (*best.strikes[:start], *best.strikes[start + size :])}
-            outcome = run_trial(experiment, failed.seed, kept)
-            if type(outcome.failure) is type(failed.failure) and len(outcome.strikes) < len(best.strikes):
-                best = outcome
-            else:
-                start += size
-        # Single faults get another pass for as long as one of them goes.
-        size = min(size // 2, len(best.strikes)) or int(len(best.strikes) < before)
-    return best
+    return _Shrinker(experiment, failed).run()
+
+
+class _Shrinker:
+    def __init__(self, experiment: Experiment, failed: Outcome) -> None:
+        self._experiment, self._best = experiment, failed
+        self._tried: set[frozenset[str]] = set()
+        self._lines = 0
+
+    def run(self) -> Outcome:
+        # Most failures need no fault at all, or faults of few components and few effects.
+        if not self._fails_with([]):
+            for trait in (lambda strike: strike.actor, lambda strike: strike.effect):
+                for value in dict.fromkeys(map(trait, self._best.strikes)):
+                    self._fails_with([strike for strike in self._best.strikes if trait(strike) != value])
+        size = max(len(self._best.strikes) // 2, 1)
+        while size:
+            start, before = 0, len(self._best.strikes)
+            while start < len(strikes := self._best.strikes):
+                if not self._fails_with([*strikes[:start], *strikes[start + size :]]):
+                    start += size
+            # Single faults get another pass for as long as one of them goes.
+            size = min(size // 2, len(strikes)) or int(len(strikes) < before)
+        return self._best
+
+    def _fails_with(self, strikes: Sequence[Strike]) -> bool:
+        kept = frozenset(strike.id for strike in strikes)
+        is_spent = len(self._tried) >= MAX_TRIALS or self._lines >= MAX_TIMELINE_LINES
+        if is_spent or kept in self._tried or len(strikes) == len(self._best.strikes):
+            return False
+        self._tried.add(kept)
+        outcome = run_trial(self._experiment, self._best.seed, kept)
+        self._lines += len(outcome.timeline)
+        if _symptom(outcome) != _symptom(self._best) or len(outcome.strikes) >= len(self._best.strikes):
+            return False
+        self._best = outcome
+        return True
+
+
+def _symptom(outcome: Outcome) -> object:
+    """The exception's type and the line that raised it. Its message may well hold generated names."""
+    if (failure := outcome.failure) is None:
+        return None
+    return type(failure), [(frame.f_code, line) for frame, line in traceback.walk_tb(failure.__traceback__)][-1:]

@@ -5,10 +5,15 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from kubette.api.objects import dig
-from kubette.api.requests import Request
+from kubette.api.requests import APPLY_PATCH, Request
 from kubette.cluster.matching import name_in, target_of
+from kubette.cluster.users import OWN_USERS
 from kubette.runtime import Clock
+from kubette.store import Change
+from kubette.testing.races.summaries import summarize
 
+TEST = "test"
+PARTS = {user: part for part, (user, _) in OWN_USERS.items()}
 LAST_LINES, LINES_AROUND_FAULT = 50, 5
 
 
@@ -16,10 +21,12 @@ class _Line(NamedTuple):
     seconds: float
     actor: str
     text: str
+    change: Change | None
     is_fault: bool
 
     def __str__(self) -> str:
-        return f"{'>>' if self.is_fault else '  '} {self.seconds:7g}s  {self.actor:<18} {self.text}"
+        outcome = f" ({summary})" if self.change and (summary := summarize(self.change)) else ""
+        return f"{'>>' if self.is_fault else '  '} {self.seconds:7g}s  {self.actor:<18} {self.text}{outcome}"
 
 
 class Timeline:
@@ -27,8 +34,11 @@ class Timeline:
         self._clock, self._start = clock, clock.now()
         self._lines: list[_Line] = []
 
-    def add(self, actor: str, text: str, *, is_fault: bool = False) -> None:
-        self._lines.append(_Line(round(self._clock.now() - self._start, 3), actor, text, is_fault))
+    def __len__(self) -> int:
+        return len(self._lines)
+
+    def add(self, actor: str, text: str, change: Change | None = None, *, is_fault: bool = False) -> None:
+        self._lines.append(_Line(round(self._clock.now() - self._start, 3), actor, text, change, is_fault))
 
     def whole(self) -> str:
         return "\n".join(map(str, self._lines))
@@ -46,9 +56,20 @@ class Timeline:
         return "\n".join(rows)
 
 
+def is_built_in(request: Request) -> bool:
+    return PARTS.get(request.user.name) not in (None, "cluster")
+
+
+def actor_of(request: Request) -> str:
+    """A built-in controller goes by its own name."""
+    if (part := PARTS.get(request.user.name)) is None:
+        return request.user.name
+    return TEST if part == "cluster" else request.user_agent.partition("/")[2] or part
+
+
 def call_text(request: Request, answer: object = None) -> str:
-    """Such as "create pods/binding web-1 to node-2". The answer gives a generated name."""
+    """Such as "create pods/binding web-1". The answer gives a generated name."""
     name = request.name or (isinstance(answer, dict) and dig(answer, "metadata", "name")) or name_in(request)
     place = f"{request.namespace}/" if request.namespace not in ("", "default") else ""
-    node = f" to {dig(request.body, 'target', 'name')}" if request.subresource == "binding" else ""
-    return f"{request.verb} {target_of(request)} {place}{name}".rstrip() + node
+    verb = "apply" if request.patch_type == APPLY_PATCH else request.verb
+    return f"{verb} {target_of(request)} {place}{name}".rstrip()

@@ -19,12 +19,13 @@ from kubette.testing.races.chance import Chance, Strike
 from kubette.testing.races.delays import Delays
 from kubette.testing.races.invariants import Invariants
 from kubette.testing.races.loop import ClosedLoop, ExactActivity
+from kubette.testing.races.restlessness import Restlessness
 from kubette.testing.races.saboteur import CURRENT_REQUEST, Saboteur
 from kubette.testing.races.timeline import Timeline
 
 START = 1_767_225_600.0  # 2026-01-01T00:00:00Z
-# Past these, with no rest between, the cluster counts as never coming to rest.
-MAX_SAME_WRITES, MAX_TURNS = 2_000, 200_000
+TURNS_PER_RELEASE = 200  # so that a delay also ends while a task polls for its outcome
+MAX_TURNS_TO_END = 20_000
 MAX_CLOCK_JUMPS = 100_000  # while the test waits
 
 
@@ -46,7 +47,7 @@ class Outcome:
 def run_trial(experiment: Experiment, seed: int, only: Collection[str] | None = None) -> Outcome:
     """With `only`, no fault strikes but those with these ids."""
     state = random.getstate()
-    random.seed(seed)  # for the test's own use of chance
+    random.seed(f"test {seed}")  # for the test's own use of chance
     try:
         return _Trial(experiment, seed, only).run()
     finally:
@@ -63,21 +64,25 @@ class _Trial:
         self._test, self._spawner = experiment.test, Spawner(self._runtime, self._fail)
         self._chance, self._delays = Chance(seed, experiment.kinds, only), Delays(self._clock)
         self._timeline, self._journal = Timeline(self._clock), Journal()
-        self._saboteur = Saboteur(self._parts, self._spawner, self._chance, self._delays, self._timeline)
+        self._restlessness = Restlessness(self._fail)
+        self._saboteur = Saboteur(
+            self._parts, self._spawner, self._chance, self._delays, self._timeline, self._restlessness
+        )
+        self._loop = ClosedLoop(self._clock, self._on_turn)
         self._failure: BaseException | None = None
         self._story: asyncio.Task[None] | None = None
-        self._turns = self._jumps = 0
+        self._busy_turns = self._turns_to_end = self._jumps = 0
 
     def run(self) -> Outcome:
-        with asyncio.Runner(loop_factory=lambda: ClosedLoop(self._clock, self._on_turn)) as runner:
-            runner.get_loop().set_exception_handler(self._on_stray_error)
+        with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
+            self._loop.set_exception_handler(self._on_stray_error)
             runner.run(self._main())
         return Outcome(self._runtime.seed, self._failure, self._chance.struck, self._timeline)
 
     async def _main(self) -> None:
         async with self._parts.running(self._prepare):
-            Invariants(self._parts.store.cache, CURRENT_REQUEST.get, self._fail)
-            self._saboteur.armed = True
+            Invariants(self._parts.store.cache, CURRENT_REQUEST.get, self._fail, self._parts.scheduler)
+            self._saboteur.arm()
             self._story = asyncio.create_task(self._tell())
             await asyncio.wait([self._story])
             self._saboteur.armed = False
@@ -87,10 +92,12 @@ class _Trial:
         self._journal.attach(parts)
 
     async def _tell(self) -> None:
-        sim = AsyncCluster(Home(asyncio.get_running_loop()), self._parts, self._journal, self._spawner)
+        sim = AsyncCluster(Home(self._loop), self._parts, self._journal, self._spawner)
         try:
             await self._test(sim)
             await sim.settle()
+            if unread := self._loop.unread_failure():
+                raise unread
         except (KeyboardInterrupt, SystemExit):
             raise
         except BaseException as error:  # pytest's outcomes are not Exceptions
@@ -99,23 +106,28 @@ class _Trial:
     def _fail(self, error: BaseException) -> None:
         """The first failure ends the run."""
         if self._failure is None and not (self._story and self._story.done()):
-            self._failure, self._saboteur.armed = error, False
+            # A task that died unnoticed explains whatever follows.
+            self._failure, self._saboteur.armed = self._loop.unread_failure() or error, False
             if self._story:
                 self._story.cancel()
 
     def _on_stray_error(self, loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
-        # A task's unread exception shows up only when it is collected, which is at no fixed point.
-        if "future" not in context and "exception" in context:
+        if "future" not in context and "exception" in context:  # a callback's, since a task's comes at no fixed point
             self._fail(context["exception"])
 
     def _on_turn(self, quiet: bool) -> None:
-        self._turns += 1
-        if self._turns % 256 == 0:
-            self._check_progress()
+        self._restlessness.note_turn()
+        if self._failure or (self._story and self._story.done()):
+            self._turns_to_end += 1
+            if self._turns_to_end > MAX_TURNS_TO_END:
+                raise _cannot_end() from self._failure
+        self._busy_turns = 0 if quiet else self._busy_turns + 1
+        if self._busy_turns >= TURNS_PER_RELEASE:
+            self._busy_turns = 0
+            self._delays.release_one()
         if not quiet or self._delays.release_one():
             return
-        self._turns = 0
-        self._saboteur.writes_since_rest.clear()
+        self._restlessness.note_rest()
         if self._activity.announce_quiet():
             self._jumps = 0
         elif (due := self._clock.next_due()) is not None and self._jumps < MAX_CLOCK_JUMPS:
@@ -124,10 +136,8 @@ class _Trial:
         elif self._story and not self._story.done() and self._failure is None:
             self._fail(NotSettled("the test waits for something that never happens"))
         else:
-            raise RuntimeError("a task of the test ignores cancellation, so the run cannot end") from self._failure
+            raise _cannot_end() from self._failure
 
-    def _check_progress(self) -> None:
-        busiest = self._saboteur.writes_since_rest.most_common(3)
-        if self._turns > MAX_TURNS or (busiest and busiest[0][1] > MAX_SAME_WRITES):
-            doing = "; ".join(f"{write} ({count} times)" for write, count in busiest) or "a task spins without writing"
-            self._fail(NotSettled(f"the cluster never comes to rest: {doing}"))
+
+def _cannot_end() -> RuntimeError:
+    return RuntimeError("a task of the test ignores cancellation, so the run cannot end")
