@@ -1,10 +1,9 @@
-"""The `kubette` command. Each subcommand is the function `command` in the module of its name."""
+"""The `kubette` command. Each subcommand is `command` in the module of its name, imported when it is asked for."""
 
 import importlib
 import sys
-from typing import Annotated
 
-import typer
+import click
 
 from kubette.api.errors import ApiError, InputError
 from kubette.cli import version_text
@@ -13,43 +12,38 @@ COMMANDS = ("up", "down", "run", "scheduler", "controllers", "node", "ship-logs"
 BAD_INPUT = 2
 
 
-def _show_version(asked: bool) -> None:
-    if asked:
-        print(version_text())
-        raise typer.Exit
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return [*COMMANDS, "completion"]
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in self.list_commands(ctx):
+            return None
+        command: click.Command = importlib.import_module(f"kubette.cli.{cmd_name.replace('-', '_')}").command
+        command.name = cmd_name
+        return command
 
 
-def _root(
-    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Print the version.")] = False,
-) -> None:
+@click.group(
+    "kubette",
+    cls=_Commands,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100, "show_default": True},
+)
+@click.version_option(message=version_text(), version="", help="Print the version.")
+def app() -> None:
     """Kubernetes 1.34 in one Python process: no Docker, no root.
 
     \b
     Examples:
       kubette up
       kubette run -f app.yaml -- kubectl get pods
+      kubette plan -f dump.json --drain node-1
     """
 
 
-def build(names: tuple[str, ...] = COMMANDS) -> typer.Typer:
-    app = typer.Typer(
-        name="kubette",
-        no_args_is_help=True,
-        rich_markup_mode=None,
-        pretty_exceptions_enable=False,
-        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
-    )
-    app.callback()(_root)
-    for name in names:
-        module = importlib.import_module(f"kubette.cli.{name.replace('-', '_')}")
-        app.command(name, context_settings=getattr(module, "CONTEXT_SETTINGS", None))(module.command)
-    return app
-
-
 def run() -> None:
-    chosen = tuple(name for name in sys.argv[1:2] if name in COMMANDS)  # the others need not be imported
     try:
-        build(chosen or COMMANDS)(prog_name="kubette")
+        app(prog_name="kubette")
     except (InputError, ApiError) as error:
         print(f"kubette: {error}", file=sys.stderr)
         sys.exit(BAD_INPUT)

@@ -3,22 +3,22 @@
 import asyncio
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING
 
-import typer
+import click
 
-from kubette.cli import places
+from kubette.cli.groups import PATH
+from kubette.cli.places import place_flags
+
+if TYPE_CHECKING:
+    from kubette.store.etcd.settings import EtcdSettings
 
 
-def command(
-    file: Annotated[Path, typer.Argument(help="The file to write.")],
-    data_dir: places.DataDir = None,
-    etcd: places.EtcdUrls = None,
-    etcd_ca: places.EtcdAuthority = None,
-    etcd_cert: places.EtcdCertificate = None,
-    etcd_key: places.EtcdKey = None,
-) -> None:
-    """Write a whole cluster, with its Secrets and keys, to a file.
+@click.command()
+@click.argument("file", type=PATH)
+@place_flags
+def command(file: Path, place: "Path | EtcdSettings") -> None:
+    """Write a whole cluster, with its Secrets and keys, to FILE.
 
     A cluster on etcd may be running; one in a data directory must be stopped.
 
@@ -28,6 +28,5 @@ def command(
     """
     from kubette.cluster.storage import back_up
 
-    place = places.one_place(data_dir, places.etcd_settings(etcd, etcd_ca, etcd_cert, etcd_key))
     count = asyncio.run(back_up(place, file))
     print(f"Wrote {count} objects to {file}.", file=sys.stderr)

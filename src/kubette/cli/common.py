@@ -8,9 +8,11 @@ import gc
 import signal
 from collections.abc import Awaitable, Callable, Coroutine
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
-import typer
+import click
+
+from kubette.cli.groups import flag_group, path_option
 
 if TYPE_CHECKING:
     from kubette.api.client import Client
@@ -19,7 +21,18 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-Verbosity = Annotated[int, typer.Option("--verbosity", "-v", metavar="N", help="Log more, from 0 to 9.")]
+kubeconfig_flag = path_option("--kubeconfig", help="The cluster to join. In a pod, its own by default.")
+context_flag = click.option("--context", metavar="NAME", help="A context of the kubeconfig.")
+port_flag = click.option(
+    "--port", type=click.IntRange(0, 65535), default=0, show_default=False, metavar="N", help="By default, a free one."
+)
+
+
+@flag_group(None, click.option("--verbosity", "-v", default=0, metavar="N", help="Log more, from 0 to 9."))
+def log_flags(verbosity: int) -> None:
+    from kubette.telemetry import logs
+
+    logs.configure(verbosity)
 
 
 def run_until_stopped(work: Coroutine[Any, Any, T]) -> T | None:

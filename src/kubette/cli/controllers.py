@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-import typer
+import click
 
 from kubette.api.errors import InputError
-from kubette.cli.common import Verbosity, run_component
+from kubette.cli.common import context_flag, kubeconfig_flag, log_flags, run_component
+from kubette.cli.groups import path_option
 
 if TYPE_CHECKING:
     from kubette.api.ports import Tokens
@@ -17,29 +18,36 @@ if TYPE_CHECKING:
 NAME = "kube-controller-manager"  # of the lease too, so that upstream's and ours never run at once
 
 
+@click.command()
+@kubeconfig_flag
+@context_flag
+@click.option(
+    "--controllers",
+    default="*",
+    metavar="LIST",
+    help="Names, with '*' for the usual ones and '-name' to leave one out.",
+)
+@click.option("--leader-elect/--no-leader-elect", default=True, help="Work only while holding the Lease.")
+@click.option("--lease-name", default=NAME, metavar="NAME", help="The Lease in kube-system.")
+@path_option("--root-ca-file", help="The CA to publish. By default, the kubeconfig's.")
+@path_option("--cluster-signing-key-file", help="That CA's key, to sign certificate requests with.")
+@path_option("--service-account-private-key-file", help="A P-256 key to sign the tokens in Secrets with.")
+@click.option(
+    "--require-heartbeats/--no-require-heartbeats",
+    default=True,
+    help="Mark any silent node Unknown, not only those that have a Lease.",
+)
+@log_flags
 def command(
-    kubeconfig: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="The cluster to join. Without it, the one that this pod is in.")
-    ] = None,
-    context: Annotated[str | None, typer.Option(metavar="NAME", help="A context of the kubeconfig.")] = None,
-    controllers: Annotated[
-        str, typer.Option(metavar="LIST", help="Names, with '*' for the usual ones and '-name' to leave one out.")
-    ] = "*",
-    leader_elect: Annotated[bool, typer.Option(help="Work only while holding the lease.")] = True,
-    lease_name: Annotated[str, typer.Option(metavar="NAME", help="The Lease in kube-system.")] = NAME,
-    root_ca_file: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="The CA to publish. By default, the kubeconfig's.")
-    ] = None,
-    cluster_signing_key_file: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="That CA's key, to sign certificate requests with.")
-    ] = None,
-    service_account_private_key_file: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="A P-256 key to sign the tokens in Secrets with.")
-    ] = None,
-    require_heartbeats: Annotated[
-        bool, typer.Option(help="Mark any silent node Unknown, not only those that have a Lease.")
-    ] = True,
-    verbosity: Verbosity = 0,
+    kubeconfig: Path | None,
+    context: str | None,
+    controllers: str,
+    leader_elect: bool,
+    lease_name: str,
+    root_ca_file: Path | None,
+    cluster_signing_key_file: Path | None,
+    service_account_private_key_file: Path | None,
+    require_heartbeats: bool,
 ) -> None:
     """Run controllers against another cluster.
 
@@ -54,9 +62,7 @@ def command(
     from kubette.controllers.manager import start_controllers
     from kubette.controllers.names import select_controllers
     from kubette.controllers.settings import Settings
-    from kubette.telemetry import logs
 
-    logs.configure(verbosity)
     names = select_controllers(controllers)
     root_ca = read_text(root_ca_file) if root_ca_file else load_connection(kubeconfig, context).authority
     if root_ca_file and "-----BEGIN CERTIFICATE-----" not in root_ca:

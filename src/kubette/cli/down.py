@@ -3,18 +3,18 @@
 import os
 import sys
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
 from kubette.api.errors import InputError
 from kubette.cli import detached
+from kubette.cli.groups import path_option
 
 
-def command(
-    kubeconfig: Annotated[Path | None, typer.Option(help="Stop the cluster that wrote this kubeconfig.")] = None,
-    every: Annotated[bool, typer.Option("--all", help="Stop every detached cluster.")] = False,
-) -> None:
+@click.command()
+@path_option("--kubeconfig", help="Stop the cluster that wrote this kubeconfig.")
+@click.option("--all", "every", is_flag=True, help="Stop every detached cluster.")
+def command(kubeconfig: Path | None, every: bool) -> None:
     """Stop a cluster that `kubette up --detach` started.
 
     With several running, it stops the one that $KUBECONFIG names. A data directory is kept.

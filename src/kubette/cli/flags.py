@@ -1,107 +1,137 @@
-"""The flags that `up` and `run` share."""
+"""The flags that describe a cluster and its node agent."""
 
-import functools
-import inspect
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
-from typer import Option
+import click
 
 from kubette.api.errors import InputError
-from kubette.cli.common import Verbosity
-from kubette.cli.places import EtcdAuthority, EtcdCertificate, EtcdKey, EtcdUrls, etcd_settings
+from kubette.cli.common import port_flag
+from kubette.cli.groups import flag_group, path_option
+from kubette.cli.places import etcd_flags
 
 if TYPE_CHECKING:
     from kubette.cluster.options import Options
+    from kubette.node.settings import NodeSettings
+    from kubette.store.etcd.settings import EtcdSettings
 
 
 @dataclass(frozen=True)
 class Launch:
-    options: "Options"
+    options: Options
     kubeconfig: Path | None
 
 
-def _launch(
-    nodes: Annotated[
-        int | None, Option(metavar="N", help="Simulated nodes, each with 32 CPUs and 128Gi. A new cluster has 3.")
-    ] = None,
-    filename: Annotated[
-        list[str] | None, Option("--filename", "-f", metavar="PATH", help="Apply this file or folder. Repeatable.")
-    ] = None,
-    kubeconfig: Annotated[Path | None, Option(help="Write the kubeconfig here, once the cluster is ready.")] = None,
-    data_dir: Annotated[Path | None, Option(metavar="DIR", help="Keep the cluster on disk here.")] = None,
-    etcd: EtcdUrls = None,
-    etcd_ca: EtcdAuthority = None,
-    etcd_cert: EtcdCertificate = None,
-    etcd_key: EtcdKey = None,
-    port: Annotated[
-        int, Option(metavar="N", help="Listen on this port. By default, on a free one.", show_default=False)
-    ] = 0,
-    bind: Annotated[str, Option(metavar="ADDRESS", help="Listen on this address.")] = "127.0.0.1",
-    tls_name: Annotated[
-        list[str] | None, Option(metavar="NAME", help="A further name or address for the certificate. Repeatable.")
-    ] = None,
-    disable: Annotated[
-        list[str] | None,
-        Option(metavar="NAMES", help="Leave out scheduler, controllers, node or single controllers, comma-separated."),
-    ] = None,
-    seed: Annotated[int | None, Option(metavar="N", help="Fix generated names, UIDs, tie-breaks and chaos.")] = None,
-    scheduler_config: Annotated[Path | None, Option(metavar="FILE", help="A KubeSchedulerConfiguration.")] = None,
-    service: Annotated[
-        list[str] | None,
-        Option(metavar="NS/NAME[:PORT]=HOST:PORT", help="Where webhook and API calls to a Service go. Repeatable."),
-    ] = None,
-    faults: Annotated[Path | None, Option(metavar="FILE", help="Inject the faults that this file lists.")] = None,
-    runtime: Annotated[
-        Literal["simulated", "process"], Option(help="Simulate containers, or run them as local processes.")
-    ] = "simulated",
-    rules: Annotated[Path | None, Option(metavar="FILE", help="How simulated containers behave.")] = None,
-    image: Annotated[
-        list[str] | None, Option(metavar="PATTERN=COMMAND", help="The command that stands for an image. Repeatable.")
-    ] = None,
-    heartbeats: Annotated[bool, Option("--heartbeats", help="Renew a Lease for each node.")] = False,
-    cpu_policy: Annotated[Literal["none", "static"], Option(help="static pins Guaranteed pods to CPUs.")] = "none",
-    volume_plugin_dir: Annotated[Path | None, Option(metavar="DIR", help="Watch it for FlexVolume drivers.")] = None,
-    cluster_name: Annotated[str, Option(metavar="NAME", help="A label on exported samples.")] = "kubette",
-    cluster_location: Annotated[str, Option(metavar="NAME", help="A label on exported samples.")] = "",
-    metrics_sink: Annotated[
-        str | None, Option(metavar="FILE|URL", help="Export resource samples as JSON lines, or over OTLP/HTTP.")
-    ] = None,
-    verbosity: Verbosity = 0,
-) -> Launch:
-    from kubette.api.files import read_objects
-    from kubette.cluster.options import Options, split_names
+@flag_group(
+    "agent",
+    click.option(
+        "--runtime",
+        type=click.Choice(["simulated", "process"]),
+        default="simulated",
+        help="Simulate containers, or run their commands as you, with no isolation.",
+    ),
+    path_option("--rules", help="How simulated containers behave."),
+    click.option("--image", multiple=True, metavar="PATTERN=COMMAND", help="What to run for an image. Repeatable."),
+    click.option(
+        "--cpu-policy", type=click.Choice(["none", "static"]), default="none", help="static pins Guaranteed pods."
+    ),
+    path_option("--volume-plugin-dir", metavar="DIR", help="Watch it for FlexVolume drivers."),
+    click.option("--cluster-name", default="kubette", metavar="NAME", help="A label on exported samples."),
+    click.option("--cluster-location", default="", metavar="NAME", help="A label on exported samples."),
+    click.option("--metrics-sink", metavar="FILE|URL", help="Export usage samples as JSON lines, or over OTLP/HTTP."),
+)
+def agent_flags(
+    runtime: Literal["simulated", "process"],
+    rules: Path | None,
+    image: Sequence[str],
+    cpu_policy: Literal["none", "static"],
+    volume_plugin_dir: Path | None,
+    cluster_name: str,
+    cluster_location: str,
+    metrics_sink: str | None,
+) -> NodeSettings:
     from kubette.node.settings import NodeSettings, parse_images
-    from kubette.telemetry import logs
 
-    logs.configure(verbosity)
-    node = NodeSettings(
+    return NodeSettings(
         runtime=runtime,
         rules_file=rules,
-        images=parse_images(image or ()),
-        heartbeats=heartbeats,
+        images=parse_images(image),
         cpu_policy=cpu_policy,
         plugin_dir=volume_plugin_dir,
         cluster_name=cluster_name,
         cluster_location=cluster_location,
         metrics_sink=metrics_sink,
     )
+
+
+@flag_group(
+    "launch",
+    click.option("--nodes", type=int, metavar="N", help="Simulated nodes of 32 CPUs and 128Gi. A new cluster has 3."),
+    click.option("--filename", "-f", multiple=True, metavar="PATH", help="Apply this file or folder. Repeatable."),
+    path_option("--kubeconfig", metavar="PATH", help="Write the kubeconfig here, once the cluster is ready."),
+    path_option("--data-dir", metavar="DIR", help="Keep the cluster on disk here."),
+    etcd_flags,
+    port_flag,
+    click.option("--bind", default="127.0.0.1", metavar="ADDRESS", help="Listen on this address."),
+    click.option(
+        "--tls-name", multiple=True, metavar="NAME", help="A further name or address for the certificate. Repeatable."
+    ),
+    click.option(
+        "--disable",
+        multiple=True,
+        metavar="NAMES",
+        help="Leave out scheduler, controllers, node or single controllers, comma-separated.",
+    ),
+    click.option("--seed", type=int, metavar="N", help="Fix generated names, UIDs, tie-breaks and chaos."),
+    path_option("--scheduler-config", help="A KubeSchedulerConfiguration."),
+    click.option(
+        "--service",
+        multiple=True,
+        metavar="NS/NAME[:PORT]=HOST:PORT",
+        help="Where webhook and API calls to a Service go. Repeatable.",
+    ),
+    path_option("--faults", help="Inject the faults that this file lists."),
+    click.option("--heartbeats", is_flag=True, help="Renew a Lease for each node."),
+    agent_flags,
+)
+def cluster_flags(
+    nodes: int | None,
+    filename: Sequence[str],
+    kubeconfig: Path | None,
+    data_dir: Path | None,
+    etcd: EtcdSettings | None,
+    port: int,
+    bind: str,
+    tls_name: Sequence[str],
+    disable: Sequence[str],
+    seed: int | None,
+    scheduler_config: Path | None,
+    service: Sequence[str],
+    faults: Path | None,
+    heartbeats: bool,
+    agent: NodeSettings,
+) -> Launch:
+    from kubette.api.files import read_objects
+    from kubette.cluster.options import Options, split_names
+
     options = Options(
         nodes=nodes,
-        manifests=read_objects(filename or ()),
-        disable=split_names(disable or ()),
+        manifests=read_objects(filename),
+        disable=split_names(disable),
         seed=seed,
         data_dir=data_dir and data_dir.absolute(),
-        etcd=etcd_settings(etcd, etcd_ca, etcd_cert, etcd_key),
+        etcd=etcd,
         host=bind,
         port=port,
-        names=tls_name or (),
-        services=_service_addresses(service or ()),
+        names=tls_name,
+        services=_service_addresses(service),
         faults=_faults_in(faults) if faults else (),
         scheduler_config=scheduler_config,
-        node=node,
+        node=replace(agent, heartbeats=heartbeats),
     )
     return Launch(options, kubeconfig)
 
@@ -117,18 +147,3 @@ def _faults_in(path: Path) -> Sequence[Any]:
     from kubette.cluster.faults.rules import read_faults
 
     return read_faults(path)
-
-
-def with_cluster_flags(command: Callable[..., None]) -> Callable[..., None]:
-    """Turns a command's first parameter, a `Launch`, into the flags that make one."""
-    shared = inspect.signature(_launch).parameters
-    own = list(inspect.signature(command).parameters.values())[1:]
-
-    @functools.wraps(command)
-    def with_flags(**arguments: Any) -> None:
-        command(_launch(**{name: arguments.pop(name) for name in shared}), **arguments)
-
-    parameters = [each.replace(kind=each.KEYWORD_ONLY) for each in (*own, *shared.values())]
-    vars(with_flags)["__signature__"] = inspect.Signature(parameters)
-    with_flags.__annotations__ = {each.name: each.annotation for each in parameters}
-    return with_flags

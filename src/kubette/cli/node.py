@@ -1,44 +1,48 @@
 """`kubette node`."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING
 
-from typer import Option
+import click
 
 from kubette.api.errors import InputError
-from kubette.cli.common import Verbosity, run_component
+from kubette.cli.common import context_flag, kubeconfig_flag, log_flags, port_flag, run_component
+from kubette.cli.flags import agent_flags
+from kubette.cli.groups import path_option
 
 if TYPE_CHECKING:
     from kubette.api.client import Client
+    from kubette.node.settings import NodeSettings
     from kubette.runtime import Runtime
 
-Repeated = list[str] | None
 
-
+@click.command()
+@click.option("--name", metavar="NAME", help="The node's name. By default, kubette-HOSTNAME.")
+@kubeconfig_flag
+@context_flag
+@click.option("--bind", default="127.0.0.1", metavar="ADDRESS", help="Where the API server reaches this node.")
+@port_flag
+@click.option("--capacity", multiple=True, metavar="RESOURCE=AMOUNT", help="Such as cpu=4. Repeatable.")
+@click.option("--label", multiple=True, metavar="KEY=VALUE", help="A label of the node. Repeatable.")
+@click.option("--taint", multiple=True, metavar="KEY[=VALUE]:EFFECT", help="A taint of a new node. Repeatable.")
+@path_option("--data-dir", metavar="DIR", help="Keep volumes and logs here.")
+@agent_flags
+@log_flags
 def command(
-    name: Annotated[str, Option("--name", metavar="NAME", help="The node's name.")] = "",
-    kubeconfig: Annotated[Path | None, Option(help="The cluster to join. In a pod, its own by default.")] = None,
-    context: Annotated[str | None, Option(metavar="NAME", help="A context of the kubeconfig.")] = None,
-    bind: Annotated[str, Option(metavar="ADDRESS", help="Where the API server reaches this node.")] = "127.0.0.1",
-    port: Annotated[int, Option(metavar="N", min=0, max=65535, help="By default, a free one.", show_default=False)] = 0,
-    capacity: Annotated[Repeated, Option(metavar="RESOURCE=AMOUNT", help="Such as cpu=4. Repeatable.")] = None,
-    label: Annotated[Repeated, Option(metavar="KEY=VALUE", help="A label of the node. Repeatable.")] = None,
-    taint: Annotated[Repeated, Option(metavar="KEY[=VALUE]:EFFECT", help="A taint of a new node. Repeatable.")] = None,
-    runtime: Annotated[
-        Literal["simulated", "process"], Option(help="process runs pods' commands as you, with no isolation.")
-    ] = "simulated",
-    rules: Annotated[Path | None, Option(metavar="FILE", help="Scripts for simulated containers.")] = None,
-    image: Annotated[Repeated, Option(metavar="PATTERN=COMMAND", help="What to run for an image. Repeatable.")] = None,
-    data_dir: Annotated[Path | None, Option(metavar="DIR", help="Keep volumes and logs here.")] = None,
-    cpu_policy: Annotated[Literal["none", "static"], Option(help="static gives Guaranteed pods own CPUs.")] = "none",
-    volume_plugin_dir: Annotated[Path | None, Option(metavar="DIR", help="Where FlexVolume drivers are.")] = None,
-    cluster_name: Annotated[str, Option(metavar="NAME", help="For exported samples.")] = "kubette",
-    cluster_location: Annotated[str, Option(metavar="NAME", help="For exported samples.")] = "",
-    metrics_sink: Annotated[str | None, Option(metavar="FILE|URL", help="Export usage samples here.")] = None,
-    verbosity: Verbosity = 0,
+    name: str | None,
+    kubeconfig: Path | None,
+    context: str | None,
+    bind: str,
+    port: int,
+    capacity: Sequence[str],
+    label: Sequence[str],
+    taint: Sequence[str],
+    data_dir: Path | None,
+    agent: "NodeSettings",
 ) -> None:
-    """Join a cluster as one node, named kubette-HOSTNAME by default.
+    """Join a cluster as one node.
 
     \b
     Example:
@@ -48,25 +52,10 @@ def command(
 
     from kubette.client.kubeconfig import load_connection
     from kubette.node.remote.standalone import Joining, join
-    from kubette.node.settings import NodeSettings, parse_images
-    from kubette.telemetry.logs import configure
 
-    configure(verbosity)
-    settings = NodeSettings(
-        runtime=runtime,
-        state_dir=data_dir,
-        images=parse_images(image or ()),
-        rules_file=rules,
-        plugin_dir=volume_plugin_dir,
-        cpu_policy=cpu_policy,
-        metrics_sink=metrics_sink,
-        cluster_name=cluster_name,
-        cluster_location=cluster_location,
-    )
+    settings = replace(agent, state_dir=data_dir)
     name = name or f"kubette-{socket.gethostname().lower()}"
-    joining = Joining(
-        name, bind, port, _pairs("--capacity", capacity or ()), _pairs("--label", label or ()), taint or ()
-    )
+    joining = Joining(name, bind, port, _pairs("--capacity", capacity), _pairs("--label", label), taint)
     connection = load_connection(kubeconfig, context)
 
     async def start(client: "Client", scope: "Runtime") -> None:

@@ -1,23 +1,28 @@
 """The flags that say where a cluster is stored."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-from typer import Option
+import click
 
 from kubette.api.errors import InputError
+from kubette.cli.groups import flag_group, path_option
 
 if TYPE_CHECKING:
     from kubette.store.etcd.settings import EtcdSettings
 
-DataDir = Annotated[Path | None, Option(metavar="DIR", help="The cluster's data directory.")]
-EtcdUrls = Annotated[str | None, Option(metavar="URL[,URL...]", help="The etcd that stores the cluster.")]
-EtcdAuthority = Annotated[Path | None, Option(metavar="FILE", help="The authority that signed etcd's certificates.")]
-EtcdCertificate = Annotated[Path | None, Option(metavar="FILE", help="A client certificate for etcd.")]
-EtcdKey = Annotated[Path | None, Option(metavar="FILE", help="The key of that certificate.")]
 
-
-def etcd_settings(urls: str | None, *files: Path | None) -> "EtcdSettings | None":
+@flag_group(
+    "etcd",
+    click.option("--etcd", "urls", metavar="URL[,URL...]", help="The etcd that stores the cluster."),
+    path_option("--etcd-ca", help="The authority that signed etcd's certificates."),
+    path_option("--etcd-cert", help="A client certificate for etcd."),
+    path_option("--etcd-key", help="The key of that certificate."),
+)
+def etcd_flags(
+    urls: str | None, etcd_ca: Path | None, etcd_cert: Path | None, etcd_key: Path | None
+) -> "EtcdSettings | None":
+    files = etcd_ca, etcd_cert, etcd_key
     if urls is None:
         if any(files):
             raise InputError("--etcd-ca, --etcd-cert and --etcd-key need --etcd")
@@ -27,7 +32,8 @@ def etcd_settings(urls: str | None, *files: Path | None) -> "EtcdSettings | None
     return EtcdSettings(urls.replace(",", " ").split(), *files)
 
 
-def one_place(data_dir: Path | None, etcd: "EtcdSettings | None") -> "Path | EtcdSettings":
+@flag_group("place", path_option("--data-dir", metavar="DIR", help="The cluster's data directory."), etcd_flags)
+def place_flags(data_dir: Path | None, etcd: "EtcdSettings | None") -> "Path | EtcdSettings":
     if (place := data_dir or etcd) is None or (data_dir and etcd):
         raise InputError("give either --data-dir or --etcd")
     return place

@@ -3,22 +3,22 @@
 import asyncio
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING
 
-import typer
+import click
 
-from kubette.cli import places
+from kubette.cli.groups import PATH
+from kubette.cli.places import place_flags
+
+if TYPE_CHECKING:
+    from kubette.store.etcd.settings import EtcdSettings
 
 
-def command(
-    file: Annotated[Path, typer.Argument(help="What `kubette backup` wrote.")],
-    data_dir: places.DataDir = None,
-    etcd: places.EtcdUrls = None,
-    etcd_ca: places.EtcdAuthority = None,
-    etcd_cert: places.EtcdCertificate = None,
-    etcd_key: places.EtcdKey = None,
-) -> None:
-    """Load a backup into an empty data directory or etcd.
+@click.command()
+@click.argument("file", type=PATH)
+@place_flags
+def command(file: Path, place: "Path | EtcdSettings") -> None:
+    """Load a backup FILE into an empty data directory or etcd.
 
     \b
     Example:
@@ -26,6 +26,5 @@ def command(
     """
     from kubette.cluster.storage import restore
 
-    place = places.one_place(data_dir, places.etcd_settings(etcd, etcd_ca, etcd_cert, etcd_key))
     count = asyncio.run(restore(file, place))
     print(f"Restored {count} objects from {file}.", file=sys.stderr)

@@ -5,20 +5,24 @@ import contextlib
 import os
 import signal
 import sys
-from typing import Annotated
+from collections.abc import Sequence
 
-import typer
+import click
 
-from kubette.cli.common import STOP_SIGNALS, run_until_stopped
-from kubette.cli.flags import Launch, with_cluster_flags
+from kubette.cli.common import STOP_SIGNALS, log_flags, run_until_stopped
+from kubette.cli.flags import Launch, cluster_flags
 
-CONTEXT_SETTINGS = {"allow_interspersed_args": False}
 NOT_RUNNABLE, NOT_FOUND, SIGNALLED = 126, 127, 128  # as in a shell
 
 
-@with_cluster_flags
-def command(launch: Launch, program: Annotated[list[str], typer.Argument(metavar="-- COMMAND [ARGS]...")]) -> None:
-    """Run a command against a throw-away cluster, and exit with its exit code.
+@click.command(context_settings={"allow_interspersed_args": False})
+@click.argument("program", nargs=-1, required=True, metavar="-- COMMAND [ARGS]...")
+@cluster_flags
+@log_flags
+def command(launch: Launch, program: Sequence[str]) -> None:
+    """Run a command against a throw-away cluster.
+
+    The exit code is that of the command.
 
     \b
     Examples:
@@ -26,10 +30,10 @@ def command(launch: Launch, program: Annotated[list[str], typer.Argument(metavar
       kubette run -f app.yaml -- kubectl wait --for=condition=Available deployment --all
     """
     code = run_until_stopped(_run(launch, program))
-    raise typer.Exit(SIGNALLED + signal.SIGINT if code is None else code)
+    sys.exit(SIGNALLED + signal.SIGINT if code is None else code)
 
 
-async def _run(launch: Launch, program: list[str]) -> int:
+async def _run(launch: Launch, program: Sequence[str]) -> int:
     from kubette.cluster.kubeconfig import IN_CLUSTER_VARIABLES
     from kubette.cluster.parts import Parts
     from kubette.cluster.serving import serving

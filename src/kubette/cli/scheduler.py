@@ -1,32 +1,34 @@
 """`kubette scheduler`: the scheduler alone, for any cluster."""
 
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
-from kubette.cli.common import Verbosity, run_component
+from kubette.cli.common import context_flag, kubeconfig_flag, log_flags, run_component
+from kubette.cli.groups import path_option
 
 DEFAULT_NAME = "kubette"
 
 
+@click.command()
+@kubeconfig_flag
+@context_flag
+@click.option(
+    "--scheduler-name", metavar="NAME", help=f"Schedule the pods with this schedulerName. Default: {DEFAULT_NAME}."
+)
+@path_option("--scheduler-config", help="A KubeSchedulerConfiguration, whose profiles give the names.")
+@click.option(
+    "--leader-elect/--no-leader-elect",
+    default=None,
+    help="Schedule only while holding a Lease. Default: yes, unless the file says no.",
+)
+@log_flags
 def command(
-    kubeconfig: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help="The cluster to schedule for. Default: the one that this runs in."),
-    ] = None,
-    context: Annotated[str | None, typer.Option(metavar="NAME", help="A context of the kubeconfig.")] = None,
-    scheduler_name: Annotated[
-        str | None,
-        typer.Option(metavar="NAME", help=f"Schedule the pods with this schedulerName. Default: {DEFAULT_NAME}."),
-    ] = None,
-    scheduler_config: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="A KubeSchedulerConfiguration, whose profiles give the names.")
-    ] = None,
-    leader_elect: Annotated[
-        bool | None, typer.Option(help="Schedule only while holding a Lease. Default: yes, unless the file says no.")
-    ] = None,
-    verbosity: Verbosity = 0,
+    kubeconfig: Path | None,
+    context: str | None,
+    scheduler_name: str | None,
+    scheduler_config: Path | None,
+    leader_elect: bool | None,
 ) -> None:
     """Schedule pods for any cluster.
 
@@ -39,11 +41,9 @@ def command(
     from kubette.scheduler.config import default_config, load_config
     from kubette.scheduler.service import start_scheduler
     from kubette.scheduler.standalone import lease_for
-    from kubette.telemetry import logs
 
     if scheduler_config and scheduler_name:
         raise InputError("give --scheduler-name or --scheduler-config, not both: the file's profiles have the names")
-    logs.configure(verbosity)
     config = load_config(scheduler_config) if scheduler_config else default_config(scheduler_name or DEFAULT_NAME)
     elects = config.leader_election.leader_elect if leader_elect is None else leader_elect
     run_component(

@@ -1,26 +1,25 @@
 """`kubette ship-logs`."""
 
 import os
+import sys
 from pathlib import Path
-from typing import Annotated
 
-from typer import Exit, Option
+import click
 
-from kubette.cli.common import Verbosity, run_until_stopped
+from kubette.cli.common import log_flags, run_until_stopped
+from kubette.cli.groups import path_option
 
 
-def command(
-    to: Annotated[str, Option(metavar="FILE|URL", help="A JSON-lines file, or an OTLP/HTTP endpoint.")],
-    positions: Annotated[Path, Option(metavar="FILE", help="Where to keep how far each log has been shipped.")],
-    logs: Annotated[
-        Path | None, Option(metavar="DIR", help="The node's pod logs. By default, /var/log/pods in the container.")
-    ] = None,
-    kubeconfig: Annotated[
-        Path | None, Option(help="For pods' labels. In a pod, its own credentials are used by default.")
-    ] = None,
-    grace: Annotated[float, Option(metavar="SECONDS", min=0, help="How long draining may take after SIGTERM.")] = 60,
-    verbosity: Verbosity = 0,
-) -> None:
+@click.command()
+@click.option("--to", required=True, metavar="FILE|URL", help="A JSON-lines file, or an OTLP/HTTP endpoint.")
+@path_option("--positions", required=True, help="Where to keep how far each log has been shipped.")
+@path_option("--logs", metavar="DIR", help="The node's pod logs. By default, /var/log/pods in the container.")
+@path_option("--kubeconfig", help="For pods' labels. In a pod, its own credentials are used by default.")
+@click.option(
+    "--grace", type=click.FloatRange(min=0), default=60, metavar="SECONDS", help="How long to drain after SIGTERM."
+)
+@log_flags
+def command(to: str, positions: Path, logs: Path | None, kubeconfig: Path | None, grace: float) -> None:
     """Send container logs to a file or a collector, at least once.
 
     \b
@@ -28,9 +27,7 @@ def command(
       kubette ship-logs --to http://127.0.0.1:4318 --positions positions.json
     """
     from kubette.node.shipping.service import ship_logs
-    from kubette.telemetry.logs import configure
 
-    configure(verbosity)
     folder = logs or Path(os.environ.get("KUBETTE_ROOT", "") + "/var/log/pods")
     if run_until_stopped(ship_logs(folder, positions, to, kubeconfig, grace)) is False:
-        raise Exit(1)
+        sys.exit(1)

@@ -6,20 +6,21 @@ import shlex
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
-from kubette.cli.common import run_until_stopped
-from kubette.cli.flags import Launch, with_cluster_flags
+from kubette.cli.common import log_flags, run_until_stopped
+from kubette.cli.flags import Launch, cluster_flags
 
 
-@with_cluster_flags
-def command(
-    launch: Launch,
-    detach: Annotated[bool, typer.Option("--detach", "-d", help="Run in the background until `kubette down`.")] = False,
-) -> None:
-    """Start a cluster, and print the line that points kubectl at it.
+@click.command()
+@click.option("--detach", "-d", is_flag=True, help="Run in the background until `kubette down`.")
+@cluster_flags
+@log_flags
+def command(launch: Launch, detach: bool) -> None:
+    """Start a cluster.
+
+    Once it is ready, the line that points kubectl at it is printed.
 
     \b
     Examples:
