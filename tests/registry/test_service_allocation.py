@@ -159,3 +159,28 @@ async def test_node_port_claims_of_the_first_stored_format_still_hold(plane):
     assert claims.holder_of(record) == ("default", "b")
     wanted = service(type="NodePort", ports=[{"port": 80, "nodePort": 30001}])
     assert await causes(plane.create(wanted)) == {"Invalid spec.ports[0].nodePort"}
+
+
+@pytest.mark.parametrize("letting_go", ["delete", "update"])
+async def test_a_late_release_spares_a_port_that_the_same_service_has_taken_again(plane, monkeypatch, letting_go):
+    spec = {"type": "NodePort", "ports": [{"port": 80, "nodePort": 30001}]}
+    created = await plane.create(service(**spec))
+    await plane.advance(claims.WRITE_SECONDS)
+    release, reached, resumed = claims.release, asyncio.Event(), asyncio.Event()
+
+    async def late_release(*arguments):
+        reached.set()
+        await resumed.wait()
+        await release(*arguments)
+
+    monkeypatch.setattr(claims, "release", late_release)
+    deleting = letting_go == "delete"
+    first = asyncio.create_task(
+        plane.delete(created) if deleting else plane.patch(created, {"spec": {"type": "ClusterIP"}})
+    )
+    await reached.wait()
+    again = await (plane.create(service(**spec)) if deleting else plane.patch(created, {"spec": spec}))
+    resumed.set()
+    await first
+    assert claimed(plane) == values_of(again)
+    assert await causes(plane.create(service("b", **spec))) == {"Invalid spec.ports[0].nodePort"}

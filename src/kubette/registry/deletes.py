@@ -202,5 +202,6 @@ async def remove(call: Call, obj: Obj) -> Obj:
     if stored is None or revision_of(stored) != revision_of(obj):
         raise StaleWrite
     last = await store.remove(rules.collection, stored)
-    await rules.after_delete(obj)
-    return with_metadata(obj, resourceVersion=last["metadata"]["resourceVersion"]) if rules.converts else last
+    gone = with_metadata(obj, resourceVersion=last["metadata"]["resourceVersion"]) if rules.converts else last
+    await rules.after_delete(gone)
+    return gone

@@ -145,7 +145,7 @@ class Rules:
         return False
 
     async def after_delete(self, obj: Obj) -> None:
-        """The object has really gone."""
+        """The object has really gone. It has the deletion's revision."""
 
     @property
     def columns(self) -> Sequence[Mapping[str, Any]]:

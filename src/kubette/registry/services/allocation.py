@@ -31,6 +31,7 @@ class Allocation:
         self._old_spec: Obj | None = old["spec"] if old else None
         self._held = claims.claims_of(old)
         self._taken: list[Claim] = []
+        self._claimed_by = self._registry.store.cache.revision
 
     async def make(self) -> None:
         """Writes the values into the Service's spec. If it raises, nothing stays claimed."""
@@ -53,7 +54,7 @@ class Allocation:
         kept = claims.claims_of(self._service) if stored else self._held
         for claim in () if self._call.dry_run else (*self._held, *self._taken):
             if claim not in kept:
-                await claims.release(self._registry, claim, self._holder)
+                await claims.release(self._registry, claim, self._holder, self._claimed_by)
 
     def _configured_families(self) -> list[str]:
         default = self._registry.store.cache.get(SERVICE_CIDRS.qualified_name, "", "kubernetes")
@@ -175,6 +176,7 @@ class Allocation:
             free = await claims.take(self._registry, claim, self._holder)
         if free:
             self._taken.append(claim)
+            self._claimed_by = self._registry.store.cache.revision
         return free
 
     def _refusal(self, path: str, value: object, why: str) -> errors.ApiError:

@@ -9,7 +9,8 @@ from __future__ import annotations
 import contextlib
 from typing import TYPE_CHECKING, NamedTuple
 
-from kubette.api.objects import Key, Obj, dig, key_of, labels_of
+from kubette.api.errors import ApiError
+from kubette.api.objects import Key, Obj, dig, key_of, labels_of, revision_of
 from kubette.api.resources import IP_ADDRESSES, SERVICES
 from kubette.api.times import parse_time, timestamp
 from kubette.registry import addresses
@@ -72,12 +73,16 @@ async def take(registry: Registry, claim: Claim, holder: Key) -> bool:
     return True
 
 
-async def release(registry: Registry, claim: Claim, holder: Key) -> None:
+async def release(registry: Registry, claim: Claim, holder: Key, made_by: int) -> None:
+    """A claim that is newer than the revision `made_by` stays: a later write of the same Service has taken it anew.
+
+    The Service's own write is over by now, so a failure only leaves a leak for `free_if_leaked`.
+    """
     store = registry.store
-    while (record := await store.latest(claim.collection, ("", claim.name))) and holder_of(record) == holder:
-        with contextlib.suppress(StaleWrite):
+    with contextlib.suppress(ApiError, StaleWrite):
+        record = await store.latest(claim.collection, ("", claim.name))
+        if record and holder_of(record) == holder and revision_of(record) <= made_by:
             await store.remove(claim.collection, record)
-            return
 
 
 async def is_in_use(registry: Registry, claim: Claim, holder: Key) -> bool:
@@ -86,7 +91,7 @@ async def is_in_use(registry: Registry, claim: Claim, holder: Key) -> bool:
 
 async def free_if_leaked(registry: Registry, claim: Claim) -> bool:
     """Remove the claim if its Service does not use it. Returns whether it is unused, but too young to tell."""
-    record = registry.store.cache.get(claim.collection, "", claim.name)
+    record = await registry.store.latest(claim.collection, ("", claim.name))
     if record is None or (holder := holder_of(record)) is None or await is_in_use(registry, claim, holder):
         return False
     created = record["metadata"].get("creationTimestamp")

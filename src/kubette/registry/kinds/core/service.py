@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from kubette.api import names
-from kubette.api.objects import Obj, key_of, name_of, with_value
+from kubette.api.objects import Obj, key_of, name_of, revision_of, with_value
 from kubette.registry.call import Call
 from kubette.registry.checks import Errors
 from kubette.registry.printing import age_of, balancer_addresses, text_at
@@ -27,7 +27,7 @@ class ServiceRules(Rules):
 
     async def after_delete(self, obj: Obj) -> None:
         for claim in claims.claims_of(obj):
-            await claims.release(self.registry, claim, key_of(obj))
+            await claims.release(self.registry, claim, key_of(obj), revision_of(obj))
 
     def prepare_create(self, call: Call, obj: Draft) -> None:
         spec = obj["spec"]
