@@ -27,7 +27,9 @@ from kubette.telemetry.logs import Logger
 if TYPE_CHECKING:
     from kubette.api.client import Client
     from kubette.api.ports import WebhookCaller
+    from kubette.api.streams import NodeStreams
     from kubette.cluster.faults.injector import Injector
+    from kubette.cluster.shared_agent import SharedAgent
     from kubette.node.agent import Agent
     from kubette.scheduler.service import Scheduler
     from kubette.server.server import Server
@@ -51,7 +53,7 @@ class Parts:
         self.agent: Agent | None = None
         self.streams = RoutedStreams(
             self.runtime,
-            lambda: self.agent.streams if self.agent else None,
+            self._agent_streams,
             lambda name: self.store.cache.get("nodes", "", name),
             lambda: self.identity.for_dialling_nodes,
         )
@@ -178,6 +180,19 @@ class Parts:
         self.services.fallback = self.agent.resolver
         for script in self.scripts:
             self.agent.script(**script)
+        if self.options.etcd:
+            scope.spawn(self._shared_agent.offer(self.agent.streams, scope, self.options), "sharing the node agent")
+
+    def _agent_streams(self) -> NodeStreams | None:
+        if self.agent:
+            return self.agent.streams
+        return self._shared_agent.streams() if self.options.etcd else None
+
+    @functools.cached_property
+    def _shared_agent(self) -> SharedAgent:
+        from kubette.cluster.shared_agent import SharedAgent
+
+        return SharedAgent(self.store, self.identity, self.runtime)
 
     def url(self) -> str:
         return self.server.url if self.server else ""
