@@ -3,7 +3,9 @@
 import pytest
 
 from kubette.api.objects import with_value
+from kubette.api.resource import built_ins
 from kubette.api.resources import COMPONENT_STATUSES, EVENTS, EVENTS_EVENTS, LEASES, NAMESPACES, NODES, PRIORITY_CLASSES
+from kubette.registry.catalog import Catalog
 from tests.support.refusals import causes, manifest, refusal
 
 CLAIM = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "2Gi"}}}
@@ -133,3 +135,20 @@ async def test_every_seeded_object_prints_and_passes_its_own_rules(plane):
         assert cells(plane, obj)[0] == obj["metadata"]["name"]
         await plane.patch(obj, {"metadata": {"labels": {"touched": "yes"}}})
     assert len(snapshot) > 8
+
+
+async def test_kinds_read_without_their_own_rules_would_read_the_same_with_them(plane):
+    """A catalog hands out plain rules for such reads, to spare importing every kind at start-up."""
+    catalog = Catalog(plane.registry)
+    for key in built_ins():
+        plain, own = catalog.find_to_read(*key), catalog.find(*key)
+        facts = [
+            (
+                rules.collection,
+                rules.converts,
+                rules.deprecation,
+                {"list", "watch"} & {verb for verb, _ in rules.handlers},
+            )
+            for rules in (plain, own)
+        ]
+        assert facts[0] == facts[1], key

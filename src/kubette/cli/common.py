@@ -5,7 +5,9 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import gc
+import importlib
 import signal
+import threading
 from collections.abc import Awaitable, Callable, Coroutine
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -52,6 +54,11 @@ def run_until_stopped(work: Coroutine[Any, Any, T]) -> T | None:
     gc.set_threshold(50_000, 20, 100)
     with asyncio.Runner(loop_factory=new_loop) as runner:
         return runner.run(main())
+
+
+def import_aiohttp_aside() -> None:
+    """It reads the system's certificates as it is imported, which a second core can do while the parts start."""
+    threading.Thread(target=importlib.import_module, args=["aiohttp"], name="kubette-import").start()
 
 
 def run_component(

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import click
 
-from kubette.cli.common import STOP_SIGNALS, log_flags, run_until_stopped
+from kubette.cli.common import STOP_SIGNALS, import_aiohttp_aside, log_flags, run_until_stopped
 from kubette.cli.flags import Launch, cluster_flags
 
 NOT_RUNNABLE, NOT_FOUND, SIGNALLED = 126, 127, 128  # as in a shell
@@ -34,6 +34,7 @@ def command(launch: Launch, program: Sequence[str]) -> None:
 
 
 async def _run(launch: Launch, program: Sequence[str]) -> int:
+    import_aiohttp_aside()
     from kubette.cluster.kubeconfig import IN_CLUSTER_VARIABLES
     from kubette.cluster.parts import Parts
     from kubette.cluster.serving import serving

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import click
 
-from kubette.cli.common import log_flags, run_until_stopped
+from kubette.cli.common import import_aiohttp_aside, log_flags, run_until_stopped
 from kubette.cli.flags import Launch, cluster_flags
 
 
@@ -38,6 +38,7 @@ def command(launch: Launch, detach: bool) -> None:
 
 
 async def _serve(launch: Launch, ready: Callable[[Path, str], None]) -> None:
+    import_aiohttp_aside()
     from kubette.cluster.parts import Parts
     from kubette.cluster.serving import serving
 

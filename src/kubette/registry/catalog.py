@@ -14,6 +14,9 @@ from kubette.registry.rules import Rules
 if TYPE_CHECKING:
     from kubette.registry.registry import Registry
 
+# The kinds whose lists and watches are more than their stored objects: converted, deprecated or made up.
+_READ_BY_OWN_RULES = ("events.events.k8s.io", "horizontalpodautoscalers.autoscaling", "endpoints", "componentstatuses")
+
 
 class Catalog:
     def __init__(self, registry: Registry) -> None:
@@ -28,6 +31,14 @@ class Catalog:
         if rules is None and (resource := built_ins().get(key)):
             rules = self._rules[key] = _rules_class(resource)(self._registry, resource)
         return rules
+
+    def find_to_read(self, group: str, version: str, plural: str) -> Rules | None:
+        """Enough to list and watch with no selector. The garbage collector does so for every kind, used or not."""
+        key = group, version, plural
+        resource = None if key in self._rules else built_ins().get(key)
+        if resource and resource.qualified_name not in _READ_BY_OWN_RULES:
+            return Rules(self._registry, resource)
+        return self.find(*key)
 
     def __getitem__(self, resource: Resource[Any]) -> Rules:
         if rules := self.find(resource.group, resource.version, resource.plural):

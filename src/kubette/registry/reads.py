@@ -130,6 +130,8 @@ def _read_token(text: str) -> _Token:
 def query_of(call: Call) -> Query:
     request, rules = call.request, call.rules
     namespace = request.namespace or (None if rules.resource.namespaced else "")
+    if not (request.name or "labelSelector" in request.options or "fieldSelector" in request.options):
+        return Query(namespace, None, None)
     try:
         labels = selectors.parse_labels(request.options.get("labelSelector", ""))
         terms = selectors.parse_fields(request.options.get("fieldSelector", ""))

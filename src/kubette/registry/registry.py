@@ -28,6 +28,7 @@ from kubette.store import Store
 
 Dispatch = Callable[[Request], Awaitable[Reply]]
 APISERVER = User("system:apiserver", (MASTERS, AUTHENTICATED))
+_INFORMER_OPTIONS = frozenset({"resourceVersion", "allowWatchBookmarks"})
 _VERBS: dict[str, Handler] = {
     "get": reads.get,
     "list": reads.list_objects,
@@ -120,7 +121,9 @@ class Registry:
 
     def rules_for(self, request: Request) -> Rules:
         """Raises a 404 or 405 unless the request is one that its resource serves."""
-        rules = self.catalog.find(request.group, request.version, request.plural)
+        reads_all = request.verb in ("list", "watch") and _INFORMER_OPTIONS.issuperset(request.options)
+        find = self.catalog.find_to_read if reads_all else self.catalog.find
+        rules = find(request.group, request.version, request.plural)
         if rules is None:
             raise errors.no_such_resource()
         resource, verb = rules.resource, request.verb
