@@ -12,7 +12,7 @@ from kubette.api import errors
 from kubette.api.objects import Key, Obj, key_of, revision_of
 from kubette.store.cache import Cache
 
-MAX_OBJECT_BYTES = 1536 << 10
+MAX_OBJECT_BYTES = 1532 << 10  # etcd takes 1536 KiB in a request, which also names the key twice
 Snapshot = Mapping[str, Sequence[Obj]]  # by collection
 _encode = msgspec.json.Encoder().encode
 
