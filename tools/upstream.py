@@ -97,8 +97,8 @@ class Upstream:
 
 
 @contextmanager
-def upstream(folder: Path, *parts: str) -> Iterator[Upstream]:
-    """etcd and kube-apiserver, plus the parts named: "scheduler" and "controllers"."""
+def upstream(folder: Path, *parts: str, flags: Sequence[str] = ()) -> Iterator[Upstream]:
+    """etcd and kube-apiserver, plus the parts named: "scheduler" and "controllers". `flags` are the server's."""
     folder.mkdir(parents=True, exist_ok=True)
     server = Upstream(folder)
     _write_configuration(server)
@@ -109,7 +109,7 @@ def upstream(folder: Path, *parts: str) -> Iterator[Upstream]:
             server.pids.append(stack.enter_context(running).pid)
 
         start(program("etcd", folder, *_etcd_flags(folder, client_url, peer_url)))
-        start(program("kube-apiserver", folder, *_apiserver_flags(server, client_url)))
+        start(program("kube-apiserver", folder, *_apiserver_flags(server, client_url), *flags))
         _wait_until_ready(server)
         if "scheduler" in parts:
             start(scheduler(folder, server.kubeconfig))

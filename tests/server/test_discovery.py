@@ -84,7 +84,8 @@ async def test_health_reports_a_store_that_fails(wire, monkeypatch):
     assert (await wire.get("/livez?verbose")).text == "[+]ping ok\n[+]etcd ok\nlivez check passed\n"
     monkeypatch.setattr(wire.plane.store, "health", lambda: "the disk is full")
     failed = await wire.get("/readyz")
-    assert (failed.status, failed.text.splitlines()[1]) == (500, "[-]etcd failed: reason withheld")
+    assert (failed.status, failed.text.splitlines()[1]) == (500, "[-]etcd failed: the disk is full")
+    assert (await wire.get("/readyz", token="")).text.splitlines()[1] == "[-]etcd failed: reason withheld"
     assert "the disk is full" in (await wire.get("/readyz/etcd")).text
     assert (await wire.get("/readyz?exclude=etcd")).text == "ok"
     assert (await wire.get("/readyz/absent")).status == 404

@@ -52,6 +52,15 @@ class Request:
     path: str = ""
     duplicate_fields: Sequence[str] = ()  # paths that the body's text gave twice
     warnings: list[str] = field(default_factory=list)  # for the caller, whatever the outcome
+    annotations: dict[str, str] | None = None  # for the audit log; None unless the request is audited
+
+    @property
+    def is_local(self) -> bool:
+        return not self.path
+
+    @property
+    def is_long_running(self) -> bool:
+        return self.verb == "watch" or self.subresource in ("log", "exec", "attach", "portforward", "proxy")
 
     def __str__(self) -> str:
         target = "/".join(part for part in (self.plural, self.namespace, self.name, self.subresource) if part)

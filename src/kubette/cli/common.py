@@ -14,11 +14,12 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from kubette.cli.groups import flag_group, path_option
+from kubette.cli.groups import path_option
 
 if TYPE_CHECKING:
     from kubette.api.client import Client
     from kubette.client.election import LeaseOptions
+    from kubette.cluster.observing import Observing
     from kubette.runtime import Runtime
 
 T = TypeVar("T")
@@ -28,13 +29,6 @@ context_flag = click.option("--context", metavar="NAME", help="A context of the 
 port_flag = click.option(
     "--port", type=click.IntRange(0, 65535), default=0, show_default=False, metavar="N", help="By default, a free one."
 )
-
-
-@flag_group(None, click.option("--verbosity", "-v", default=0, metavar="N", help="Log more, from 0 to 9."))
-def log_flags(verbosity: int) -> None:
-    from kubette.telemetry import logs
-
-    logs.configure(verbosity)
 
 
 def run_until_stopped(work: Coroutine[Any, Any, T]) -> T | None:
@@ -68,8 +62,9 @@ def run_component(
     lease: LeaseOptions | None = None,
     *,
     context: str | None = None,
+    observing: Observing,
 ) -> None:
     """Run one component against another cluster until a stop signal; with a lease, only while it leads."""
     from kubette.cluster.standalone import join
 
-    run_until_stopped(join(name, kubeconfig, context, start, lease))
+    run_until_stopped(join(name, kubeconfig, context, start, lease, observing))

@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING
 import click
 
 from kubette.api.errors import InputError
-from kubette.cli.common import context_flag, kubeconfig_flag, log_flags, run_component
+from kubette.cli.common import context_flag, kubeconfig_flag, run_component
 from kubette.cli.groups import path_option
+from kubette.cli.observing import component_flags, log_flags
+from kubette.cluster.observing import Observing
 
 if TYPE_CHECKING:
     from kubette.api.ports import Tokens
@@ -37,6 +39,7 @@ NAME = "kube-controller-manager"  # of the lease too, so that upstream's and our
     default=True,
     help="Mark any silent node Unknown, not only those that have a Lease.",
 )
+@component_flags
 @log_flags
 def command(
     kubeconfig: Path | None,
@@ -48,6 +51,7 @@ def command(
     cluster_signing_key_file: Path | None,
     service_account_private_key_file: Path | None,
     require_heartbeats: bool,
+    observing: Observing,
 ) -> None:
     """Run controllers against another cluster.
 
@@ -79,6 +83,7 @@ def command(
         lambda client, scope: start_controllers(client, scope, names, settings),
         LeaseOptions(lease_name) if leader_elect else None,
         context=context,
+        observing=observing,
     )
 
 

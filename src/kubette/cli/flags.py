@@ -12,9 +12,11 @@ import click
 from kubette.api.errors import InputError
 from kubette.cli.common import port_flag
 from kubette.cli.groups import flag_group, path_option
+from kubette.cli.observing import server_flags
 from kubette.cli.places import etcd_flags
 
 if TYPE_CHECKING:
+    from kubette.cluster.observing import Observing
     from kubette.cluster.options import Options
     from kubette.node.settings import NodeSettings
     from kubette.store.etcd.settings import EtcdSettings
@@ -97,6 +99,7 @@ def agent_flags(
     path_option("--faults", help="Inject the faults that this file lists."),
     click.option("--heartbeats", is_flag=True, help="Renew a Lease for each node."),
     agent_flags,
+    server_flags,
 )
 def cluster_flags(
     nodes: int | None,
@@ -114,6 +117,7 @@ def cluster_flags(
     faults: Path | None,
     heartbeats: bool,
     agent: NodeSettings,
+    observing: Observing,
 ) -> Launch:
     from kubette.api.files import read_objects
     from kubette.cluster.options import Options, split_names
@@ -132,6 +136,7 @@ def cluster_flags(
         faults=_faults_in(faults) if faults else (),
         scheduler_config=scheduler_config,
         node=replace(agent, heartbeats=heartbeats),
+        observing=observing,
     )
     return Launch(options, kubeconfig)
 

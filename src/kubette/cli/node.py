@@ -8,9 +8,11 @@ from typing import TYPE_CHECKING
 import click
 
 from kubette.api.errors import InputError
-from kubette.cli.common import context_flag, kubeconfig_flag, log_flags, port_flag, run_component
+from kubette.cli.common import context_flag, kubeconfig_flag, port_flag, run_component
 from kubette.cli.flags import agent_flags
 from kubette.cli.groups import path_option
+from kubette.cli.observing import component_flags, log_flags
+from kubette.cluster.observing import Observing
 
 if TYPE_CHECKING:
     from kubette.api.client import Client
@@ -29,6 +31,7 @@ if TYPE_CHECKING:
 @click.option("--taint", multiple=True, metavar="KEY[=VALUE]:EFFECT", help="A taint of a new node. Repeatable.")
 @path_option("--data-dir", metavar="DIR", help="Keep volumes and logs here.")
 @agent_flags
+@component_flags
 @log_flags
 def command(
     name: str | None,
@@ -41,6 +44,7 @@ def command(
     taint: Sequence[str],
     data_dir: Path | None,
     agent: "NodeSettings",
+    observing: Observing,
 ) -> None:
     """Join a cluster as one node.
 
@@ -62,7 +66,7 @@ def command(
         await join(client, scope, connection, joining, settings)
         print(f"Node {name} has joined {connection.server}", flush=True)
 
-    run_component("kubelet", kubeconfig, start, context=context)
+    run_component("kubelet", kubeconfig, start, context=context, observing=observing)
 
 
 def _pairs(flag: str, texts: Sequence[str]) -> dict[str, str]:

@@ -9,8 +9,9 @@ from collections.abc import Sequence
 
 import click
 
-from kubette.cli.common import STOP_SIGNALS, import_aiohttp_aside, log_flags, run_until_stopped
+from kubette.cli.common import STOP_SIGNALS, import_aiohttp_aside, run_until_stopped
 from kubette.cli.flags import Launch, cluster_flags
+from kubette.cli.observing import log_flags
 
 NOT_RUNNABLE, NOT_FOUND, SIGNALLED = 126, 127, 128  # as in a shell
 

@@ -4,8 +4,10 @@ from pathlib import Path
 
 import click
 
-from kubette.cli.common import context_flag, kubeconfig_flag, log_flags, run_component
+from kubette.cli.common import context_flag, kubeconfig_flag, run_component
 from kubette.cli.groups import path_option
+from kubette.cli.observing import component_flags, log_flags
+from kubette.cluster.observing import Observing
 
 DEFAULT_NAME = "kubette"
 
@@ -22,6 +24,7 @@ DEFAULT_NAME = "kubette"
     default=None,
     help="Schedule only while holding a Lease. Default: yes, unless the file says no.",
 )
+@component_flags
 @log_flags
 def command(
     kubeconfig: Path | None,
@@ -29,6 +32,7 @@ def command(
     scheduler_name: str | None,
     scheduler_config: Path | None,
     leader_elect: bool | None,
+    observing: Observing,
 ) -> None:
     """Schedule pods for any cluster.
 
@@ -52,4 +56,5 @@ def command(
         lambda client, runtime: start_scheduler(client, runtime, config).ready(),
         lease_for(config) if elects else None,
         context=context,
+        observing=observing,
     )

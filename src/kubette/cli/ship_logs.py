@@ -1,13 +1,16 @@
 """`kubette ship-logs`."""
 
+import functools
 import os
 import sys
 from pathlib import Path
 
 import click
 
-from kubette.cli.common import log_flags, run_until_stopped
+from kubette.cli.common import run_until_stopped
 from kubette.cli.groups import path_option
+from kubette.cli.observing import component_flags, log_flags
+from kubette.cluster.observing import Observing, observing_component
 
 
 @click.command()
@@ -18,8 +21,11 @@ from kubette.cli.groups import path_option
 @click.option(
     "--grace", type=click.FloatRange(min=0), default=60, metavar="SECONDS", help="How long to drain after SIGTERM."
 )
+@component_flags
 @log_flags
-def command(to: str, positions: Path, logs: Path | None, kubeconfig: Path | None, grace: float) -> None:
+def command(
+    to: str, positions: Path, logs: Path | None, kubeconfig: Path | None, grace: float, observing: Observing
+) -> None:
     """Send container logs to a file or a collector, at least once.
 
     \b
@@ -29,5 +35,6 @@ def command(to: str, positions: Path, logs: Path | None, kubeconfig: Path | None
     from kubette.node.shipping.service import ship_logs
 
     folder = logs or Path(os.environ.get("KUBETTE_ROOT", "") + "/var/log/pods")
-    if run_until_stopped(ship_logs(folder, positions, to, kubeconfig, grace)) is False:
+    observe = functools.partial(observing_component, "ship-logs", observing)
+    if run_until_stopped(ship_logs(folder, positions, to, kubeconfig, grace, observe)) is False:
         sys.exit(1)

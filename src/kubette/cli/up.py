@@ -9,8 +9,9 @@ from pathlib import Path
 
 import click
 
-from kubette.cli.common import import_aiohttp_aside, log_flags, run_until_stopped
+from kubette.cli.common import import_aiohttp_aside, run_until_stopped
 from kubette.cli.flags import Launch, cluster_flags
+from kubette.cli.observing import log_flags
 
 
 @click.command()

@@ -15,8 +15,10 @@ from kubette.api.errors import ApiError, Conflict, InputError
 from kubette.api.objects import EMPTY, Obj, dig
 from kubette.api.resources import LEASES
 from kubette.api.times import micro_timestamp
+from kubette.client.metrics import ElectionMetrics
 from kubette.runtime import Runtime, Signal
 from kubette.telemetry.logs import Logger
+from kubette.telemetry.metrics import metrics_of
 
 JITTER = 1.2  # a candidate waits between 1 and 2.2 retry periods
 RELEASE_ATTEMPTS = 5
@@ -56,10 +58,14 @@ async def run_as_leader(
     Runs until it is cancelled, `work` raises, or `LeadershipLost`. The lease is released once the scope has stopped.
     """
     candidate = _Candidate(client, runtime, lease)
+    leading = metrics_of(runtime, ElectionMetrics).leading
+    leading[lease.name] = False
     try:
         await candidate.acquire()
+        leading[lease.name] = True
         await _lead(candidate, runtime, work)
     finally:
+        leading[lease.name] = False
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(lease.renew_deadline):
                 await candidate.release()

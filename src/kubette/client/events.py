@@ -1,4 +1,4 @@
-"""Records Events in the background. Repeats raise a count, and a noisy object is throttled, as upstream does."""
+"""Records Events in the background. Repeats are counted, similar ones combined, and a noisy object throttled."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ from kubette.telemetry.logs import Logger, Ref
 
 REMEMBERED = 4096
 BURST, REFILL_SECONDS = 25, 300  # for each object and event type
+MAX_SIMILAR, SIMILAR_SECONDS = 10, 600  # that many messages for one reason, with no longer pause, become one Event
 MAX_WRITERS = 32  # durable writes wait for a commit, so many must be in flight to share one
 MAX_BACKLOG = 100_000
 
@@ -49,6 +50,7 @@ class EventRecorder:
         self._client, self._runtime, self._component = client, runtime, component
         self._series: dict[tuple[str, ...], _Series] = {}
         self._allowances: dict[tuple[str, str], tuple[float, float]] = {}
+        self._similar: dict[tuple[str, ...], tuple[tuple[str, ...], float]] = {}  # recent messages, and the last time
         self._backlog: deque[_Series] = deque()
         self._writers = 0
         self._writer_starting = False
@@ -75,7 +77,10 @@ class EventRecorder:
     ) -> None:
         metadata, now = obj["metadata"], self._runtime.now()
         subject = metadata.get("uid") or metadata["name"]
-        key = (subject, field_path, event_type, reason, message)
+        key: tuple[str, ...] = (subject, field_path, event_type, reason, message)
+        # Events with an action are those of events.k8s.io, whose recorder combines none.
+        if not action and self._is_one_of_many(similar := (subject, event_type, reason), message, now):
+            key, message = similar, f"(combined from similar events): {message}"
         if (series := self._series.pop(key, None)) is None:
             event = {
                 "kind": "Event",
@@ -97,6 +102,7 @@ class EventRecorder:
             series = _Series(event)
         _remember(self._series, key, series)
         series.count, series.last_seen = series.count + 1, timestamp(now)
+        series.event["message"] = message
         if self._allowed((subject, event_type), now) and not series.queued and len(self._backlog) < MAX_BACKLOG:
             series.queued = True
             self._backlog.append(series)
@@ -106,6 +112,15 @@ class EventRecorder:
         # Under a frozen clock, only the random part keeps two recorders' names apart.
         self._last_stamp = max(self._last_stamp + 1, int(now * 1000) * 1_000_000 + self._random.getrandbits(19))
         return f"{obj['metadata']['name'][:236]}.{self._last_stamp:x}"
+
+    def _is_one_of_many(self, key: tuple[str, ...], message: str, now: float) -> bool:
+        messages, last = self._similar.pop(key, ((), now))
+        if now - last > SIMILAR_SECONDS:
+            messages = ()
+        if message not in messages:
+            messages += (message,)
+        _remember(self._similar, key, (messages[1 - MAX_SIMILAR :], now))
+        return len(messages) >= MAX_SIMILAR
 
     def _allowed(self, key: tuple[str, str], now: float) -> bool:
         allowance, since = self._allowances.pop(key, (BURST, now))
@@ -138,7 +153,7 @@ class EventRecorder:
             self._writers -= 1
 
     async def _write(self, series: _Series) -> None:
-        progress = {"count": series.count, "lastTimestamp": series.last_seen}
+        progress = {"count": series.count, "lastTimestamp": series.last_seen, "message": series.event["message"]}
         if series.created:
             metadata = series.event["metadata"]
             try:

@@ -9,6 +9,7 @@ import aiohttp
 
 from kubette.client.failures import describe_failure
 from kubette.telemetry.logs import Logger
+from kubette.telemetry.masking import MASK, mask_query
 
 RESPONSES, HEADERS, PHASES = 6, 7, 9
 _SECRET_HEADERS = ("authorization", "proxy-authorization", "cookie")
@@ -19,10 +20,10 @@ class Timings:
     """Of one request."""
 
     def __init__(self, now: Callable[[], float], method: str, url: str, headers: Iterable[tuple[str, str]]) -> None:
-        self._now, self._method, self._url = now, method, url
+        self._now, self._method, self._url = now, method, mask_query(url)
         self._marks = {"start": now()}
-        shown = [f"{name}: {'<masked>' if name.lower() in _SECRET_HEADERS else value}" for name, value in headers]
-        log.info(HEADERS, "Request", verb=method, url=url, headers=shown)
+        shown = [f"{name}: {MASK if name.lower() in _SECRET_HEADERS else value}" for name, value in headers]
+        log.info(HEADERS, "Request", verb=method, url=self._url, headers=shown)
 
     def mark(self, moment: str) -> None:
         self._marks[moment] = self._now()

@@ -17,8 +17,12 @@ from kubette.client import timings
 from kubette.client.failures import describe_failure
 from kubette.client.kubeconfig import Connection
 from kubette.client.login import Login
+from kubette.client.metrics import HttpMetrics
 from kubette.client.tls import on_handshake
 from kubette.runtime import Runtime
+from kubette.telemetry.masking import mask_query
+from kubette.telemetry.metrics import metrics_of
+from kubette.telemetry.traces import Tracer
 
 POOL_SIZE = 64
 CONNECT_SECONDS, READ_SECONDS = 30, 90
@@ -32,6 +36,8 @@ class Transport:
         self._login = Login(connection, runtime)
         self._sessions: dict[bool, aiohttp.ClientSession] = {}
         self._closed = False
+        self._metrics = metrics_of(runtime, HttpMetrics)
+        self._host = connection.server.partition("://")[2].partition("/")[0].rpartition("@")[2]
 
     async def send(
         self,
@@ -82,6 +88,10 @@ class Transport:
         if login.token:
             headers.append(("Authorization", f"Bearer {login.token}"))
         sending = self._session(streams=bool(stream_seconds)).request
+        tracer: Tracer | None = self._runtime.shared.get(Tracer)
+        if trace := tracer and tracer.root(method, {}, outgoing=True, url=mask_query(url)):
+            headers += trace.headers().items()
+        began, code = self._runtime.now(), 0
         timed = timings.log.enabled(timings.RESPONSES) and timings.Timings(self._runtime.now, method, url, headers)
         observing = on_handshake.set((lambda: timed.mark("handshake")) if timed else None)
         try:
@@ -97,12 +107,17 @@ class Transport:
                 timeout=aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS, sock_read=READ_SECONDS + stream_seconds),
                 trace_request_ctx={"timings": timed} if timed else None,
             )
+            code = response.status
+            self._metrics.count(self._host, method, code, self._runtime.now() - began)
         except (aiohttp.ClientError, OSError) as error:
+            self._metrics.count(self._host, method, 0, self._runtime.now() - began)
             if timed:
                 timed.failed(error)
             raise
         finally:
             on_handshake.reset(observing)
+            if trace:
+                trace.end(failed=not 0 < code < 500, code=code)
         if timed:
             timed.responded(response.status)
         return response

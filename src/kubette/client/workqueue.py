@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import asyncio
 from collections import deque
-from collections.abc import Awaitable, Callable, Hashable
+from collections.abc import Awaitable, Callable, Collection, Hashable
 from typing import Generic, TypeVar
 
 from kubette.api.errors import ApiError
+from kubette.client.metrics import QueueMetrics
 from kubette.runtime import Runtime, Timer, TimerKind
 from kubette.telemetry.logs import Logger
+from kubette.telemetry.metrics import metrics_of
 
 K = TypeVar("K", bound=Hashable)
 FIRST_BACKOFF, LAST_BACKOFF = 0.005, 1000.0
@@ -37,21 +39,32 @@ class WorkQueue(Generic[K]):
     """Keys wait until `start()`. Workers exist only while there is work, so an idle queue costs nothing."""
 
     def __init__(
-        self, runtime: Runtime, name: str, reconcile: Callable[[K], Awaitable[object]], *, workers: int = 16
+        self,
+        runtime: Runtime,
+        name: str,
+        reconcile: Callable[[K], Awaitable[object]],
+        *,
+        workers: int = 16,
+        metric_name: str = "",
     ) -> None:
         self.name = name
         self._runtime, self._reconcile, self._max_workers = runtime, reconcile, workers
         self._ready: deque[K] = deque()
-        self._dirty: set[K] = set()
-        self._running: set[K] = set()
+        self._dirty: dict[K, float] = {}  # since when
+        self._running: dict[K, float] = {}
         self._failures: dict[K, int] = {}
         self._timers: dict[tuple[K, bool], Timer] = {}  # apart for retries, which `settle()` fires early
         self._workers = 0
         self._worker_starting = False
         self._started = False
+        self._metrics = metrics_of(runtime, QueueMetrics).register(metric_name or name, self)
 
     def __len__(self) -> int:
         return len(self._dirty)
+
+    def backlog(self) -> tuple[int, Collection[float]]:
+        now = self._runtime.now()
+        return (0, ()) if self._runtime.stopped else (len(self), [now - began for began in self._running.values()])
 
     def start(self) -> None:
         self._started = True
@@ -59,7 +72,8 @@ class WorkQueue(Generic[K]):
 
     def add(self, key: K) -> None:
         if key not in self._dirty:
-            self._dirty.add(key)
+            self._dirty[key] = self._runtime.now()
+            self._metrics.adds += 1
             if key not in self._running:
                 self._ready.append(key)
                 self._add_worker()
@@ -99,11 +113,11 @@ class WorkQueue(Generic[K]):
         try:
             while self._ready:
                 key = self._ready.popleft()
-                self._dirty.discard(key)
-                self._running.add(key)
+                began = self._running[key] = self._runtime.now()
+                self._metrics.waiting.observe(began - self._dirty.pop(key))
                 self._add_worker()
                 await self._process(key)
-                self._running.discard(key)
+                self._metrics.working.observe(self._runtime.now() - self._running.pop(key))
                 if key in self._dirty:
                     self._ready.append(key)
                 if (turn := turn + 1) % KEYS_PER_TURN == 0:
@@ -120,6 +134,7 @@ class WorkQueue(Generic[K]):
                 log.info(2, "Reconcile failed, will retry", key=str(label), err=str(error))
             else:
                 self._runtime.on_crash(str(label), error)
+            self._metrics.retries += 1
             failures = self._failures[key] = self._failures.get(key, 0) + 1
             self.add_after(key, min(FIRST_BACKOFF * 2 ** min(failures - 1, 30), LAST_BACKOFF), "retry")
         else:

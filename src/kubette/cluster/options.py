@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from kubette.api.errors import InputError
 from kubette.api.files import Document, FilePath
 from kubette.api.objects import Obj
+from kubette.cluster.observing import Observing
 from kubette.controllers.names import CONTROLLERS
 from kubette.controllers.settings import Settings
 from kubette.node.settings import NodeSettings
@@ -44,6 +45,7 @@ class Options:
     scheduler_config: FilePath | Obj | None = None
     controllers: Settings = field(default_factory=Settings)
     node: NodeSettings = field(default_factory=NodeSettings)
+    observing: Observing = field(default_factory=Observing)
     prepare: Callable[[Parts], object] | None = None  # runs before any component
 
     def __post_init__(self) -> None:

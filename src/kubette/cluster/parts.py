@@ -16,6 +16,7 @@ from kubette.api.requests import AUTHENTICATED, MASTERS, User
 from kubette.cluster import first_objects, storage
 from kubette.cluster.identity import Identity
 from kubette.cluster.manifests import apply_documents
+from kubette.cluster.observing import observing
 from kubette.cluster.options import COMPONENTS, Options
 from kubette.cluster.services import ServiceMap
 from kubette.cluster.users import OWN_USERS
@@ -71,6 +72,7 @@ class Parts:
         """Enters once the cluster is ready. `prepare` runs before any component, to add interceptors."""
         async with contextlib.AsyncExitStack() as self._stack:
             await self._open_registry()
+            await self._stack.enter_async_context(observing(self.registry, self.options.observing))
             self._stack.push_async_callback(self.runtime.stop)
             for step in filter(None, (prepare, self.options.prepare)):
                 step(self)

@@ -12,6 +12,7 @@ from kubette.api.client import Client
 from kubette.client.election import LeaseOptions, run_as_leader
 from kubette.client.http import HttpClient
 from kubette.client.kubeconfig import load_connection
+from kubette.cluster.observing import Observing, observing_component
 from kubette.runtime import Runtime
 from kubette.telemetry.logs import Logger
 
@@ -19,19 +20,33 @@ Start = Callable[[Client, Runtime], Awaitable[object] | object]
 
 
 async def join(
-    name: str, kubeconfig: Path | None, context: str | None, start: Start, lease: LeaseOptions | None
+    name: str,
+    kubeconfig: Path | None,
+    context: str | None,
+    start: Start,
+    lease: LeaseOptions | None,
+    observing: Observing,
 ) -> None:
     """Until it is cancelled. Without a kubeconfig it uses the credentials of the pod that it runs in."""
     runtime = Runtime(on_crash=Logger(name).crash)
     async with contextlib.AsyncExitStack() as stack:
         connection = HttpClient(load_connection(kubeconfig, context), runtime)
         stack.push_async_callback(connection.close)
-        stack.push_async_callback(runtime.stop)
         client = connection.named(name)
+        starting = False  # one that stands by for the lease is ready, as upstream's are
+
+        def started() -> str | None:
+            return "the component is still loading the cluster" if starting else None
+
+        await stack.enter_async_context(observing_component(name, observing, runtime, client, started=started))
+        stack.push_async_callback(runtime.stop)
 
         async def work(scope: Runtime) -> None:
-            if inspect.isawaitable(started := start(client, scope)):
-                await started
+            nonlocal starting
+            starting = True
+            if inspect.isawaitable(loading := start(client, scope)):
+                await loading
+            starting = False
             await scope.outside(asyncio.Event().wait())
 
         await (run_as_leader(client, runtime, lease, work) if lease else work(runtime.child(name)))

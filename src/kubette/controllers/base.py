@@ -12,6 +12,7 @@ from kubette.api.resource import Resource
 from kubette.client.events import EventRecorder
 from kubette.client.informer import Handler, Informer, Informers
 from kubette.client.workqueue import WorkQueue
+from kubette.controllers.names import queue_name
 from kubette.controllers.served import Served
 from kubette.controllers.settings import Settings
 from kubette.runtime import Runtime
@@ -41,7 +42,9 @@ class Controller(ABC):
         self.client, self.runtime, self.settings = context.client, context.runtime, context.settings
         self.informers = context.informers
         self.events = EventRecorder(self.client, self.runtime, self.component)
-        self.queue: WorkQueue[Key] = WorkQueue(self.runtime, self.component, self.reconcile)
+        self.queue: WorkQueue[Key] = WorkQueue(
+            self.runtime, self.component, self.reconcile, metric_name=queue_name(self.component)
+        )
         self._needed: list[Informer[Any]] = []
 
     @abstractmethod

@@ -46,3 +46,22 @@ def select_controllers(selection: str) -> list[str]:
     if not (chosen := [name for name in wanted if f"-{name}" not in words]):
         raise InputError(f"{selection!r} selects no controller; start with '*' to leave some out")
     return chosen
+
+
+# Dashboards know upstream's queues by these names.
+_QUEUES = {
+    "controllermanager": "disruption",
+    "clusterrole-aggregation-controller": "ClusterRoleAggregator",
+    "garbage-collector-controller": "garbage_collector_attempt_to_delete",
+    "horizontal-pod-autoscaler": "horizontalpodautoscaler",
+    "pv-protection-controller": "pvprotection",
+    "pvc-protection-controller": "pvcprotection",
+    "replication-controller": "replicationmanager",
+    "resourcequota-controller": "resource_quota_primary",
+    "ttl-after-finished-controller": "ttl_jobs_to_delete",
+}
+
+
+def queue_name(component: str) -> str:
+    """For metrics, from the name that a controller signs its events with."""
+    return _QUEUES.get(component) or component.removesuffix("-controller")

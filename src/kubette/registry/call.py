@@ -16,6 +16,7 @@ from kubette.registry.admission.chain import Attempt, Operation
 from kubette.registry.rules import Draft, Rules
 from kubette.registry.scalars import Mismatch
 from kubette.store import StaleWrite
+from kubette.telemetry.traces import within
 
 if TYPE_CHECKING:
     from kubette.registry.registry import Registry
@@ -57,7 +58,7 @@ class Call:
 
     async def read(self) -> Obj | None:
         """The requested object in the served version, to base a write on."""
-        stored = await self.registry.store.latest(self.rules.collection, self.key)
+        stored = await within("Storage read", self.registry.store.latest(self.rules.collection, self.key))
         return (await self.rules.from_storage([stored]))[0] if stored and self.rules.converts else stored
 
     async def existing(self) -> Obj:
@@ -72,8 +73,8 @@ class Call:
             return obj
         expected = 0 if old is None else revision_of(old)
         if not rules.converts:
-            return await store.put(rules.collection, obj, expected)
-        stored = await store.put(rules.collection, await rules.to_storage(obj), expected)
+            return await within("Storage write", store.put(rules.collection, obj, expected))
+        stored = await within("Storage write", store.put(rules.collection, await rules.to_storage(obj), expected))
         return (await rules.from_storage([stored]))[0]
 
     async def rewrite(self, change: Callable[[Obj], Obj]) -> Obj:

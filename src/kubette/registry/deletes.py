@@ -18,6 +18,7 @@ from kubette.registry.call import Call, integer_option, is_true, success
 from kubette.registry.rules import Rules
 from kubette.registry.scalars import Mismatch
 from kubette.store import StaleWrite
+from kubette.telemetry.traces import within
 
 DELETE_OPTIONS = "io.k8s.apimachinery.pkg.apis.meta.v1.DeleteOptions"
 _POLICY_FINALIZERS = {"Orphan": "orphan", "Foreground": "foregroundDeletion"}
@@ -201,7 +202,7 @@ async def remove(call: Call, obj: Obj) -> Obj:
     stored = store.cache.get(rules.collection, *key_of(obj))
     if stored is None or revision_of(stored) != revision_of(obj):
         raise StaleWrite
-    last = await store.remove(rules.collection, stored)
+    last = await within("Storage delete", store.remove(rules.collection, stored))
     gone = with_metadata(obj, resourceVersion=last["metadata"]["resourceVersion"]) if rules.converts else last
     await rules.after_delete(gone)
     return gone

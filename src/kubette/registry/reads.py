@@ -17,6 +17,7 @@ from kubette.api.objects import Obj, labels_of, name_of, namespace_of
 from kubette.api.requests import Reply
 from kubette.registry.call import Call, integer_option
 from kubette.store import Cache
+from kubette.telemetry.traces import within
 
 Selects = Callable[[Obj], bool]
 _COMMON_FIELDS: dict[str, Callable[[Obj], str]] = {"metadata.name": name_of, "metadata.namespace": namespace_of}
@@ -168,7 +169,7 @@ async def reach(call: Call, revision: int | None) -> None:
     """Make sure that the cache is at least at this revision; with None, that it is current."""
     store = call.registry.store
     if revision is None or revision > store.cache.revision:
-        await store.barrier()
+        await within("Storage read", store.barrier())
     if revision and revision > store.cache.revision:
         cause = {"reason": "ResourceVersionTooLarge", "message": "Too large resource version"}
         message = f"Timeout: Too large resource version: {revision}, current: {store.cache.revision}"

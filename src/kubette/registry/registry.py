@@ -6,7 +6,7 @@ import asyncio
 import functools
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from kubette.api import errors
 from kubette.api.client import Client
@@ -21,10 +21,15 @@ from kubette.registry.call import Call
 from kubette.registry.catalog import Catalog
 from kubette.registry.custom.serving import serve_definitions
 from kubette.registry.local import LocalClient
+from kubette.registry.metrics import RequestMetrics
 from kubette.registry.rules import Handler, Rules
 from kubette.registry.services import claims
 from kubette.runtime import Runtime
 from kubette.store import Store
+from kubette.telemetry import traces
+
+if TYPE_CHECKING:
+    from kubette.registry.audit.log import AuditLog
 
 Dispatch = Callable[[Request], Awaitable[Reply]]
 APISERVER = User("system:apiserver", (MASTERS, AUTHENTICATED))
@@ -65,8 +70,10 @@ class Registry:
         self.authorizer = Authorizer(store.cache)
         self.admission = Chain([plugin(self) for plugin in PLUGINS])
         self.interceptors: list[Interceptor] = []
+        self.metrics = runtime.shared[RequestMetrics] = RequestMetrics(self.catalog, store.cache)
+        self.audit: AuditLog | None = None
         # For the registry's own writes, such as a quota's status. No interceptor sees them.
-        self.loopback: Client = LocalClient(self.dispatch, self.catalog, APISERVER, "kube-apiserver")
+        self.loopback: Client = LocalClient(self.dispatch, self, APISERVER, "kube-apiserver")
 
     async def start(self) -> None:
         """Serve the stored CRDs, and mend what a crash may have left."""
@@ -74,7 +81,7 @@ class Registry:
         await claims.repair(self)
 
     def client(self, user: User, user_agent: str = "kubette") -> Client:
-        return LocalClient(self.handle, self.catalog, user, user_agent)
+        return LocalClient(self.handle, self, user, user_agent)
 
     def authenticate(self, token: str) -> User | None:
         """Whose bearer token this is: the admin's, or a service account's that is still valid."""
@@ -101,8 +108,12 @@ class Registry:
                 activity.end(task)
 
     async def _authorized(self, dispatch: Dispatch, request: Request) -> Reply:
-        self.authorizer.require(request)
-        return await dispatch(request)
+        traces.step("Filters")  # the audit log, and any delay that a fault injects
+        try:
+            self.authorizer.require(request)
+        finally:
+            traces.step("Authorize")
+        return await traces.within("Handle", dispatch(request))
 
     async def dispatch(self, request: Request) -> Reply:
         rules = self.rules_for(request)

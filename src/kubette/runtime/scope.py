@@ -44,12 +44,14 @@ class Runtime:
         self.activity = activity or Activity()
         self.on_crash = on_crash  # for bugs, as opposed to refused requests
         self.stopped = False
+        self.shared: dict[type, Any] = {}  # one of each kind for all of a cluster's scopes: its metrics and tracer
         self._tasks: dict[Task, None] = {}  # ordered, unlike a set
         self._children: list[Runtime] = []
 
     def child(self, name: str) -> Runtime:
         """A scope with the same clock and count, which can be stopped on its own."""
         child = Runtime(self.clock, self.seed, self.on_crash, name=f"{self.name}/{name}", activity=self.activity)
+        child.shared = self.shared
         self._children = [*(other for other in self._children if not other.stopped or other._tasks), child]
         return child
 

@@ -31,6 +31,7 @@ class Attempt:
     profile: Profile
     pod: PodInfo  # the version that the attempt began with
     state: CycleState
+    began: float
     node_name: str = ""  # once the pod is assumed there
 
     def __str__(self) -> str:
@@ -43,7 +44,7 @@ class Attempts:
         self._random = parts.runtime.random("ties")
 
     async def run(self) -> None:
-        queue, spent = self._parts.queue, 0
+        queue, now, spent = self._parts.queue, self._parts.runtime.now, 0
         while True:
             if (entry := queue.pop()) is None:
                 queue.ready.clear()
@@ -51,7 +52,7 @@ class Attempts:
                 spent = 0
                 continue
             profile = self._profiles[entry.pod.obj["spec"]["schedulerName"]]
-            spent += 1 if self._begin(Attempt(entry, profile, entry.pod, CycleState())) else FAILURE_COST
+            spent += 1 if self._begin(Attempt(entry, profile, entry.pod, CycleState(), now())) else FAILURE_COST
             if spent >= ATTEMPTS_PER_TURN:
                 spent = 0
                 await asyncio.sleep(0)
@@ -60,6 +61,7 @@ class Attempts:
         """The part of an attempt that sees the cluster stand still. True if the pod goes on to binding."""
         try:
             decision = decide(attempt.profile, attempt.state, attempt.pod, self._random)
+            self._parts.metrics.deciding.observe(self._parts.runtime.now() - attempt.began)
             outcome = decision if isinstance(decision, Refusal) else self._reserve(attempt, decision.name)
         except Exception as error:
             outcome = self._error(attempt, error)
@@ -149,6 +151,8 @@ class Attempts:
     def _end(self, attempt: Attempt, refusal: Refusal | None) -> None:
         """Every attempt ends here, with None if the pod is bound."""
         parts, entry, pod, name = self._parts, attempt.entry, attempt.pod, attempt.profile.name
+        result = "scheduled" if refusal is None else "unschedulable" if refusal.plugins else "error"
+        parts.metrics.attempt_ended(entry, name, result, attempt.began, parts.runtime.now())
         if refusal is None:
             log.info(2, "Bound a pod", pod=Ref(pod.obj), node=attempt.node_name)
             message = f"Successfully assigned {pod} to {attempt.node_name}"

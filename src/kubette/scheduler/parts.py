@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections import OrderedDict
 from collections.abc import Hashable
 from typing import Any
@@ -13,11 +14,13 @@ from kubette.scheduler.cache import Cache
 from kubette.scheduler.census import Census
 from kubette.scheduler.columns import Columns
 from kubette.scheduler.config import SchedulerConfig
+from kubette.scheduler.metrics import SchedulerMetrics
 from kubette.scheduler.nominations import Nominations
 from kubette.scheduler.permits import Permits
 from kubette.scheduler.pod_info import PodInfo
 from kubette.scheduler.queue import Change, Queue
 from kubette.scheduler.reports import Reporter
+from kubette.telemetry.metrics import metrics_of
 
 MEMOS = 32
 
@@ -33,6 +36,8 @@ class Parts:
         self.queue = Queue(runtime, config.first_backoff, config.max_backoff)
         self.permits = Permits(runtime)
         self.reporter = Reporter(client, runtime)
+        self.metrics = metrics_of(runtime, SchedulerMetrics)
+        self.metrics.parts = weakref.ref(self)
         self.rejection_numbers: dict[Any, int] = {}  # the built-in filters' few answers, so that a column can hold them
         self._memos: OrderedDict[Hashable, dict[int, tuple[int, Any]]] = OrderedDict()
 

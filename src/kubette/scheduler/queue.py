@@ -56,10 +56,13 @@ class Entry:
     reported: Report | None = None  # what we last wrote to the pod's status, which its cached copy may not show yet
     place: Place = "gone"
     arrival: int = 0
+    attempts: int = 0
+    first_tried: float = 0.0
     refusals: int = 0
     errors: int = 0  # in a row
     backoff_until: float = 0.0
     waits_for: Sequence[str] = ()  # the plugins whose hints can wake it
+    gated: bool = False  # it is parked because a plugin keeps it out, not because one refused it
     skips_backoff: Sequence[str] = ()  # those among them that said Pending
     woken: Literal["", "updated", "activated"] = ""  # while in flight
     item: _Item | None = None  # any other item of this entry in a heap is stale
@@ -170,7 +173,7 @@ class Queue:
 
     def _enqueue(self, entry: Entry, *, at_once: bool = False) -> None:
         if gate := entry.policy.gate(entry.pod):
-            self._park(entry, [gate])
+            self._park(entry, [gate], gated=True)
         else:
             self._push(entry, "active" if at_once or entry.backoff_until <= self._runtime.now() else "backoff")
 
@@ -188,8 +191,9 @@ class Queue:
             self._deadline(failures), lambda: self._enqueue(entry, at_once=True), kind, f"scheduling of {entry.pod}"
         )
 
-    def _park(self, entry: Entry, plugins: Sequence[str]) -> None:
+    def _park(self, entry: Entry, plugins: Sequence[str], *, gated: bool = False) -> None:
         self._move(entry, "parked")
+        entry.gated = gated
         entry.waits_for, self._parked[entry] = plugins, self._runtime.now()
         for plugin in plugins:
             self._waiting_for.setdefault((entry.policy, plugin), {})[entry] = None

@@ -10,6 +10,8 @@ from kubette.api.resources import PODS
 from kubette.client.informer import Informers
 from kubette.runtime import Runtime
 from kubette.scheduler.config import SchedulerConfig, default_config
+from kubette.scheduler.metrics import SchedulerMetrics
+from kubette.telemetry.metrics import metrics_of
 
 if TYPE_CHECKING:
     from kubette.scheduler.engine import Engine
@@ -23,6 +25,7 @@ class Scheduler:
         self._informers = Informers(client, runtime)
         self._names = [profile.name for profile in config.profiles]
         self._engine: Engine | None = None
+        metrics_of(runtime, SchedulerMetrics)  # so that an idle scheduler reports zeros
         self._informers[PODS].subscribe(self._on_pod)
         if config.has_python_plugins:
             self._started()  # a plugin that cannot start should say so now

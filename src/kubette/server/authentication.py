@@ -25,11 +25,15 @@ def authenticate(exchange: Exchange, registry: Registry) -> User:
     """Raises a 401, or a 403 for impersonation that is not allowed."""
     headers = exchange.http.headers
     user = exchange.connection.certified_user
-    if user is None:
-        if token := _bearer_token(exchange):
-            user = registry.authenticate(token)
-        elif exchange.request.path in PUBLIC_PATHS:
-            user = ANONYMOUS
+    try:
+        if user is None:
+            if token := _bearer_token(exchange):
+                user = registry.authenticate(token)
+            elif exchange.request.path in PUBLIC_PATHS:
+                user = ANONYMOUS
+    finally:
+        if exchange.witness:
+            exchange.witness.authenticated(user)
     if user is None:
         raise errors.unauthorized()
     if headers.get(_USER):

@@ -15,6 +15,8 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
+from kubette.telemetry.masking import TOKEN_PREFIX
+
 LIFETIME = timedelta(days=3650)
 Key = ec.EllipticCurvePrivateKey
 
@@ -43,7 +45,9 @@ class KeyPair(msgspec.Struct, frozen=True):
 def new_credentials() -> Credentials:
     """The clusters of one process share their keys, and with them one TLS context. Each has its own token."""
     authority = _process_authority()
-    return Credentials(authority.certificate, authority.key, _process_signing_key(), secrets.token_urlsafe(32))
+    return Credentials(
+        authority.certificate, authority.key, _process_signing_key(), TOKEN_PREFIX + secrets.token_urlsafe(32)
+    )
 
 
 @functools.cache

@@ -9,7 +9,7 @@ import re
 import zlib
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping
 from dataclasses import dataclass, field
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from aiohttp import hdrs, web
 from multidict import CIMultiDict, istr
@@ -20,6 +20,9 @@ from kubette.server import encoding
 from kubette.server.connection import Connection
 from kubette.server.negotiation import JSON, PLAIN, YAML, choose_form
 from kubette.server.paths import parse_target
+
+if TYPE_CHECKING:
+    from kubette.server.witness import Witness
 
 GZIP_FROM_BYTES = 128 << 10
 MAX_WARNING_CHARACTERS, SHORTENED_WARNING_CHARACTERS = 4096, 256
@@ -66,7 +69,18 @@ def page_not_found() -> Reply:
 
 
 class Exchange:
-    __slots__ = ("audit_id", "cleanups", "connection", "flow_headers", "form", "http", "request", "rest", "started")
+    __slots__ = (
+        "audit_id",
+        "cleanups",
+        "connection",
+        "flow_headers",
+        "form",
+        "http",
+        "request",
+        "rest",
+        "started",
+        "witness",
+    )
 
     def __init__(self, http: web.BaseRequest, audit_id: str) -> None:
         self.http, self.audit_id = http, audit_id
@@ -78,6 +92,7 @@ class Exchange:
         self.flow_headers: tuple[tuple[istr, str], ...] = ()
         self.started: web.StreamResponse | None = None  # once its headers are on the wire
         self.cleanups: list[Callable[[], object]] = []  # run and awaited at the end, whatever the outcome
+        self.witness: Witness | None = None
 
     @property
     def accept(self) -> str:
@@ -141,6 +156,8 @@ class Exchange:
         return self.respond(code, document.data, headers)
 
     def respond_error(self, error: ApiError) -> web.StreamResponse:
+        if self.witness:
+            self.witness.answer = error.status
         if self.started:
             return self.hang_up()
         self.form = choose_form(self.accept) or PLAIN
@@ -158,6 +175,8 @@ class Exchange:
         """Send the headers of a response whose body will follow."""
         await response.prepare(self.http)
         self.started = response
+        if self.witness:
+            self.witness.started(response.status)
 
     async def switch_protocols(self, headers: CIMultiDict[str]) -> tuple[asyncio.StreamReader, web.StreamResponse]:
         """Answer 101. The reader and the response then carry raw bytes."""

@@ -20,12 +20,15 @@ from kubette.runtime import Runtime, new_uid
 from kubette.server import bodies, encoding, listing
 from kubette.server.authentication import authenticate
 from kubette.server.exchange import AUDIT_ID, Document, Exchange, Hangup, Stream
+from kubette.server.metrics import ServerMetrics
 from kubette.server.negotiation import PLAIN, choose_form, not_acceptable
 from kubette.server.overload import MAX_ADMIN_IN_FLIGHT, MAX_IN_FLIGHT, Allowance
 from kubette.server.paths import check_target
 from kubette.server.watching import WatchStream, check_watch
 from kubette.store import Cache
 from kubette.telemetry.logs import Logger
+from kubette.telemetry.masking import mask_query
+from kubette.telemetry.traces import Tracer, step
 
 STOP_SECONDS = 1.0
 _VERBS_WITH_BODIES = ("create", "update", "patch", "delete", "deletecollection")
@@ -53,12 +56,18 @@ class Handler:
         # Both are indexed by whether the user is an administrator.
         self._allowances = Allowance(MAX_IN_FLIGHT), Allowance(MAX_ADMIN_IN_FLIGHT)
         self._flow_headers = [_flow_headers(registry.store.cache, name) for name in ("catch-all", "exempt")]
+        runtime.shared[ServerMetrics] = ServerMetrics(self._running, registry.metrics)
 
     async def __call__(self, http: web.BaseRequest) -> web.StreamResponse:
         """Every request begins and ends here."""
         given_id = http.headers.get(AUDIT_ID, "")
         exchange = Exchange(http, given_id if given_id and given_id.isprintable() else new_uid(self._random))
         self._running[exchange] = asyncio.current_task()
+        began, response = self._runtime.now(), None
+        if (tracer := self._runtime.shared.get(Tracer)) or self._registry.audit:
+            from kubette.server.witness import Witness
+
+            exchange.witness = Witness(exchange, began, tracer, self._registry.audit)
         try:
             response = await self._answer(exchange)
         except (ReplyLost, Hangup):
@@ -68,6 +77,8 @@ class Handler:
         except Exception as error:
             if not (isinstance(error, ConnectionError) and exchange.connection.is_closing):
                 self._runtime.on_crash(f"{http.method} {exchange.request.path}", error)
+                if exchange.witness:
+                    exchange.witness.crashed = True
             response = exchange.respond_error(errors.internal("the request hit a bug; the server's log has more"))
         finally:
             exchange.connection.on_lost = None
@@ -77,10 +88,23 @@ class Handler:
                         await closing
             finally:
                 del self._running[exchange]
-        if log.enabled(3):
-            agent = exchange.request.user_agent
-            log.info(3, "HTTP", verb=http.method, URI=http.raw_path, userAgent=agent, resp=response.status)
+                self._report(exchange, exchange.started if response is None else response, began)
         return response
+
+    def _report(self, exchange: Exchange, response: web.StreamResponse | None, began: float) -> None:
+        """There is no response if the request was cancelled before it had one."""
+        request, code, seconds = (
+            exchange.request,
+            504 if response is None else response.status,
+            self._runtime.now() - began,
+        )
+        self._registry.metrics.count(request, code, seconds)
+        if exchange.witness:
+            exchange.witness.ended(code)
+        if log.enabled(3):
+            target = {"verb": exchange.http.method, "URI": mask_query(exchange.http.raw_path)}
+            caller = {"userAgent": request.user_agent, "srcIP": exchange.http.remote, "audit-ID": exchange.audit_id}
+            log.info(3, "HTTP", **target, latency=f"{seconds * 1000:.3f}ms", **caller, resp=code)
 
     async def stop(self) -> None:
         """End watches cleanly and cancel other streams. A write gets a moment to finish."""
@@ -122,6 +146,7 @@ class Handler:
             check_target(request)
             if request.verb in _VERBS_WITH_BODIES:
                 bodies.parse_body(exchange, await bodies.read_body(exchange))
+                step("Read the body")
             elif request.verb == "watch":
                 check_watch(exchange)
             elif exchange.http.method == "HEAD":
@@ -149,6 +174,8 @@ class Handler:
 
     async def _send(self, exchange: Exchange, reply: Reply, rules: Rules | None) -> web.StreamResponse:
         body, verb = reply.body, exchange.request.verb
+        if exchange.witness:
+            exchange.witness.answer = body
         if isinstance(body, Document):
             return exchange.respond_document(reply.code, body)
         if isinstance(body, Stream):

@@ -17,6 +17,7 @@ from kubette.server.discovery import Discovery
 from kubette.server.exchange import Document, Exchange, page_not_found
 from kubette.server.handler import Route
 from kubette.server.health import Health
+from kubette.server.metrics import metrics_document
 from kubette.server.negotiation import choose_form, not_acceptable
 
 if TYPE_CHECKING:
@@ -44,6 +45,7 @@ class Routes:
         self._discovery = Discovery(registry.catalog, aggregator, url.removeprefix("https://"))
         self._documents: dict[str, Callable[[], Document]] = {
             "/version": about.version,
+            "/metrics": lambda: metrics_document(registry.runtime),
             about.OPENID_PATH: lambda: about.openid_configuration(url),
             about.JWKS_PATH: lambda: about.key_set(signing_key),
         }

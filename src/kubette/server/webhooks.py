@@ -13,6 +13,7 @@ from kubette.client.failures import describe_failure
 from kubette.server.backends import Backends, Unreachable, read_limited
 from kubette.server.encoding import encode
 from kubette.server.negotiation import JSON
+from kubette.telemetry.traces import outgoing_headers
 
 MAX_ANSWER_BYTES = 256 << 20  # a conversion answers with a whole list
 _HEADERS = {"Content-Type": JSON, "Accept": f"{JSON}, */*", "User-Agent": "kube-apiserver-admission"}
@@ -28,9 +29,10 @@ class HttpWebhookCaller:
         except Unreachable as error:
             raise WebhookFailure(f"failed to call webhook: {error}") from None
         target = f"{backend.path or '/'}?timeout={timeout:g}s"
+        headers = {**_HEADERS, **outgoing_headers()}
         try:
             async with asyncio.timeout(timeout):
-                async with await self._backends.send(backend, "POST", target, _HEADERS, encode(review)) as response:
+                async with await self._backends.send(backend, "POST", target, headers, encode(review)) as response:
                     data = await read_limited(response, MAX_ANSWER_BYTES)
         except (aiohttp.ClientError, OSError, Unreachable) as error:
             why = describe_failure(error)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import os
+from collections.abc import Callable
 from pathlib import Path
 
 from kubette.api.client import Client
@@ -13,15 +14,19 @@ from kubette.node.shipping.shipper import Shipper, log, log_sink
 from kubette.runtime import Runtime
 
 EXIT_SECONDS = 1  # of the grace period, left for ending by ourselves
+Observe = Callable[[Runtime, Client | None], contextlib.AbstractAsyncContextManager[None]]  # serves health and metrics
 
 
-async def ship_logs(logs: Path, positions: Path, target: str, kubeconfig: Path | None, grace: float) -> bool:
+async def ship_logs(
+    logs: Path, positions: Path, target: str, kubeconfig: Path | None, grace: float, observe: Observe
+) -> bool:
     """Whether everything was delivered."""
     runtime = Runtime(on_crash=log.crash)
     async with contextlib.AsyncExitStack() as stack:
         sink = log_sink(target)
         stack.push_async_callback(sink.close)
         client = _client(kubeconfig, runtime, stack)
+        await stack.enter_async_context(observe(runtime, client))
         stack.push_async_callback(runtime.stop)
         shipper = Shipper(runtime, logs, positions, sink, client)
         with contextlib.suppress(asyncio.CancelledError):

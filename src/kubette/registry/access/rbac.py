@@ -46,7 +46,7 @@ class Authorizer:
         if MASTERS in request.user.groups:
             return Decision(True)
         missing = []
-        for grant in self.grants(request.user, _scope_of(request)):
+        for grant in self.grants(request.user, scope_of(request)):
             if grant.rules is None:
                 missing.append(missing_role(grant.binding["roleRef"]))
             elif any(allows(rule, request) for rule in grant.rules):
@@ -84,7 +84,7 @@ class Authorizer:
         self._bindings.pop(change.key[0], None)
 
 
-def _scope_of(request: Request) -> str:
+def scope_of(request: Request) -> str:
     """A Namespace counts as inside itself, so a RoleBinding there can grant access to it."""
     inside_itself = request.plural == "namespaces" and not request.group and request.verb != "create"
     return request.namespace or (request.name if inside_itself else "")
@@ -127,7 +127,7 @@ def refusal(request: Request) -> str:
     if not request.plural:
         return f"{who} path {quote(request.path)}"
     resource = f"{request.plural}/{request.subresource}" if request.subresource else request.plural
-    scope = f"in the namespace {quote(namespace)}" if (namespace := _scope_of(request)) else "at the cluster scope"
+    scope = f"in the namespace {quote(namespace)}" if (namespace := scope_of(request)) else "at the cluster scope"
     return f"{who} resource {quote(resource)} in API group {quote(request.group)} {scope}"
 
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from kubette.api import errors
 from kubette.api.objects import Obj
 from kubette.api.resource import Resource
+from kubette.telemetry import traces
 
 if TYPE_CHECKING:
     from kubette.registry.call import Call
@@ -42,6 +43,15 @@ class Attempt:
         if spec is not self.object["spec"]:
             self.object = {**self.object, "spec": spec}
 
+    @property
+    def is_audited(self) -> bool:
+        return self.call.request.annotations is not None
+
+    def annotate(self, key: str, value: str) -> None:
+        """For the audit log. A key keeps its first value."""
+        if (annotations := self.call.request.annotations) is not None:
+            annotations.setdefault(key, value)
+
     def forbidden(self, why: str, causes: Sequence[Obj] = ()) -> errors.ApiError:
         name = self.name or (self.object["metadata"].get("generateName", "") if self.object else "")
         return errors.forbidden(self.resource, name, why, causes)
@@ -67,6 +77,26 @@ class Plugin:
 
     async def validate(self, attempt: Attempt) -> None:
         pass
+
+
+class _Traced(Plugin):
+    """Stands for all the plugins of a phase while a request is traced, and makes each one a step."""
+
+    def __init__(self, plugins: Sequence[Plugin]) -> None:
+        self._plugins = plugins
+
+    async def mutate(self, attempt: Attempt) -> None:
+        await traces.within("Mutating admission", self._run("mutate", attempt))
+
+    async def validate(self, attempt: Attempt) -> None:
+        await traces.within("Validating admission", self._run("validate", attempt))
+
+    async def _run(self, phase: str, attempt: Attempt) -> None:
+        for plugin in self._plugins:
+            try:
+                await getattr(plugin, phase)(attempt)
+            finally:
+                traces.step(type(plugin).__name__)
 
 
 class Chain:
@@ -98,4 +128,4 @@ class Chain:
                 and attempt.operation in plugin.operations
                 and (plugin.targets is None or target in plugin.targets)
             ]
-        return plugins
+        return [_Traced(plugins)] if traces.current() else plugins

@@ -87,7 +87,10 @@ class PodSecurity(Plugin):
             self._validate_namespace(attempt)
             return
         namespace = self.cache.get("namespaces", "", attempt.namespace)
-        if (policy := _policy_of(labels_of(namespace) if namespace else EMPTY)) is None:
+        policy = _policy_of(labels_of(namespace) if namespace else EMPTY)
+        if attempt.is_audited:
+            _annotate(attempt, policy)
+        if policy is None:
             return
         pod = dig(attempt.object, *_TEMPLATES.get(collection, ()))
         if collection == "pods":
@@ -122,6 +125,17 @@ class PodSecurity(Plugin):
         if by_reasons:
             yield f"existing pods in namespace {quote(namespace)} violate the new PodSecurity enforce level {standard}"
         yield from sorted(f"{min(names)}{_others(len(names) - 1)}: {reasons}" for reasons, names in by_reasons.items())
+
+
+def _annotate(attempt: Attempt, policy: Policy | None) -> None:
+    collection = attempt.resource.qualified_name
+    pod = dig(attempt.object, *_TEMPLATES.get(collection, ()))
+    if collection == "pods":
+        if policy and attempt.old and _images(pod) == _images(attempt.old):
+            return
+        attempt.annotate(f"{LABEL_PREFIX}enforce-policy", ":".join(policy.enforce if policy else Standard()))
+    if policy and (complaint := policy.audit.complaint(pod)):
+        attempt.annotate(f"{LABEL_PREFIX}audit-violations", f"would violate {complaint}")
 
 
 def _others(count: int) -> str:

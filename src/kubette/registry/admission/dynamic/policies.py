@@ -17,7 +17,6 @@ from kubette.registry.admission.chain import Attempt
 from kubette.registry.admission.dynamic import expressions, matching
 from kubette.registry.admission.dynamic.expressions import Environment, ExpressionFailure, Variables
 from kubette.registry.admission.dynamic.matching import Match
-from kubette.registry.admission.dynamic.webhooks import annotate
 from kubette.registry.cel.program import Budget, InvalidExpression, OutOfBudget, Program
 from kubette.registry.rules import Rules
 
@@ -78,7 +77,7 @@ class _Policy:
             try:
                 value = expressions.evaluate(self._environment.annotation(source), source, activation, budget)
                 if type(value) is str and value.strip():
-                    annotate(attempt, f"{self.name}/{annotation['key']}", value.strip()[:MAX_ANNOTATION_LENGTH])
+                    attempt.annotate(f"{self.name}/{annotation['key']}", value.strip()[:MAX_ANNOTATION_LENGTH])
             except (ExpressionFailure, InvalidExpression) as error:
                 if not self.lenient:
                     yield _Failure(str(error), always_denies=True)
@@ -135,7 +134,7 @@ async def _judge(match: Match, policy: _Policy, binding: Obj) -> list[ApiError]:
         if "Audit" in actions:
             record = {"message": failure.message, "policy": policy.name, "binding": name_of(binding)}
             text = msgspec.json.encode([{**record, "expressionIndex": failure.position, "validationActions": actions}])
-            annotate(attempt, "validation.policy.admission.k8s.io/validation_failure", text.decode())
+            attempt.annotate("validation.policy.admission.k8s.io/validation_failure", text.decode())
     return [_denial(attempt, subject, each) for each in failures if "Deny" in actions or each.always_denies]
 
 

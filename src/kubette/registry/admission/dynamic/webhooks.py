@@ -23,6 +23,7 @@ from kubette.registry.patches.json_patch import json_patch
 from kubette.registry.scalars import Mismatch
 from kubette.runtime import new_uid
 from kubette.telemetry.logs import Logger
+from kubette.telemetry.traces import within
 
 log = Logger("admission")
 # A broken webhook must never stand in the way of its own repair.
@@ -71,11 +72,19 @@ async def mutate(attempt: Attempt, configurations: Mapping[str, Obj]) -> None:
     history: _FirstPass = state.setdefault("webhooks", _FirstPass())
     if again and attempt.object != history.output:
         history.object_changed()
-    for key, hook in _in_order(attempt, configurations).items():
+    for index, (key, hook) in enumerate(_in_order(attempt, configurations).items()):
         if (again and key not in history.outdated) or not (found := await _match(attempt, hook)):
             continue
         match, request = found
-        if (patch := await _ask(attempt, hook, request, mutating=True)) and await _apply(match, hook, request, patch):
+        slot, changed = f"webhook.admission.k8s.io/round_{int(again)}_index_{index}", False
+        called = {"configuration": key[0], "webhook": hook["name"]}
+        try:
+            if patch := await _ask(attempt, hook, request, f"mutation.{slot}", mutating=True):
+                changed = await _apply(match, hook, request, patch)
+                attempt.annotate(f"patch.{slot}", _json(called | {"patch": patch, "patchType": "JSONPatch"}))
+        finally:
+            attempt.annotate(f"mutation.{slot}", _json(called | {"mutated": changed}))
+        if changed:
             history.object_changed()
             attempt.reinvoke = True
         if hook.get("reinvocationPolicy") == "IfNeeded":
@@ -86,7 +95,10 @@ async def mutate(attempt: Attempt, configurations: Mapping[str, Obj]) -> None:
 async def validate(attempt: Attempt, configurations: Mapping[str, Obj]) -> None:
     hooks = _in_order(attempt, configurations).values()
     matching = [(hook, found[1]) for hook in hooks if (found := await _match(attempt, hook))]
-    calls = (_ask(attempt, hook, request, mutating=False) for hook, request in matching)
+    calls = (
+        _ask(attempt, hook, request, f"validating.webhook.admission.k8s.io/round_0_index_{index}", mutating=False)
+        for index, (hook, request) in enumerate(matching)
+    )
     for result in await attempt.call.registry.runtime.gather(calls, attempt.call.request):
         if isinstance(result, Exception):
             raise result
@@ -113,7 +125,7 @@ async def _match(attempt: Attempt, hook: Obj) -> tuple[Match, Obj] | None:
     return match, request
 
 
-async def _ask(attempt: Attempt, hook: Obj, request: Obj, *, mutating: bool) -> Any:
+async def _ask(attempt: Attempt, hook: Obj, request: Obj, audit_key: str, *, mutating: bool) -> Any:
     """The patch, if there is one. Raises if the webhook refuses, or fails and may not be ignored."""
     call, name = attempt.call, quote(hook["name"])
     if call.dry_run and hook.get("sideEffects") not in ("None", "NoneOnDryRun"):
@@ -125,17 +137,19 @@ async def _ask(attempt: Attempt, hook: Obj, request: Obj, *, mutating: bool) -> 
         "request": {"uid": new_uid(call.registry.random), **request},
     }
     try:
-        answer = await call.registry.ports.webhooks().call(hook["clientConfig"], review, hook.get("timeoutSeconds", 10))
+        calling = call.registry.ports.webhooks().call(hook["clientConfig"], review, hook.get("timeoutSeconds", 10))
+        answer = await within("Call webhook", calling, hook["name"])
         response, patch = _read(review, answer, mutating=mutating)
     except WebhookFailure as failure:
         if hook.get("failurePolicy") != "Ignore":
             raise errors.internal(f"failed calling webhook {name}: {failure}") from None
         log.info(0, "Failed calling webhook, failing open", webhook=hook["name"], err=str(failure))
+        attempt.annotate(f"failed-open.{audit_key}", hook["name"])
         return None
     for warning in filter(None, response.warnings or ()):
         call.warn(warning)
     for key, value in (response.audit_annotations or {}).items():
-        annotate(attempt, f"{hook['name']}/{key}", value)
+        attempt.annotate(f"{hook['name']}/{key}", value)
     if not response.allowed:
         status = response.status or _Status()
         why = f": {text}" if (text := status.message or status.reason) else " without explanation"
@@ -147,9 +161,8 @@ async def _ask(attempt: Attempt, hook: Obj, request: Obj, *, mutating: bool) -> 
     return patch
 
 
-def annotate(attempt: Attempt, key: str, value: str) -> None:
-    """An audit annotation."""
-    log.info(0, "Audit annotation", request=str(attempt.call.request), key=key, value=value)
+def _json(value: Obj) -> str:
+    return msgspec.json.encode(value).decode()
 
 
 def _read(review: Obj, answer: Obj, *, mutating: bool) -> tuple[_Response, Any]:

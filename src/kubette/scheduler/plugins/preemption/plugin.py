@@ -45,12 +45,14 @@ class DefaultPreemption(VectorPlugin):
 
     def post_filter(self, state: CycleState, pod: PodInfo, rejections: Mapping[str, Status]) -> Status | None:
         assert isinstance(rejections, Diagnosis)
+        self.parts.metrics.preemptions += 1
         if not self._evictions.may_start(pod):
             return UNDER_WAY
         found = self.plan(Filters.of(state), rejections, sample=True)
         if isinstance(found, Status):
             return found
         best = min(found, key=lambda candidate: candidate.rank)
+        self.parts.metrics.victims.observe(len(best.victims))
         self._displace_nominees(pod, best.node_name)
         self._evictions.start(pod, best.node_name, best.victims)
         return Status().nominating(best.node_name)

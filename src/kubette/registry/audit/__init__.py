@@ -1,0 +1,1 @@
+"""The audit log, in the format of audit.k8s.io/v1."""

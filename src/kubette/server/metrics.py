@@ -1,0 +1,35 @@
+"""The server's own metrics. They are read off the requests in flight, and so cost those nothing."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from kubette.registry.metrics import TARGET_LABELS, RequestMetrics
+from kubette.runtime import Runtime
+from kubette.server.exchange import Document, Exchange
+from kubette.telemetry.metrics import CONTENT_TYPE, Family, Sample, exposition
+
+IN_FLIGHT = Family("apiserver_current_inflight_requests", "gauge", "HTTP requests being served.", ("request_kind",))
+LONG_RUNNING = Family("apiserver_longrunning_requests", "gauge", "Open HTTP watches and streams.", TARGET_LABELS)
+
+
+@dataclass(frozen=True)
+class ServerMetrics:
+    running: Iterable[Exchange]
+    requests: RequestMetrics
+
+    def samples(self) -> Iterator[Sample]:
+        requests = [exchange.request for exchange in self.running]
+        reading = [each.verb in ("get", "list", "head") for each in requests if not each.is_long_running]
+        yield IN_FLIGHT, ("readOnly",), reading.count(True)
+        yield IN_FLIGHT, ("mutating",), reading.count(False)
+        for labels, count in Counter(
+            self.requests.target_of(each) for each in requests if each.is_long_running
+        ).items():
+            yield LONG_RUNNING, labels, count
+
+
+def metrics_document(runtime: Runtime) -> Document:
+    return Document(exposition(runtime), CONTENT_TYPE)

@@ -1,0 +1,95 @@
+"""Health and metrics of a component that runs on its own. Its cluster decides who may read the metrics."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import AsyncIterator
+
+from aiohttp import hdrs, web
+
+from kubette.api import errors
+from kubette.api.client import Client
+from kubette.api.errors import ApiError
+from kubette.api.resources import SUBJECT_ACCESS_REVIEWS, TOKEN_REVIEWS
+from kubette.runtime import Runtime
+from kubette.server.connection import Listener, server_context
+from kubette.server.credentials import new_credentials
+from kubette.telemetry.health import Checks
+from kubette.telemetry.logs import Logger
+from kubette.telemetry.metrics import CONTENT_TYPE, exposition
+
+MAX_REVIEWS = 8  # at once, so that strangers cannot flood the API server through this port
+log = Logger("status")
+
+
+class _Status:
+    def __init__(self, runtime: Runtime, checks: Checks, client: Client | None) -> None:
+        self._runtime, self._checks, self._client = runtime, checks, client
+        self._reviews = 0
+
+    async def __call__(self, http: web.BaseRequest) -> web.Response:
+        parts = http.path.strip("/").split("/")
+        if http.method not in ("GET", "HEAD"):
+            return _text(405, "method not allowed\n")
+        if parts[0] in self._checks.endpoints:
+            excluded = http.query.getall("exclude", ())
+            return _text(*self._checks.answer(parts, excluded, verbose="verbose" in http.query, reasons=True))
+        if parts != ["metrics"]:
+            return _text(404, "404 page not found\n")
+        try:
+            await self._admit(http.headers.get(hdrs.AUTHORIZATION, ""))
+        except ApiError as error:
+            return _text(error.code, f"{error.message}\n")
+        return web.Response(body=exposition(self._runtime), headers={hdrs.CONTENT_TYPE: CONTENT_TYPE})
+
+    async def _admit(self, authorization: str) -> None:
+        scheme, _, token = authorization.partition(" ")
+        if scheme.lower() != "bearer" or not token.strip() or not token.isascii():
+            raise errors.unauthorized()
+        if self._client is None:
+            raise errors.unavailable("there is no cluster to check the token with: give a kubeconfig")
+        if self._reviews >= MAX_REVIEWS:
+            raise errors.too_many_requests("Too many requests, please try again later.", 1)
+        self._reviews += 1
+        try:
+            refusal = await _refusal(self._client, token.strip())
+        except ApiError as error:
+            log.info(1, "A token could not be checked", err=error.message)
+            raise errors.unavailable("the token could not be checked; verbosity 1 logs why") from None
+        finally:
+            self._reviews -= 1
+        if refusal:
+            raise refusal
+
+
+async def _refusal(client: Client, token: str) -> ApiError | None:
+    header = {"apiVersion": TOKEN_REVIEWS.api_version, "kind": TOKEN_REVIEWS.kind, "metadata": {}}
+    identity = (await client.create(TOKEN_REVIEWS, {**header, "spec": {"token": token}})).get("status", {})
+    if not identity.get("authenticated"):
+        return errors.unauthorized()
+    user = dict(identity["user"])
+    spec = {"user": user.pop("username", ""), **user, "nonResourceAttributes": {"path": "/metrics", "verb": "get"}}
+    header = {"apiVersion": SUBJECT_ACCESS_REVIEWS.api_version, "kind": SUBJECT_ACCESS_REVIEWS.kind, "metadata": {}}
+    if (await client.create(SUBJECT_ACCESS_REVIEWS, {**header, "spec": spec}))["status"].get("allowed"):
+        return None
+    return ApiError(403, "Forbidden", f'forbidden: User {errors.quote(str(spec["user"]))} cannot get path "/metrics"')
+
+
+def _text(code: int, text: str) -> web.Response:
+    return web.Response(status=code, text=text, headers={"X-Content-Type-Options": "nosniff"})
+
+
+@contextlib.asynccontextmanager
+async def serving_status(
+    host: str, port: int, runtime: Runtime, checks: Checks, client: Client | None
+) -> AsyncIterator[int]:
+    """Over TLS, with a certificate made for the occasion. Gives the port. Raises `InputError`."""
+    tls = server_context(new_credentials().authority, ("localhost", "127.0.0.1", "::1"))
+    listener = Listener(host, port)
+    try:
+        await listener.serve(_Status(runtime, checks, client), tls)
+        log.info(0, "Serving health and metrics", host=host, port=listener.port)
+        yield listener.port
+    finally:
+        listener.stop_accepting()
+        await listener.abort_connections()
