@@ -1,7 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Tests start kubette many times, and without cached bytecode each start compiles it again.
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test lint format schema constraints
+.PHONY: run test bench fuzz faults lint format schema constraints
 
 run: .venv/.installed ## Start a cluster in the foreground
 	$(BIN)/kubette up
@@ -9,6 +11,15 @@ run: .venv/.installed ## Start a cluster in the foreground
 test: lint ## Everything that CI runs
 	$(BIN)/python -m tools.binaries
 	$(BIN)/pytest -n auto --dist loadfile
+
+bench: .venv/.installed ## Measure kubette beside upstream, into build/bench
+	$(BIN)/python -m tools.bench
+
+fuzz: .venv/.installed ## Compare dry runs of mutated objects with upstream's
+	$(BIN)/python -m tools.fuzz
+
+faults: .venv/.installed ## Break real servers and etcd under load, for about half an hour
+	$(BIN)/python -m tools.faults
 
 lint: .venv/.installed ## Lint, format, types and import layers
 	$(BIN)/ruff check

@@ -1,0 +1,96 @@
+"""`python -m tools.bench [NAME...]`. Results gather in one folder, so a run can be made in parts."""
+
+import argparse
+import asyncio
+import json
+import os
+import platform
+import statistics
+import subprocess
+import time
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import asdict
+from multiprocessing import get_context
+from pathlib import Path
+
+from kubette.cluster.loops import new_loop
+from tools import binaries
+from tools.bench import report
+from tools.bench.alone import MEASURES, measure
+from tools.bench.driver import Timing, driving
+from tools.bench.report import Comparison
+from tools.bench.sides import COMPONENTS, SIDES, Side
+from tools.bench.workloads import WORKLOADS, Size, Workload
+
+STARTS, IDLE_SECONDS = 3, 3
+
+
+def start_up() -> list[Comparison]:
+    seconds, memory = {}, {}
+    for name, start in SIDES.items():
+        runs = []
+        for run in range(STARTS):
+            with start(COMPONENTS, 3) as side:
+                runs.append(side.ready_seconds)
+                if run == 0:
+                    time.sleep(IDLE_SECONDS)
+                    memory[name] = side.resident_mib()
+        seconds[name] = statistics.median(runs)
+    return [Comparison("command to ready", "s", **seconds), Comparison("idle memory", "MiB", **memory)]
+
+
+def compare(workload: Workload, size: Size) -> Comparison:
+    async def drive(side: Side) -> Timing:
+        async with driving(side) as driver:
+            return await workload.run(driver, size)
+
+    timings = {}
+    for name, start in SIDES.items():
+        with start(workload.components) as side, asyncio.Runner(loop_factory=new_loop) as runner:
+            timings[name] = runner.run(drive(side))
+    rates = {name: timing.count / timing.seconds for name, timing in timings.items()}
+    share = timings["kubette"].server_cpu_seconds / (timings["upstream"].server_cpu_seconds or 1)
+    return Comparison(workload.title, workload.unit, **rates, cpu_share=share)
+
+
+def machine() -> str:
+    etcd = subprocess.check_output([binaries.path("etcd"), "--version"], text=True).split()[2]
+    return (
+        f"{os.cpu_count()} cores ({platform.machine()}), Python {platform.python_version()}, upstream on etcd {etcd}."
+    )
+
+
+def run(name: str, size: Size) -> list[object]:
+    if name in MEASURES:
+        with ProcessPoolExecutor(1, get_context("spawn")) as fresh:  # so that no earlier workload's heap is in the way
+            return list(fresh.submit(measure, name, size).result())
+    return [asdict(each) for each in (start_up() if name == "start" else [compare(WORKLOADS[name], size)])]
+
+
+def main() -> None:
+    names = ["start", *WORKLOADS, *MEASURES]
+    parser = argparse.ArgumentParser(prog="python -m tools.bench", description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"of {', '.join(names)}; by default all")
+    parser.add_argument("--out", type=Path, default=Path("build/bench"))
+    parser.add_argument("--nodes", type=int, default=Size.nodes)
+    parser.add_argument("--pods", type=int, default=Size.pods)
+    arguments = parser.parse_args()
+    if unknown := set(arguments.names) - set(names):
+        parser.error(f"unknown workload {min(unknown)}")
+    arguments.out.mkdir(parents=True, exist_ok=True)
+    path = arguments.out / "results.json"
+    results = json.loads(path.read_text()) if arguments.names and path.exists() else {}
+    for name in arguments.names or names:
+        results[name] = run(name, Size(arguments.nodes, arguments.pods))
+        path.write_text(json.dumps(results, indent=1))
+        print(name, results[name], flush=True)
+    comparisons = [Comparison(**row) for name in names if name not in MEASURES for row in results.get(name, ())]
+    text = f"{report.tables(comparisons, [row for name in MEASURES for row in results.get(name, ())])}\n\n{machine()}\n"
+    (arguments.out / "performance.md").write_text(text)
+    if comparisons:
+        (arguments.out / "performance.svg").write_text(report.chart(comparisons))
+    print(text)
+
+
+if __name__ == "__main__":
+    main()
