@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, tzinfo
 from typing import NamedTuple
 
+from kubette.api.durations import parse_duration
+
 HORIZON = 6 * 366 * 86400  # a schedule with no time this near, such as February 30, has none
 _DESCRIPTORS = {
     "@yearly": "0 0 1 1 *",
@@ -21,8 +23,6 @@ _DESCRIPTORS = {
     "@midnight": "0 0 * * *",
     "@hourly": "0 * * * *",
 }
-_UNITS = {"ns": 1e-9, "us": 1e-6, "\u00b5s": 1e-6, "\u03bcs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
-_DURATION_PART = r"([0-9]+\.?[0-9]*|\.[0-9]+)([^0-9.]*)"
 
 
 class _Bounds(NamedTuple):
@@ -186,21 +186,3 @@ def _integer(text: str) -> int:
     if int(text) < 0:
         raise ValueError(f"negative number ({int(text)}) not allowed: {text}")
     return int(text)
-
-
-def parse_duration(text: str) -> float:
-    """Seconds, from Go's form: "1h30m". Raises ValueError."""
-    digits = text[1:] if text.startswith(("+", "-")) else text
-    parts = re.findall(_DURATION_PART, digits)
-    if not parts or "".join(amount + unit for amount, unit in parts) != digits:
-        raise ValueError(f'time: invalid duration "{text}"')
-    if digits == "0":
-        return 0
-    for _, unit in parts:
-        if unit not in _UNITS:
-            problem = f'unknown unit "{unit}"' if unit else "missing unit"
-            raise ValueError(f'time: {problem} in duration "{text}"')
-    seconds = sum(float(amount) * _UNITS[unit] for amount, unit in parts)
-    if seconds * 1e9 >= 2**63:
-        raise ValueError(f'time: invalid duration "{text}"')
-    return -seconds if text.startswith("-") else seconds

@@ -13,6 +13,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta
 
+from kubette.api.durations import parse_duration
 from kubette.api.errors import InputError
 from kubette.api.files import read_documents
 from kubette.scheduler.arguments import Natural, Percentage, Section, require
@@ -21,13 +22,15 @@ from kubette.scheduler.catalog import BUILT_IN, POINTS, points_of
 API_VERSION, KIND = "kubescheduler.config.k8s.io/v1", "KubeSchedulerConfiguration"
 DEFAULT_NAME = "default-scheduler"
 Positive = Annotated[int, Meta(ge=1, le=2**31)]
-_UNITS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1.0, "m": 60.0, "h": 3600.0}
-_DURATION_PART = r"([0-9]+(?:\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h)"
 
 
 def seconds(duration: str) -> float:
-    require(re.fullmatch(f"(?:{_DURATION_PART})+", duration), f"{duration!r} is not a duration such as 15s")
-    return sum(float(amount) * _UNITS[unit] for amount, unit in re.findall(_DURATION_PART, duration))
+    try:
+        amount = parse_duration(duration)
+    except ValueError:
+        amount = -1
+    require(amount >= 0, f"{duration!r} is not a duration such as 15s")
+    return amount
 
 
 def _require_distinct(names: Iterable[str], what: str) -> None:

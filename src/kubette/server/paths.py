@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 import functools
-import re
 from collections.abc import Mapping
 from urllib.parse import parse_qsl, unquote
 
 from kubette.api import errors, selectors
+from kubette.api.durations import parse_duration
 from kubette.api.errors import quote
 from kubette.api.objects import EMPTY
 from kubette.api.requests import Request
 from kubette.registry.call import is_true
 
 _VERBS = {"GET": "get", "HEAD": "get", "POST": "create", "PUT": "update", "PATCH": "patch", "DELETE": "delete"}
-_DURATION = re.compile(r"[-+]?(0|((\d+\.?\d*|\.\d+)(ns|us|µs|ms|s|m|h))+)")
-_MAX_DURATION_LENGTH = 24
 
 
 def parse_target(method: str, target: str) -> tuple[Request, list[str]]:
@@ -55,10 +53,11 @@ def check_target(request: Request) -> None:
         if "%" in text or text in (".", ".."):
             why = "contain '%'" if "%" in text else f"be '{text}'"
             raise errors.bad_request(f"{what} parameter invalid: {quote(text)}: may not {why}")
-    timeout = request.options.get("timeout")
-    if timeout and (len(timeout) > _MAX_DURATION_LENGTH or not _DURATION.fullmatch(timeout)):
-        why = f"time: invalid duration {quote(timeout)}"
-        raise errors.bad_request(f"invalid timeout specified in the request URL - {why}")
+    if timeout := request.options.get("timeout"):
+        try:
+            parse_duration(timeout)
+        except ValueError as error:
+            raise errors.bad_request(f"invalid timeout specified in the request URL - {error}") from None
 
 
 def _valid_text(text: str) -> str:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from kubette.api import quantities
 from kubette.api.client import Client, selector_options
-from kubette.api.cron import parse_duration
+from kubette.api.durations import parse_duration
 from kubette.api.errors import ApiError, NotFound
 from kubette.api.objects import Obj, condition_of, dig, is_terminating, name_of
 from kubette.api.pods import is_ready, is_sidecar

@@ -5,15 +5,12 @@ import ipaddress
 import re
 from collections.abc import Callable, Mapping
 from datetime import date
-from fractions import Fraction
 from typing import NamedTuple
 
-SECOND = 10**9
-_UNITS = {"ns": 1, "us": 10**3, "\u00b5s": 10**3, "\u03bcs": 10**3, "ms": 10**6, "s": SECOND}
-_UNITS |= {"m": 60 * SECOND, "h": 3600 * SECOND}
-_LOOSE_UNITS = _UNITS | {"hr": _UNITS["h"], "d": 86400 * SECOND, "w": 604800 * SECOND, "wk": 604800 * SECOND}
+from kubette.api.durations import SECOND, UNITS, nanoseconds
+
+_LOOSE_UNITS = UNITS | {"hr": UNITS["h"], "d": 86400 * SECOND, "w": 604800 * SECOND, "wk": 604800 * SECOND}
 _UNIT_WORDS = {"nano": "ns", "micro": "us", "milli": "ms", "sec": "s", "min": "m", "hour": "h", "day": "d", "week": "w"}
-_GO_TERM = re.compile(r"([0-9]{1,30}(?:\.[0-9]{0,30})?|\.[0-9]{1,30})(ns|us|\u00b5s|\u03bcs|ms|s|m|h)")
 _LOOSE_TERM = re.compile(r"(?<![0-9])([0-9]{1,19})\s*+([A-Za-z\u00b5]+)")
 _CLOCK = re.compile(r"([01][0-9]|2[0-3]):[0-5][0-9]:[0-5][0-9](.[0-9]+)?(z|[+-][0-9]{2}:[0-9]{2})")
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*):")
@@ -23,13 +20,10 @@ _HOST = re.compile(r"(\[[^\]]*\]|[^\s\[\]\\^`{|}]*?)(:[0-9]*)?")
 
 def go_duration(text: str) -> int | None:
     """In nanoseconds, from text such as "1h30m"."""
-    sign, rest = -1 if text[:1] == "-" else 1, text[1:] if text[:1] in ("-", "+") else text
-    if rest == "0":
-        return 0
-    total = position = 0
-    while term := _GO_TERM.match(rest, position):
-        total, position = total + int(Fraction(term[1]) * _UNITS[term[2]]), term.end()
-    return sign * total if rest and position == len(rest) and total < 1 << 63 else None
+    try:
+        return nanoseconds(text)
+    except ValueError:
+        return None
 
 
 def loose_duration(text: str) -> int | None:

@@ -7,7 +7,8 @@ from datetime import UTC, datetime, timedelta, timezone, tzinfo
 from decimal import Decimal
 from zoneinfo import ZoneInfo
 
-from kubette.registry.cel.formats import SECOND, go_duration
+from kubette.api.durations import SECOND
+from kubette.registry.cel.formats import go_duration
 from kubette.registry.cel.functions import define, defines
 from kubette.registry.cel.libraries.operators import quotient
 from kubette.registry.cel.values import Duration, EvalError, Timestamp, checked_int
