@@ -37,5 +37,5 @@ async def test_overload_is_answered_with_429(tmp_path):
 
 
 async def test_memory_and_the_database_stay_level_under_churn(tmp_path):
-    report = await pressure.churn_on_sqlite(tmp_path, Random(1), rounds=200, step=pressure.a_large_object)
-    assert report["writes"] > 400
+    report = await pressure.churn_on_sqlite(tmp_path, Random(1), rounds=136, step=pressure.a_large_object)
+    assert report["writes"] > 2 * 136

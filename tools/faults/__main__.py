@@ -20,6 +20,7 @@ RUNS = {
     "full-disk": partial(disks.fill_the_disk, tmpfs=True),
     "damage": partial(disks.damage_the_database, trials=28),
     "one-of-three": partial(crashes.lose_one_of_three, rounds=12, writes=400),
+    "no-quorum": partial(crashes.lose_the_quorum, writes=400),
     "hand-over": partial(crashes.hand_over, graceful=9, crashes=3),
     "overload": partial(pressure.overload, requests=2000, body_bytes=100),
     "churn-sqlite": partial(pressure.churn_on_sqlite, rounds=1000, step=pressure.an_application),

@@ -12,6 +12,7 @@ from tools.faults.servers import Server, require, servers_on, until
 from tools.faults.workload import Workload
 
 LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases"
+JOBS, PODS = "/apis/batch/v1/namespaces/default/jobs", "/api/v1/namespaces/default/pods"
 ELECTED = 3  # the scheduler, the controllers and the node agent
 
 
@@ -48,29 +49,69 @@ async def lose_one_of_three(folder: Path, random: Random, *, rounds: int, writes
     return {"servers killed": rounds, "etcd leaders killed": rounds, **workload.history.counts()}
 
 
+async def lose_the_quorum(folder: Path, random: Random, *, writes: int) -> dict[str, Any]:
+    """Two of three members die, and stay away until the leaders have given up their leases."""
+    with etcd(folder, 3) as members:
+        async with servers_on(folder, members.urls, 2) as servers:
+            await asyncio.gather(*(server.start() for server in servers))
+            workload = Workload(servers, random)
+            async with workload.running():
+                await workload.progress(writes)
+                for index in (lost := random.sample(range(3), 2)):
+                    members.kill(index)
+                await until(
+                    lambda: sum(server.log.read_text().count("Stopped a component") for server in servers) >= ELECTED,
+                    "the components to stop",
+                )
+                for index in lost:
+                    members.start(index)
+                await workload.progress(writes)
+                await _run_a_pod(*servers)
+    return workload.history.counts()
+
+
 async def hand_over(folder: Path, random: Random, *, graceful: int, crashes: int) -> dict[str, Any]:
     """Seconds from the signal until the other server holds every lease."""
     seconds: dict[signal.Signals, list[float]] = {signal.SIGTERM: [], signal.SIGKILL: []}
     with etcd(folder) as members:
         async with servers_on(folder, members.urls, 2) as (leader, standby):
             await leader.start()
+            await _run_a_pod(leader)
             for how in [signal.SIGTERM] * graceful + [signal.SIGKILL] * crashes:
                 await standby.start()
                 await asyncio.sleep(2 * random.random())  # anywhere between two renewals
                 seconds[how].append(await _seconds_to_take_over(leader, standby, how))
                 leader, standby = standby, leader
+                await _run_a_pod(leader)
     return {f"seconds after {how.name}": sorted(each) for how, each in seconds.items()}
 
 
-async def holders(server: Server) -> set[str]:
+async def _run_a_pod(*servers: Server) -> None:
+    """It takes all three components. The earlier pods must run on, and no two may have the same address."""
+    spec = {"template": {"spec": {"containers": [{"name": "main", "image": "app:1"}], "restartPolicy": "Never"}}}
+    spec["template"]["metadata"] = {"annotations": {"kubette.dev/script": "seconds: 86400"}}
+    await servers[0].must("POST", JOBS, {"metadata": {"generateName": "job-"}, "spec": spec})
+    count = len((await servers[0].must("GET", JOBS))["items"])
+
+    async def running() -> list[Any] | None:
+        pods = (await servers[0].must("GET", PODS))["items"]
+        return pods if [pod["status"]["phase"] for pod in pods] == ["Running"] * count else None
+
+    pods = await until(running, f"{count} running pods")
+    require(len({pod["status"]["podIP"] for pod in pods}) == count, "two pods have the same address")
+    for server in servers:
+        await server.until(200, f"{PODS}/{pods[0]['metadata']['name']}/log")
+
+
+async def _holders(server: Server) -> set[str]:
     return {lease["spec"].get("holderIdentity", "") for lease in (await server.must("GET", LEASES))["items"]} - {""}
 
 
 async def _seconds_to_take_over(leader: Server, standby: Server, how: signal.Signals) -> float:
     async def taken_over() -> bool:
-        return len(await holders(standby) - before) == ELECTED
+        return len(await _holders(standby) - before) == ELECTED
 
-    before, began = await holders(standby), time.monotonic()
+    before, began = await _holders(standby), time.monotonic()
     require(len(before) == ELECTED, f"the leases are held by {before}")
     stopping = asyncio.create_task(leader.stop(how))
     await until(taken_over, "the other server to lead")
