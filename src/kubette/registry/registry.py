@@ -70,6 +70,8 @@ class Registry:
         self.authorizer = Authorizer(store.cache)
         self.admission = Chain([plugin(self) for plugin in PLUGINS])
         self.interceptors: list[Interceptor] = []
+        # Users whose writes are admitted, but neither validated nor tracked, as when another version made the objects.
+        self.trusted_users: frozenset[str] = frozenset()
         self.metrics = runtime.shared[RequestMetrics] = RequestMetrics(self.catalog, store.cache)
         self.audit: AuditLog | None = None
         # For the registry's own writes, such as a quota's status. No interceptor sees them.

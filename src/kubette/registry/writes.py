@@ -220,6 +220,8 @@ async def _replace(call: Call, obj: Draft, old: Obj, *, admit: bool) -> Obj:
 
 
 def _require_valid(call: Call, meta: Obj, in_metadata: Iterable[FieldError], elsewhere: Iterable[FieldError]) -> None:
+    if call.request.user.name in call.registry.trusted_users:
+        return
     first, second = list(in_metadata), list(elsewhere)
     if "finalizers" in meta and call.rules.standard_finalizers:
         first += metadata.validate_standard_finalizers(meta)
