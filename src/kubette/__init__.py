@@ -9,11 +9,27 @@ if TYPE_CHECKING:
     from kubette.api.errors import AlreadyExists, ApiError, Conflict, InputError, NotFound
     from kubette.cluster.aio import AsyncCluster
     from kubette.cluster.blocking import Cluster
+    from kubette.planner.answers import what_if
     from kubette.runtime import NotSettled
 
 __version__ = VERSION
-__all__ = ["AlreadyExists", "ApiError", "AsyncCluster", "Cluster", "Conflict", "InputError", "NotFound", "NotSettled"]
-_HOMES = {"AsyncCluster": "cluster.aio", "Cluster": "cluster.blocking", "NotSettled": "runtime"}
+__all__ = [
+    "AlreadyExists",
+    "ApiError",
+    "AsyncCluster",
+    "Cluster",
+    "Conflict",
+    "InputError",
+    "NotFound",
+    "NotSettled",
+    "what_if",
+]
+_HOMES = {
+    "AsyncCluster": "cluster.aio",
+    "Cluster": "cluster.blocking",
+    "NotSettled": "runtime",
+    "what_if": "planner.answers",
+}
 
 
 def __getattr__(name: str) -> object:

@@ -8,7 +8,20 @@ import click
 from kubette.api.errors import ApiError, InputError
 from kubette.cli import version_text
 
-COMMANDS = ("up", "down", "run", "scheduler", "controllers", "node", "ship-logs", "backup", "restore")
+COMMANDS = (
+    "up",
+    "down",
+    "run",
+    "plan",
+    "why",
+    "snapshot",
+    "scheduler",
+    "controllers",
+    "node",
+    "ship-logs",
+    "backup",
+    "restore",
+)
 BAD_INPUT = 2
 
 

@@ -4,7 +4,8 @@ import asyncio
 import gc
 import shlex
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import click
@@ -16,9 +17,10 @@ from kubette.cli.observing import log_flags
 
 @click.command()
 @click.option("--detach", "-d", is_flag=True, help="Run in the background until `kubette down`.")
+@click.option("--from", "dump", multiple=True, metavar="DUMP", help="Serve this dump of a cluster. Repeatable.")
 @cluster_flags
 @log_flags
-def command(launch: Launch, detach: bool) -> None:
+def command(launch: Launch, detach: bool, dump: Sequence[str]) -> None:
     """Start a cluster.
 
     Once it is ready, the line that points kubectl at it is printed.
@@ -29,6 +31,12 @@ def command(launch: Launch, detach: bool) -> None:
       kubette up --data-dir state --runtime process
       eval "$(kubette up --detach)"
     """
+    if dump:
+        from kubette.planner.serving import serving_dump
+
+        options, assumptions = serving_dump(dump, launch.options)
+        launch = replace(launch, options=options)
+        sys.stderr.writelines(f"{line}\n" for line in assumptions)
     if detach:
         from kubette.cli import detached
 

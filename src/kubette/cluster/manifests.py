@@ -22,7 +22,11 @@ _RANKS = {
     **dict.fromkeys(("ServiceAccount", "PriorityClass", "RuntimeClass", "StorageClass", "LimitRange"), 1),
     **dict.fromkeys(("MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"), 3),
 }
-_SERVER_FIELDS = dict.fromkeys(("managedFields", "resourceVersion", "uid", "creationTimestamp", "generation"))
+SERVER_FIELDS = dict.fromkeys(("managedFields", "resourceVersion", "uid", "creationTimestamp", "generation"))
+
+
+def rank_of(kind: str) -> int:
+    return _RANKS.get(kind, 2)
 
 
 def documents_of(source: Source | Iterable[Source]) -> list[Document]:
@@ -56,7 +60,7 @@ async def apply_documents(
 ) -> list[Obj]:
     """The results, in the documents' order. With `locate`, a refusal is an `InputError` that names file and line."""
     results: dict[int, Obj] = {}
-    for index in sorted(range(len(documents)), key=lambda index: _RANKS.get(documents[index].value["kind"], 2)):
+    for index in sorted(range(len(documents)), key=lambda index: rank_of(documents[index].value["kind"])):
         document = documents[index]
         try:
             results[index] = await _apply(client, document.value, namespace, manager)
@@ -76,7 +80,7 @@ async def apply_documents(
 async def _apply(client: Client, obj: Obj, namespace: str, manager: str) -> Obj:
     resource = resource_of(await client.discover(), obj)
     namespace = (namespace_of(obj) or namespace) if resource.namespaced else ""
-    obj = with_metadata(obj, **_SERVER_FIELDS, namespace=namespace or None)
+    obj = with_metadata(obj, **SERVER_FIELDS, namespace=namespace or None)
     options = {"fieldManager": manager, "fieldValidation": "Strict"}
     if not name_of(obj):
         return await client.create(resource, obj, options=options)  # type: ignore[no-any-return]

@@ -66,6 +66,10 @@ class Clock:
             heapq.heappop(self._heap)
         return self._heap[0][0] if self._heap else None
 
+    def awaits_more_than_routine(self) -> bool:
+        """Whether a deadline or a retry is pending."""
+        return any(timer.pending and timer.kind != "periodic" for _, _, timer in self._heap)
+
     def retries_within(self, seconds: float) -> list[Timer]:
         horizon = self.now() + seconds
         return sorted((timer for timer in self._retries if timer.when <= horizon), key=lambda timer: timer.when)

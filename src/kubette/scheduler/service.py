@@ -28,11 +28,11 @@ class Scheduler:
         metrics_of(runtime, SchedulerMetrics)  # so that an idle scheduler reports zeros
         self._informers[PODS].subscribe(self._on_pod)
         if config.has_python_plugins:
-            self._started()  # a plugin that cannot start should say so now
+            self.engine()  # a plugin that cannot start should say so now
 
     async def ready(self) -> Engine:
         """Load the cluster now, if no pod has made that necessary yet, and wait until it is loaded."""
-        engine = self._started()
+        engine = self.engine()
         await engine.ready.wait()
         return engine
 
@@ -48,9 +48,10 @@ class Scheduler:
 
     def _on_pod(self, old: Obj | None, new: Obj | None) -> None:
         if new is not None and "nodeName" not in new["spec"] and new["spec"].get("schedulerName") in self._names:
-            self._started()
+            self.engine()
 
-    def _started(self) -> Engine:
+    def engine(self) -> Engine:
+        """Started now, if it has not been."""
         if self._engine is None:
             from kubette.scheduler.engine import Engine
 

@@ -1,0 +1,155 @@
+"""A dump, running in the real API server, scheduler and controllers under a frozen clock."""
+
+from __future__ import annotations
+
+import contextlib
+from collections import defaultdict
+from collections.abc import AsyncIterator, Iterator
+from typing import Any
+
+from kubette.api.objects import Obj, dig, key_of, revision_of, with_metadata
+from kubette.api.pods import is_finished, node_name_of
+from kubette.api.resource import Resource
+from kubette.api.resources import NAMESPACES, PODS, RESOURCE_QUOTAS
+from kubette.api.times import timestamp
+from kubette.cluster.options import Options
+from kubette.cluster.parts import Parts
+from kubette.controllers.names import CONTROLLERS
+from kubette.planner.dump import WORKLOADS, Dump, made_up_uid, template_of
+from kubette.planner.outcomes import Outcomes
+from kubette.planner.questions import Change
+from kubette.planner.reading import Progress
+from kubette.planner.serving import guard, starting_from
+from kubette.planner.stand_ins import AbsentControllers, Kubelets, Provisioners
+from kubette.runtime import NotSettled
+from kubette.scheduler.engine import Engine
+from kubette.store import Change as StoreChange
+
+_ALWAYS = (
+    *("deployment", "replicaset", "replicationcontroller", "statefulset", "daemonset", "job"),
+    *("taint-eviction", "disruption", "persistentvolume-binder"),
+)
+PATIENCE = 660  # seconds without news after which nothing more is expected: a Job's longest backoff, and a minute
+MAX_SHORT_LIVED = 1000  # pods that come and go, beyond one for each pod there is
+
+
+class Simulation:
+    engine: Engine
+
+    def __init__(self, dump: Dump, change: Change, progress: Progress) -> None:
+        self.dump, self.notes, self.progress = dump, dump.notes, progress
+        self.node_states: dict[str, str] = {}  # what the change has made of nodes
+        self._on_node: defaultdict[str, dict[tuple[str, str], None]] | None = None
+        owners = [*(obj for kind in WORKLOADS for obj in dump.all(kind)), *(each.obj for each in change.apply)]
+        self._patience = PATIENCE + max((dig(obj, "spec", "minReadySeconds") or 0 for obj in owners), default=0)
+        needed = {*_ALWAYS, *_occasional_controllers(dump, change)}
+        options = Options(
+            disable=["node", "scheduler", *(name for name in CONTROLLERS if name not in needed)],
+            seed=change.question.seed,
+            frozen_at=dump.time,
+            serve=False,
+            scheduler_config=change.question.scheduler_config,
+        )
+        self.parts = Parts(starting_from(dump, options))
+
+    @contextlib.asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        """Enters once the cluster has caught up with the dump, in which no pod is preempted."""
+        self.progress("Starting the cluster", 0, 0)
+        async with self.parts.running(self._prepare):
+            self.parts.start("scheduler")
+            assert self.parts.scheduler is not None
+            self.engine = self.parts.scheduler.engine()
+            with self.without_preemption():
+                await self.engine.ready.wait()
+                await self.rest()
+            yield
+
+    def _prepare(self, parts: Parts) -> None:
+        self.cache, self.client = parts.store.cache, parts.client
+        guard(self.dump, self.notes, parts)
+        self.outcomes = Outcomes(self.dump, parts.registry, self.progress)
+        self.kubelets = Kubelets(parts)
+        self._stand_ins = (
+            self.kubelets,
+            AbsentControllers(parts, self.dump, self.notes),
+            Provisioners(parts, self.notes),
+        )
+
+    @contextlib.contextmanager
+    def without_preemption(self) -> Iterator[None]:
+        kept = [(profile, profile.post_filter) for profile in self.engine.profiles.values()]
+        for profile, _ in kept:
+            profile.post_filter = []
+        try:
+            yield
+        finally:
+            for profile, plugins in kept:
+                profile.post_filter = plugins
+
+    async def retry_pending(self) -> None:
+        queue = self.engine.parts.queue
+        for uid in list(queue.entries):
+            queue.activate(uid)
+        await self.rest()
+
+    async def rest(self) -> None:
+        """Run, and let time pass, until nothing more happens to any pod."""
+        outcomes, clock = self.outcomes, self.parts.runtime.clock
+        limit = outcomes.short_lived + MAX_SHORT_LIVED + len(self.dump[PODS]) + outcomes.created
+        waited_at = None
+        while outcomes.short_lived <= limit:
+            await self.settle()
+            if any([await each.step() for each in self._stand_ins]):
+                continue
+            if waited_at == outcomes.changes or not clock.awaits_more_than_routine():
+                return
+            waited_at = outcomes.changes
+            clock.jump_to(clock.now() + self._patience)
+        self.notes.add("The cluster never came to rest: a controller keeps making pods that another removes")
+
+    async def settle(self) -> None:
+        try:
+            await self.parts.runtime.settle(None)
+        except NotSettled as error:
+            self.notes.add("The cluster never came to rest", str(error))
+        if self.parts.crashes:
+            raise self.parts.crashes[0]
+
+    def pods_on(self, node_name: str) -> list[Obj]:
+        """Those that have not finished."""
+        if self._on_node is None:
+            self._on_node = defaultdict(dict)
+            for pod in self.cache.list("pods"):
+                self._on_node[node_name_of(pod)][key_of(pod)] = None
+            self.cache.observe("pods", self._index)
+        found = (self.cache.get("pods", *key) for key in self._on_node[node_name])
+        return [pod for pod in found if pod and node_name_of(pod) == node_name and not is_finished(pod)]
+
+    def _index(self, change: StoreChange) -> None:
+        if self._on_node is not None and (node_name := node_name_of(change.object)):
+            self._on_node[node_name][change.key] = None
+
+    async def put(self, resource: Resource[Any], obj: Obj) -> None:
+        """Store it as it is, past admission, as the cloud or a kubelet would have left it."""
+        if not (old := self.cache.get(resource.qualified_name, *key_of(obj))):
+            born = timestamp(self.parts.runtime.now())
+            obj = with_metadata(obj, uid=made_up_uid(resource.kind, key_of(obj)), creationTimestamp=born)
+        await self.parts.store.put(resource.qualified_name, obj, revision_of(old) if old else 0)
+
+
+def _occasional_controllers(dump: Dump, change: Change) -> Iterator[str]:
+    """Each of these follows every pod, which takes time in a large cluster."""
+    incoming = [each.obj for each in (*change.apply, *change.fit)]
+    kinds = {resource.kind for resource in (PODS, *WORKLOADS)}
+    users = [obj for resource in (PODS, *WORKLOADS) for obj in dump.all(resource)]
+    users += [obj for obj in incoming if obj["kind"] in kinds]
+    specs = (template_of(user)["spec"] for user in users)
+    if has_ephemeral := any("ephemeral" in volume for spec in specs for volume in spec.get("volumes", ())):
+        yield "ephemeral-volume"
+    if has_ephemeral or change.delete:
+        yield from ("garbagecollector", "pvc-protection", "pv-protection")
+    if any(target.resource is NAMESPACES for target in change.delete):
+        yield "namespace"
+    if dump[RESOURCE_QUOTAS] or any(obj["kind"] == RESOURCE_QUOTAS.kind for obj in incoming):
+        yield "resourcequota"
