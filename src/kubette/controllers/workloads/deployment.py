@@ -69,7 +69,9 @@ class _Rollout:
     def __init__(self, controller: DeploymentController, deployment: Deployment, sets: list[ReplicaSet]) -> None:
         self.controller, self.deployment, self.spec = controller, deployment, deployment["spec"]
         sets = sorted(sets, key=sizes.age_order)
-        self.new = next((each for each in sets if same_template(each["spec"]["template"], self.spec["template"])), None)
+        current = [each for each in sets if same_template(each["spec"]["template"], self.spec["template"])]
+        # Never by revision: the chosen set is given the highest, and two of one age would take turns for ever.
+        self.new = min(current, key=lambda each: (each["metadata"]["creationTimestamp"], name_of(each)), default=None)
         self.old = [each for each in sets if each is not self.new]
         self.report = Report(deployment, controller.runtime.now())
 
