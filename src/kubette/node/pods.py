@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Callable
 
 from kubette.api.client import Client
-from kubette.api.errors import Conflict, NotFound
+from kubette.api.errors import NotFound
 from kubette.api.objects import EMPTY, Obj, annotations_of, dig, is_terminating, key_of, revision_of, uid_of
 from kubette.api.pods import is_active, is_finished, is_ready, node_name_of
 from kubette.api.resources import PODS
@@ -169,8 +169,7 @@ class Pods:
                 seen = await self._report(worker) or seen
             awaited = not worker.gone and dig(worker.pod, "metadata", "deletionGracePeriodSeconds")
             if awaited and worker.stopped and is_finished(worker.pod):
-                with contextlib.suppress(Conflict):  # the name has passed to another pod
-                    await self._client.delete(PODS, *worker.key[:2], uid=worker.key[2], grace_seconds=0)
+                await self._client.delete(PODS, *worker.key[:2], uid=worker.key[2], grace_seconds=0)
         worker.reported = revision_of(seen) >= revision_of(worker.pod)
 
     async def _admit(self, worker: PodWorker) -> None:
