@@ -6,12 +6,17 @@ from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
 from kubette.api.client import Client
+from kubette.api.errors import ApiError
+from kubette.api.objects import uid_of
+from kubette.api.pods import node_name_of
 from kubette.api.resources import PODS
 from kubette.scheduler.columns import Mask
 from kubette.scheduler.framework import CycleState, Hint, Status
 from kubette.scheduler.node_info import NodeInfo
 from kubette.scheduler.plugins.base import SKIP, Rejections, VectorPlugin
 from kubette.scheduler.pod_info import PodInfo
+
+CHECKS = 8  # of whether a binding has landed, while the server does not answer
 
 
 class SchedulingGates(VectorPlugin):
@@ -64,8 +69,23 @@ class DynamicResources(VectorPlugin):
 
 class DefaultBinder(VectorPlugin):
     async def bind(self, state: CycleState, pod: PodInfo, node_name: str) -> Status | None:
-        await bind(self.parts.client, pod, node_name)
+        try:
+            await bind(self.parts.client, pod, node_name)
+        except ApiError as error:
+            if error.code < 500 or not await self._has_landed(pod, node_name):
+                raise
         return None
+
+    async def _has_landed(self, pod: PodInfo, node_name: str) -> bool:
+        """A binding may land and lose its reply. Giving its room to the next pod would then over-commit the node."""
+        for failures in range(CHECKS):
+            try:
+                live = await self.parts.client.find(PODS, pod.namespace, pod.name)
+            except ApiError:
+                await self.parts.runtime.sleep(0.01 * 2**failures, "retry")
+            else:
+                return live is not None and (uid_of(live), node_name_of(live)) == (pod.uid, node_name)
+        return False
 
 
 async def bind(client: Client, pod: PodInfo, node_name: str) -> None:
