@@ -46,4 +46,6 @@ def test_each_bug_is_found(operator, faults, cause):
     one_worker(operator, seeds=1, faults=[])()
     with pytest.raises(RaceFound) as found:
         one_worker(operator, faults=faults)()
-    assert any(line.startswith(">>") and cause in line for line in found.value.timeline.splitlines()), found.value
+    lines = found.value.timeline.splitlines()
+    assert any(line.startswith(">>") and cause in line for line in lines), found.value
+    assert len(lines) <= 50, "it has not shrunk to something readable"

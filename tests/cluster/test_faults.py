@@ -1,14 +1,16 @@
 """Injected faults, as the official client sees them over HTTP."""
 
+import itertools
 import json
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import urllib3
-from kubernetes import client
+from kubernetes import client, config
 
 import kubette
 from kubette.cluster.faults.rules import read_faults
+from tests.support.command import kubette_up
 from tests.support.objects import config_map, pod
 
 
@@ -106,6 +108,53 @@ def test_coalesced_events_show_only_the_net_change(cluster, core):
         cluster.delete("cm", "brief")
     event = next(events)
     assert (event["type"], event["object"]["data"]) == ("ADDED", {"v": "2"})
+
+
+def test_a_coalesced_deletion_brings_no_state_that_was_not_seen(cluster, core):
+    events = open_watch(core, cluster)
+    with cluster.inject(watch="coalesce", hold=True):
+        cluster.apply([config_map("first", v="1"), config_map("first", v="2")])
+        cluster.delete("cm", "first")
+    seen = [(event["type"], event["object"]["data"]["v"]) for event in itertools.islice(events, 2)]
+    assert seen == [("MODIFIED", "2"), ("DELETED", "2")]
+
+
+def test_delayed_events_all_arrive_in_order(cluster, core):
+    events = open_watch(core, cluster)
+    late = cluster.inject(delay=600, verb="watch", times=1)
+    cluster.apply([config_map(v="1"), config_map(v="2")])
+    late.wait()
+    with ThreadPoolExecutor(1) as thread:
+        read = thread.submit(lambda: [event["object"]["data"]["v"] for event in itertools.islice(events, 2)])
+        cluster.advance(500)
+        assert not read.done()
+        cluster.advance(100)
+        assert read.result() == ["1", "2"]
+
+
+@pytest.mark.parametrize("status", [401, 403, 500, 503, 504])
+def test_a_refused_write_does_not_land(cluster, core, status):
+    cluster.inject(status=status, times=1)
+    assert [status_of(core.create_namespaced_config_map, "default", config_map()) for _ in range(2)] == [status, 200]
+
+
+def test_faults_from_a_file_strike_another_process_alike_for_one_seed(tmp_path):
+    (path := tmp_path / "faults.yaml").write_text(
+        "- {status: 503, resource: nodes, times: 1}\n- {chaos: 0.4, verb: get}"
+    )
+
+    def outcomes():
+        with kubette_up("--faults", path, "--seed", 3, "--disable", "scheduler,controllers") as up:
+            configuration = client.Configuration()
+            config.load_kube_config(str(up.kubeconfig), client_configuration=configuration)
+            configuration.retries = False
+            with client.ApiClient(configuration) as connection:
+                return [status_of(client.CoreV1Api(connection).read_node, "node-1") for _ in range(10)]
+
+    first = outcomes()
+    assert first[0] == 503
+    assert {200} < set(first[1:]) <= {200, 429, 500}
+    assert outcomes() == first
 
 
 def test_the_clusters_own_parts_are_hit_only_by_name(cluster):

@@ -6,7 +6,8 @@ import pytest
 
 import kubette
 from kubette.api.objects import key_of, with_metadata
-from kubette.controllers.garbage import collector
+from kubette.controllers.edits import delete_same
+from kubette.controllers.garbage.collector import GarbageCollector
 from kubette.controllers.network.balancers import Balancers
 from kubette.controllers.providers import LoopbackLoadBalancers
 from kubette.scheduler.nominations import Nominations, nomination_of
@@ -28,7 +29,7 @@ class Race:
 
 
 class NominationCountsOnlyOnceSeen(Race):
-    """#72504"""
+    """Upstream #72504."""
 
     options = {"nodes": 1, "manifests": HIGH}
 
@@ -46,7 +47,7 @@ class NominationCountsOnlyOnceSeen(Race):
 
 
 class HoldSwallowsThePreemptorsWakeUp(Race):
-    """#133167"""
+    """Upstream #133167."""
 
     options = {"nodes": 1, "manifests": HIGH}
 
@@ -62,7 +63,7 @@ class HoldSwallowsThePreemptorsWakeUp(Race):
 
 
 class LaterCycleOverwritesVolumeChoices(Race):
-    """#72045"""
+    """Upstream #72045."""
 
     options = {"nodes": 2}
 
@@ -93,12 +94,15 @@ class LaterCycleOverwritesVolumeChoices(Race):
 
 
 class CollectorDeletesAnyVersion(Race):
-    """#132632"""
+    """Upstream #132632."""
 
     options = {"nodes": 0}
 
     def put_back(self, patch):
-        patch.setattr(collector, "delete_seen", collector.delete_same)
+        async def any_version(self, resource, judged, propagation):
+            await delete_same(self.client, resource, judged, propagation=propagation)
+
+        patch.setattr(GarbageCollector, "_delete_judged_version", any_version)
 
     async def story(self, sim):
         old, new = await sim.apply([config_map("old"), config_map("new")])
@@ -110,7 +114,7 @@ class CollectorDeletesAnyVersion(Race):
 
 
 class EnsureLeavesBackendsAlone(Race):
-    """#58368"""
+    """Upstream #58368."""
 
     options = {"nodes": 1, "faults": ["delay", "expire", "restart"]}
 

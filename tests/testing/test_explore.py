@@ -2,7 +2,9 @@
 
 import asyncio
 import hashlib
+import itertools
 import os
+import socket
 import subprocess
 import sys
 
@@ -10,8 +12,9 @@ import pytest
 
 import kubette
 from kubette.cluster.options import Options
-from kubette.testing import RaceFound, explore
-from kubette.testing.races.chance import KINDS
+from kubette.scheduler.cache import Cache
+from kubette.testing import Informer, RaceFound, explore
+from kubette.testing.races.chance import KINDS, Fate
 from kubette.testing.races.trial import Experiment, run_trial
 from tests.support.objects import config_map, deployment, job, pod
 
@@ -41,10 +44,23 @@ def test_a_failure_shrinks_to_its_one_fault_and_replays(monkeypatch):
     assert isinstance(found.__cause__, AssertionError)
     faults = [line for line in found.timeline.splitlines() if line.startswith(">>")]
     assert len(faults) == 1
+    assert not hasattr(found, "__notes__")
     assert "create pods a- lands, and the controller crashes" in faults[0]
     assert f"KUBETTE_REPLAY={found.replay} pytest tests/testing/test_explore.py::" in str(found)
     monkeypatch.setenv("KUBETTE_REPLAY", found.replay)
     assert failure_of(one_pod, seeds=1).timeline == found.timeline
+
+
+@pytest.mark.parametrize("fate", [Fate(-7), Fate(7, ("15f76b", "a28122")), Fate(0, ("15f76b",), 3)])
+def test_what_a_failure_prints_reads_back_as_the_same_run(fate):
+    assert Fate.parse(str(fate)) == fate
+
+
+@pytest.mark.parametrize("variable", ["KUBETTE_REPLAY", "KUBETTE_SEEDS"])
+def test_a_mistyped_variable_is_refused(monkeypatch, variable):
+    monkeypatch.setenv(variable, "seven")
+    with pytest.raises(kubette.InputError, match=f"{variable} must be .* not 'seven'"):
+        explore()(one_pod)()
 
 
 def history_digest(seeds):
@@ -60,7 +76,7 @@ def history_digest(seeds):
 
     for seed in seeds:
         digest = hashlib.sha256()
-        outcome = run_trial(Experiment(mixed, Options(), KINDS), seed)
+        outcome = run_trial(Experiment(mixed, Options(), KINDS), Fate(seed))
         if outcome.failure:
             raise outcome.failure
         digest.update(outcome.timeline.whole().encode())
@@ -144,6 +160,43 @@ def test_a_volume_that_is_bound_twice_breaks_an_invariant():
             await sim.patch("pvc", name, {"status": {"phase": "Bound"}}, subresource="status")
 
     assert "disk is bound twice" in str(failure_of(story, faults=[], disable="controllers"))
+
+
+def test_a_scheduler_that_forgets_its_own_choices_breaks_an_invariant(monkeypatch):
+    async def story(sim):
+        await sim.apply([pod(name, cpu="20") for name in "ab"])
+
+    place = Cache.place
+    monkeypatch.setattr(Cache, "place", lambda *given, assumed=False: assumed or place(*given))
+    assert "the scheduler over-committed node-1 with" in str(failure_of(story, faults=[], nodes=1))
+
+
+def test_a_test_that_depends_on_more_than_its_seed_is_told_so():
+    runs = itertools.count()
+
+    async def story(sim):
+        await sim.apply(config_map(f"run-{next(runs)}"))
+        raise AssertionError
+
+    assert "went differently" in failure_of(story, faults=[]).__notes__[0]
+
+
+def test_a_blocking_client_cannot_leave_an_explored_test():
+    with socket.create_server(("127.0.0.1", 0)) as decoy:
+
+        async def story(sim):
+            with socket.socket() as connection:
+                connection.connect(decoy.getsockname())
+
+        assert "has no sockets" in str(failure_of(story, faults=[]))
+        socket.create_connection(decoy.getsockname()).close()
+
+
+def test_an_informer_of_a_kind_that_never_comes_fails_the_run():
+    async def story(sim):
+        sim.spawn(lambda client: Informer(client, "podz").start(), sim.client())
+
+    assert "did you mean pods?" in str(failure_of(story, faults=[]))
 
 
 def test_bad_options_are_refused():

@@ -1,14 +1,13 @@
 """The plugin, in a pytest of its own whose user has a "real" cluster that nothing may reach."""
 
 import os
-import subprocess
-import sys
 from textwrap import dedent
 
 import pytest
 
 import kubette
 from tests.support.objects import config_map
+from tests.support.pytests import run_pytest
 from tools import binaries
 
 EVERY_CLIENT = """
@@ -19,7 +18,26 @@ EVERY_CLIENT = """
     kubernetes.config.load_kube_config()
     MADE_AT_IMPORT = kubernetes.client.CoreV1Api()
     KR8S_AT_IMPORT, LIGHTKUBE_AT_IMPORT = kr8s.api(), lightkube.Client()
+    DECOY, DECOY_SETTINGS = os.environ["KUBECONFIG"], kubernetes.client.Configuration.get_default_copy()
     pytestmark = pytest.mark.parametrize("attempt", [1, 2])
+
+    @pytest.fixture
+    def unaware():
+        yield MADE_AT_IMPORT.list_node().items
+        MADE_AT_IMPORT.list_node()
+
+    def test_a_fixture_that_is_named_before_the_cluster(unaware, cluster, attempt):
+        assert len(unaware) == 3
+
+    def test_clients_that_are_aimed_at_the_decoy(cluster, attempt):
+        for call in (
+            lambda: kubernetes.client.CoreV1Api(kubernetes.client.ApiClient(DECOY_SETTINGS)).list_node(),
+            lambda: kubernetes.client.CoreV1Api(kubernetes.config.new_client_from_config(DECOY)).list_node(),
+            lambda: list(kr8s.api(kubeconfig=DECOY).get("nodes")),
+            lambda: list(lightkube.Client(lightkube.KubeConfig.from_file(DECOY)).list(Node)),
+        ):
+            with pytest.raises(RuntimeError, match="reaches only kubette"):
+                call()
 
     def test_official(cluster, attempt):
         assert len(kubernetes.client.CoreV1Api().list_node().items) == 3
@@ -69,19 +87,18 @@ EVERY_CLIENT = """
 """
 
 
-def run_pytest(folder, source, *flags, **env):
+def run_source(folder, source, *flags, **env):
     (folder / "test_user.py").write_text(dedent(source))
-    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:hypothesispytest", "-p", "no:cacheprovider", *flags]
-    inherited = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")}
-    env = inherited | {"HOME": str(folder), **env}
-    return subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True, timeout=150)
+    return run_pytest(folder, *flags, **env)
 
 
 def test_no_client_reaches_the_users_own_cluster(tmp_path):
     with kubette.Cluster(nodes=0) as decoy:
         in_cluster = {"KUBERNETES_SERVICE_HOST": "127.0.0.1", "KUBERNETES_SERVICE_PORT": decoy.url.rpartition(":")[2]}
-        result = run_pytest(tmp_path, EVERY_CLIENT, KUBECTL=binaries.path("kubectl"), **decoy.env, **in_cluster)
-        assert "12 passed" in result.stdout, result.stdout + result.stderr
+        (tmp_path / ".kube").mkdir()
+        (tmp_path / ".kube/config").write_text(decoy.kubeconfig.read_text())
+        result = run_source(tmp_path, EVERY_CLIENT, KUBECTL=binaries.path("kubectl"), **decoy.env, **in_cluster)
+        assert "16 passed" in result.stdout, result.stdout + result.stderr
         assert decoy.requests() == []
 
 
@@ -96,21 +113,30 @@ def test_markers_reports_and_xdist(tmp_path):
             cluster.create({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "a"}})
             assert len(cluster.list("nodes")) == 2
 
-        @pytest.mark.asyncio
         async def test_fails(cluster):
+            cluster.inject(status=500, resource="widgits")
             container = {"name": "c", "image": "i", "resources": {"requests": {"cpu": "99"}}}
             pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "big"}, "spec": {"containers": [container]}}
             await cluster.aio.client().create(pod)
             cluster.settle()
             assert False
 
+        def test_a_controller_dies_unnoticed(cluster):
+            async def controller():
+                raise KeyError("lost key")
+
+            cluster.aio.spawn(controller)
+            cluster.list("pods")
+
         @pytest.mark.kubette(nodez=2)
         def test_typo(cluster):
             pass
     """
-    output = run_pytest(tmp_path, source, "-n", "2").stdout
+    output = run_source(tmp_path, source, "-n", "2").stdout
     for part in (
-        "1 failed, 3 passed, 1 error",
+        "1 failed, 4 passed, 2 errors",
+        "KeyError: 'lost key'",
+        "Faults that never struck:\n  resource='widgits', status=500",
         "default/big: Unschedulable: 0/1 nodes are available",
         "Pod big: FailedScheduling",
         "create pods default/big -> 201",
@@ -127,7 +153,7 @@ def test_the_plugin_is_free_until_a_test_asks_for_a_cluster(tmp_path):
             loaded = sorted(name.removeprefix("kubette.") for name in sys.modules if name.startswith("kubette."))
             assert loaded == ["api", "api.version", "testing", "testing.plugin"]
     """
-    assert "1 passed" in run_pytest(tmp_path, source).stdout
+    assert "1 passed" in run_source(tmp_path, source).stdout
 
 
 def test_a_client_of_another_running_kubette_keeps_its_cluster(request):

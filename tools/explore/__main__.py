@@ -2,11 +2,13 @@
 
 import argparse
 import gc
-import logging
+import os
 import sys
 import time
 
+from kubette.telemetry import logs
 from kubette.testing import RaceFound, explore
+from kubette.testing.races.chance import Fate
 from kubette.testing.races.decorator import experiment_of
 from kubette.testing.races.trial import run_trial
 from tools.explore.story import mixed_story, options
@@ -16,7 +18,7 @@ def survey(seeds: range) -> int:
     """Goes on past failures, and shrinks none. Returns how many there were."""
     experiment, failures, faults, start = experiment_of(mixed_story, **options()), 0, 0, time.process_time()
     for count, seed in enumerate(seeds, 1):
-        outcome = run_trial(experiment, seed)
+        outcome = run_trial(experiment, Fate(seed))
         faults += len(outcome.strikes)
         if failure := outcome.failure:
             failures += 1
@@ -42,7 +44,7 @@ def main() -> int:
     parser.add_argument("--first", type=int, default=0, help="the seed to start from")
     parser.add_argument("--show", type=int, metavar="SEED", help="shrink this seed's failure, and print its timeline")
     arguments = parser.parse_args()
-    logging.disable(logging.ERROR)  # components report the injected errors
+    logs.configure(stream=open(os.devnull, "w"))  # noqa: SIM115 - components report the injected errors
     gc.set_threshold(100_000)  # a cluster is garbage only once its run is over
     if arguments.show is not None:
         return show(arguments.show)

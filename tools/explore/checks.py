@@ -63,7 +63,8 @@ def check_policies(state, running):
     for quota in state["quota"]:
         assert quota["status"]["used"]["pods"] == str(len(running)), (quota["status"], len(running))
     for budget in state["pdb"]:
-        assert budget["status"]["currentHealthy"] == len(_of_app(name_of(budget), running)), budget["status"]
+        ready = sum(has_condition(pod, "Ready") for pod in _of_app(name_of(budget), state["pods"]))
+        assert budget["status"]["currentHealthy"] == ready, budget["status"]
 
 
 def check_endpoints(state, running):

@@ -7,7 +7,7 @@ from contextlib import suppress
 import kubette
 from kubette.api.objects import name_of
 from kubette.api.resources import PODS
-from kubette.testing.races.chance import KINDS
+from kubette.testing.races.chance import KINDS, Fate
 from kubette.testing.races.decorator import experiment_of
 from kubette.testing.races.trial import run_trial
 from tools.explore.checks import check_cluster
@@ -31,7 +31,8 @@ def options():
     async def capture(sim):
         snapshots.append(await sim.snapshot())
 
-    if failure := run_trial(experiment_of(capture, faults=[], nodes=len(NODES), manifests=FOUNDATIONS), 0).failure:
+    experiment = experiment_of(capture, faults=[], nodes=len(NODES), manifests=FOUNDATIONS)
+    if failure := run_trial(experiment, Fate(0)).failure:
         raise failure
     return {"faults": KINDS, "snapshot": snapshots[0]}
 

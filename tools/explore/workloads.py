@@ -2,7 +2,8 @@
 
 from random import Random
 
-from kubette.api.objects import controller_of, name_of
+from kubette.api.objects import controller_of, name_of, with_metadata
+from kubette.api.pods import is_finished
 
 NAMESPACE = "shop"
 STORAGE = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
@@ -47,6 +48,8 @@ class Workload:
         assert counts == [self.replicas] * 3, obj["status"]
 
     def check_pods(self, obj, pods, count):
+        # A ReplicaSet leaves a Failed pod alone, as when the pod collector crashed between failing and deleting it.
+        pods = [pod for pod in pods if not (is_finished(pod) and self.kind in ("Deployment", "ReplicaSet"))]
         images = [pod["spec"]["containers"][0]["image"] for pod in pods]
         assert images == [f"{self.name}:{self.version}"] * count, f"{images} are not {count} of version {self.version}"
         assert all(map(controller_of, pods)), f"a pod of {self.name} was not adopted"
@@ -119,6 +122,11 @@ class Agent(Workload):
 
     def spec(self):
         return {"selector": self.selector, "template": self.template()}
+
+    def manifest(self):
+        """Counting from 1 again, a successor would take the first version's orphans for its own, as upstream does."""
+        generation = {"deprecated.daemonset.template.generation": str(self.version)}
+        return with_metadata(super().manifest(), annotations=generation)
 
     async def check_live(self, sim, obj, pods):
         nodes = [name_of(node) for node in await sim.list("nodes")]

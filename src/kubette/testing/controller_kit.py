@@ -5,15 +5,19 @@ from __future__ import annotations
 import asyncio
 import builtins
 from collections.abc import Awaitable, Callable, Hashable
+from contextlib import suppress
 from typing import Any, Generic, TypeVar
 
+from kubette.api.errors import InputError
 from kubette.api.objects import deep_copy
+from kubette.api.resource import Resource
 from kubette.client import informer, workqueue
 from kubette.cluster.objects import Client, Labels, Object, scope_of, selector_options
 from kubette.cluster.spawning import CURRENT_LIFE
 from kubette.runtime import Runtime
 
 K = TypeVar("K", bound=Hashable)
+LOOKUPS, SECONDS_BETWEEN_LOOKUPS = 50, 0.1
 
 
 def _scope_for(client: Client) -> Runtime:
@@ -43,7 +47,7 @@ class Informer:
 
     async def start(self) -> None:
         """Returns once the cache holds its first list."""
-        resource = await self._client._resource(self._kind)
+        resource = await self._served()
         self._cache = informer.Informer(self._client._client, self._scope, resource, labels=self._labels, any_age=True)
         if on_change := self._on_change:
             self._cache.subscribe(lambda old, new: on_change(deep_copy(old), deep_copy(new)))
@@ -57,6 +61,14 @@ class Informer:
         """In every namespace if `namespace` is None."""
         cache = self._started()
         return deep_copy(cache.list(namespace if cache.resource.namespaced else None))
+
+    async def _served(self) -> Resource[Any]:
+        """A test may apply the CRD just after it spawns the controller."""
+        for _ in range(LOOKUPS):
+            with suppress(InputError):
+                return await self._client._resource(self._kind)
+            await self._scope.sleep(SECONDS_BETWEEN_LOOKUPS, "retry")
+        return await self._client._resource(self._kind)
 
     def _started(self) -> informer.Informer[Any]:
         if self._cache is None:

@@ -2,6 +2,7 @@
 
 from kubette.cluster import diagnosis
 from kubette.cluster.blocking import Cluster
+from kubette.cluster.parts import Parts
 
 
 def describe(cluster: Cluster) -> str:
@@ -14,6 +15,15 @@ def describe(cluster: Cluster) -> str:
         f" -> {each['code'] or 'no answer yet'}"
         for each in cluster.requests()
     ]
-    state = running.aio._home.call(lambda: [*diagnosis.report(running.parts), diagnosis.outlook(running.parts)])
+    state = running.aio._home.call(lambda: _state_of(running.parts))
     seed = f"Its seed was {running.parts.runtime.seed}."
     return "\n".join([*state, *diagnosis.section("Requests", requests), seed])
+
+
+def _state_of(parts: Parts) -> list[str]:
+    return [
+        *diagnosis.report(parts),
+        *diagnosis.section("Faults that never struck", [str(spec) for spec in parts.allow_faults().unused()]),
+        *diagnosis.section("Errors in kubette itself", [repr(error) for error in parts.crashes]),
+        diagnosis.outlook(parts),
+    ]

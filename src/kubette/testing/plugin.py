@@ -24,6 +24,28 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "kubette(**options): arguments of kubette.Cluster for the `cluster` fixture")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item: pytest.Item) -> None:
+    """The cluster starts before a test's other fixtures, or a client in one of them would reach the user's own."""
+    if not isinstance(item, pytest.Function) or "cluster" not in (names := item.fixturenames):
+        return
+    definitions = item._fixtureinfo.name2fixturedefs
+    if (found := definitions.get("cluster")) and found[-1].func.__module__ == __name__:
+        wider = {name for name, each in definitions.items() if each[-1].scope != "function"}
+        names.sort(key=lambda name: (name not in wider, name != "cluster"))
+
+
+def pytest_pyfunc_call(pyfuncitem: pytest.Function) -> bool | None:
+    """Runs an async test of the cluster that no other plugin has taken."""
+    if _CLUSTER not in pyfuncitem.stash or not inspect.iscoroutinefunction(pyfuncitem.obj):
+        return None
+    import asyncio
+
+    with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:  # leaves the thread's current loop alone
+        runner.run(pyfuncitem.obj(**{name: pyfuncitem.funcargs[name] for name in pyfuncitem._fixtureinfo.argnames}))
+    return True
+
+
 @pytest.fixture
 def cluster(request: pytest.FixtureRequest) -> Iterator[Cluster]:
     """A fresh Kubernetes cluster with three nodes. The Python clients and subprocesses already point at it."""
@@ -42,6 +64,9 @@ def cluster(request: pytest.FixtureRequest) -> Iterator[Cluster]:
         request.node.stash[_CLUSTER] = started
         yield started
         del request.node.stash[_CLUSTER]
+        spawner = started._running.aio._spawner if started._running else None
+    if spawner and spawner.failure:  # it came after the test's last wait
+        raise spawner.failure
 
 
 def _marked_options(request: pytest.FixtureRequest) -> dict[str, Any]:

@@ -18,7 +18,8 @@ from kubette.testing.imports import Visit, visiting
 
 # The official client and its two async twins, which are generated alike.
 _GENERATED_CLIENTS = ("kubernetes", "kubernetes.aio", "kubernetes_asyncio")
-_OTHER_CLUSTER_VARIABLES = (*IN_CLUSTER_VARIABLES, "KUBERNETES_MASTER", "HELM_KUBEAPISERVER", "HELM_KUBECONTEXT")
+_HELM_SETTINGS = ("APISERVER", "ASGROUPS", "ASUSER", "CAFILE", "CONTEXT", "TLS_SERVER_NAME", "TOKEN")
+_OTHER_CLUSTER_VARIABLES = (*IN_CLUSTER_VARIABLES, "KUBERNETES_MASTER", *(f"HELM_KUBE{end}" for end in _HELM_SETTINGS))
 
 
 @contextlib.contextmanager
@@ -104,13 +105,23 @@ class _Redirection:
     def _fence(
         self, owner: type, attributes: tuple[str, ...], server_of: Callable[[Any], str], stand_in: Callable[[], object]
     ) -> None:
-        """A client that was made before the test, as at import, gets its connection from the stand-in instead."""
+        """Keeps every client from any server but a running kubette.
+
+        One that was made before the test, as at import, gets its connection from the stand-in instead.
+        """
         made_here: weakref.WeakValueDictionary[int, object] = weakref.WeakValueDictionary()
         shared_stand_in = functools.cache(stand_in)
 
         def read(name: str, client: object) -> object:
-            is_safe = id(client) in made_here or server_of(vars(client)) in RUNNING_URLS
-            return vars(client)[name] if is_safe else getattr(shared_stand_in(), name)
+            server = server_of(vars(client))
+            if not server or server.rstrip("/") in RUNNING_URLS:  # it has none until it has read its kubeconfig
+                return vars(client)[name]
+            if id(client) not in made_here:
+                return getattr(shared_stand_in(), name)
+            raise RuntimeError(
+                f"this client leads to {server}, and a test with the `cluster` fixture reaches only kubette: "
+                "let it load the default kubeconfig inside the test"
+            )
 
         def write(name: str, client: object, value: object) -> None:
             if name not in vars(client):

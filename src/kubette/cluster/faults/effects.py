@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from kubette.api import errors
 from kubette.api.errors import ApiError
-from kubette.api.objects import Key, key_of, uid_of
+from kubette.api.objects import Key, key_of, revision_of, uid_of
 from kubette.api.requests import Reply, Request, WatchEvent
 from kubette.cluster.matching import name_in
 from kubette.registry.registry import Dispatch, Registry
@@ -45,14 +45,20 @@ async def stale_read(registry: Registry, request: Request, proceed: Dispatch) ->
 
 
 def coalesced(events: Sequence[WatchEvent]) -> list[WatchEvent]:
-    """Only the net change to each object, as a client sees it after listing again."""
-    net: dict[tuple[Key, str], WatchEvent] = {}
+    """Only the net change to each object, as a client sees it after listing again.
+
+    A deletion keeps the change before it, since no client learns of a state from its deletion alone.
+    """
+    net: dict[tuple[Key, str], list[WatchEvent]] = {}
     for event in events:
         if event.type == "BOOKMARK":
             continue
-        earlier = net.pop(identity := (key_of(event.object), uid_of(event.object)), None)
-        if earlier is None or earlier.type != "ADDED":
-            net[identity] = event
-        elif event.type != "DELETED":
-            net[identity] = WatchEvent("ADDED", event.object)
-    return list(net.values())
+        earlier = net.pop(identity := (key_of(event.object), uid_of(event.object)), [])
+        is_new = bool(earlier) and earlier[-1].type == "ADDED"
+        if event.type == "DELETED":
+            net[identity] = earlier[:-1] if is_new else [*earlier, event]
+        elif earlier and earlier[-1].type == "DELETED":  # it had left the watch's selector
+            net[identity] = [*earlier, event]
+        else:
+            net[identity] = [*earlier[:-1], WatchEvent("ADDED", event.object) if is_new else event]
+    return sorted((event for kept in net.values() for event in kept), key=lambda event: revision_of(event.object))

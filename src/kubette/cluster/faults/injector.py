@@ -62,6 +62,9 @@ class Injector:
                     watch.end(spec.watch)
         return fault
 
+    def unused(self) -> list[FaultSpec]:
+        return [fault.spec for fault in self._faults if fault.is_live and not fault.hits]
+
     async def __call__(self, request: Request, proceed: Dispatch) -> Reply:
         spec = await self._strike(request, on_events=False) if self._faults else None
         if spec and spec.status:

@@ -28,6 +28,10 @@ class FaultSpec(Match, frozen=True, kw_only=True):
     chaos: Annotated[float, msgspec.Meta(ge=0, le=1)] = 0  # the chance of some fault, for each request
     times: Annotated[int, msgspec.Meta(ge=1)] | None = None
 
+    def __str__(self) -> str:
+        chosen = (field.name for field in msgspec.structs.fields(self) if getattr(self, field.name) != field.default)
+        return ", ".join(f"{name}={getattr(self, name)!r}" for name in chosen)
+
     @property
     def acts_on_events(self) -> bool:
         """As opposed to the request that opens the watch."""

@@ -6,6 +6,7 @@ So a run can be repeated with only some of its faults, and those still strike th
 from __future__ import annotations
 
 import hashlib
+import re
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, replace
@@ -29,7 +30,8 @@ _SLOW_SHARES = (0, 0.1, 0.3)  # of the kinds of call that are late nearly every 
 _SLOW_RATE, _TEST_RATE = 0.8, 0.5
 # For each write of the test. Faults must end, for the cluster to come to rest.
 _BUDGETS = {"crash": 3, "expire": 4, "error": 6, "restart": 1}
-_STEPS = (1, 2, 3, 5, 8, 16, 40, UNTIL_QUIET, UNTIL_QUIET, UNTIL_QUIET)
+SHORT_DELAYS = (1, 2, 3, 5, 8, 16, 40)
+_STEPS = (*SHORT_DELAYS, UNTIL_QUIET, UNTIL_QUIET, UNTIL_QUIET)
 _PATIENCE = (0, 0, 2, 8)
 
 
@@ -41,6 +43,26 @@ class Strike:
     patience: int = 0  # how many retries may overtake the delay
     status: int = 0
     actor: str = ""
+
+
+@dataclass(frozen=True)
+class Fate:
+    """All that decides a run. As text, it is what replays one: "7", or "7:15f76b,a28122/3" once shrunk."""
+
+    seed: int
+    only: tuple[str, ...] | None = None  # the ids of the faults that strike, if not all do
+    longest: int | None = None  # in steps, for any delay
+
+    def __str__(self) -> str:
+        only = "" if self.only is None else f":{','.join(self.only)}"
+        return f"{self.seed}{only}{f'/{self.longest}' if self.longest else ''}"
+
+    @staticmethod
+    def parse(text: str) -> Fate | None:
+        if not (match := re.fullmatch(r"(-?[0-9]{1,99})(?::([0-9a-f,]*)(?:/([1-9][0-9]?))?)?", text)):
+            return None
+        seed, only, longest = match.groups()
+        return Fate(int(seed), None if only is None else tuple(only.split(",")), int(longest) if longest else None)
 
 
 class _Dice:
@@ -60,10 +82,10 @@ class _Dice:
 
 
 class Chance:
-    def __init__(self, seed: int, kinds: Collection[str], only: Collection[str] | None = None) -> None:
-        """With `only`, no fault strikes but those with these ids."""
-        random = Random(seed)
-        self._seed, self._only = seed, only
+    def __init__(self, fate: Fate, kinds: Collection[str]) -> None:
+        random = Random(fate.seed)
+        self._seed, self._longest = fate.seed, fate.longest
+        self._only = None if fate.only is None else frozenset(fate.only)
         self._rates = {kind: random.choice(rates) * (kind in kinds) for kind, rates in _RATES.items()}
         self._slow_share = random.choice(_SLOW_SHARES)
         self._seen: Counter[str] = Counter()
@@ -88,6 +110,8 @@ class Chance:
             strike = _fault(dice, kind, is_write=is_write)
         else:
             return None
+        if strike and self._longest and strike.steps > self._longest:
+            strike = replace(strike, steps=self._longest, patience=0)
         if strike:
             self.struck.append(replace(strike, actor=actor))
         return strike

@@ -6,7 +6,6 @@ import asyncio
 import functools
 import inspect
 import os
-import re
 import shlex
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -18,11 +17,12 @@ from kubette.cluster.aio import AsyncCluster
 from kubette.cluster.manifests import Source, documents_of
 from kubette.cluster.options import Options, split_names
 from kubette.cluster.snapshot import Snapshot
-from kubette.testing.races.chance import DEFAULT_KINDS, KINDS
+from kubette.testing.races.chance import DEFAULT_KINDS, KINDS, Fate
 from kubette.testing.races.shrinking import shrink
 from kubette.testing.races.trial import Experiment, Outcome, run_trial
 
 REPLAY_VARIABLE, SEEDS_VARIABLE = "KUBETTE_REPLAY", "KUBETTE_SEEDS"
+MAX_NAMED_FAULTS = 100  # a run that will not shrink to these is replayed by its seed alone
 _NOT_FAILURES = ("Skipped", "XFailed", "Exit")  # pytest's other outcomes
 
 
@@ -80,8 +80,8 @@ def explore(
                 snapshot=snapshot,
                 scheduler_config=scheduler_config,
             )
-            if failed := _off_any_loop(lambda: _first_failure(experiment, chosen)):
-                raise _report(failed) from failed.failure
+            if found := _off_any_loop(lambda: _search(experiment, chosen)):
+                raise found
 
         vars(explored)["__signature__"] = others
         return explored
@@ -100,7 +100,7 @@ def experiment_of(
     return Experiment(test, Options(manifests=documents_of(manifests), disable=split_names(disable), **options), faults)
 
 
-def _off_any_loop(search: Callable[[], Outcome | None]) -> Outcome | None:
+def _off_any_loop(search: Callable[[], RaceFound | None]) -> RaceFound | None:
     try:
         asyncio.get_running_loop()
     except RuntimeError:
@@ -111,32 +111,46 @@ def _off_any_loop(search: Callable[[], Outcome | None]) -> Outcome | None:
     return search()
 
 
-def _first_failure(experiment: Experiment, seeds: Sequence[int]) -> Outcome | None:
+def _search(experiment: Experiment, seeds: Sequence[int]) -> RaceFound | None:
     if replay := os.environ.get(REPLAY_VARIABLE):
-        if not (match := re.fullmatch(r"(-?[0-9]+)(?::([0-9a-f,]*))?", replay)):
+        if (fate := Fate.parse(replay)) is None:
             raise InputError(f"{REPLAY_VARIABLE} must be a seed, or what a failed run printed, not {replay!r}")
-        outcome = run_trial(experiment, int(match[1]), None if match[2] is None else set(match[2].split(",")))
-        return outcome if outcome.failure else None
+        outcome = run_trial(experiment, fate)
+        return _report(outcome, outcome.timeline.whole()) if outcome.failure else None
     if count := os.environ.get(SEEDS_VARIABLE):
         if not count.isdecimal() or not int(count):
             raise InputError(f"{SEEDS_VARIABLE} must be a number of seeds, not {count!r}")
         seeds = range(int(count))
     for seed in seeds:
-        if failure := (outcome := run_trial(experiment, seed)).failure:
+        if failure := (outcome := run_trial(experiment, Fate(seed))).failure:
             if type(failure).__name__ in _NOT_FAILURES:
                 raise failure
-            return shrink(experiment, outcome)
+            return _explained(experiment, outcome)
     return None
 
 
-def _report(outcome: Outcome) -> RaceFound:
+def _explained(experiment: Experiment, outcome: Outcome) -> RaceFound:
+    shrunk = shrink(experiment, outcome)
+    if len(shrunk.strikes) > MAX_NAMED_FAULTS:
+        return _report(outcome, outcome.timeline.excerpt())
+    found, again = _report(shrunk, shrunk.timeline.excerpt()), run_trial(experiment, shrunk.fate)
+    if again.failure is None or again.timeline.whole() != found.timeline:
+        found.add_note(
+            "A second run with the same faults went differently. The test depends on something besides its seed: "
+            "the wall clock, uuid4, the order of a set, or state left by an earlier run."
+        )
+    return found
+
+
+def _report(outcome: Outcome, shown: str) -> RaceFound:
     count, failure = len(outcome.strikes), outcome.failure
-    replay = f"{outcome.seed}:{','.join(strike.id for strike in outcome.strikes)}"
+    seed, replay = outcome.fate.seed, str(outcome.fate)
     test = os.environ.get("PYTEST_CURRENT_TEST", "").removesuffix(" (call)")
     faults = f"{count} fault{'s' * (count != 1)}, marked >>" if count else "no fault at all"
     message = (
-        f"seed {outcome.seed} fails with {faults}\n\n{outcome.timeline.excerpt()}\n\n"
-        f"{type(failure).__name__}: {failure}\n\n"
+        f"seed {seed} fails with {faults}\n\n{shown}\n\n{type(failure).__name__}: {failure}\n\n"
         f"Replay it with: {REPLAY_VARIABLE}={replay}" + (f" pytest {shlex.quote(test)}" if test else "")
     )
-    return RaceFound(message, seed=outcome.seed, replay=replay, timeline=outcome.timeline.whole())
+    found = RaceFound(message, seed=seed, replay=replay, timeline=outcome.timeline.whole())
+    found.__cause__ = failure
+    return found

@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import contextvars
 import functools
 import selectors
-from collections.abc import Callable, Coroutine
+import socket
+import threading
+from collections.abc import Callable, Coroutine, Iterator
 from typing import Any
 
 from kubette.cluster.spawning import CURRENT_LIFE, Life
 from kubette.runtime import Activity, Clock, Timer
+
+_NO_SOCKETS = "an explored test has no sockets: reach the cluster through sim.client()"
 
 
 class _Selector(selectors.DefaultSelector):
@@ -84,7 +89,27 @@ class ClosedLoop(asyncio.SelectorEventLoop):
         return future
 
     async def create_connection(self, *_: Any, **__: Any) -> Any:
-        raise RuntimeError("an explored test has no sockets: reach the cluster through sim.client()")
+        raise RuntimeError(_NO_SOCKETS)
+
+
+@contextlib.contextmanager
+def no_sockets() -> Iterator[None]:
+    """For this thread. A blocking client in an explored test would otherwise reach the user's own cluster."""
+    thread = threading.get_ident()
+
+    def guarded(call: Callable[..., Any]) -> Callable[..., Any]:
+        def guard(*arguments: Any, **keywords: Any) -> Any:
+            if threading.get_ident() == thread:
+                raise RuntimeError(_NO_SOCKETS)
+            return call(*arguments, **keywords)
+
+        return guard
+
+    with contextlib.ExitStack() as stack:
+        for owner, name in ((socket.socket, "connect"), (socket.socket, "connect_ex"), (socket, "getaddrinfo")):
+            stack.callback(setattr, owner, name, original := getattr(owner, name))
+            setattr(owner, name, guarded(original))
+        yield
 
 
 class ExactActivity(Activity):

@@ -1,19 +1,30 @@
-"""Removes faults from a failing run for as long as it still fails in the same way."""
+"""Removes faults from a failing run, and then shortens its delays, for as long as it still fails in the same way."""
 
 from __future__ import annotations
 
 import traceback
 from collections.abc import Sequence
+from dataclasses import replace
+from operator import attrgetter
 
-from kubette.testing.races.chance import Strike
+from kubette.testing.races.chance import SHORT_DELAYS, Fate, Strike
 from kubette.testing.races.trial import Experiment, Outcome, run_trial
 
 # Effort is counted, not timed, so that every machine arrives at the same faults.
 MAX_TRIALS, MAX_TIMELINE_LINES = 200, 30_000
+READABLE_LINES = 50
 
 
 def shrink(experiment: Experiment, failed: Outcome) -> Outcome:
-    return _Shrinker(experiment, failed).run()
+    best = _Shrinker(experiment, failed).run()
+    fate = Fate(best.fate.seed, tuple(strike.id for strike in best.strikes))
+    slowest = max((strike.steps for strike in best.strikes), default=0)
+    if len(best.timeline) > READABLE_LINES:
+        for longest in (steps for steps in SHORT_DELAYS if steps < slowest):
+            outcome = run_trial(experiment, replace(fate, longest=longest))
+            if _symptom(outcome) == _symptom(best) and len(outcome.timeline) < len(best.timeline):
+                return outcome
+    return replace(best, fate=fate)
 
 
 class _Shrinker:
@@ -25,7 +36,7 @@ class _Shrinker:
     def run(self) -> Outcome:
         # Most failures need no fault at all, or faults of few components and few effects.
         if not self._fails_with([]):
-            for trait in (lambda strike: strike.actor, lambda strike: strike.effect):
+            for trait in (attrgetter("actor"), attrgetter("effect")):
                 for value in dict.fromkeys(map(trait, self._best.strikes)):
                     self._fails_with([strike for strike in self._best.strikes if trait(strike) != value])
         size = max(len(self._best.strikes) // 2, 1)
@@ -44,7 +55,7 @@ class _Shrinker:
         if is_spent or kept in self._tried or len(strikes) == len(self._best.strikes):
             return False
         self._tried.add(kept)
-        outcome = run_trial(self._experiment, self._best.seed, kept)
+        outcome = run_trial(self._experiment, Fate(self._best.fate.seed, tuple(kept)))
         self._lines += len(outcome.timeline)
         if _symptom(outcome) != _symptom(self._best) or len(outcome.strikes) >= len(self._best.strikes):
             return False

@@ -15,10 +15,10 @@ from kubette.cluster.options import Options
 from kubette.cluster.parts import Parts
 from kubette.cluster.spawning import Spawner
 from kubette.runtime import Clock, NotSettled, Runtime
-from kubette.testing.races.chance import Chance, Strike
+from kubette.testing.races.chance import Chance, Fate, Strike
 from kubette.testing.races.delays import Delays
 from kubette.testing.races.invariants import Invariants
-from kubette.testing.races.loop import ClosedLoop, ExactActivity
+from kubette.testing.races.loop import ClosedLoop, ExactActivity, no_sockets
 from kubette.testing.races.restlessness import Restlessness
 from kubette.testing.races.saboteur import CURRENT_REQUEST, Saboteur
 from kubette.testing.races.timeline import Timeline
@@ -38,31 +38,30 @@ class Experiment:
 
 @dataclass(frozen=True)
 class Outcome:
-    seed: int
+    fate: Fate
     failure: BaseException | None
     strikes: list[Strike]
     timeline: Timeline
 
 
-def run_trial(experiment: Experiment, seed: int, only: Collection[str] | None = None) -> Outcome:
-    """With `only`, no fault strikes but those with these ids."""
+def run_trial(experiment: Experiment, fate: Fate) -> Outcome:
     state = random.getstate()
-    random.seed(f"test {seed}")  # for the test's own use of chance
+    random.seed(f"test {fate.seed}")  # for the test's own use of chance
     try:
-        return _Trial(experiment, seed, only).run()
+        return _Trial(experiment, fate).run()
     finally:
         random.setstate(state)
 
 
 class _Trial:
-    def __init__(self, experiment: Experiment, seed: int, only: Collection[str] | None) -> None:
-        snapshot = experiment.options.snapshot
+    def __init__(self, experiment: Experiment, fate: Fate) -> None:
+        self._fate, snapshot = fate, experiment.options.snapshot
         self._clock, self._activity = Clock(snapshot.time if snapshot else START), ExactActivity()
-        self._runtime = Runtime(self._clock, seed, activity=self._activity)
+        self._runtime = Runtime(self._clock, fate.seed, activity=self._activity)
         self._parts = Parts(replace(experiment.options, serve=False), self._runtime)
         self._runtime.on_crash = lambda where, error: self._fail(error)
         self._test, self._spawner = experiment.test, Spawner(self._runtime, self._fail)
-        self._chance, self._delays = Chance(seed, experiment.kinds, only), Delays(self._clock)
+        self._chance, self._delays = Chance(fate, experiment.kinds), Delays(self._clock)
         self._timeline, self._journal = Timeline(self._clock), Journal()
         self._restlessness = Restlessness(self._fail)
         self._saboteur = Saboteur(
@@ -74,10 +73,10 @@ class _Trial:
         self._busy_turns = self._turns_to_end = self._jumps = 0
 
     def run(self) -> Outcome:
-        with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
+        with asyncio.Runner(loop_factory=lambda: self._loop) as runner, no_sockets():
             self._loop.set_exception_handler(self._on_stray_error)
             runner.run(self._main())
-        return Outcome(self._runtime.seed, self._failure, self._chance.struck, self._timeline)
+        return Outcome(self._fate, self._failure, self._chance.struck, self._timeline)
 
     async def _main(self) -> None:
         async with self._parts.running(self._prepare):
