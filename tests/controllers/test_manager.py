@@ -51,7 +51,8 @@ def test_a_file_that_holds_no_key_is_named(plane, tmp_path, option):
     (authority := tmp_path / "ca.crt").write_text(plane.identity.credentials.ca_certificate)
     (wrong := tmp_path / "wrong.pem").write_text("not PEM")
     with pytest.raises(InputError, match=r"wrong\.pem"):
-        command(kubeconfig=tmp_path / "absent", **{"root_ca_file": authority, option: wrong})
+        files = {"kubeconfig": tmp_path / "absent", "root_ca_file": authority, option: wrong}
+        command([f"--{name.replace('_', '-')}={path}" for name, path in files.items()], standalone_mode=False)
 
 
 @contextmanager

@@ -51,6 +51,7 @@ def yard(plane, tmp_path):
 
 
 async def test_a_backlog_of_45_seconds_is_delivered(yard, plane):
+    """kubernetes/kubernetes#65084"""
     for name in "abc":
         yard.log(name, name).write(STDOUT, f"{name}\n".encode())
     sink = yard.start(SlowSink(plane.runtime, 15))
@@ -62,6 +63,7 @@ async def test_a_backlog_of_45_seconds_is_delivered(yard, plane):
 
 
 async def test_what_a_silent_sink_never_acknowledged_is_sent_by_the_replacement(yard, plane):
+    """kubernetes/kubernetes#65084"""
     log = yard.log()
     log.write(STDOUT, b"acknowledged\n")
     sink = yard.start(SlowSink(plane.runtime))
@@ -78,6 +80,7 @@ async def test_what_a_silent_sink_never_acknowledged_is_sent_by_the_replacement(
 
 
 async def test_with_nothing_to_send_it_ends_at_once(yard, plane):
+    """kubernetes/kubernetes#65084"""
     yard.start(SlowSink(plane.runtime))
     await plane.settle()
     draining = yard.drain()

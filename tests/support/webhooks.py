@@ -22,7 +22,7 @@ def patching(*operations):
 
 
 class Webhooks:
-    """`calls` lists each route's name with the request that it got."""
+    """`calls` lists each route's name with the request that it got. `headers` are the last call's."""
 
     def __init__(self, authority):
         self.calls, self.port, self._routes = [], 0, {}
@@ -48,6 +48,7 @@ class Webhooks:
         name, review = http_request.match_info["name"], await http_request.json()
         request, response = review.pop("request"), self._routes[name]
         self.calls.append((name, request))
+        self.headers = http_request.headers
         response = response(request) if callable(response) else response
         response = await response if inspect.isawaitable(response) else response
         if isinstance(response, web.Response):

@@ -59,6 +59,11 @@ class Request:
         return not self.path
 
     @property
+    def is_confidential(self) -> bool:
+        """Its body and its answer may hold a Secret or a token, so no log may quote them."""
+        return (self.plural, self.subresource) in (("secrets", ""), ("serviceaccounts", "token"), ("tokenreviews", ""))
+
+    @property
     def is_long_running(self) -> bool:
         return self.verb == "watch" or self.subresource in ("log", "exec", "attach", "portforward", "proxy")
 

@@ -30,7 +30,7 @@ def log_flags(verbosity: int, log_format: str, log_file: Path | None) -> None:
     from kubette.telemetry import logs
 
     logs.configure(verbosity, json=log_format == "json", stream=open_log(log_file) if log_file else None)
-    logging.getLogger().addHandler(logs.LibraryHandler(logging.WARNING))
+    logging.basicConfig(handlers=[logs.LibraryHandler(logging.WARNING)])
 
 
 @flag_group(

@@ -25,8 +25,8 @@ EVENTS = Family("apiserver_audit_event_total", "counter", "Audit events that wer
 ERRORS = Family("apiserver_audit_error_total", "counter", "Audit events that could not be written.", ("plugin",))
 _DECISION, _REASON = "authorization.k8s.io/decision", "authorization.k8s.io/reason"
 _PATCHES = "patch.webhook.admission.k8s.io/"  # these annotations show part of the object
-# Whatever the policy says, their bodies stay out of the log.
-_CONFIDENTIAL = {("", "secrets", ""), ("", "serviceaccounts", "token"), ("authentication.k8s.io", "tokenreviews", "")}
+# All other annotations are written by webhooks and policies, which may quote the object.
+_OWN_WORDS = ("authorization.k8s.io/", "mutation.webhook.admission.k8s.io/", "failed-open.")
 
 log = Logger("audit")
 
@@ -100,7 +100,7 @@ class Record:
 
     def __init__(self, audit: AuditLog, rule: Rule, request: Request, origin: Origin) -> None:
         self._audit, self._request, self._origin = audit, request, origin
-        self._confidential = (request.group, request.plural, request.subresource) in _CONFIDENTIAL
+        self._confidential = request.is_confidential
         self._level: Level = "Metadata" if self._confidential else rule.level
         self._omitted = (*(audit.policy.omit_stages or ()), *(rule.omit_stages or ()))
         own_choice = rule.omit_managed_fields
@@ -125,9 +125,13 @@ class Record:
             known["responseObject"] = level == "RequestResponse" and type(answer) is dict and self._shown(answer)
         known["requestReceivedTimestamp"] = micro_timestamp(origin.received_at)
         known["stageTimestamp"] = micro_timestamp(self._audit.now() if code else origin.received_at)
-        notes = sorted((request.annotations or {}).items())
-        known["annotations"] = {key: text for key, text in notes if level != "Metadata" or _PATCHES not in key}
+        known["annotations"] = dict(self._annotations())
         self._audit.append(event | {key: value for key, value in known.items() if value})
+
+    def _annotations(self) -> Iterator[tuple[str, str]]:
+        for key, text in sorted((self._request.annotations or {}).items()):
+            if self._level != "Metadata" or not key.startswith(_PATCHES):
+                yield key, MASK if self._confidential and not key.startswith(_OWN_WORDS) else text
 
     def _status(self, code: int, answer: Any) -> Obj:
         if type(answer) is not dict or answer.get("kind") != "Status" or answer.get("apiVersion") != "v1":

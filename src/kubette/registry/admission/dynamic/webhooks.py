@@ -23,6 +23,7 @@ from kubette.registry.patches.json_patch import json_patch
 from kubette.registry.scalars import Mismatch
 from kubette.runtime import new_uid
 from kubette.telemetry.logs import Logger
+from kubette.telemetry.masking import MASK
 from kubette.telemetry.traces import within
 
 log = Logger("admission")
@@ -143,7 +144,8 @@ async def _ask(attempt: Attempt, hook: Obj, request: Obj, audit_key: str, *, mut
     except WebhookFailure as failure:
         if hook.get("failurePolicy") != "Ignore":
             raise errors.internal(f"failed calling webhook {name}: {failure}") from None
-        log.info(0, "Failed calling webhook, failing open", webhook=hook["name"], err=str(failure))
+        cause = MASK if call.request.is_confidential else str(failure)  # an error page may repeat the request
+        log.info(0, "Failed calling webhook, failing open", webhook=hook["name"], err=cause)
         attempt.annotate(f"failed-open.{audit_key}", hook["name"])
         return None
     for warning in filter(None, response.warnings or ()):
