@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import gc
 import sys
@@ -39,6 +40,7 @@ def working() -> Iterator[Progress]:
     from kubette.planner.reading import silent
 
     gc.set_threshold(1_000_000, 50, 100)  # a dump is trees, which reference counts free
+    atexit.register(gc.freeze)  # or the last collection would walk the whole cluster
     if not sys.stderr.isatty():
         yield silent
         return

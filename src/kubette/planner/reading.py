@@ -21,7 +21,7 @@ from kubette.api.json_text import TOO_DEEP
 SUFFIXES = (*files.SUFFIXES, ".jsonl", ".ndjson")
 MAX_JSON_CHARACTERS = 16 << 30  # of one file, after decompression
 MAX_OBJECT_CHARACTERS = 32 << 20
-CHUNK = 1 << 20
+CHUNK, MARGIN = 1 << 20, 1 << 16
 # Is told the step under way, and how far it has come out of how much. A total of 0 is unknown.
 Progress = Callable[[str, int, int], object]
 
@@ -208,7 +208,7 @@ class _JsonReader:
         while True:
             space = _SPACE.match(self._text, self._at)
             self._at = space.end() if space else self._at
-            if len(self._text) - self._at > 64 or not self._read_more(CHUNK):
+            if len(self._text) - self._at > MARGIN or not self._read_more(CHUNK):
                 return self._text[self._at : self._at + 1]
 
     def _take(self, expected: str) -> None:

@@ -8,9 +8,9 @@ from dataclasses import replace
 
 from kubette.api.errors import InputError
 from kubette.api.files import FilePath
-from kubette.cluster.options import Options
+from kubette.cluster.options import COMPONENTS, Options
 from kubette.cluster.parts import Parts
-from kubette.cluster.users import OWN_USER_NAMES
+from kubette.cluster.users import OWN_USERS
 from kubette.planner.assumptions import complete
 from kubette.planner.dump import Dump
 from kubette.planner.keeper import Keeper
@@ -51,5 +51,5 @@ def serving_dump(paths: Sequence[FilePath], options: Options) -> tuple[Options, 
 
 def guard(dump: Dump, notes: Notes, parts: Parts) -> None:
     """Keep the cluster's own parts from moving, or stumbling over, what the dump holds."""
-    parts.registry.trusted_users = OWN_USER_NAMES | {APISERVER.name}
+    parts.registry.trusted_users = frozenset([APISERVER.name, *(OWN_USERS[name][0] for name in COMPONENTS)])
     Keeper(dump, parts.registry, notes)

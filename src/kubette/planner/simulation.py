@@ -14,6 +14,7 @@ from kubette.api.resources import NAMESPACES, PODS, RESOURCE_QUOTAS
 from kubette.api.times import timestamp
 from kubette.cluster.options import Options
 from kubette.cluster.parts import Parts
+from kubette.cluster.users import OWN_USERS
 from kubette.controllers.names import CONTROLLERS
 from kubette.planner.dump import WORKLOADS, Dump, made_up_uid, template_of
 from kubette.planner.outcomes import Outcomes
@@ -68,6 +69,7 @@ class Simulation:
     def _prepare(self, parts: Parts) -> None:
         self.cache, self.client = parts.store.cache, parts.client
         guard(self.dump, self.notes, parts)
+        parts.registry.trusted_users |= {OWN_USERS["cluster"][0]}
         self.outcomes = Outcomes(self.dump, parts.registry, self.progress)
         self.kubelets = Kubelets(parts)
         self._stand_ins = (
@@ -100,7 +102,7 @@ class Simulation:
         waited_at = None
         while outcomes.short_lived <= limit:
             await self.settle()
-            if any([await each.step() for each in self._stand_ins]):
+            if self.engine.parts.queue.catch_up() or any([await each.step() for each in self._stand_ins]):
                 continue
             if waited_at == outcomes.changes or not clock.awaits_more_than_routine():
                 return

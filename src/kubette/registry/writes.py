@@ -164,10 +164,11 @@ async def _insert(call: Call, attempt: Attempt, obj: Draft) -> Obj:
         rules.prepare_create(call, obj)
         meta = obj["metadata"]
         attempt.name, attempt.object = meta.get("name", ""), obj
-        in_metadata = metadata.validate_new(meta, rules.name_rule, namespaced=rules.resource.namespaced)
-        _require_valid(call, meta, in_metadata, rules.validate(obj, None))
-        for warning in rules.warnings(obj, None):
-            call.warn(warning)
+        if call.request.user.name not in call.registry.trusted_users:
+            in_metadata = metadata.validate_new(meta, rules.name_rule, namespaced=rules.resource.namespaced)
+            _require_valid(call, meta, in_metadata, rules.validate(obj, None))
+            for warning in rules.warnings(obj, None):
+                call.warn(warning)
         await call.registry.admission.validate(attempt)
         if call.dry_run:
             if await call.registry.store.latest(rules.collection, key_of(obj)):
@@ -196,10 +197,11 @@ async def _replace(call: Call, obj: Draft, old: Obj, *, admit: bool) -> Obj:
     settlement, stored = None if subresource else await rules.allocate(call, obj, old), False
     try:
         section.prepare(call, obj, old)
-        in_metadata = metadata.validate_update(obj["metadata"], old["metadata"], rules.name_rule)
-        _require_valid(call, obj["metadata"], in_metadata, section.validate(obj, old))
-        for warning in () if subresource else rules.warnings(obj, old):
-            call.warn(warning)
+        if call.request.user.name not in call.registry.trusted_users:
+            in_metadata = metadata.validate_update(obj["metadata"], old["metadata"], rules.name_rule)
+            _require_valid(call, obj["metadata"], in_metadata, section.validate(obj, old))
+            for warning in () if subresource else rules.warnings(obj, old):
+                call.warn(warning)
         if admit:
             attempt.object = obj
             await call.registry.admission.validate(attempt)
@@ -220,8 +222,6 @@ async def _replace(call: Call, obj: Draft, old: Obj, *, admit: bool) -> Obj:
 
 
 def _require_valid(call: Call, meta: Obj, in_metadata: Iterable[FieldError], elsewhere: Iterable[FieldError]) -> None:
-    if call.request.user.name in call.registry.trusted_users:
-        return
     first, second = list(in_metadata), list(elsewhere)
     if "finalizers" in meta and call.rules.standard_finalizers:
         first += metadata.validate_standard_finalizers(meta)

@@ -68,6 +68,9 @@ class Diagnosis(Mapping[str, Status]):
             return f"{unavailable(self._cache.node_count, {})} {self._before_filtering.message}."
         return unavailable(self._cache.node_count, self._reasons)
 
+    def refused_by(self, plugin: str) -> list[tuple[Mask, Status]]:
+        return [(mask, rejection.status) for mask, rejection in self._masks if rejection.plugin == plugin]
+
     def rejection(self, node: NodeInfo) -> Rejection | None:
         found = [rejection for mask, rejection in self._masks if mask[node.row]]
         if len(found) < 2:

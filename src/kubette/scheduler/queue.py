@@ -17,6 +17,7 @@ from kubette.scheduler.pod_info import PodInfo
 
 MAX_PARKED_SECONDS, FLUSH_SECONDS = 300, 30
 QUICK_RETRIES = 5  # after that many errors in a row, settling no longer waits for the next try
+HINTS_PER_ATTEMPT = 100  # that cost as much as one
 NO_NODES = "(no nodes)"  # stands for a plugin, when there was no node to refuse
 Place = Literal["active", "backoff", "error backoff", "parked", "in flight", "gone"]
 _Item = tuple[Any, int, "Entry"]
@@ -82,8 +83,9 @@ class Queue:
         self._flush: Timer | None = None
         self._order = itertools.count()
         self._changes: deque[Change] = deque()  # kept while some pod in flight may have to look back on them
-        self._changes_dropped = 0
+        self._changes_dropped = self.changes_seen = 0
         self._looking_back: dict[Entry, int] = {}
+        self._gathered: list[tuple[Change, Callable[[PodInfo], bool] | None]] | None = None
 
     def add(self, pod: PodInfo, policy: Policy) -> None:
         entry = self.entries[pod.uid] = Entry(pod, policy, arrival=next(self._order))
@@ -157,10 +159,29 @@ class Queue:
 
     def notify(self, change: Change, only: Callable[[PodInfo], bool] | None = None) -> None:
         """Ask the plugins that refused each parked pod whether this change may help it."""
+        self.changes_seen += 1
         if self._looking_back:
             self._changes.append(change)
-        if not self._parked:
-            return
+        if self._parked and self._gathered is not None:
+            self._gathered.append((change, only))
+        elif self._parked:
+            self._ask_hints(change, only)
+
+    def catch_up(self) -> bool:
+        """From the first call on, parked pods hear of changes only in these calls. True if a pod is to be tried.
+
+        For a simulation, where asking each of thousands of pods about each of thousands of changes would take longest.
+        """
+        gathered, self._gathered = self._gathered or [], []
+        if len(gathered) > HINTS_PER_ATTEMPT:
+            for entry in list(self._parked):
+                self._enqueue(entry)
+        else:
+            for change, only in gathered:
+                self._ask_hints(change, only)
+        return bool(_head(self._active) or _head(self._backoff))
+
+    def _ask_hints(self, change: Change, only: Callable[[PodInfo], bool] | None) -> None:
         for (policy, plugin), waiting in list(self._waiting_for.items()):
             if waiting and policy.listens(plugin, change):
                 for entry in list(waiting):

@@ -45,6 +45,10 @@ class VectorPlugin(Plugin):
         """Pods with equal signatures get the same answer from `filter`. None if it depends on more than the node."""
         return None
 
+    def swayed(self, state: CycleState, pod: PodInfo) -> Mask | None:
+        """The nodes with a pod whose leaving could change what `filter` says of them. None if any could."""
+        return None
+
     def rejections(self, state: CycleState, pod: PodInfo, among: Mask) -> Rejections:
         """The nodes that `filter` refuses, by status. What a mask says outside `among` does not count."""
         rows_by_status: dict[Status, list[int]] = {}

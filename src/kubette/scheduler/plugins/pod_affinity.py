@@ -151,6 +151,14 @@ class InterPodAffinity(VectorPlugin):
         placed = 0 if counts.repelled is None else counts.repelled[node.row]
         return REPELLED if placed + counts.repelled_change > 0 else None
 
+    def swayed(self, state: CycleState, pod: PodInfo) -> Mask | None:
+        counts, census = state[self], self.parts.census
+        if counts.attracting:
+            return None
+        avoided = [census.matching(query) for _, query in counts.repelling]
+        avoiding = [census.holding(term) for term in self._selecting(pod, census.terms_near(pod), _repels)]
+        return sum(avoided + avoiding, self.columns.zeros()) > 0
+
     def rejections(self, state: CycleState, pod: PodInfo, among: Mask) -> Rejections:
         counts: _Counts = state[self]
         is_first = counts.may_be_first and not counts.group_size

@@ -203,6 +203,9 @@ class PodTopologySpread(VectorPlugin):
                 return SKEWED
         return None
 
+    def swayed(self, state: CycleState, pod: PodInfo) -> Mask:
+        return sum((self._matching(pod, rule.constraint) for rule in state[self]), self.columns.zeros()) > 0
+
     def rejections(self, state: CycleState, pod: PodInfo, among: Mask) -> Rejections:
         for rule in state[self]:
             yield ~rule.domains.present, UNLABELLED

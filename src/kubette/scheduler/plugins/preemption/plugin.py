@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
+import numpy.typing
 
 from kubette.api.objects import EMPTY, Obj, condition_of
 from kubette.api.resources import POD_DISRUPTION_BUDGETS
@@ -24,6 +25,8 @@ HELD = Status.unresolvable("waiting for the preemption for this pod to be finish
 NEVER = Status.unschedulable("preemption: not eligible due to preemptionPolicy=Never.")
 UNDER_WAY = Status.unschedulable("preemption: not eligible due to a terminating pod on the nominated node.")
 NOT_HELPFUL = "Preemption is not helpful for scheduling"
+_WISHES = ("priority", "preemptionPolicy", "nodeSelector", "affinity", "tolerations", "topologySpreadConstraints")
+Rows = np.typing.NDArray[np.intp]
 
 
 class DefaultPreemption(VectorPlugin):
@@ -32,6 +35,7 @@ class DefaultPreemption(VectorPlugin):
         self._random = self.parts.runtime.random(f"preemption/{self.scheduler_name}")
         self._budgets = Budgets(self.parts.informers[POD_DISRUPTION_BUDGETS])
         self._evictions = Evictions(self.parts, self.scheduler_name)
+        self._last_failure: tuple[object, Status] | None = None
 
     def hints(self) -> Iterable[Hint]:
         def on_its_node(pod: PodInfo, old: Obj, new: Obj | None) -> bool:
@@ -48,14 +52,29 @@ class DefaultPreemption(VectorPlugin):
         self.parts.metrics.preemptions += 1
         if not self._evictions.may_start(pod):
             return UNDER_WAY
-        found = self.plan(Filters.of(state), rejections, sample=True)
+        filters = Filters.of(state)
+        case = self._case(filters, rejections)
+        if case and self._last_failure and self._last_failure[0] == case:
+            return self._last_failure[1]
+        found = self.plan(filters, rejections, sample=True)
         if isinstance(found, Status):
+            self._last_failure = case, found
             return found
         best = min(found, key=lambda candidate: candidate.rank)
         self.parts.metrics.victims.observe(len(best.victims))
         self._displace_nominees(pod, best.node_name)
         self._evictions.start(pod, best.node_name, best.victims)
         return Status().nominating(best.node_name)
+
+    def _case(self, filters: Filters, diagnosis: Diagnosis) -> object:
+        """Equal for replicas that are tried in a row, with nothing changed in between. None if that cannot be told."""
+        if filters.own_nomination or filters.profile.has_python_filter:
+            return None
+        pod, moment = filters.pod, (self.parts.cache.all_changes.position, self.parts.queue.changes_seen)
+        wishes = [pod.obj["spec"].get(field) for field in _WISHES]
+        disks = [each for each in pod.obj["spec"].get("volumes", ()) if "projected" not in each]
+        owners = pod.obj["metadata"].get("ownerReferences")
+        return moment, pod.namespace, pod.labels, pod.demand, pod.marks, wishes, disks, owners, diagnosis.message
 
     def wanted_candidates(self, node_count: int) -> int:
         share = node_count * self._args.min_candidate_nodes_percentage // 100
@@ -76,6 +95,7 @@ class DefaultPreemption(VectorPlugin):
             rows = np.concatenate((rows[offset:], rows[:offset]))
         rows = rows[self.columns.of_usage(DefaultPreemption, _lowest_priority).take(rows) < pod.priority]
         reasons = Counter({NOT_HELPFUL: total - count, NO_VICTIMS.message: count - len(rows)})
+        rows = self._without_settled(filters, diagnosis, rows, reasons)
         wanted = max(self.wanted_candidates(count), 1) if sample else count
         clean: list[Candidate] = []
         violating: list[Candidate] = []
@@ -90,6 +110,18 @@ class DefaultPreemption(VectorPlugin):
             if clean and len(clean) + len(violating) >= wanted:
                 break
         return clean + violating or Status.unschedulable(f"preemption: {unavailable(total, reasons)}").nominating("")
+
+    def _without_settled(self, filters: Filters, diagnosis: Diagnosis, rows: Rows, reasons: Counter[str]) -> Rows:
+        """A refusal that rests on other nodes' pods alone would survive any simulation, so it is only counted."""
+        for plugin in filters.trackers:
+            refused = diagnosis.refused_by(plugin.name)
+            if len(rows) and refused and (swayed := plugin.swayed(filters.state, filters.pod)) is not None:
+                unsettled = swayed | self.columns.named(self.parts.nominations.by_node)
+                for mask, status in refused:
+                    settled = (mask > unsettled).take(rows)
+                    reasons.update(dict.fromkeys(status.reasons, int(np.count_nonzero(settled))))
+                    rows = rows[~settled]
+        return rows
 
     def _simulations(self, filters: Filters, rows: list[int]) -> Iterator[Candidate | Status]:
         """Replicas ask the same of the same nodes, so an outcome is kept until its node changes."""
