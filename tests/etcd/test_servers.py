@@ -158,8 +158,8 @@ async def test_without_a_quorum_they_refuse_and_say_why_and_then_recover(servers
     )
     for code, status in refusals:
         assert (code, status["details"]) == (503, {"retryAfterSeconds": 1})
-    assert "[-]etcd failed" in ready
-    assert "has no quorum" in (await a.ask("GET", "/readyz/etcd")).body
+    assert "[-]etcd failed: etcd is unavailable or has no quorum" in ready
+    assert "[-]etcd failed: reason withheld" in (await a.ask("GET", "/readyz", token="")).body
     members.start(lost[0])
     for server in servers:
         await server.until(200, "/readyz")
