@@ -1,6 +1,6 @@
 """The race finder finds each bug unaided, and passes the correct operator.
 
-To read what it prints for a bug, call `one_worker(StaleRead)()` without catching `RaceFound`.
+Run pytest with `-s` to read the timeline of each bug.
 """
 
 from pathlib import Path
@@ -46,6 +46,7 @@ def test_each_bug_is_found(operator, faults, cause):
     one_worker(operator, seeds=1, faults=[])()
     with pytest.raises(RaceFound) as found:
         one_worker(operator, faults=faults)()
+    print(found.value)
     lines = found.value.timeline.splitlines()
     assert any(line.startswith(">>") and cause in line for line in lines), found.value
     assert len(lines) <= 50, "it has not shrunk to something readable"

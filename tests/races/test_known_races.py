@@ -1,5 +1,6 @@
 """Races that upstream once had. Each is put back here, and `explore` must find it from an ordinary story."""
 
+import time
 from contextlib import suppress
 
 import pytest
@@ -38,7 +39,9 @@ class NominationCountsOnlyOnceSeen(Race):
         patch.setattr(Nominations, "ahead_of", lambda *given: [p for p in ahead_of(*given) if nomination_of(p.obj)])
 
     async def story(self, sim):
-        await sim.apply([pod("victim", cpu="32"), pod("low", cpu="1")])
+        await sim.apply(pod("victim", cpu="32"))
+        await sim.settle()
+        await sim.apply(pod("low", cpu="1"))
         await sim.advance(10)
         await sim.apply(pod("high", cpu="32", priorityClassName="high"))
         await sim.advance(10)
@@ -165,7 +168,9 @@ def test_the_race_is_found_when_put_back_and_absent_from_the_real_code(kind, mon
     race.prepare(monkeypatch)
     with monkeypatch.context() as patch:
         race.put_back(patch)
+        start = time.process_time()
         with pytest.raises(RaceFound) as found:
             explore(seeds=300, **race.options)(race.story)()
+    print(f"\n{kind.__name__}: {str(found.value).splitlines()[0]}, in {time.process_time() - start:.1f} s of CPU")
     assert ">>" in found.value.timeline, "it fails with no fault at all, so it is no race"
     explore(seeds=dict.fromkeys([found.value.seed, *range(8)]), **race.options)(race.story)()

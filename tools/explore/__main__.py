@@ -46,6 +46,8 @@ def main() -> int:
     arguments = parser.parse_args()
     logs.configure(stream=open(os.devnull, "w"))  # noqa: SIM115 - components report the injected errors
     gc.set_threshold(100_000)  # a cluster is garbage only once its run is over
+    options()
+    gc.freeze()  # what the first cluster has loaded stays for good
     if arguments.show is not None:
         return show(arguments.show)
     return int(survey(range(arguments.first, arguments.first + arguments.seeds)) > 0)
