@@ -25,7 +25,7 @@ from kubette.planner.reading import Progress, silent
 from kubette.planner.report import STUCK, Report, tally, verdict
 from kubette.planner.simulation import Simulation
 from kubette.planner.stand_ins import unplaced
-from kubette.planner.usage import Usage, node_entries, usage_of
+from kubette.planner.usage import Usage, final_usage, node_entries
 from kubette.scheduler.config import SchedulerConfig, default_config, load_config
 
 Paths = FilePath | Sequence[FilePath]
@@ -67,12 +67,17 @@ def what_if(
         namespace=namespace,
         seed=seed,
     )
-    try:
-        asyncio.get_running_loop()
-    except RuntimeError:
+    if not _is_in_loop():
         return answer(_listed(dump), question)
     with ThreadPoolExecutor(1) as thread:  # this one's loop is taken, as in a notebook
         return thread.submit(answer, _listed(dump), question).result()
+
+
+def _is_in_loop() -> bool:
+    try:
+        return bool(asyncio.get_running_loop())
+    except RuntimeError:
+        return False
 
 
 def _listed(given: Any) -> list[Any]:
@@ -97,7 +102,7 @@ def answer(paths: Sequence[FilePath], question: Question, progress: Progress = s
         dump.notes.add("The dump has no nodes")
     for job in dump.all(JOBS):  # time passes here only to let controllers act
         dump.put(JOBS, with_value(job, ("spec", "activeDeadlineSeconds"), None))
-    before = usage_of(dump.all(PODS))
+    before = Usage(dump.all(PODS))
     if question.repack:
         _unplace_all(dump, config)
     with asyncio.Runner(loop_factory=new_loop) as runner:
@@ -171,7 +176,8 @@ def _note_preemptors(simulation: Simulation) -> None:
 async def _report(simulation: Simulation, change: Change, before: Usage) -> Report:
     simulation.progress("Writing the report", 0, 0)
     pods = simulation.outcomes.entries(simulation.engine.profiles, simulation.kubelets.refusals, simulation.notes)
-    nodes, counts = list(node_entries(simulation, before)), tally(pods)
+    after, counts = final_usage(simulation), tally(pods)
+    nodes = list(node_entries(simulation, before, after))
     fit = await fitting.fit(simulation, change.fit) if change.fit else None
     sentences, added = [verdict(counts)], len(simulation.dump.added_nodes)
     if fit:
@@ -189,5 +195,6 @@ async def _report(simulation: Simulation, change: Change, before: Usage) -> Repo
         "summary": " ".join(sentences),
         "fit_limit": fit.limit if fit else None,
         "added_nodes": added,
+        "busy_nodes": {"before": len(before.busy_nodes), "after": len(after.busy_nodes)},
         "nodes": nodes,
     }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
@@ -29,6 +30,7 @@ from kubette.planner.report import Outcome, PodEntry, in_order
 from kubette.registry.registry import Dispatch, Registry
 from kubette.store import Change
 
+MAX_STILLBORN = 100
 _DISRUPTIONS: dict[str, tuple[Outcome, str]] = {
     "EvictionByEvictionAPI": ("evicted", "evicted by the drain"),
     "DeletionByTaintManager": ("evicted", "it does not tolerate a NoExecute taint of its node"),
@@ -54,6 +56,7 @@ class Outcomes:
         self._bound = 0
         self._new: dict[str, bool] = {}  # by UID, and whether it was the change that made the pod
         self._refusals: dict[str, tuple[Obj, str]] = {}  # by the UID of a controller whose last pod was refused
+        self._stillborn: Counter[str] = Counter()  # by controller
         self._lacking_before: dict[str, int] = {}
         self._cache.observe("pods", self._changed)
         registry.interceptors.insert(0, self)
@@ -80,6 +83,8 @@ class Outcomes:
             return
         self.short_lived += uid in self._new
         reason = dig(condition_of(pod, "DisruptionTarget"), "reason")
+        if reason == "DeletionByTaintManager" and old["status"]["phase"] == "Pending":
+            self._stillborn[dig(controller_of(pod), "uid")] += 1
         self.record(old, *_DISRUPTIONS.get(reason, ("deleted", "")))
 
     async def __call__(self, request: Request, proceed: Dispatch) -> Reply:
@@ -92,6 +97,8 @@ class Outcomes:
             return await proceed(request)
         owner = dig(controller_of(request.body), "uid")
         try:
+            if owner and self._stillborn[owner] > MAX_STILLBORN:  # or this would go on for ever
+                raise ApiError(403, "Forbidden", "a NoExecute taint evicts each such pod before it starts")
             reply = await proceed(request)
         except ApiError as error:
             if owner and error.code != 409 and not error.has_cause("NamespaceTerminating"):

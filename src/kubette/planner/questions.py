@@ -16,6 +16,7 @@ from kubette.api.resource import Resource
 from kubette.api.resources import (
     CRON_JOBS,
     DEPLOYMENTS,
+    NAMESPACES,
     NODES,
     PODS,
     REPLICA_SETS,
@@ -129,7 +130,9 @@ class Change:
     def _doomed(self, given: FilePath) -> Iterator[Target]:
         text = os.fspath(given)
         if isinstance(given, str) and "/" in text and not os.path.exists(text) and not text.endswith(files.SUFFIXES):
-            yield object_named(targets_in(self._dump, RELEVANT), RELEVANT, text, self.question.namespace)
+            known = list(targets_in(self._dump, RELEVANT))
+            implied = [Target(NAMESPACES, ("", name)) for name in dict.fromkeys(each.key[0] for each in known) if name]
+            yield object_named([*known, *implied], RELEVANT, text, self.question.namespace)
             return
         for manifest in self._manifests([given], RELEVANT):
             if manifest.target.key in self._dump[manifest.resource]:

@@ -117,6 +117,10 @@ def _with_header(listing: dict[str, Any], item: Any) -> Any:
     return {"apiVersion": listing.get("apiVersion"), "kind": str(listing.get("kind", "")).removesuffix("List")} | item
 
 
+def _is_end(error: json.JSONDecodeError) -> bool:
+    return error.msg.startswith("Unterminated") or not error.doc[error.pos :].strip()
+
+
 def _refuse_constant(text: str) -> NoReturn:
     raise ValueError(f"{text} is not a JSON number")
 
@@ -199,7 +203,7 @@ class _JsonReader:
                     self._fail(f"the object is larger than {MAX_OBJECT_CHARACTERS >> 20} MiB")
                 if not (is_cut_off and self._read_more(max(held, CHUNK))):
                     self._at += offset
-                    self._fail("the file ends in the middle of an object" if held == offset else error.msg)
+                    self._fail("the file ends in the middle of an object" if _is_end(error) else error.msg)
             except (RecursionError, ValueError) as error:
                 self._fail(TOO_DEEP if type(error) is RecursionError else str(error))
 

@@ -43,6 +43,7 @@ class Report(TypedDict):
     summary: str
     fit_limit: str | None  # what runs out first
     added_nodes: int
+    busy_nodes: dict[str, int]  # `before` and `after`: those that run more than daemons and mirror pods
     nodes: list[NodeEntry]
 
 

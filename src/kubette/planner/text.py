@@ -32,7 +32,7 @@ def plan_text(report: Report) -> Iterator[RenderableType]:
         yield from _pod_rows(report["pods"])
     if report["nodes"]:
         yield Text()
-        yield Text(_usage(report["nodes"]))
+        yield Text(_usage(report))
     yield from _warnings(report["warnings"])
 
 
@@ -57,7 +57,8 @@ def _pod_rows(pods: Sequence[PodEntry]) -> Iterator[RenderableType]:
         yield Text(f"... and {counted(hidden, 'more group')}, which -o json and -o html list.", "dim")
 
 
-def _usage(nodes: Sequence[NodeEntry]) -> str:
+def _usage(report: Report) -> str:
+    nodes = report["nodes"]
     before = [node for node in nodes if node["state"] not in ("added", "down")]
     after = [node for node in nodes if node["state"] not in _OUT_OF_SERVICE]
 
@@ -66,9 +67,9 @@ def _usage(nodes: Sequence[NodeEntry]) -> str:
         now = sum(node["after"].get(resource, 0) for node in after), _room(after, resource)
         return _change(f"{was[0] / was[1]:.0%}", f"{now[0] / now[1]:.0%}")
 
-    busy = _change(*(f"{sum(node[side]['pods'] > 0 for node in nodes):,}" for side in ("before", "after")))
+    busy = _change(*(f"{count:,}" for count in report["busy_nodes"].values()))
     count = _change(f"{len(before):,}", f"{len(after):,}")
-    return f"Nodes in service: {count}. With pods: {busy}. Requested: CPU {shares('cpu')}, memory {shares('memory')}."
+    return f"Nodes in service: {count}. Busy: {busy}. Requested: CPU {shares('cpu')}, memory {shares('memory')}."
 
 
 def _room(nodes: Sequence[NodeEntry], resource: str) -> int:

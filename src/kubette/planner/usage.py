@@ -9,30 +9,36 @@ from kubette.api.objects import Obj, labels_of, name_of, uid_of
 from kubette.api.pods import ZONE_LABEL, amounts_of, is_finished, node_name_of
 from kubette.api.resources import NODES
 from kubette.controllers.nodes.taints import is_down
+from kubette.planner.dump import is_tied_to_node
 from kubette.planner.report import NodeEntry
 from kubette.planner.simulation import Simulation
 from kubette.scheduler.demand import Demand, demand_of
 
-Usage = dict[str, dict[str, int]]  # by node and resource
 _OLD_ZONE_LABEL = "failure-domain.beta.kubernetes.io/zone"
 
 
-def usage_of(pods: Iterable[Obj]) -> Usage:
-    counts: Counter[tuple[str, Demand]] = Counter(
-        (node_name_of(pod), demand_of(pod)) for pod in pods if node_name_of(pod) and not is_finished(pod)
-    )
-    usage: Usage = defaultdict(lambda: {"cpu": 0, "memory": 0, "pods": 0})
-    for (node_name, demand), count in counts.items():
-        amounts = usage[node_name]
-        amounts["pods"] += count
-        for resource, amount in demand.requests.items():
-            amounts[resource] = amounts.get(resource, 0) + amount * count
-    return usage
+class Usage:
+    def __init__(self, pods: Iterable[Obj]) -> None:
+        self.requested: defaultdict[str, dict[str, int]] = defaultdict(lambda: {"cpu": 0, "memory": 0, "pods": 0})
+        self.busy_nodes: set[str] = set()
+        counts: Counter[tuple[str, Demand]] = Counter()
+        for pod in pods:
+            if (node_name := node_name_of(pod)) and not is_finished(pod):
+                counts[node_name, demand_of(pod)] += 1
+                if node_name not in self.busy_nodes and not is_tied_to_node(pod):
+                    self.busy_nodes.add(node_name)
+        for (node_name, demand), count in counts.items():
+            amounts = self.requested[node_name]
+            for resource, amount in (("pods", 1), *demand.requests.items()):
+                amounts[resource] = amounts.get(resource, 0) + amount * count
 
 
-def node_entries(simulation: Simulation, before: Usage) -> Iterator[NodeEntry]:
+def final_usage(simulation: Simulation) -> Usage:
     lost = {uid for uid, fate in simulation.outcomes.fates.items() if fate.outcome == "lost"}
-    after = usage_of(pod for pod in simulation.cache.list("pods") if uid_of(pod) not in lost)
+    return Usage(pod for pod in simulation.cache.list("pods") if uid_of(pod) not in lost)
+
+
+def node_entries(simulation: Simulation, before: Usage, after: Usage) -> Iterator[NodeEntry]:
     nodes = {name_of(node): node for node in (*simulation.dump.all(NODES), *simulation.cache.list("nodes"))}
     for name, node in sorted(nodes.items()):
         labels = labels_of(node)
@@ -43,6 +49,6 @@ def node_entries(simulation: Simulation, before: Usage) -> Iterator[NodeEntry]:
             "state": simulation.node_states.get(name, "added" if name in simulation.dump.added_nodes else state),
             "labels": dict(labels),
             "allocatable": amounts_of(node["status"].get("allocatable")),
-            "before": dict(before[name]),
-            "after": after[name],
+            "before": dict(before.requested[name]),
+            "after": after.requested[name],
         }

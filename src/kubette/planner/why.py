@@ -143,7 +143,8 @@ def _grouped(nodes: Sequence[NodeVerdict]) -> list[Verdict]:
 def _distance(dump: Dump, node: NodeVerdict) -> tuple[int, float]:
     """Room is easier to make than any other obstacle is to lift."""
     allocatable = amounts_of(dump[NODES]["", node.name]["status"].get("allocatable"))
-    others = sum(each.plugin != "NodeResourcesFit" for each in node.rejections)
+    others = len({each.plugin for each in node.rejections} - {"NodeResourcesFit", "NodeUnschedulable"})
+    others = max(others, node.rejections[0].plugin == "NodeUnschedulable")  # a cordon comes with a taint
     return others, sum(lack / max(allocatable.get(name, 0), 1) for name, lack in node.shortfall.items())
 
 

@@ -1,0 +1,77 @@
+"""Dumps as someone would write them by hand, with no more fields than it takes."""
+
+import json
+from collections import Counter
+from pathlib import Path
+
+EXAMPLE = Path(__file__).parents[2] / "examples/planner/dump.json"
+ZONE, HOSTNAME = "topology.kubernetes.io/zone", "kubernetes.io/hostname"
+
+
+def obj(api_version, kind, name, metadata=None, **fields):
+    return {"apiVersion": api_version, "kind": kind, "metadata": {"name": name, **(metadata or {})}, **fields}
+
+
+def node(name, cpu="4", zone="a", **spec):
+    status = {"allocatable": {"cpu": cpu, "memory": "16Gi", "pods": "110"}}
+    return obj("v1", "Node", name, {"labels": {HOSTNAME: name, ZONE: zone}}, spec=spec, status=status)
+
+
+def pod_spec(cpu="1", **spec):
+    return {"containers": [{"name": "main", "image": "app:1", "resources": {"requests": {"cpu": cpu}}}], **spec}
+
+
+def pod(name, on=None, metadata=None, **spec):
+    return obj("v1", "Pod", name, metadata, spec=pod_spec(**spec) | ({"nodeName": on} if on else {}))
+
+
+def owned_by(kind, name, api_version="apps/v1"):
+    owner = {"apiVersion": api_version, "kind": kind, "name": name, "uid": f"uid-{name}", "controller": True}
+    return {"labels": {"app": name}, "ownerReferences": [owner]}
+
+
+def workload(name, replicas=1, kind="Deployment", **spec):
+    template = {"metadata": {"labels": {"app": name}}, "spec": pod_spec(**spec)}
+    count = {} if kind == "DaemonSet" else {"replicas": replicas}
+    return obj("apps/v1", kind, name, spec={**count, "selector": {"matchLabels": {"app": name}}, "template": template})
+
+
+def running(name, nodes, kind="Deployment", **spec):
+    """A workload and its pods, tied by their labels alone."""
+    pods = [pod(f"{name}-{index}", on, {"labels": {"app": name}}, **spec) for index, on in enumerate(nodes)]
+    return [workload(name, len(nodes), kind, **spec), *pods]
+
+
+def budget(app, name=None, **spec):
+    return obj(
+        "policy/v1", "PodDisruptionBudget", name or app, spec={"selector": {"matchLabels": {"app": app}}, **spec}
+    )
+
+
+def priority_class(name, value):
+    return obj("scheduling.k8s.io/v1", "PriorityClass", name, value=value)
+
+
+def apart(app, key=HOSTNAME):
+    term = {"labelSelector": {"matchLabels": {"app": app}}, "topologyKey": key}
+    return {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
+
+
+def as_list(objects):
+    return json.dumps({"apiVersion": "v1", "items": objects, "kind": "List"}, indent=1)
+
+
+def outcomes(report):
+    return dict(Counter(entry["outcome"] for entry in report["pods"]))
+
+
+def entries(report, outcome):
+    return [entry for entry in report["pods"] if entry["outcome"] == outcome]
+
+
+def names(report, outcome):
+    return [entry["name"] for entry in entries(report, outcome)]
+
+
+def warns(report, *words):
+    return any(all(word in line for word in words) for line in report["warnings"])
