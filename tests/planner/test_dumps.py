@@ -105,6 +105,28 @@ def test_what_a_cluster_was_in_the_middle_of_stays_as_it_is(plan):
     assert names(plan(TWO, leaving, mirror, drain=["n1", "n2"]), "evicted") == ["leaving"]
 
 
+def test_a_rollout_that_was_under_way_goes_no_further(plan):
+    def replica_set(digest, count, cpu):
+        made = workload("web", count, "ReplicaSet", cpu=cpu)
+        labels = {"app": "web", "pod-template-hash": digest}
+        made["spec"]["selector"]["matchLabels"] = made["spec"]["template"]["metadata"]["labels"] = labels
+        owner = owned_by("ReplicaSet", f"web-{digest}") | {"labels": labels}
+        pods = [pod(f"web-{digest}-{index}", "n1", owner, cpu=cpu) for index in range(count)]
+        return [made | {"metadata": {"name": f"web-{digest}", "uid": f"uid-web-{digest}", "labels": labels}}, *pods]
+
+    cluster = node("n1"), workload("web", 4, cpu="600m"), replica_set("old", 4, "500m"), replica_set("new", 1, "600m")
+    report = plan(*cluster)
+    assert report["pods"] == [] and report["nodes"][0]["after"]["pods"] == 5 and warns(report, "shrink", "web-old")
+    assert outcomes(plan(*cluster, scale="deployment/web=3"))["deleted"] == 4
+
+
+def test_an_owner_is_found_by_its_name_when_uids_were_made_up(plan):
+    for kind in ("Deployment", "ReplicaSet", "StatefulSet"):
+        unlabelled = pod("web-0", "n1", {"ownerReferences": [{"kind": kind, "name": "web", "uid": "1"}]})
+        report = plan(TWO, workload("web", 1, kind), unlabelled, drain="n1")
+        assert outcomes(report) == {"evicted": 1, "placed": 1} and not warns(report, "Short of pods")
+
+
 def test_what_this_version_would_refuse_or_does_not_know_is_taken(plan):
     newer = running(
         "web", ["n1"], workloadRef={"name": "x"}, tolerations=[{"key": "sla", "operator": "Gt", "value": "9"}]
@@ -156,6 +178,8 @@ NODE_YAML = "apiVersion: v1\nkind: Node\nmetadata: {name: n1}\n"
         (as_list([pod("a", metadata={"labels": 3})]), "dump:4: Pod a: .*labels"),
         (as_list(TWO)[:-40], r"dump:\d+: the file ends in the middle"),
         ('{"items": [' + "[" * 5000, "dump:1: .*max depth"),
+        (as_list([budget("web", minAvailable="half")]), "dump:4: .*no number or percentage"),
+        (as_list([workload("web")]).replace('"app": "web"', '"app": "x"', 1), "does not match its template"),
         ("\0\0\0\0\x01", "not a text file"),
     ],
 )

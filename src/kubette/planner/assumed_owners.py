@@ -43,7 +43,7 @@ from kubette.controllers.workloads.templates import HASH_LABEL, same_template
 from kubette.planner.dump import WORKLOADS, Dump, decoded, label_of, template_of
 from kubette.registry.scalars import Mismatch
 
-Groups = defaultdict[str, list[Obj]]  # by their controller's UID
+Groups = defaultdict[str, list[Obj]]  # by their controller's UID, or by namespace
 
 
 def complete(dump: Dump) -> None:
@@ -52,8 +52,11 @@ def complete(dump: Dump) -> None:
             if "generation" not in obj["metadata"]:
                 dump.put(resource, with_metadata(obj, generation=obj["status"].get("observedGeneration") or 1))
     pods = _by_controller(dump, PODS)
+    deployments: Groups = defaultdict(list)
+    for deployment in dump.all(DEPLOYMENTS):
+        deployments[namespace_of(deployment)].append(deployment)
     for group in pods.values():
-        _assume_replica_set(dump, group)
+        _assume_replica_set(dump, group, deployments)
         _note_injections(dump, group[0])
     for job in dump.all(JOBS):
         _assume_selector(dump, job, pods[uid_of(job)])
@@ -85,13 +88,17 @@ def _is_observed(workload: Obj) -> bool:
     return bool(workload["status"].get("observedGeneration", generation) >= generation)
 
 
-def _assume_replica_set(dump: Dump, pods: Sequence[Obj]) -> None:
+def _assume_replica_set(dump: Dump, pods: Sequence[Obj], deployments: Groups) -> None:
     """Between a Deployment and its pods, or it would make them all again."""
     reference, namespace = controller_of(pods[0]) or EMPTY, namespace_of(pods[0])
     if reference["kind"] != "ReplicaSet" or (key := (namespace, reference["name"])) in dump[REPLICA_SETS]:
         return
-    deployment, labels = dump[DEPLOYMENTS].get((namespace, key[1].rpartition("-")[0])), labels_of(pods[0])
-    if not deployment or not Selector.from_spec(deployment["spec"]["selector"]).matches(labels):
+    named, labels = dump[DEPLOYMENTS].get((namespace, key[1].rpartition("-")[0])), labels_of(pods[0])
+    candidates = [named] if named else deployments[namespace]
+    deployment = next(
+        (each for each in candidates if Selector.from_spec(each["spec"]["selector"]).matches(labels)), None
+    )
+    if deployment is None:
         return
     selector, template = deployment["spec"]["selector"], template_of(deployment)
     if digest := labels.get(HASH_LABEL):

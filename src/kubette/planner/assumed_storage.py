@@ -37,8 +37,8 @@ def complete(dump: Dump, users: Sequence[Obj], incoming: Sequence[Obj]) -> None:
 
 def _claims_named_by(user: Obj) -> Iterator[Key]:
     for volume in template_of(user)["spec"].get("volumes", ()):
-        if "persistentVolumeClaim" in volume:
-            yield namespace_of(user), volume["persistentVolumeClaim"]["claimName"]
+        if name := dig(volume, "persistentVolumeClaim", "claimName"):
+            yield namespace_of(user), name
 
 
 def claim_templates(user: Obj) -> Iterator[Obj]:

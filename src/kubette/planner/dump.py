@@ -8,9 +8,22 @@ from collections.abc import Iterator
 from typing import Any
 
 from kubette.api import resources
-from kubette.api.objects import Key, Obj, annotations_of, controller_of, dig, key_of, key_text, namespace_of, uid_of
+from kubette.api.objects import (
+    Key,
+    Obj,
+    annotations_of,
+    controller_of,
+    dig,
+    key_of,
+    key_text,
+    labels_of,
+    namespace_of,
+    uid_of,
+    with_metadata,
+)
 from kubette.api.pods import MIRROR_ANNOTATION
 from kubette.api.resource import Resource
+from kubette.api.selectors import Selector
 from kubette.api.shapes import named_shape
 from kubette.api.times import timestamp
 from kubette.cluster.snapshot import Snapshot
@@ -127,3 +140,16 @@ def template_of(obj: Obj) -> Obj:
     """Of a workload. A pod is its own."""
     template: Obj = obj if obj["kind"] == "Pod" else obj["spec"]["template"]
     return template
+
+
+def selector_of(workload: Obj) -> Selector:
+    parse = Selector.from_labels if workload["kind"] == "ReplicationController" else Selector.from_spec
+    return parse(workload["spec"]["selector"])
+
+
+def with_selected_labels(workload: Obj, obj: Obj) -> Obj:
+    """A pod or template with the labels that its workload selects, where it does not state them."""
+    wanted = dig(workload, "spec", "selector", "matchLabels") if workload["kind"] != "ReplicationController" else None
+    if wanted and not wanted.keys() <= labels_of(obj).keys():
+        return with_metadata(obj, labels={**wanted, **labels_of(obj)})
+    return obj

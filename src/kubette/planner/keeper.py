@@ -9,10 +9,10 @@ import contextlib
 from typing import Any
 
 from kubette.api.errors import ApiError, NotFound
-from kubette.api.objects import Obj, controller_of, is_terminating, key_of, labels_of, namespace_of, uid_of
+from kubette.api.objects import Obj, controller_of, dig, is_terminating, key_of, labels_of, namespace_of, uid_of
 from kubette.api.pods import is_finished, node_name_of
 from kubette.api.requests import Reply, Request
-from kubette.api.resources import NODES, PODS
+from kubette.api.resources import NODES, PODS, REPLICA_SETS
 from kubette.cluster.users import OWN_USERS
 from kubette.controllers.nodes.taints import taints_of
 from kubette.planner.dump import Dump, workload_resource
@@ -42,6 +42,11 @@ class Keeper:
                 self._disturbed.add(owner["uid"])
 
     async def __call__(self, request: Request, proceed: Dispatch) -> Reply:
+        if request.plural == "replicasets" and request.user.name == _CONTROLLERS and self._shrinks_unasked(request):
+            self._notes.add(
+                "Kept as dumped, although a rollout was about to shrink them", f"{request.namespace}/{request.name}"
+            )
+            raise _kept()
         if request.plural != "pods" or request.group or request.verb in ("get", "list", "watch"):
             return await proceed(request)
         dumped = self._pods.get(key := (request.namespace, request.name))
@@ -62,6 +67,18 @@ class Keeper:
             await self.finish(pod)
             return reply
         return await proceed(request)
+
+    def _shrinks_unasked(self, request: Request) -> bool:
+        """Its pods would stay, and its Deployment would start more than it may have at once."""
+        if request.verb not in ("update", "patch") or request.subresource:
+            return False
+        dumped, wanted = (
+            self._dump[REPLICA_SETS].get((request.namespace, request.name)),
+            dig(request.body, "spec", "replicas"),
+        )
+        if dumped is None or wanted is None or wanted >= dumped["spec"]["replicas"]:
+            return False
+        return uid_of(dumped) not in self._disturbed and not self._has_new_orders(dumped)
 
     async def finish(self, pod: Obj) -> None:
         """Let a pod that was terminating in the dump go."""
@@ -111,4 +128,4 @@ def _traits(node: Obj | None) -> Any:
 
 
 def _kept() -> ApiError:
-    return ApiError(403, "Forbidden", "the pod is kept as the dump has it until its workload or node is changed")
+    return ApiError(403, "Forbidden", "it is kept as the dump has it until its workload or node is changed")

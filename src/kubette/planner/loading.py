@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
@@ -11,11 +12,20 @@ from kubette.api import files, resources
 from kubette.api.errors import InputError
 from kubette.api.files import Document, FilePath
 from kubette.api.json_text import TOO_DEEP, check_depth
-from kubette.api.objects import Obj, dig, key_of, key_text, name_of, with_metadata, with_value
+from kubette.api.objects import Obj, dig, key_of, key_text, labels_of, name_of, with_metadata, with_value
 from kubette.api.resource import Resource, built_ins, split_api_version
 from kubette.api.resources import CUSTOM_RESOURCE_DEFINITIONS, NODES, PODS
 from kubette.api.times import parse_time, timestamp
-from kubette.planner.dump import RELEVANT, WORKLOADS, Dump, decoded, made_up_uid
+from kubette.planner.dump import (
+    RELEVANT,
+    WORKLOADS,
+    Dump,
+    decoded,
+    made_up_uid,
+    selector_of,
+    template_of,
+    with_selected_labels,
+)
 from kubette.planner.reading import Progress, read_dump, silent
 from kubette.planner.slimming import PodDecoder
 from kubette.registry.scalars import Mismatch
@@ -106,6 +116,10 @@ def canonical(resource: Resource[Any], document: Document, pods: PodDecoder | No
         raise document.error(f"{resource.kind} {metadata['name']}: {problem}") from None
     if missing := _missing_part(resource, obj):
         raise document.error(f"the {resource.kind} {metadata['name']} has no {missing}")
+    if resource in WORKLOADS and "selector" in obj["spec"]:
+        obj["spec"] = {**obj["spec"], "template": with_selected_labels(obj, template_of(obj))}
+        if not selector_of(obj).matches(labels_of(template_of(obj))):  # its controller would make pods for ever
+            raise document.error(f"the selector of the {resource.kind} {metadata['name']} does not match its template")
     return _identified(resource, obj)
 
 
@@ -117,6 +131,10 @@ def _missing_part(resource: Resource[Any], obj: Obj) -> str:
             return "spec.template.spec.containers"
         if obj["spec"].get("selector") is None and resource is not resources.JOBS:
             return "spec.selector"
+    if resource is resources.POD_DISRUPTION_BUDGETS:
+        amounts = (obj["spec"].get(field, 0) for field in ("minAvailable", "maxUnavailable"))
+        if not all(re.fullmatch(r"[0-9]+%?", str(amount)) for amount in amounts):
+            return "number or percentage for its minAvailable or maxUnavailable"
     return ""
 
 

@@ -57,7 +57,7 @@ class NodeAffinity(VectorPlugin):
         if not (rules := self._rules(pod)):
             return SKIP
         state[self] = rules
-        names = _names_allowed(_affinity(pod).get(REQUIRED, EMPTY).get("nodeSelectorTerms", ()))
+        names = _names_allowed(_affinity(pod).get(REQUIRED, EMPTY).get("nodeSelectorTerms") or ())
         if names is None:
             return None
         return Status.only(names) if names else Status.unresolvable("pod affinity terms conflict")
