@@ -75,6 +75,8 @@ class EventRecorder:
         action: str = "",
         related: Obj | None = None,
     ) -> None:
+        if (wanted := self._runtime.event_reasons) is not None and reason not in wanted:
+            return
         metadata, now = obj["metadata"], self._runtime.now()
         subject = metadata.get("uid") or metadata["name"]
         key: tuple[str, ...] = (subject, field_path, event_type, reason, message)

@@ -21,12 +21,13 @@ _BY_LOSS = {"type": "DisruptionTarget", "status": "True", "reason": "DeletionByT
 async def fail(simulation: Simulation, names: Sequence[str]) -> None:
     now = timestamp(simulation.parts.runtime.now())
     doomed: list[Obj] = []
+    evicting: list[Obj] = []
     for name in names:
         if (node := simulation.cache.get("nodes", "", name)) is None:
             continue
         node = with_value(node, ("status", "conditions"), silent_conditions(node, now))
-        node = with_value(node, ("spec", "taints"), wanted_taints(node, now, evict=True))
-        await simulation.put(NODES, node)
+        await simulation.put(NODES, with_value(node, ("spec", "taints"), wanted_taints(node, now, evict=False)))
+        evicting.append(node := with_value(node, ("spec", "taints"), wanted_taints(node, now, evict=True)))
         simulation.node_states[name] = "failed"
         for pod in simulation.pods_on(name):
             if is_tied_to_node(pod) or tolerated_seconds(pod, node) == math.inf:
@@ -37,6 +38,8 @@ async def fail(simulation: Simulation, names: Sequence[str]) -> None:
     # The scheduler hears of the nodes first, as it would by minutes.
     await simulation.settle()
     await remove(simulation, doomed)
+    for node in evicting:  # only now, or each pod would first get a timer
+        await simulation.put(NODES, node)
     await simulation.rest()
 
 

@@ -45,6 +45,7 @@ INERT: dict[Resource[Any], str] = {
     resources.HORIZONTAL_POD_AUTOSCALERS: "Autoscalers do not act, so replica counts stay as they are",
     resources.CRON_JOBS: "CronJobs start no Jobs",
 }
+_RELEVANT, _WORKLOADS = frozenset(RELEVANT), frozenset(WORKLOADS)
 _SAME_SHAPE = ("apps", "batch", "node.k8s.io", "policy", "scheduling.k8s.io", "storage.k8s.io")  # in their betas
 
 
@@ -90,7 +91,7 @@ def load_dump(paths: Sequence[FilePath], *, everything: bool = False, progress: 
 
 
 def is_wanted(resource: Resource[Any], everything: bool) -> bool:
-    return resource not in LEFT_OUT if everything else resource in RELEVANT
+    return resource not in LEFT_OUT if everything else resource in _RELEVANT
 
 
 def note_if_inactive(dump: Dump, resource: Resource[Any] | None, obj: Obj) -> bool:
@@ -108,7 +109,7 @@ def canonical(resource: Resource[Any], document: Document, pods: PodDecoder | No
         raise document.error(f"the {resource.kind} has no metadata.name")
     value = {**value, "metadata": {**metadata, "managedFields": None, "resourceVersion": None}}
     try:
-        if resource not in RELEVANT or resource is resources.CONTROLLER_REVISIONS:  # these can hold free-form data
+        if resource not in _RELEVANT or resource is resources.CONTROLLER_REVISIONS:  # these can hold free-form data
             check_depth(value)
         obj = pods.decode(value) if pods and resource is PODS else decoded(resource, value)
     except (Mismatch, ValueError, RecursionError) as error:
@@ -116,7 +117,7 @@ def canonical(resource: Resource[Any], document: Document, pods: PodDecoder | No
         raise document.error(f"{resource.kind} {metadata['name']}: {problem}") from None
     if missing := _missing_part(resource, obj):
         raise document.error(f"the {resource.kind} {metadata['name']} has no {missing}")
-    if resource in WORKLOADS and "selector" in obj["spec"]:
+    if resource in _WORKLOADS and "selector" in obj["spec"]:
         obj["spec"] = {**obj["spec"], "template": with_selected_labels(obj, template_of(obj))}
         if not selector_of(obj).matches(labels_of(template_of(obj))):  # its controller would make pods for ever
             raise document.error(f"the selector of the {resource.kind} {metadata['name']} does not match its template")
@@ -124,9 +125,11 @@ def canonical(resource: Resource[Any], document: Document, pods: PodDecoder | No
 
 
 def _missing_part(resource: Resource[Any], obj: Obj) -> str:
+    if not all(owner["name"] for owner in obj["metadata"].get("ownerReferences", ())):
+        return "name in one of its ownerReferences"
     if resource is PODS:
         return "" if obj["spec"]["containers"] else "spec.containers"
-    if resource in WORKLOADS:
+    if resource in _WORKLOADS:
         if not dig(obj, "spec", "template", "spec", "containers"):
             return "spec.template.spec.containers"
         if obj["spec"].get("selector") is None and resource is not resources.JOBS:

@@ -88,7 +88,7 @@ class Outcomes:
         self.record(old, *_DISRUPTIONS.get(reason, ("deleted", "")))
 
     async def __call__(self, request: Request, proceed: Dispatch) -> Reply:
-        if request.plural == "events" and request.verb in ("create", "patch"):  # nobody would read them
+        if request.plural == "events" and request.verb in ("create", "patch"):
             event = request.body
             if event.get("reason") == "Preempted" and (fate := self.fates.get(event["involvedObject"]["uid"])):
                 self.record(fate.pod, "preempted", f"preempted by {key_text(key_of({'metadata': event['related']}))}")

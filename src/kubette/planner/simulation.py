@@ -52,6 +52,7 @@ class Simulation:
             scheduler_config=change.question.scheduler_config,
         )
         self.parts = Parts(starting_from(dump, options))
+        self.parts.runtime.event_reasons = ["Preempted"]
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:

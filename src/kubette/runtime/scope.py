@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import logging
 import secrets
-from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from collections.abc import Awaitable, Callable, Container, Coroutine, Iterable
 from random import Random
 from typing import Any, TypeVar
 
@@ -44,6 +44,7 @@ class Runtime:
         self.activity = activity or Activity()
         self.on_crash = on_crash  # for bugs, as opposed to refused requests
         self.stopped = False
+        self.event_reasons: Container[str] | None = None  # the only events that are worth recording here and below
         self.shared: dict[type, Any] = {}  # one of each kind for all of a cluster's scopes: its metrics and tracer
         self._tasks: dict[Task, None] = {}  # ordered, unlike a set
         self._children: list[Runtime] = []
@@ -52,6 +53,7 @@ class Runtime:
         """A scope with the same clock and count, which can be stopped on its own."""
         child = Runtime(self.clock, self.seed, self.on_crash, name=f"{self.name}/{name}", activity=self.activity)
         child.shared = self.shared
+        child.event_reasons = self.event_reasons
         self._children = [*(other for other in self._children if not other.stopped or other._tasks), child]
         return child
 
