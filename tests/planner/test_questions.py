@@ -212,6 +212,8 @@ def test_fit_never_preempts_and_names_what_runs_out(plan, saved):
     assert plan(*cluster, fit=saved(pod("a"), workload("b", cpu="500m")))["fit"] == 4
     assert plan(*cluster, fit=saved(workload("b", affinity=apart("b"))))["fit"] == 2
     assert plan(*cluster, fit=saved(pod("copy")), drain="n1")["fit"] == 4
+    job = {"spec": {"template": {"spec": pod_spec("2", restartPolicy="Never", serviceAccountName="cron")}}}
+    assert plan(*cluster, fit=saved(obj("batch/v1", "CronJob", "c", spec={"jobTemplate": job})))["fit"] == 3
     assert plan(*cluster, fit=saved(pod("huge", cpu="9")))["fit"] == 0
 
 
@@ -256,6 +258,12 @@ def test_repacking_compares_configurations(plan):
     spread, packed = plan(*cluster, repack=True), plan(*cluster, repack=True, scheduler_config=packing)
     assert names(spread, "placed") == names(packed, "placed") == ["web-0", "web-1"]
     assert (spread["busy_nodes"]["after"], packed["busy_nodes"]["after"]) == (2, 1)
+
+
+def test_pending_pods_hear_of_many_departures_at_once(plan):
+    nodes = [node(name, cpu="6") for name in ("n1", "n2")]
+    report = plan(nodes, running("small", ["n1", "n2"] * 60, cpu="100m"), pod("big", cpu="6"), delete="deploy/small")
+    assert outcomes(report) == {"deleted": 120, "placed": 1}
 
 
 def test_a_workload_whose_pods_are_evicted_at_birth_ends_pending(plan, saved):

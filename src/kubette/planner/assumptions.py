@@ -47,7 +47,7 @@ def complete(dump: Dump, incoming: Sequence[Obj] = ()) -> None:
     _assume_classes(dump, users, defined)
     _resolve_priorities(dump)
     assumed_storage.complete(dump, users, incoming)
-    _assume_accounts(dump, users)
+    _assume_accounts(dump, users, defined)
     stored = {namespace for resource in dump for namespace, _ in dump[resource]}
     for name in sorted({*stored, *map(namespace_of, incoming)} - {"", *SYSTEM_NAMESPACES}):
         if ("", name) not in dump[NAMESPACES]:
@@ -148,10 +148,10 @@ def _resolve_priorities(dump: Dump) -> None:
             dump.put(PODS, {**pod, "spec": {**policy, **spec, "priority": found["value"]}})
 
 
-def _assume_accounts(dump: Dump, users: Sequence[Obj]) -> None:
+def _assume_accounts(dump: Dump, users: Sequence[Obj], defined: set[tuple[str, Key]]) -> None:
     wanted = ((namespace_of(user), template_of(user)["spec"].get("serviceAccountName", "default")) for user in users)
     for key in dict.fromkeys(wanted):
         if key not in dump[SERVICE_ACCOUNTS]:
             dump.assume(SERVICE_ACCOUNTS, key)
-            if key[1] != "default":
+            if key[1] != "default" and (SERVICE_ACCOUNTS.kind, key) not in defined:
                 dump.notes.add("Assumed service accounts that the dump lacks", key_text(key))

@@ -61,6 +61,7 @@ RELEVANT: tuple[Resource[Any], ...] = (
     *WORKLOADS,
     resources.PODS,
 )
+_NO_TEMPLATE: Obj = {"metadata": {}, "spec": {}}  # of a manifest that is only a patch
 TIMELESS = 1_735_689_600.0  # the time of a dump that states none
 
 
@@ -138,7 +139,7 @@ def is_tied_to_node(pod: Obj) -> bool:
 
 def template_of(obj: Obj) -> Obj:
     """Of a workload. A pod is its own."""
-    template: Obj = obj if obj["kind"] == "Pod" else obj["spec"]["template"]
+    template: Obj = obj if obj["kind"] == "Pod" else obj["spec"].get("template", _NO_TEMPLATE)
     return template
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from kubette.api.errors import ApiError
 from kubette.api.objects import Obj, dig, key_of, name_of, namespace_of, with_metadata, with_value
 from kubette.api.pods import node_name_of
-from kubette.api.resources import CRON_JOBS, PERSISTENT_VOLUME_CLAIMS, PODS
+from kubette.api.resources import PERSISTENT_VOLUME_CLAIMS, PODS
 from kubette.controllers.workloads.daemon_plan import pinned
 from kubette.planner.dump import template_of
 from kubette.planner.editing import OPERATOR
@@ -56,9 +56,7 @@ class _Copier:
         self._simulation, self._manifest, obj = simulation, manifest, manifest.obj
         if (dig(obj, "spec", "replicas") or 1) > 1:
             simulation.notes.add("A copy has one pod of each workload, whatever its replicas", str(manifest.target))
-        template = (
-            obj["spec"]["jobTemplate"]["spec"]["template"] if manifest.resource is CRON_JOBS else template_of(obj)
-        )
+        template = template_of(obj)
         metadata = {key: dig(template, "metadata", key) for key in ("labels", "annotations")}
         spec = template["spec"]
         if node_name := spec.get("nodeName"):

@@ -85,7 +85,7 @@ class Change:
         self.apply = list(self._manifests(question.apply, RELEVANT))
         self.delete = [target for text in question.delete for target in self._doomed(text)]
         self.scale = [self._scaling(text) for text in question.scale]
-        self.fit = list(self._manifests(question.fit, (PODS, *WORKLOADS, CRON_JOBS)))
+        self.fit = list(map(_without_cron, self._manifests(question.fit, (PODS, *WORKLOADS, CRON_JOBS))))
         self.pools = [self._pool(os.fspath(text)) for text in question.add_nodes]
         if question.fit and not self.fit:
             raise InputError(f"{', '.join(map(files.source_name, question.fit))}: there is no pod or workload to fit")
@@ -173,6 +173,12 @@ class Change:
         if not template["status"].get("allocatable"):
             raise found[0].error(f"{label_of(template)} has no status.allocatable or status.capacity")
         return template
+
+
+def _without_cron(manifest: Manifest) -> Manifest:
+    if manifest.resource is not CRON_JOBS:
+        return manifest
+    return manifest._replace(obj={**manifest.obj, "kind": "Job", "spec": manifest.obj["spec"]["jobTemplate"]["spec"]})
 
 
 def _is_count(text: str) -> bool:

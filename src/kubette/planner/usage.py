@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from typing import TypeVar
 
 from kubette.api.objects import Obj, labels_of, name_of, uid_of
 from kubette.api.pods import ZONE_LABEL, amounts_of, is_finished, node_name_of
@@ -14,6 +15,7 @@ from kubette.planner.report import NodeEntry
 from kubette.planner.simulation import Simulation
 from kubette.scheduler.demand import Demand, demand_of
 
+V = TypeVar("V")
 _OLD_ZONE_LABEL = "failure-domain.beta.kubernetes.io/zone"
 
 
@@ -47,8 +49,12 @@ def node_entries(simulation: Simulation, before: Usage, after: Usage) -> Iterato
             "name": name,
             "zone": labels.get(ZONE_LABEL) or labels.get(_OLD_ZONE_LABEL, ""),
             "state": simulation.node_states.get(name, "added" if name in simulation.dump.added_nodes else state),
-            "labels": dict(labels),
-            "allocatable": amounts_of(node["status"].get("allocatable")),
-            "before": dict(before.requested[name]),
-            "after": after.requested[name],
+            "labels": _sorted(labels),
+            "allocatable": _sorted(amounts_of(node["status"].get("allocatable"))),
+            "before": _sorted(before.requested[name]),
+            "after": _sorted(after.requested[name]),
         }
+
+
+def _sorted(values: Mapping[str, V]) -> dict[str, V]:
+    return dict(sorted(values.items()))

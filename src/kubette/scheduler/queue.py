@@ -173,12 +173,12 @@ class Queue:
         For a simulation, where asking each of thousands of pods about each of thousands of changes would take longest.
         """
         gathered, self._gathered = self._gathered or [], []
-        if len(gathered) > HINTS_PER_ATTEMPT:
-            for entry in list(self._parked):
-                self._enqueue(entry)
-        else:
-            for change, only in gathered:
-                self._ask_hints(change, only)
+        for (policy, plugin), waiting in list(self._waiting_for.items()):
+            if waiting and sum(policy.listens(plugin, change) for change, _ in gathered) > HINTS_PER_ATTEMPT:
+                for entry in list(waiting):
+                    self._enqueue(entry)
+        for change, only in gathered if self._parked else ():
+            self._ask_hints(change, only)
         return bool(_head(self._active) or _head(self._backoff))
 
     def _ask_hints(self, change: Change, only: Callable[[PodInfo], bool] | None) -> None:
