@@ -18,6 +18,7 @@ from tests.planner.sketches import (
     workload,
 )
 from tests.support.command import kubette_up, run_kubette
+from tests.support.objects import crd, widget
 
 
 def printed(*arguments):
@@ -115,7 +116,10 @@ def test_a_served_dump_keeps_its_pods_until_kubectl_changes_something(saved):
         "leaving", "node-1", {"deletionTimestamp": "2020-01-01T00:00:00Z", "deletionGracePeriodSeconds": 30}, cpu="0"
     )
     dumped = [each for each in json.loads(EXAMPLE.read_text())["items"] if each["kind"] == "Pod"]
-    with kubette_up("--from", EXAMPLE, "--from", saved(leaving)) as served:
+    service = obj("v1", "Service", "web", spec={"clusterIP": "172.20.0.9", "ports": [{"port": 80}]})
+    with kubette_up("--from", EXAMPLE, "--from", saved(leaving, service, crd(), widget())) as served:
+        assert served.kubectl("get", "widgets", "-o", "name") == "widget.example.com/a\n"
+        assert "172.20.0.9" in served.kubectl("get", "service/web")
         pods = {
             each["metadata"]["name"]: each
             for each in json.loads(served.kubectl("get", "pods", "-A", "-o", "json"))["items"]

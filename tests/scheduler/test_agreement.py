@@ -7,6 +7,7 @@ import pytest
 from kubette.api.resources import NODES
 from kubette.scheduler import CycleState, PodInfo
 from kubette.scheduler.filtering import Filters
+from kubette.scheduler.plugins.preemption.plugin import DefaultPreemption
 from tests.scheduler.chance import GPU, random_node, random_pod, random_storage
 from tests.scheduler.objects import manifest, profile
 from tests.scheduler.test_config import shape
@@ -87,3 +88,27 @@ async def test_the_two_paths_agree_as_the_cluster_changes(world, seed):
     await world.start(configuration(seed))
     fresh = (await world.scheduler.ready()).profiles["default-scheduler"]
     assert [judge(fresh, probe) for probe in probes] == latest
+
+
+async def test_the_nodes_that_preemption_skips_would_have_failed_their_trials_alike(world, monkeypatch):
+    random, hosts = Random(1), [f"n{n}" for n in range(12)]
+    await world.start(configuration(0))
+    await world.add(*(random_node(random, host) for host in hosts))
+    for n in range(30):
+        await world.create(random_pod(random, f"p{n}", on=random.choice(hosts)))
+    running = (await world.scheduler.ready()).profiles["default-scheduler"]
+    preemption, skipping, skipped = running.plugins["DefaultPreemption"], DefaultPreemption._without_settled, []
+
+    def counting(self, filters, diagnosis, rows, reasons):
+        left = skipping(self, filters, diagnosis, rows, reasons)
+        skipped.append(len(rows) - len(left))
+        return left
+
+    for n in range(150):
+        filters = Filters(running, CycleState(), PodInfo(random_pod(random, f"probe-{n}", priority=5)))
+        plans = []
+        for method in (counting, lambda self, filters, diagnosis, rows, reasons: rows):
+            monkeypatch.setattr(DefaultPreemption, "_without_settled", method)
+            plans.append(filters.refusal or preemption.plan(filters, filters.diagnose(), sample=False))
+        assert plans[0] == plans[1]
+    assert sum(skipped) > 20

@@ -99,11 +99,15 @@ def _output(path: Path | None) -> Iterator[IO[bytes] | gzip.GzipFile]:
         yield sys.stdout.buffer
         return
     try:
-        with tempfile.TemporaryDirectory(prefix=".kubette-", dir=path.absolute().parent) as folder:
+        if path.exists() and not path.is_file():  # a pipe or a device must not be replaced
+            with path.open("wb") as stream:
+                yield stream
+            return
+        with tempfile.TemporaryDirectory(prefix=".kubette-", dir=path.resolve().parent) as folder:
             (draft := Path(folder, "dump")).touch(0o600)
             with gzip.open(draft, "wb", 4) if path.suffix == ".gz" else draft.open("wb") as file:
                 yield file
-            draft.replace(path)
+            draft.replace(path.resolve())
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror or error}") from None
 
