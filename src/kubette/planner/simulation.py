@@ -10,26 +10,23 @@ from typing import Any
 from kubette.api.objects import Obj, dig, key_of, revision_of, with_metadata
 from kubette.api.pods import is_finished, node_name_of
 from kubette.api.resource import Resource
-from kubette.api.resources import NAMESPACES, PODS, RESOURCE_QUOTAS
+from kubette.api.resources import PODS
 from kubette.api.times import timestamp
 from kubette.cluster.options import Options
 from kubette.cluster.parts import Parts
 from kubette.cluster.users import OWN_USERS
 from kubette.controllers.names import CONTROLLERS
-from kubette.planner.dump import WORKLOADS, Dump, made_up_uid, template_of
+from kubette.planner.dump import WORKLOADS, Dump, made_up_uid
 from kubette.planner.outcomes import Outcomes
 from kubette.planner.questions import Change
 from kubette.planner.reading import Progress
 from kubette.planner.serving import guard, starting_from
+from kubette.planner.staffing import controllers_for
 from kubette.planner.stand_ins import AbsentControllers, Kubelets, Provisioners
 from kubette.runtime import NotSettled
 from kubette.scheduler.engine import Engine
 from kubette.store import Change as StoreChange
 
-_ALWAYS = (
-    *("deployment", "replicaset", "replicationcontroller", "statefulset", "daemonset", "job"),
-    *("taint-eviction", "disruption", "persistentvolume-binder"),
-)
 PATIENCE = 660  # seconds without news after which nothing more is expected: a Job's longest backoff, and a minute
 MAX_SHORT_LIVED = 1000  # pods that come and go, beyond one for each pod there is
 
@@ -43,7 +40,7 @@ class Simulation:
         self._on_node: defaultdict[str, dict[tuple[str, str], None]] | None = None
         owners = [*(obj for kind in WORKLOADS for obj in dump.all(kind)), *(each.obj for each in change.apply)]
         self._patience = PATIENCE + max((dig(obj, "spec", "minReadySeconds") or 0 for obj in owners), default=0)
-        needed = {*_ALWAYS, *_occasional_controllers(dump, change)}
+        needed = set(controllers_for(dump, change))
         options = Options(
             disable=["node", "scheduler", *(name for name in CONTROLLERS if name not in needed)],
             seed=change.question.seed,
@@ -139,20 +136,3 @@ class Simulation:
             born = timestamp(self.parts.runtime.now())
             obj = with_metadata(obj, uid=made_up_uid(resource.kind, key_of(obj)), creationTimestamp=born)
         await self.parts.store.put(resource.qualified_name, obj, revision_of(old) if old else 0)
-
-
-def _occasional_controllers(dump: Dump, change: Change) -> Iterator[str]:
-    """Each of these follows every pod, which takes time in a large cluster."""
-    incoming = [each.obj for each in (*change.apply, *change.fit)]
-    kinds = {resource.kind for resource in (PODS, *WORKLOADS)}
-    users = [obj for resource in (PODS, *WORKLOADS) for obj in dump.all(resource)]
-    users += [obj for obj in incoming if obj["kind"] in kinds]
-    specs = (template_of(user)["spec"] for user in users)
-    if has_ephemeral := any("ephemeral" in volume for spec in specs for volume in spec.get("volumes", ())):
-        yield "ephemeral-volume"
-    if has_ephemeral or change.delete:
-        yield from ("garbagecollector", "pvc-protection", "pv-protection")
-    if any(target.resource is NAMESPACES for target in change.delete):
-        yield "namespace"
-    if dump[RESOURCE_QUOTAS] or any(obj["kind"] == RESOURCE_QUOTAS.kind for obj in incoming):
-        yield "resourcequota"

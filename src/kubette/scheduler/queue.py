@@ -168,7 +168,7 @@ class Queue:
             self._ask_hints(change, only)
 
     def catch_up(self) -> bool:
-        """From the first call on, parked pods hear of changes only in these calls. True if a pod is to be tried.
+        """From the first call on, parked pods hear of changes only in these calls, never by time. True if one is due.
 
         For a simulation, where asking each of thousands of pods about each of thousands of changes would take longest.
         """
@@ -234,7 +234,7 @@ class Queue:
         entry.place, entry.item, entry.timer = place, None, None
 
     def _plan_flush(self) -> None:
-        if self._parked and not (self._flush and self._flush.pending):
+        if self._parked and self._gathered is None and not (self._flush and self._flush.pending):
             overdue = next(iter(self._parked.values())) + MAX_PARKED_SECONDS
             when = (overdue // FLUSH_SECONDS + 1) * FLUSH_SECONDS
             self._flush = self._runtime.call_at(when, self._flush_overdue, "periodic", "unschedulable pods")
