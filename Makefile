@@ -18,7 +18,7 @@ bench: .venv/.installed ## Measure kubette beside upstream, into build/bench
 fuzz: .venv/.installed ## Compare dry runs of mutated objects with upstream's
 	$(BIN)/python -m tools.fuzz
 
-faults: .venv/.installed ## Break real servers and etcd under load, for about half an hour
+faults: .venv/.installed ## Break real servers and etcd under load
 	$(BIN)/python -m tools.faults
 
 lint: .venv/.installed ## Lint, format, types and import layers

@@ -25,6 +25,7 @@ RUNS = {
     "overload": partial(pressure.overload, requests=2000, body_bytes=100),
     "churn-sqlite": partial(pressure.churn_on_sqlite, rounds=1000, step=pressure.an_application),
     "churn-etcd": partial(pressure.churn_on_etcd, rounds=600, step=pressure.an_application),
+    "churn-etcd-large": partial(pressure.churn_on_etcd, rounds=600, step=pressure.a_large_object),
 }
 
 
