@@ -4,7 +4,7 @@ import pytest
 
 from kubette.api import errors
 from kubette.api.resources import CONFIG_MAPS
-from kubette.client.events import BURST, EventRecorder
+from kubette.client.events import BURST, MAX_SIMILAR, EventRecorder
 from kubette.client.informer import Informer
 from kubette.client.workqueue import Retry, WorkQueue
 from kubette.runtime import Clock, NotSettled, Runtime
@@ -109,4 +109,5 @@ async def test_repeated_events_raise_a_count_and_a_noisy_object_is_throttled(pla
         await plane.settle()
     events = plane.store.cache.list("events")
     assert [event["count"] for event in events if event["reason"] == "Same"] == [BURST]
-    assert len(events) == BURST + 1
+    different = [event["count"] for event in events if event["reason"] == "Different"]
+    assert (len(different), sum(different)) == (MAX_SIMILAR, BURST)

@@ -5,6 +5,7 @@ Everything is bound to one labelled namespace, and each case to a label of its o
 
 import asyncio
 from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import replace
 
 from aiohttp import web
 
@@ -94,6 +95,13 @@ ANSWERS = {
 }
 
 
+async def cache_caught_up(client, request):
+    """Upstream first tries a write on its cached object, and asks the webhooks once more if that was stale."""
+    read = Request("get", request.group, request.version, request.plural, request.namespace, request.name)
+    revision = (await client.send(read)).body["metadata"]["resourceVersion"]
+    await client.send(replace(read, options={"resourceVersion": revision}))
+
+
 async def test_webhooks(pair, tmp_path):
     namespace = "webhooks"
     async with webhook_server(tmp_path) as server:
@@ -140,6 +148,8 @@ async def test_webhooks(pair, tmp_path):
             for results, client in ((ours, pair.plane.client), (theirs, pair.upstream)):
                 for label, request in requests.items():
                     server.calls.clear()
+                    if request.name:
+                        await cache_caught_up(client, request)
                     results[label] = await outcome(client, request)
                     results[f"{label} reviews"] = [
                         (name, stable(sent) | {"userInfo": 0}) for name, sent in server.calls
