@@ -159,7 +159,7 @@ async def test_rbac_and_admission_come_before_the_node(wire, node):
 
     for subresource in ("log", "exec", "attach", "portforward", "proxy/"):
         assert (await wire.get(f"{POD}/{subresource}", headers={"Impersonate-User": "ann"})).status == 403
-    wire.plane.registry.admission = Chain([NoShells(wire.plane.registry)])
+    wire.plane.registry.admission = Chain([NoShells(wire.plane.registry)], wire.plane.store.cache)
     message = (await wire.get(f"{POD}/exec?command=sh&command=-c&stdout=true")).json["message"]
     options = {"kind": "PodExecOptions", "apiVersion": "v1", "stdout": True, "command": ["sh", "-c"]}
     assert json.loads(message.partition("forbidden: ")[2]) == options

@@ -44,7 +44,7 @@ dns_1035_label = name_rule(
     "my-name",
     "abc-123",
 )
-label_value = name_rule(
+_label_value = name_rule(
     f"({_QUALIFIED})?",
     63,
     f"a valid label must be an empty string or consist of alphanumeric characters, '-', '_' or '.', and must {_ENDS}",
@@ -62,19 +62,15 @@ _name_part = name_rule(
 )
 
 
-def dns_label(name: str) -> tuple[str, ...]:
+def _dns_label_without_dots(name: str) -> tuple[str, ...]:
     problems = _dns_label(name)
     if problems and "." in name and not dns_subdomain(name):
         return (*problems[:-1], "must not contain dots")
     return problems
 
 
-def qualified_name(name: str) -> tuple[str, ...]:
-    """A label or annotation key: a name with an optional DNS prefix."""
-    return _short_qualified_name(name) if len(name) < 100 else _qualified_name(name)
-
-
 def _qualified_name(name: str) -> tuple[str, ...]:
+    """A label or annotation key: a name with an optional DNS prefix."""
     prefix, slash, part = name.rpartition("/")
     if "/" in prefix:
         optional = "with an optional DNS subdomain prefix and '/' (e.g. 'example.com/MyName')"
@@ -87,7 +83,15 @@ def _qualified_name(name: str) -> tuple[str, ...]:
     return (*problems, *(f"name part {text}" for text in _name_part(part)))
 
 
-_short_qualified_name = functools.lru_cache(maxsize=4096)(_qualified_name)
+def _remembering(rule: NameRule) -> NameRule:
+    """For texts that many objects repeat. A long one is not kept."""
+    remembered = functools.lru_cache(maxsize=4096)(rule)
+    return lambda name: remembered(name) if len(name) < 100 else rule(name)
+
+
+dns_label = _remembering(_dns_label_without_dots)
+label_value = _remembering(_label_value)
+qualified_name = _remembering(_qualified_name)
 
 
 def path_segment(name: str) -> tuple[str, ...]:

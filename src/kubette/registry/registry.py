@@ -68,7 +68,7 @@ class Registry:
         self.catalog = Catalog(self)
         self.snapshots = reads.Snapshots(store.cache)
         self.authorizer = Authorizer(store.cache)
-        self.admission = Chain([plugin(self) for plugin in PLUGINS])
+        self.admission = Chain([plugin(self) for plugin in PLUGINS], store.cache)
         self.interceptors: list[Interceptor] = []
         # Users whose writes are admitted, but neither validated nor tracked, as when another version made the objects.
         self.trusted_users: frozenset[str] = frozenset()

@@ -4,13 +4,13 @@ from random import Random
 
 # No vowels and no digits that look like them, so that a suffix spells no word.
 SUFFIX_ALPHABET = "bcdfghjklmnpqrstvwxz2456789"
+_RANDOM_BITS, _VERSION_AND_VARIANT = ~(0xF000_C000 << 48), 0x4000_8000 << 48
 
 
 def new_uid(random: Random) -> str:
     """A version 4 UUID."""
-    digits = f"{random.getrandbits(128):032x}"
-    variant = "89ab"[int(digits[16], 16) & 3]
-    return f"{digits[:8]}-{digits[8:12]}-4{digits[13:16]}-{variant}{digits[17:20]}-{digits[20:]}"
+    digits = (random.getrandbits(128) & _RANDOM_BITS | _VERSION_AND_VARIANT).to_bytes(16).hex()
+    return f"{digits[:8]}-{digits[8:12]}-{digits[12:16]}-{digits[16:20]}-{digits[20:]}"
 
 
 def random_suffix(random: Random, length: int = 5) -> str:

@@ -1,4 +1,4 @@
-"""The listening socket and its TLS connections. aiohttp parses HTTP; there is no router."""
+"""The listening socket and its TLS connections. aiohttp parses all but the plainest HTTP; there is no router."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import functools
 import os
 import socket
 import ssl
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, cast
 
 from aiohttp import web
@@ -18,10 +18,16 @@ from kubette.api.errors import InputError
 from kubette.api.requests import AUTHENTICATED, User
 from kubette.client.tls import load_identity
 from kubette.server.credentials import KeyPair, issue
+from kubette.server.shortcut import on_the_wire, whole_request
 
 MAX_LINE_BYTES = 64 << 10  # the request line, and each header
 BACKLOG = 1024
 CLOSING_TURNS = 10  # of the loop, in which aborted connections report that they are lost
+NEVER_SECONDS = 10**8  # aiohttp would take a connection that only the shortcut uses for an idle one
+
+Answer = Coroutine[Any, Any, web.StreamResponse]
+# Answers a request with a whole `web.Response`, or gives None to leave it to aiohttp.
+Shortcut = Callable[[web.BaseRequest], Answer | None]
 
 
 class Connection(web.RequestHandler):
@@ -33,6 +39,7 @@ class Connection(web.RequestHandler):
             loop=asyncio.get_running_loop(),
             access_log=None,  # type: ignore[arg-type]
             auto_decompress=False,
+            keepalive_timeout=NEVER_SECONDS,
             max_line_size=MAX_LINE_BYTES,
             max_field_size=MAX_LINE_BYTES,
         )
@@ -40,11 +47,16 @@ class Connection(web.RequestHandler):
         self.on_lost: Callable[[], object] | None = None
         self.certified_user: User | None = None
         self._upgraded_input: asyncio.StreamReader | None = None
+        self._between_requests = listener.shortcut is not None  # the next byte is known to begin a request
+        self._ends_between_requests = False  # aiohttp has been given one whole request, and nothing since
+        self._short_answer: asyncio.Task[None] | None = None
+        self._sent_ahead = b""  # what arrived before that answer had gone out
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
         self._listener.open[self] = cast(asyncio.Transport, transport)
         self._socket: socket.socket = transport.get_extra_info("socket")
+        self.peer_address: str = (transport.get_extra_info("peername") or [""])[0]
         self.certified_user = _user_of(transport.get_extra_info("peercert"))
         if self._listener.closed:
             self.abort()
@@ -60,8 +72,41 @@ class Connection(web.RequestHandler):
     def data_received(self, data: bytes) -> None:
         if self._upgraded_input:
             self._upgraded_input.feed_data(data)
-        else:
+        elif self._short_answer:
+            if data and self.transport:
+                self._sent_ahead += data
+                self.transport.pause_reading()
+        elif not data or not self._take_shortcut(data):
             super().data_received(data)
+
+    def _take_shortcut(self, data: bytes) -> bool:
+        request = whole_request(self, data) if self._between_requests else None
+        shortcut = None if self.writing_paused or self.is_closing else self._listener.shortcut
+        if request is not None and shortcut and (answer := shortcut(request)):
+            self._short_answer = self._loop.create_task(self._send_short(answer))
+            return True
+        self._between_requests, self._ends_between_requests = False, request is not None
+        return False
+
+    async def _send_short(self, answer: Answer) -> None:
+        try:
+            response = await answer
+            if self.transport and not self.transport.is_closing():
+                self.transport.write(on_the_wire(cast(web.Response, response)))
+        except BaseException:
+            self.force_close()
+            raise
+        finally:
+            self._short_answer = None
+        if self._sent_ahead and self.transport:
+            data, self._sent_ahead = self._sent_ahead, b""
+            self.transport.resume_reading()
+            self.data_received(data)
+
+    async def finish_response(self, *args: Any, **kwargs: Any) -> tuple[web.StreamResponse, bool]:
+        response, reset = await super().finish_response(*args, **kwargs)
+        self._between_requests = self._ends_between_requests and bool(response.keep_alive) and not reset
+        return response, reset
 
     @property
     def is_closing(self) -> bool:
@@ -112,10 +157,16 @@ class Listener:
         self.port: int = self._socket.getsockname()[1]
         self.open: dict[Connection, asyncio.Transport] = {}
         self.closed = False
+        self.shortcut: Shortcut | None = None
         self._server: asyncio.Server | None = None
 
-    async def serve(self, handler: Callable[[Any], Awaitable[web.StreamResponse]], tls: ssl.SSLContext) -> None:
-        self.http = web.Server(handler)
+    async def serve(
+        self,
+        handler: Callable[[Any], Awaitable[web.StreamResponse]],
+        tls: ssl.SSLContext,
+        shortcut: Shortcut | None = None,
+    ) -> None:
+        self.http, self.shortcut = web.Server(handler), shortcut
         loop = asyncio.get_running_loop()
         self._server = await loop.create_server(lambda: Connection(self), sock=self._socket, ssl=tls, backlog=BACKLOG)
 

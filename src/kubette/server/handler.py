@@ -19,6 +19,7 @@ from kubette.registry.rules import Rules
 from kubette.runtime import Runtime, new_uid
 from kubette.server import bodies, encoding, listing
 from kubette.server.authentication import authenticate
+from kubette.server.connection import Answer
 from kubette.server.exchange import AUDIT_ID, Document, Exchange, Hangup, Stream
 from kubette.server.metrics import ServerMetrics
 from kubette.server.negotiation import PLAIN, choose_form, not_acceptable
@@ -32,9 +33,11 @@ from kubette.telemetry.traces import Tracer, step
 
 STOP_SECONDS = 1.0
 _VERBS_WITH_BODIES = ("create", "update", "patch", "delete", "deletecollection")
+_VERBS_FOR_ONE = ("get", "create", "update", "patch", "delete")
 
 # The body of a route's reply is an API object, a `Document` or a `Stream`.
 Route = Callable[[Exchange], Awaitable[Reply]]
+Router = Callable[[Exchange], Route | None]
 log = Logger("server")
 
 
@@ -46,7 +49,7 @@ def _flow_headers(cache: Cache, name: str) -> tuple[tuple[istr, str], ...]:
 
 
 class Handler:
-    def __init__(self, registry: Registry, runtime: Runtime, route_of: Callable[[Exchange], Route | None]) -> None:
+    def __init__(self, registry: Registry, runtime: Runtime, route_of: Router) -> None:
         """`route_of` finds what the server answers itself. All else is the registry's."""
         self._registry, self._runtime, self._route_of = registry, runtime, route_of
         self._random = runtime.random(f"audit from {registry.store.cache.revision}")
@@ -59,9 +62,21 @@ class Handler:
         runtime.shared[ServerMetrics] = ServerMetrics(self._running, registry.metrics)
 
     async def __call__(self, http: web.BaseRequest) -> web.StreamResponse:
-        """Every request begins and ends here."""
+        return await self._serve(self._exchange_for(http), self._route_of)
+
+    def shortcut(self, http: web.BaseRequest) -> Answer | None:
+        """Takes a request for one stored object, whose reply is never streamed."""
+        exchange = self._exchange_for(http)
+        if exchange.request.verb in _VERBS_FOR_ONE and self._route_of(exchange) is None:
+            return self._serve(exchange, None)
+        return None
+
+    def _exchange_for(self, http: web.BaseRequest) -> Exchange:
         given_id = http.headers.get(AUDIT_ID, "")
-        exchange = Exchange(http, given_id if given_id and given_id.isprintable() else new_uid(self._random))
+        return Exchange(http, given_id if given_id and given_id.isprintable() else new_uid(self._random))
+
+    async def _serve(self, exchange: Exchange, route_of: Router | None) -> web.StreamResponse:
+        """Every request begins and ends here."""
         self._running[exchange] = asyncio.current_task()
         began, response = self._runtime.now(), None
         if (tracer := self._runtime.shared.get(Tracer)) or self._registry.audit:
@@ -69,14 +84,14 @@ class Handler:
 
             exchange.witness = Witness(exchange, began, tracer, self._registry.audit)
         try:
-            response = await self._answer(exchange)
+            response = await self._answer(exchange, route_of)
         except (ReplyLost, Hangup):
             response = exchange.hang_up()
         except ApiError as error:
             response = exchange.respond_error(error)
         except Exception as error:
             if not (isinstance(error, ConnectionError) and exchange.connection.is_closing):
-                self._runtime.on_crash(f"{http.method} {exchange.request.path}", error)
+                self._runtime.on_crash(f"{exchange.http.method} {exchange.request.path}", error)
                 if exchange.witness:
                     exchange.witness.crashed = True
             response = exchange.respond_error(errors.internal("the request hit a bug; the server's log has more"))
@@ -84,7 +99,7 @@ class Handler:
             exchange.connection.on_lost = None
             try:
                 for cleanup in exchange.cleanups:
-                    if inspect.isawaitable(closing := cleanup()):
+                    if (closing := cleanup()) is not None and inspect.isawaitable(closing):
                         await closing
             finally:
                 del self._running[exchange]
@@ -120,12 +135,12 @@ class Handler:
             await asyncio.wait(tasks)
         self._items.clear()
 
-    async def _answer(self, exchange: Exchange) -> web.StreamResponse:
+    async def _answer(self, exchange: Exchange, route_of: Router | None) -> web.StreamResponse:
         request, registry = exchange.request, self._registry
         request.user = authenticate(exchange, registry)
         is_admin = MASTERS in request.user.groups
         exchange.flow_headers = self._flow_headers[is_admin]
-        if route := self._route_of(exchange):
+        if route_of and (route := route_of(exchange)):
             return await self._send(exchange, await registry.handle(request, lambda _: route(exchange)), None)
         rules = registry.catalog.find(request.group, request.version, request.plural)
         if request.verb != "watch":  # like the server's own routes, health among them, a watch is not counted

@@ -71,7 +71,7 @@ class Server:
         handler = Handler(registry, self._runtime, self.routes.find)
         self._running = listener, handler, aggregator
         aggregator.start()
-        await listener.serve(handler, tls)
+        await listener.serve(handler, tls, handler.shortcut)
 
     async def stop(self) -> None:
         if self._running is None:

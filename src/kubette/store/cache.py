@@ -63,6 +63,9 @@ class Cache:
     def list(self, collection: str) -> builtins.list[Obj]:
         return [obj for names in self._collections[collection].namespaces.values() for obj in names.values()]
 
+    def has_any(self, collection: str) -> bool:
+        return bool(self._collections[collection].namespaces)
+
     def collections(self) -> builtins.list[str]:
         return [name for name, collection in self._collections.items() if collection.namespaces]
 

@@ -14,6 +14,7 @@ from kubette.telemetry import traces
 if TYPE_CHECKING:
     from kubette.registry.call import Call
     from kubette.registry.registry import Registry
+    from kubette.store import Cache, Change
 
 Operation = Literal["CREATE", "UPDATE", "DELETE", "CONNECT"]
 
@@ -62,6 +63,7 @@ class Plugin:
 
     targets: Collection[str] | None = None  # such as "pods" or "pods/resize"; None for all
     operations: Collection[str] = ("CREATE",)
+    needs = ""  # a collection: while it is empty, the plugin has nothing to do and is not called
 
     def __init__(self, registry: Registry) -> None:
         self.registry, self.cache = registry, registry.store.cache
@@ -100,9 +102,17 @@ class _Traced(Plugin):
 
 
 class Chain:
-    def __init__(self, plugins: Sequence[Plugin]) -> None:
-        self._plugins = plugins
+    def __init__(self, plugins: Sequence[Plugin], cache: Cache) -> None:
+        self._plugins, self._cache = plugins, cache
         self._applicable: dict[tuple[str, str, str, str], list[Plugin]] = {}
+        self._filled = {plugin.needs: cache.has_any(plugin.needs) for plugin in plugins if plugin.needs}
+        for collection in self._filled:
+            cache.observe(collection, self._changed)
+
+    def _changed(self, change: Change) -> None:
+        if (filled := self._cache.has_any(change.collection)) != self._filled[change.collection]:
+            self._filled[change.collection] = filled
+            self._applicable = {}
 
     async def mutate(self, attempt: Attempt) -> None:
         plugins = self._plugins_for("mutate", attempt)
@@ -126,6 +136,7 @@ class Chain:
                 for plugin in self._plugins
                 if getattr(type(plugin), phase) is not getattr(Plugin, phase)
                 and attempt.operation in plugin.operations
+                and self._filled.get(plugin.needs, True)
                 and (plugin.targets is None or target in plugin.targets)
             ]
         return [_Traced(plugins)] if traces.current() else plugins

@@ -15,6 +15,7 @@ Quantities = Mapping[str, str]
 
 
 class LimitRanger(Plugin):
+    needs = "limitranges"
     targets = ("pods", "pods/resize", "persistentvolumeclaims")
     operations = ("CREATE", "UPDATE")
 

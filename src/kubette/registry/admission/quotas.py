@@ -22,6 +22,7 @@ _CHARGED_UPDATES = {("pods", ""), ("pods", "resize"), ("services", ""), ("persis
 
 
 class Quotas(Plugin):
+    needs = "resourcequotas"
     operations = ("CREATE", "UPDATE")
 
     def __init__(self, registry: Registry) -> None:

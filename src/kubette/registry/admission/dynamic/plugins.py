@@ -1,4 +1,4 @@
-"""The three plugins. They see every write, so until something is configured they only look, and import nothing."""
+"""The three plugins. They import nothing until something is configured."""
 
 from kubette.api.resources import (
     MUTATING_WEBHOOK_CONFIGURATIONS,
@@ -11,30 +11,33 @@ _EVERY_OPERATION = ("CREATE", "UPDATE", "DELETE", "CONNECT")
 
 
 class MutatingWebhooks(Plugin):
+    needs = MUTATING_WEBHOOK_CONFIGURATIONS.qualified_name
     operations = _EVERY_OPERATION
 
     async def mutate(self, attempt: Attempt) -> None:
-        if configurations := self.cache.in_namespace(MUTATING_WEBHOOK_CONFIGURATIONS.qualified_name):
+        if configurations := self.cache.in_namespace(self.needs):
             from kubette.registry.admission.dynamic import webhooks
 
             await webhooks.mutate(attempt, configurations)
 
 
 class ValidatingPolicies(Plugin):
+    needs = VALIDATING_ADMISSION_POLICY_BINDINGS.qualified_name
     operations = _EVERY_OPERATION
 
     async def validate(self, attempt: Attempt) -> None:
-        if bindings := self.cache.in_namespace(VALIDATING_ADMISSION_POLICY_BINDINGS.qualified_name):
+        if bindings := self.cache.in_namespace(self.needs):
             from kubette.registry.admission.dynamic import policies
 
             await policies.validate(attempt, bindings)
 
 
 class ValidatingWebhooks(Plugin):
+    needs = VALIDATING_WEBHOOK_CONFIGURATIONS.qualified_name
     operations = _EVERY_OPERATION
 
     async def validate(self, attempt: Attempt) -> None:
-        if configurations := self.cache.in_namespace(VALIDATING_WEBHOOK_CONFIGURATIONS.qualified_name):
+        if configurations := self.cache.in_namespace(self.needs):
             from kubette.registry.admission.dynamic import webhooks
 
             await webhooks.validate(attempt, configurations)
