@@ -3,7 +3,7 @@
 from tests.support.surface import recorded, surface
 
 
-def test_every_released_name_argument_and_flag_is_still_there():
+def test_every_released_name_argument_flag_and_report_key_is_still_there():
     present = set(surface())
     assert [line for line in recorded() if line not in present] == []
 

@@ -1,7 +1,11 @@
 """The public surface as lines of text. `python -m tests.support.surface` adds the new ones to the record."""
 
+import functools
 import importlib
 import inspect
+import json
+import subprocess
+import sys
 from pathlib import Path
 
 import click
@@ -9,6 +13,8 @@ import click
 from kubette.cli.app import app
 
 RECORD = Path(__file__).parents[1] / "public_surface.txt"
+DUMP = Path(__file__).parents[2] / "examples/planner/dump.json"
+USERS_MAPS = (".labels", ".allocatable", "[].before", "[].after", ".scores")
 MODULES = ("kubette", "kubette.testing", "kubette.scheduler")
 # Members that only kubette itself uses, and that the docs leave out.
 INTERNAL = {
@@ -60,8 +66,29 @@ def _commands():
             yield from (f"kubette {name} {flag}{details}" for flag in parameter.opts + parameter.secondary_opts)
 
 
+def _keys(path, value):
+    """Of a report. Maps of the user's own names, such as labels, end the descent."""
+    if isinstance(value, list):
+        for item in value:
+            yield from _keys(f"{path}[]", item)
+    elif isinstance(value, dict) and not path.endswith(USERS_MAPS):
+        for key, item in value.items():
+            yield f"{path}.{key}"
+            yield from _keys(f"{path}.{key}", item)
+
+
+def _reports():
+    questions = {"plan": ["--drain", "node-3"], "why": ["shop/db-0"]}
+    for name, question in questions.items():
+        command = [sys.executable, "-m", "kubette", name, *question, "-f", DUMP, "-o", "json"]
+        yield from dict.fromkeys(
+            _keys(f"report of {name}", json.loads(subprocess.run(command, stdout=subprocess.PIPE).stdout))
+        )
+
+
+@functools.cache
 def surface():
-    return [*_python(), *_commands()]
+    return [*_python(), *_commands(), *_reports()]
 
 
 def recorded():

@@ -96,7 +96,7 @@ async def test_quick_steps_show_from_verbosity_4(traced, output, monkeypatch, ve
     output.at(verbosity)
     slow_down(monkeypatch, traced.plane, traced.plane.store, "put", 1)
     await traced("POST", MAPS, json=config_map())
-    shown = ['---"Authenticate" 0ms' in lines and ' ["Validating admission" 0ms' in lines for lines in blocks(output)]
+    shown = ['---"Authenticate" 0ms' in lines and ' ["Mutating admission" 0ms' in lines for lines in blocks(output)]
     assert shown == ([] if steps is None else [steps])
 
 

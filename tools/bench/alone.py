@@ -2,8 +2,13 @@
 
 import asyncio
 import gc
+import os
 import statistics
+import subprocess
+import sys
+import tempfile
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -13,6 +18,7 @@ from kubette.api.resources import PODS as POD_RESOURCE
 from kubette.cluster.loops import new_loop
 from kubette.cluster.options import Options
 from kubette.cluster.parts import Parts
+from tools import dumps
 from tools.bench import objects
 from tools.bench.driver import PODS, Driver, decode, driving, verify
 from tools.bench.sides import COMPONENTS, Side, kubette_side
@@ -119,6 +125,25 @@ async def _keep_reading(driver: Driver, latencies: list[float]) -> None:
             await asyncio.sleep(0.1)
 
 
+def planner(size: Size) -> Iterator[Figure]:
+    for nodes in (size.nodes // 2, 5 * size.nodes):
+        pods = nodes * PODS_PER_NODE
+        with tempfile.TemporaryDirectory() as folder, Path(folder, "report.json").open("w+b") as report:
+            dumps.write_dump(dump := Path(folder, "dump.json"), nodes=nodes, pods=pods)
+            command = [sys.executable, "-m", "kubette", "plan", "-f", dump, "--fail", dumps.ONE_ZONE, "-o", "json"]
+            started = time.perf_counter()
+            with subprocess.Popen(command, stdout=report) as process:
+                usage = os.wait4(process.pid, 0)[2]
+            seconds, megabytes = time.perf_counter() - started, dump.stat().st_size / 1e6
+            report.seek(0)
+            outcomes = Counter(pod["outcome"] for pod in decode(report.read())["pods"])
+        verify(outcomes["lost"] > pods / 4 and outcomes["placed"] > 0.8 * outcomes["lost"], "the zone's pods moved")
+        what = (
+            f"`kubette plan` of a zone's failure: {nodes:,} nodes and {pods:,} pods, from {megabytes:,.0f} MB of JSON"
+        )
+        yield what, f"{seconds:.0f} s, {usage.ru_maxrss / 1024:,.0f} MiB at the peak"
+
+
 def _peak_mib(pid: int) -> float:
     return int(Path(f"/proc/{pid}/status").read_text().partition("VmHWM:")[2].split()[0]) / 1024
 
@@ -128,6 +153,7 @@ MEASURES: dict[str, Callable[[Size], Iterator[Figure]]] = {
     "day": virtual_day,
     "placement": placement,
     "scale": scale,
+    "planner": planner,
 }
 
 
