@@ -13,7 +13,7 @@ import msgspec
 
 from kubette.api import errors, selectors
 from kubette.api.errors import FieldError, quote
-from kubette.api.objects import Obj, labels_of, name_of, namespace_of
+from kubette.api.objects import EMPTY, Obj, labels_of, name_of, namespace_of
 from kubette.api.requests import Reply
 from kubette.registry.call import Call, integer_option
 from kubette.store import Cache
@@ -147,8 +147,11 @@ def query_of(call: Call) -> Query:
         if term.field not in getters:
             raise errors.bad_request(f"field label not supported: {term.field}")
     tests = [(getters[term.field], term.value, term.equal) for term in terms]
+    key, values = next(((each.key, each.values) for each in labels.requirements if each.operator == "In"), ("", ()))
 
     def selects(obj: Obj) -> bool:
+        if key and (obj["metadata"].get("labels") or EMPTY).get(key) not in values:
+            return False  # most objects end here, without the calls below
         for value_of, value, equal in tests:
             if (value_of(obj) == value) != equal:
                 return False
