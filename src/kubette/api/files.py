@@ -36,6 +36,12 @@ class Document(NamedTuple):
     def error(self, problem: object) -> InputError:
         return InputError(f"{self.source}:{self.line}: {problem}" if self.line else f"{self.source}: {problem}")
 
+    def check_depth(self) -> None:
+        try:
+            check_depth(self.value)
+        except ValueError as error:
+            raise self.error(error) from None
+
 
 def source_name(path: FilePath) -> str:
     return "standard input" if path == "-" else os.fspath(path)

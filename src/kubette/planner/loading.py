@@ -168,10 +168,7 @@ def _add_custom_objects(dump: Dump, documents: Iterable[Document]) -> Iterator[s
         if (resource := defined.get((split_api_version(value["apiVersion"])[0], value["kind"]))) is None:
             yield value["kind"]
             continue
-        try:
-            check_depth(value)
-        except ValueError as error:
-            raise document.error(error) from None
+        document.check_depth()
         # Metadata is the same in every kind.
         like = resources.CONFIG_MAPS if resource.namespaced else resources.NAMESPACES
         metadata = canonical(like, document._replace(value={"metadata": value.get("metadata")}))["metadata"]

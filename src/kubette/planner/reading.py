@@ -16,7 +16,7 @@ from typing import Any, NoReturn, TextIO
 from kubette.api import files
 from kubette.api.errors import InputError
 from kubette.api.files import Document, FilePath
-from kubette.api.json_text import TOO_DEEP, check_depth
+from kubette.api.json_text import TOO_DEEP
 
 SUFFIXES = (*files.SUFFIXES, ".jsonl", ".ndjson")
 MAX_JSON_CHARACTERS = 16 << 30  # of one file, after decompression
@@ -65,10 +65,7 @@ def _objects(document: Document) -> Iterable[Document]:
     value = document.value
     if type(value) is dict and "items" not in value and type(value.get("kind")) is type(value.get("apiVersion")) is str:
         return (document,)
-    try:
-        check_depth(value)  # the parser's own limit differs between versions of Python
-    except ValueError as error:
-        raise document.error(error) from None
+    document.check_depth()  # the parser's own limit differs between versions of Python
     return files.objects_in([document])
 
 

@@ -25,7 +25,8 @@ def controllers_for(dump: Dump, change: Change) -> Iterator[str]:
         yield "taint-eviction"
     users = [obj for resource in (PODS, *WORKLOADS) for obj in dump.all(resource)]
     users += [each.obj for each in change.apply if each.resource in (PODS, *WORKLOADS)]
-    specs = (template_of(user)["spec"] for user in (*users, *(each.obj for each in change.fit)))
+    users += [each.obj for each in change.fit]
+    specs = (template_of(user)["spec"] for user in users)
     if has_ephemeral := any("ephemeral" in volume for spec in specs for volume in spec.get("volumes", ())):
         yield "ephemeral-volume"
     if has_ephemeral or change.delete:
