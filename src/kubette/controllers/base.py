@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, TypeVar
 
 from kubette.api.client import Client
-from kubette.api.objects import Key, Obj, controller_of, key_of, namespace_of
+from kubette.api.objects import Key, Obj, key_of
 from kubette.api.resource import Resource
 from kubette.client.events import EventRecorder
 from kubette.client.informer import Handler, Informer, Informers
@@ -67,13 +67,3 @@ class Controller(ABC):
         """A handler that reconciles the object that changed."""
         if obj := new or old:
             self.queue.add(key_of(obj))
-
-    def enqueue_owner(self, kind: str) -> Handler[Any]:
-        """A handler that reconciles the changed object's controller, past and present, if it is of this kind."""
-
-        def handle(old: Obj | None, new: Obj | None) -> None:
-            for obj in (old, new):
-                if obj and (owner := controller_of(obj)) and owner["kind"] == kind:
-                    self.queue.add((namespace_of(obj), owner["name"]))
-
-        return handle
