@@ -25,12 +25,13 @@ def flags_for(folder):
 
 def played(folder, kubeconfig):
     prepare(call := Caller(kubeconfig))
+    before = Scrape(call("", "GET", "/metrics")[1].decode())
     audit_ids = play(call)
     call("last", "GET", "/version")
     metrics = Scrape(call("", "GET", "/metrics")[1].decode())
     events = [json.loads(line) for line in (folder / "audit.log").read_text().splitlines()]
     by_request = {each: [event for event in events if event["auditID"] == each] for each in audit_ids}
-    return SimpleNamespace(events=by_request, metrics=metrics, call=call)
+    return SimpleNamespace(events=by_request, before=before, metrics=metrics, call=call)
 
 
 def schedule_one_of_two(call, scrape):
@@ -100,8 +101,10 @@ def test_audit_events_and_metrics_are_upstreams(ours, theirs):
     assert own.keys() - shapes.keys() == {"apiserver_audit_error"}
     assert {name: shapes[name] for name in own.keys() & shapes.keys()}.items() <= own.items()
 
-    def series(metrics):
-        found = [each.labels for each in metrics.matching("apiserver_request_total", resource="configmaps")]
+    def series(side):
+        """Those that the scenario raised. Upstream's own first ConfigMap may come before its namespace, as a 404."""
+        samples = side.metrics.matching("apiserver_request_total", resource="configmaps")
+        found = [each.labels for each in samples if each.value > (side.before(each.name, **each.labels) or 0)]
         return sorted(sorted(each.items()) for each in found if each["verb"] not in ("LIST", "WATCH"))
 
-    assert series(ours.metrics) == series(theirs.metrics)
+    assert series(ours) == series(theirs) != []
