@@ -282,10 +282,13 @@ async def job_of_another_manager_is_left_alone(stage):
 
 @story
 async def cron_job_starts_a_missed_run_and_trims_history(stage):
-    app = await stage.create(m.cron_job("@yearly", timeZone="Asia/Tokyo", successfulJobsHistoryLimit=0))
+    app = await stage.create(m.cron_job("@yearly", timeZone="Asia/Tokyo"))
     await stage.set_status(app, {"lastScheduleTime": "2020-01-01T00:00:00Z"})
     await stage.check(CRON_JOBS, *BATCH)
     await stage.end(*await stage.pods())
+    await stage.check(CRON_JOBS, *BATCH)
+    # Only now: upstream trims before it writes the status, so a write that loses a race would forget the run.
+    await stage.patch(app, {"spec": {"successfulJobsHistoryLimit": 0}})
     await stage.check(CRON_JOBS, *BATCH)
 
 
