@@ -37,6 +37,7 @@ _MASKS = (
     # Upstream drops this annotation whenever a sync is retried.
     (r'\s*"annotations": \{\s*"endpoints.kubernetes.io/last-change-trigger-time": "TIME"\s*\},', ""),
 )
+_LOST_RACE = re.compile(r"the object has been modified|delete Pod \S+ in StatefulSet .* not found")
 
 
 def resource_of(obj):
@@ -141,7 +142,7 @@ class _Observed(Stage):
             kinds = {resource.kind for resource in resources}
             about = [event for event in await self.list(EVENTS) if event["involvedObject"]["kind"] in kinds]
             # Whether a write lost a race is a matter of chance.
-            told = [event for event in about if "the object has been modified" not in event["message"]]
+            told = [event for event in about if not _LOST_RACE.search(event["message"])]
             texts += {self._masked(_event_line(event, events)) for event in told}
         return "\n".join(sorted(texts)).splitlines()
 
@@ -160,19 +161,24 @@ def _event_line(event, detail):
 
 
 class _Ours(_Observed):
-    async def check(self, *resources, after=0, labels="", events="messages"):
-        """A checkpoint, `after` some seconds. `events` is "messages", "reasons" or None."""
+    async def check(self, *resources, after=0, labels="", events="messages", racy=()):
+        """A checkpoint, `after` some seconds. `events` is "messages", "reasons" or None.
+
+        Where upstream can end in two ways, `racy` pairs its other text with the one that kubette must have.
+        """
         await self.runtime.advance(after)
         self.pictures.append(await self.picture(resources, labels, events))
 
 
 class _Theirs(_Observed):
-    async def check(self, *resources, after=0, labels="", events="messages"):
+    async def check(self, *resources, after=0, labels="", events="messages", racy=()):
         ours, deadline, matches = self.pictures[self.passed], time.monotonic() + PATIENCE + after, 0
         await asyncio.sleep(after)
         while matches < 2:
             await asyncio.sleep(POLL)
             theirs = await self.picture(resources, labels, events)
+            for other, usual in racy:
+                theirs = [line.replace(other, usual) for line in theirs]
             matches = matches + 1 if theirs == ours else 0
             if not matches and time.monotonic() > deadline:
                 difference = "\n".join(difflib.unified_diff(theirs, ours, "upstream", "kubette", lineterm="", n=4))

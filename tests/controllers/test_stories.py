@@ -54,7 +54,12 @@ NAMES = [
     "serviceaccount-token",
 ]
 NEWER = "taint-eviction", "volumeattributesclass-protection"  # upstream has no short names for these
-FLAGS = "--node-monitor-period=1s", "--node-monitor-grace-period=1h", "--node-eviction-rate=100"
+FLAGS = (
+    "--node-monitor-period=1s",
+    "--node-monitor-grace-period=1h",
+    "--node-eviction-rate=100",
+    "--pvclaimbinder-sync-period=1s",  # a claim that is seen before its volume waits for the next period
+)
 STORIES = []
 NETWORK = ENDPOINTS, ENDPOINT_SLICES
 RELEASED = {"metadata": {"finalizers": None}}

@@ -29,6 +29,11 @@ ROLLOUTS = DEPLOYMENTS, REPLICA_SETS, PODS
 STATEFUL = STATEFUL_SETS, CONTROLLER_REVISIONS, PODS, PERSISTENT_VOLUME_CLAIMS
 DAEMONS = DAEMON_SETS, CONTROLLER_REVISIONS, PODS
 BATCH = JOBS, PODS
+# Upstream sees no progress when the new set has its pods before the Deployment has counted it as empty.
+FIRST_STEP = (
+    (r"Created new replica set \"app-HASH(two)\"", r"ReplicaSet \"app-HASH(two)\" is progressing."),
+    ("NewReplicaSetCreated", "ReplicaSetUpdated"),
+)
 
 
 def story(function):
@@ -79,7 +84,10 @@ async def deployment_rolls_forward_and_back(stage):
     app = await stage.create(m.deployment(2))
     await rounds(stage, 1, ROLLOUTS)
     await stage.patch(app, m.with_image("two") | {"metadata": {"annotations": {"kubernetes.io/change-cause": "two"}}})
-    await rounds(stage, 2, ROLLOUTS)
+    await stage.check(*ROLLOUTS, racy=FIRST_STEP)
+    await stage.run_pending()
+    await stage.check(*ROLLOUTS)
+    await rounds(stage, 1, ROLLOUTS)
     await stage.patch(app, m.with_image("one"))
     await rounds(stage, 2, ROLLOUTS)
     await stage.patch(app, {"spec": {"revisionHistoryLimit": 0}})
