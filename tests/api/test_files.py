@@ -53,7 +53,7 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, text, save):
         (b"[" * 100_000, "max.* depth"),
         (b'{"a":' * 100_000, "max.* depth"),
         (b"\x89PNG\0\xff", "not a text file"),
-        (gzip.compress(b"a: 1")[:-6], "cannot read"),
+        (gzip.compress(b"a: 1", mtime=0)[:-6], "cannot read"),
         (b"just words", "file:1: expected a Kubernetes object"),
         (b"{apiVersion: v1, kind: Pod, metadata: {name: 7}}", "put 7 in quotes"),
     ],

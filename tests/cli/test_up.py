@@ -103,6 +103,29 @@ def test_run_passes_a_signal_on_to_its_command():
         assert run.wait(30) == 128 + signal.SIGTERM
 
 
+SIGNALLED_WHILE_STARTING = """
+import asyncio, runpy, signal
+
+start = asyncio.create_subprocess_exec
+
+async def held(*arguments, **options):
+    process, delivered = await start(*arguments, **options), asyncio.Event()
+    asyncio.get_running_loop().add_signal_handler(signal.SIGUSR1, delivered.set)
+    signal.raise_signal(signal.SIGTERM)
+    signal.raise_signal(signal.SIGUSR1)
+    await delivered.wait()
+    return process
+
+asyncio.create_subprocess_exec = held
+runpy.run_module("kubette", run_name="__main__")
+"""
+
+
+def test_run_passes_on_a_signal_that_comes_while_its_command_starts():
+    command = [sys.executable, "-c", SIGNALLED_WHILE_STARTING, "run", "--", "sleep", "20"]
+    assert subprocess.run(command, timeout=60, check=False).returncode == 128 + signal.SIGTERM
+
+
 @pytest.mark.parametrize("flags", [[], ["--detach"]])
 def test_a_port_in_use_is_one_clear_message(flags, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as taken:

@@ -31,15 +31,20 @@ port_flag = click.option(
 )
 
 
+def on_stop_signal(handle: Callable[[int], object]) -> None:
+    """Replaces the running loop's earlier handler."""
+    for number in STOP_SIGNALS:
+        if signal.getsignal(number) is not signal.SIG_IGN or number is not signal.SIGHUP:  # as under nohup
+            asyncio.get_running_loop().add_signal_handler(number, handle, number)
+
+
 def run_until_stopped(work: Coroutine[Any, Any, T]) -> T | None:
     """A stop signal cancels the work, once, and gives None when it has cleaned up."""
     from kubette.cluster.loops import new_loop
 
     async def main() -> T | None:
-        loop, task = asyncio.get_running_loop(), asyncio.ensure_future(work)
-        for number in STOP_SIGNALS:
-            if signal.getsignal(number) is not signal.SIG_IGN or number is not signal.SIGHUP:  # as under nohup
-                loop.add_signal_handler(number, lambda: task.cancelling() or task.cancel())
+        task = asyncio.ensure_future(work)
+        on_stop_signal(lambda _: task.cancelling() or task.cancel())
         with contextlib.suppress(asyncio.CancelledError):
             return await task
         return None

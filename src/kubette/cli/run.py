@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import click
 
-from kubette.cli.common import STOP_SIGNALS, import_aiohttp_aside, run_until_stopped
+from kubette.cli.common import import_aiohttp_aside, on_stop_signal, run_until_stopped
 from kubette.cli.flags import Launch, cluster_flags
 from kubette.cli.observing import log_flags
 
@@ -42,21 +42,29 @@ async def _run(launch: Launch, program: Sequence[str]) -> int:
 
     async with serving(Parts(launch.options), launch.kubeconfig) as kubeconfig:
         inherited = {name: value for name, value in os.environ.items() if name not in IN_CLUSTER_VARIABLES}
+        early: list[int] = []  # the command can be running before its start returns
+        on_stop_signal(early.append)
         try:
             process = await asyncio.create_subprocess_exec(*program, env=inherited | {"KUBECONFIG": str(kubeconfig)})
         except OSError as error:
             print(f"kubette: cannot run {program[0]}: {error.strerror}", file=sys.stderr)
             return NOT_FOUND if isinstance(error, FileNotFoundError) else NOT_RUNNABLE
-        for number in STOP_SIGNALS:
-            asyncio.get_running_loop().add_signal_handler(number, _pass_on, number, process)
+        on_stop_signal(lambda number: None if _has_it_already(number) else _send(number, process))
+        for number in early:
+            _send(number, process)
         code = await process.wait()
         return code if code >= 0 else SIGNALLED - code
 
 
-def _pass_on(number: int, process: asyncio.subprocess.Process) -> None:
-    """The cluster stays up while the command cleans up. A terminal has already sent it Ctrl-C."""
-    with contextlib.suppress(OSError):
-        if number == signal.SIGINT and os.tcgetpgrp(0) == os.getpgrp():
-            return
+def _has_it_already(number: int) -> bool:
+    """A terminal sends Ctrl-C to the command too."""
+    try:
+        return number == signal.SIGINT and os.tcgetpgrp(0) == os.getpgrp()
+    except OSError:
+        return False
+
+
+def _send(number: int, process: asyncio.subprocess.Process) -> None:
+    """The cluster stays up while the command cleans up."""
     with contextlib.suppress(ProcessLookupError):
         process.send_signal(number)
