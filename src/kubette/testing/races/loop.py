@@ -9,7 +9,7 @@ import functools
 import selectors
 import socket
 import threading
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from kubette.cluster.spawning import CURRENT_LIFE, Life
@@ -65,7 +65,7 @@ class ClosedLoop(asyncio.SelectorEventLoop):
         handle.timer = self._clock.call_at(when, functools.partial(self.call_soon, run, context=context), "deadline")
         return handle
 
-    def create_task(self, coro: Coroutine[Any, Any, Any], **options: Any) -> asyncio.Task[Any]:  # type: ignore[override]
+    def create_task(self, coro: Any, **options: Any) -> asyncio.Task[Any]:
         task = super().create_task(coro, **options)
         if life := CURRENT_LIFE.get():
             life.tasks[task] = None
