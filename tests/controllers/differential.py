@@ -37,7 +37,8 @@ _MASKS = (
     # Upstream drops this annotation whenever a sync is retried.
     (r'\s*"annotations": \{\s*"endpoints.kubernetes.io/last-change-trigger-time": "TIME"\s*\},', ""),
 )
-_LOST_RACE = re.compile(r"the object has been modified|delete Pod \S+ in StatefulSet .* not found")
+# Upstream may delete a pod twice from a stale cache, and report it. kubette may not.
+_DELETED_TWICE = re.compile(r"delete Pod \S+ in StatefulSet .* not found")
 
 
 def resource_of(obj):
@@ -142,7 +143,7 @@ class _Observed(Stage):
             kinds = {resource.kind for resource in resources}
             about = [event for event in await self.list(EVENTS) if event["involvedObject"]["kind"] in kinds]
             # Whether a write lost a race is a matter of chance.
-            told = [event for event in about if not _LOST_RACE.search(event["message"])]
+            told = [event for event in about if "the object has been modified" not in event["message"]]
             texts += {self._masked(_event_line(event, events)) for event in told}
         return "\n".join(sorted(texts)).splitlines()
 
@@ -176,7 +177,7 @@ class _Theirs(_Observed):
         await asyncio.sleep(after)
         while matches < 2:
             await asyncio.sleep(POLL)
-            theirs = await self.picture(resources, labels, events)
+            theirs = [line for line in await self.picture(resources, labels, events) if not _DELETED_TWICE.search(line)]
             for other, usual in racy:
                 theirs = [line.replace(other, usual) for line in theirs]
             matches = matches + 1 if theirs == ours else 0
