@@ -2,7 +2,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.support.plane import running_plane
-from tools.upstream import upstream
+from tools.upstream import NO_WATCH_CACHE, upstream
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=100, database=None, suppress_health_check=list(HealthCheck)
@@ -19,5 +19,5 @@ async def plane():
 @pytest.fixture(scope="session")
 def upstream_api(tmp_path_factory):
     """Real etcd and kube-apiserver with no other component. Tests share it, so each keeps to its own names."""
-    with upstream(tmp_path_factory.mktemp("upstream")) as server:
+    with upstream(tmp_path_factory.mktemp("upstream"), flags=[NO_WATCH_CACHE]) as server:
         yield server

@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import os
 import secrets
 import socket
 import ssl
@@ -19,6 +20,9 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from tools import binaries
 
 READY_SECONDS = 120
+# For comparing answers. With the cache, a write is first tried on a copy that may be stale: admission then runs twice,
+# and a pod that was just bound is deleted as if it had no node.
+NO_WATCH_CACHE = "--watch-cache=false"
 Program = AbstractContextManager[subprocess.Popen[bytes]]
 
 
@@ -109,6 +113,10 @@ def upstream(folder: Path, *parts: str, flags: Sequence[str] = ()) -> Iterator[U
             server.pids.append(stack.enter_context(running).pid)
 
         start(program("etcd", folder, *_etcd_flags(folder, client_url, peer_url)))
+        if seconds := os.environ.get("KUBETTE_UPSTREAM_LAG"):
+            from tools.lag import lagging
+
+            client_url = stack.enter_context(lagging(client_url, float(seconds)))
         start(program("kube-apiserver", folder, *_apiserver_flags(server, client_url), *flags))
         _wait_until_ready(server)
         if "scheduler" in parts:

@@ -190,7 +190,7 @@ class _Theirs(_Observed):
 @contextmanager
 def upstream_with(folder, controllers, *flags):
     """Upstream's API server, and its controller manager with this `--controllers` list and further flags."""
-    with upstream.upstream(folder) as server:
+    with upstream.upstream(folder, flags=[upstream.NO_WATCH_CACHE]) as server:
         keys = [f"--service-account-private-key-file={folder}/sa.key", f"--root-ca-file={server.certificate}"]
         with upstream.controllers(
             folder, server.kubeconfig, flags=[f"--controllers={','.join(controllers)}", *keys, *flags]

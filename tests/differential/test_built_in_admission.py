@@ -3,8 +3,6 @@
 Upstream's plugins read lagging caches, so each story first waits until its set-up has taken effect there.
 """
 
-import asyncio
-
 import pytest
 
 from kubette.api import resources
@@ -13,6 +11,7 @@ from kubette.api.resources import PERSISTENT_VOLUME_CLAIMS, PODS
 from kubette.client.http import HttpClient
 from kubette.client.kubeconfig import load_connection
 from tests.differential.test_pod_requests import Both
+from tests.support.polling import eventually
 from tools.fuzz.answers import ask
 from tools.fuzz.session import session
 
@@ -47,12 +46,6 @@ def claim(size, name="a", **spec):
     return named(name, spec={"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": size}}, **spec})
 
 
-async def until_upstream_agrees(both, resource, body):
-    async with asyncio.timeout(60):
-        while len({answer.summary for answer in await both.ask("create", resource, body=body, dryRun="All")}) > 1:
-            await asyncio.sleep(0.05)
-
-
 async def codes(both, resource, *bodies):
     return [(await both("create", resource, body=body, dryRun="All")).code for body in bodies]
 
@@ -64,7 +57,7 @@ async def test_limit_ranges(both):
         {"type": "PersistentVolumeClaim", "min": {"storage": "1Gi"}, "max": {"storage": "5Gi"}},
     ]
     await both("create", resources.LIMIT_RANGES, body=named(spec={"limits": limits}))
-    await until_upstream_agrees(both, PODS, pod())
+    await both.until_agreed("create", PODS, body=pod())
     small = needs({"cpu": "250m"}, cpu="1", memory="1Mi")
     assert await codes(
         both,
@@ -83,10 +76,10 @@ async def test_quotas(both):
     await both("create", resources.RESOURCE_QUOTAS, body=named(spec={"hard": hard}))
     used = {name: "0" for name in hard if name != "count/secrets"}
     await both("patch", resources.RESOURCE_QUOTAS, "a", "status", {"status": {"hard": hard, "used": used}})
-    await until_upstream_agrees(both, PODS, pod({}, {}))
+    await both.until_agreed("create", PODS, body=pod({}, {}))
     half = needs({"cpu": "600m"}, memory="512Mi")
     assert (await both("create", PODS, body=pod(half))).code == 201
-    await until_upstream_agrees(both, PODS, pod(half, name="b"))
+    await both.until_agreed("create", PODS, body=pod(half, name="b"))
     assert await codes(both, PODS, pod(half, half, name="b"), pod(needs({"cpu": "1m"}, memory="1"), name="b")) == [
         403,
         201,
@@ -166,10 +159,11 @@ async def test_a_service_accounts_own_token_meets_rbac_and_escalation_checks(bot
         request = Request("create", RBAC, "v1", plural, both.namespace, body=body, options={"dryRun": "All"})
         return [(await ask(client, request)).summary for client in (theirs, ours)]
 
+    async def granted():
+        return (await answers("roles", named(rules=held)))[0] == "201 "
+
     try:
-        async with asyncio.timeout(60):
-            while (await answers("roles", named(rules=held)))[0] != "201 ":
-                await asyncio.sleep(0.05)
+        await eventually(granted)
         for plural, body, code in (
             ("roles", named(rules=[{**held[2], "resourceNames": ["mine", "yours"], "verbs": ["get", "list"]}]), 403),
             ("roles", named(rules=[{**held[2], "resourceNames": []}]), 403),

@@ -1,7 +1,5 @@
 """The requests about pods that are no dry runs, sent to upstream and to our registry in the same order."""
 
-import asyncio
-
 import pytest
 
 from kubette.api.requests import MERGE_PATCH, STRATEGIC_PATCH, Request
@@ -14,6 +12,7 @@ from kubette.api.resources import (
     REPLICA_SETS,
     REPLICATION_CONTROLLERS,
 )
+from tests.support.polling import eventually_equal
 from tools.fuzz.answers import ask, differences
 from tools.fuzz.session import session
 
@@ -39,6 +38,14 @@ class Both:
         if theirs.code >= 400 and theirs.code != 422:
             assert ours.body == theirs.body
         return theirs
+
+    async def until_agreed(self, *request, **options):
+        """Repeats a dry run until upstream's admission, which reads informers, has caught up and answers as ours."""
+
+        async def answers():
+            return [(each.summary, each.warnings) for each in await self.ask(*request, dryRun="All", **options)]
+
+        await eventually_equal(answers)
 
     async def pod(self, name, status=None, **spec):
         body = {
@@ -162,23 +169,24 @@ async def test_field_selectors(both):
 
 
 async def test_pod_security_labels(both):
+    def labelled(**labels):
+        return {"metadata": {"labels": {SECURITY + key.replace("_", "-"): value for key, value in labels.items()}}}
+
     async def label(**labels):
-        patch = {"metadata": {"labels": {SECURITY + key.replace("_", "-"): value for key, value in labels.items()}}}
-        theirs, ours = await both.ask("patch", NAMESPACES, both.namespace, body=patch)
+        theirs, ours = await both.ask("patch", NAMESPACES, both.namespace, body=labelled(**labels))
         assert (ours.code, ours.warnings) == (theirs.code, theirs.warnings)
         assert ours.causes(messages=True) == theirs.causes(messages=True)
         return theirs
 
     for name in "abc":
         await both.pod(name, hostPID=name != "c")
+    await both.until_agreed("patch", NAMESPACES, both.namespace, body=labelled(enforce="restricted"))
     assert (await label(enforce="strict", warn_version="1.2")).code == 422
     assert len((await label(enforce="restricted")).warnings) == 3
     assert not (await label(enforce="baseline")).warnings
     assert len((await label(enforce_version="v1.20")).warnings) == 2
-    # Upstream's admission learns of the labels through a watch.
     refused = {"metadata": {"name": "d"}, "spec": {"hostPID": True, "containers": [{"name": "c", "image": "a"}]}}
-    while "v1.20" not in (await both.ask("create", PODS, body=refused, dryRun="All"))[0].summary:
-        await asyncio.sleep(0.01)
+    await both.until_agreed("create", PODS, body=refused)
     assert (await both("create", PODS, body=refused)).code == 403
     assert (await both("patch", PODS, "a", body={"metadata": {"labels": {"still": "allowed"}}})).code == 200
     new_image = {"spec": {"containers": [{"name": "c", "image": "b"}]}}

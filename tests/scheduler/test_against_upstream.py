@@ -1,14 +1,15 @@
 """Our scheduler and kube-scheduler on one real API server, each given the same random pods under its own name."""
 
-import asyncio
 import json
 import signal
 import subprocess
 import sys
+from contextlib import suppress
 from random import Random
 
 import pytest
 
+from kubette.api.errors import ApiError
 from kubette.api.objects import condition_of, name_of, with_metadata, with_value
 from kubette.api.resources import LEASES, NAMESPACES, NODES, PODS, PRIORITY_CLASSES, SERVICE_ACCOUNTS, SERVICES
 from kubette.client.http import HttpClient
@@ -19,6 +20,7 @@ from kubette.scheduler.service import start_scheduler
 from tests.scheduler.chance import random_node, random_pod
 from tests.scheduler.objects import manifest, pod, priority_class
 from tests.scheduler.test_agreement import configuration
+from tests.support.polling import eventually
 from tools.upstream import program
 
 NAMESPACE, VARIANTS, PROBES = "scheduling", 3, 45
@@ -26,13 +28,6 @@ NAMESPACE, VARIANTS, PROBES = "scheduling", 3, 45
 
 def profiles(prefix):
     return [{**configuration(n)["profiles"][0], "schedulerName": f"{prefix}-{n}"} for n in range(VARIANTS)]
-
-
-async def eventually(look):
-    async with asyncio.timeout(60):
-        while not (found := await look()):
-            await asyncio.sleep(0.005)
-    return found
 
 
 class Stage:
@@ -48,6 +43,17 @@ class Stage:
         if not resource.namespaced:
             self.made.append((resource, name_of(obj)))
         return created
+
+    async def add_priority(self, value):
+        """Returns once admission knows the class."""
+        await self.create(PRIORITY_CLASSES, priority_class(value))
+        probe = with_metadata(pod("dry", priority=value), namespace=NAMESPACE)
+
+        async def admitted():
+            with suppress(ApiError):
+                return await self.client.create(PODS, probe, options={"dryRun": "All"})
+
+        await eventually(admitted)
 
     async def outcome(self, probe, scheduler_name):
         """The node or the refusal. The pod is then deleted."""
@@ -87,7 +93,7 @@ async def test_both_schedulers_decide_alike(upstream_api, stage, tmp_path):
     for host in hosts:
         await stage.create(NODES, random_node(random, host))
     for value in (1, 5, 10):
-        await stage.create(PRIORITY_CLASSES, priority_class(value))
+        await stage.add_priority(value)
     await stage.create(
         SERVICES, manifest("v1", "Service", "web", spec={"selector": {"app": "web"}, "ports": [{"port": 80}]})
     )

@@ -6,12 +6,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from kubette.api.objects import has_condition
 from kubette.api.shapes import named_shape
 from kubette.registry import decoding
 from kubette.server import protobuf
 from kubette.server.kinds import schemas_by_kind
 from kubette.server.negotiation import PROTOBUF
 from kubette.server.openapi_v2 import _field
+from tests.support.polling import eventually
 from tests.support.programs import kubectl_for
 
 OBJECTS = """
@@ -61,12 +63,13 @@ spec:
           map: {type: object, additionalProperties: {type: string, enum: [a, b]}}
           any: {type: object, additionalProperties: true}
 """
+DEFINITION = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/samples.protobuf.test"
 PATHS = [
     "/apis/apps/v1/namespaces/default/deployments/protobuf",
     "/apis/apps/v1/namespaces/default/deployments/protobuf/scale",
     "/apis/coordination.k8s.io/v1/namespaces/default/leases/protobuf",
     "/api/v1/namespaces/default/secrets/protobuf",
-    "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/samples.protobuf.test",
+    DEFINITION,
     "/api/v1/namespaces/default/services/kubernetes",
     "/apis/rbac.authorization.k8s.io/v1/clusterroles/cluster-admin",
 ]
@@ -79,11 +82,15 @@ def canonical(obj):
     return decoded
 
 
-def test_protobuf_reads_as_the_same_object(upstream_api):
+async def test_protobuf_reads_as_the_same_object(upstream_api):
     kubectl = kubectl_for(upstream_api.kubeconfig)
+
+    async def established():  # `kubectl wait` fails on a CRD that has no conditions yet
+        return has_condition(upstream_api.get_json(DEFINITION), "Established")
+
     kubectl("create", "-f", "-", stdin=OBJECTS)
     try:
-        kubectl("wait", "--for=condition=Established", "crd/samples.protobuf.test")
+        await eventually(established)
         for path in PATHS:
             assert canonical(protobuf.decode(upstream_api.get(path, PROTOBUF)[1])) == canonical(
                 upstream_api.get_json(path)

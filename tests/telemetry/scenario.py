@@ -65,6 +65,15 @@ def prepare(call):
         "sideEffects": "None",
         "admissionReviewVersions": ["v1"],
     }
+
+    def hooks(kind):
+        """A failure that is ignored cannot be seen, so a second hook shows when the first is known."""
+        telltale = {"name": "telltale.example.com", "objectSelector": {"matchLabels": {"telltale": kind}}}
+        return {"webhooks": [hook, hook | telltale | {"failurePolicy": "Fail"}]}
+
+    def dry_run(config):
+        return call("setup", "POST", f"{_NAMESPACE}/configmaps?dryRun=All", config)
+
     binding = {
         "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "cluster-admin"},
         "subjects": [{"kind": "User", "name": "reader"}],
@@ -74,8 +83,8 @@ def prepare(call):
         (f"{_NAMESPACE}/serviceaccounts", "default", {}),
         ("/api/v1/namespaces/default/serviceaccounts", "default", {}),
         ("/apis/rbac.authorization.k8s.io/v1/namespaces/audited/rolebindings", "reader", binding),
-        (f"{_ADMISSION}/mutatingwebhookconfigurations", "absent", {"webhooks": [hook]}),
-        (f"{_ADMISSION}/validatingwebhookconfigurations", "absent", {"webhooks": [hook]}),
+        (f"{_ADMISSION}/mutatingwebhookconfigurations", "absent", hooks("mutating")),
+        (f"{_ADMISSION}/validatingwebhookconfigurations", "absent", hooks("validating")),
         (f"{_ADMISSION}/validatingadmissionpolicies", "judge", {"spec": policy}),
         (
             f"{_ADMISSION}/validatingadmissionpolicybindings",
@@ -85,7 +94,10 @@ def prepare(call):
     ):
         status, text, _ = call("setup", "POST", path, {"metadata": {"name": name}, **obj})
         assert status in (201, 409), text
-    _until(lambda: "Warning" in call("setup", "POST", f"{_NAMESPACE}/configmaps?dryRun=All", _judged())[2])
+    _until(lambda: "Warning" in dry_run(_judged())[2])
+    _until(lambda: dry_run({"metadata": {"name": "a", "labels": {"telltale": "mutating"}}})[0] == 500)
+    _until(lambda: dry_run({"metadata": {"name": "a", "labels": {"telltale": "validating"}}})[0] == 500)
+    _until(lambda: call("setup", "GET", f"{_NAMESPACE}/pods", None, {"Impersonate-User": "reader"})[0] == 200)
 
 
 def _judged():

@@ -59,7 +59,7 @@ def theirs(tmp_path_factory):
         ) as got:
             return Scrape(got.read().decode())
 
-    with upstream.upstream(folder, flags=flags_for(folder)) as server:
+    with upstream.upstream(folder, flags=[upstream.NO_WATCH_CACHE, *flags_for(folder)]) as server:
         outcome = played(folder, server.kubeconfig)
         with upstream.scheduler(folder, server.kubeconfig, flags=serving):
             outcome.scheduling = schedule_one_of_two(outcome.call, scrape)

@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from tools.fuzz.session import fuzz, load_seeds
-from tools.upstream import upstream
+from tools.upstream import NO_WATCH_CACHE, upstream
 
 
 def main() -> int:
@@ -30,7 +30,7 @@ def main() -> int:
         kubeconfig = options.kubeconfig
         if kubeconfig is None:
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-            kubeconfig = stack.enter_context(upstream(folder)).kubeconfig
+            kubeconfig = stack.enter_context(upstream(folder, flags=[NO_WATCH_CACHE])).kubeconfig
         report = asyncio.run(
             fuzz(kubeconfig, seeds, seed=options.seed, count=options.count, messages=options.messages, labels=labels)
         )

@@ -3,9 +3,7 @@
 Everything is bound to one labelled namespace, and each case to a label of its own, so other tests are not touched.
 """
 
-import asyncio
 from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import replace
 
 from aiohttp import web
 
@@ -13,6 +11,7 @@ from kubette.api.errors import ApiError
 from kubette.api.requests import MERGE_PATCH, Request
 from kubette.api.resources import NAMESPACES
 from tests.differential.extensions.support import DRY_RUN, stable
+from tests.support.polling import eventually_equal
 from tests.support.webhooks import encoded, patching, registration, webhook_server
 
 ALLOW = {"allowed": True}
@@ -43,6 +42,17 @@ async def outcome(client, request):
         return error.code, error.reason, message, request.warnings
 
 
+async def refused_alike(pair, request):
+    """Any refusal is too little: upstream also refuses while it knows a policy but not yet its parameter."""
+    refusal = await outcome(pair.plane.client, request)
+    assert "denied" in str(refusal)
+
+    async def answers():
+        return refusal, await outcome(pair.upstream, request)
+
+    await eventually_equal(answers)
+
+
 @asynccontextmanager
 async def registered(pair, namespace, objects, probes):
     """The probes are cases that upstream refuses once it has noticed the objects."""
@@ -56,8 +66,7 @@ async def registered(pair, namespace, objects, probes):
                     client.delete, resource, obj["metadata"].get("namespace", ""), obj["metadata"]["name"]
                 )
         for case in probes:
-            while "denied" not in str(await outcome(pair.upstream, creating(config_map(namespace, case)))):
-                await asyncio.sleep(0.05)
+            await refused_alike(pair, creating(config_map(namespace, case)))
         yield
 
 
@@ -93,13 +102,6 @@ ANSWERS = {
     "failing": (ALLOW, condition("object.x.y == 1")),
     "failing-open": ({"allowed": False}, {"failurePolicy": "Ignore", **condition("object.x.y == 1")}),
 }
-
-
-async def cache_caught_up(client, request):
-    """Upstream first tries a write on its cached object, and asks the webhooks once more if that was stale."""
-    read = Request("get", request.group, request.version, request.plural, request.namespace, request.name)
-    revision = (await client.send(read)).body["metadata"]["resourceVersion"]
-    await client.send(replace(read, options={"resourceVersion": revision}))
 
 
 async def test_webhooks(pair, tmp_path):
@@ -148,8 +150,6 @@ async def test_webhooks(pair, tmp_path):
             for results, client in ((ours, pair.plane.client), (theirs, pair.upstream)):
                 for label, request in requests.items():
                     server.calls.clear()
-                    if request.name:
-                        await cache_caught_up(client, request)
                     results[label] = await outcome(client, request)
                     results[f"{label} reviews"] = [
                         (name, stable(sent) | {"userInfo": 0}) for name, sent in server.calls
