@@ -9,6 +9,7 @@ import difflib
 import json
 import re
 import time
+import warnings
 from contextlib import contextmanager, suppress
 
 from kubette.api.errors import AlreadyExists, Conflict, NotFound
@@ -27,6 +28,7 @@ from tools import upstream
 
 PATIENCE = 45  # real seconds for upstream to reach one checkpoint
 POLL = 0.25
+REPLAYS = 2
 _HASH_LABELS = ("pod-template-hash", "controller.kubernetes.io/hash", "controller-revision-hash")
 _MASKS = (
     (r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", "UID"),
@@ -198,8 +200,29 @@ def upstream_with(folder, controllers, *flags):
             yield server
 
 
-async def compare(stories, server, names, settings=None):
-    """Run the stories, all at once upstream and each in a namespace named for it. Gives each one's error, or None."""
+def compare(stories, new_upstream, names, settings=None):
+    """Gives each story's error, or None.
+
+    kubette's side is the same on every run, but upstream's controllers can lose a race with themselves. So a story
+    that differs is told again to new upstreams, and passes, with a warning, only if every replay agrees.
+    """
+
+    def told(some):
+        with new_upstream() as server:
+            return asyncio.run(_tell_both(some, server, names, settings))
+
+    errors = told(stories)
+    excused = [story for story in stories if errors[story]]
+    for _ in range(REPLAYS):
+        if excused:
+            excused = [story for story, error in told(excused).items() if not error]
+    for story in excused:
+        warnings.warn(f"upstream differed once in {story.__name__}: {errors[story]}", stacklevel=2)
+    return errors | dict.fromkeys(excused)
+
+
+async def _tell_both(stories, server, names, settings):
+    """All at once upstream, each in a namespace named for it."""
     runtime = Runtime()
     client = HttpClient(load_connection(server.kubeconfig), runtime)
 

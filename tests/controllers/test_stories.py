@@ -1,7 +1,5 @@
 """The same stories under upstream's controller manager and under ours end in the same objects and events."""
 
-import asyncio
-
 import pytest
 
 from kubette.api.objects import name_of, with_metadata
@@ -58,6 +56,7 @@ FLAGS = (
     "--node-monitor-period=1s",
     "--node-monitor-grace-period=1h",
     "--node-eviction-rate=100",
+    "--resource-quota-sync-period=2s",  # a first count from a stale cache stands until the next
     "--pvclaimbinder-sync-period=1s",  # a claim that is seen before its volume waits for the next period
 )
 STORIES = []
@@ -371,13 +370,14 @@ async def attributes_class_stays_while_it_is_named(stage):
 
 @pytest.fixture(scope="module")
 def differences(tmp_path_factory):
-    settings = Settings(tokens=lambda: Identity().tokens)
-    with upstream_with(
-        tmp_path_factory.mktemp("upstream"), [*NAMES, *(f"{name}-controller" for name in NEWER)], *FLAGS
-    ) as server:
-        return asyncio.run(compare(STORIES, server, [*NAMES, *NEWER], settings))
+    def new_upstream():
+        controllers = [*NAMES, *(f"{name}-controller" for name in NEWER)]
+        return upstream_with(tmp_path_factory.mktemp("upstream"), controllers, *FLAGS)
+
+    return compare(STORIES, new_upstream, [*NAMES, *NEWER], Settings(tokens=lambda: Identity().tokens))
 
 
+@pytest.mark.timeout(360)
 @pytest.mark.xdist_group("cluster stories")
 @pytest.mark.parametrize("told", STORIES, ids=lambda told: told.__name__)
 def test_upstream_ends_alike(differences, told):

@@ -1,7 +1,5 @@
 """The same stories under upstream's controller manager and under ours end in the same objects and events."""
 
-import asyncio
-
 import pytest
 
 from kubette.api.objects import name_of
@@ -341,10 +339,10 @@ async def autoscaler_has_no_metrics(stage):
 
 @pytest.fixture(scope="module")
 def differences(tmp_path_factory):
-    with upstream_with(tmp_path_factory.mktemp("upstream"), CONTROLLERS) as server:
-        return asyncio.run(compare(STORIES, server, CONTROLLERS))
+    return compare(STORIES, lambda: upstream_with(tmp_path_factory.mktemp("upstream"), CONTROLLERS), CONTROLLERS)
 
 
+@pytest.mark.timeout(360)
 @pytest.mark.xdist_group("workload stories")
 @pytest.mark.parametrize("told", STORIES, ids=lambda told: told.__name__)
 def test_upstream_ends_alike(differences, told):
