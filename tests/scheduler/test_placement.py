@@ -298,3 +298,14 @@ async def test_what_happened_while_the_watch_was_lost_is_caught_up_on(world):
     lost.release()
     await world.settle()
     assert (await world.node_of("old"), len(world.calls("list"))) == ("a", 3)
+
+
+@pytest.mark.parametrize("updated", [False, True])
+async def test_a_host_port_that_two_pods_had_is_free_until_the_one_left_is_updated(world, updated):
+    await world.start()
+    await world.add(node("a"), pod("x", on="a", container=PORT), pod("y", on="a", container=PORT))
+    await world.delete("x")
+    if updated:
+        await world.patch("y", {"metadata": {"annotations": {"a": "b"}}})
+    await world.add(pod("p", container=PORT))
+    assert await world.node_of("p") == (None if updated else "a")

@@ -487,3 +487,12 @@ async def test_costly_values_are_logged_only_at_their_level(world, named, logged
     assert await world.node_of("p")
     assert [(each["pod"]["name"], each["note"]) for each in records() if each["msg"] == "Seen"] == [("p", note)]
     assert [each["node"]["name"] for each in records() if "score" in each] == scored
+
+
+async def test_a_victim_frees_a_host_port_that_a_pod_which_stays_also_has(world):
+    """Upstream does not count the holders of a port."""
+    port = {"ports": [{"containerPort": 80, "hostPort": 80}]}
+    await world.start()
+    await world.add(node("a"), pod("low", on="a", container=port), pod("high", on="a", priority=10, container=port))
+    await world.add(pod("p", priority=10, container=port))
+    assert await world.node_of("p") == "a"

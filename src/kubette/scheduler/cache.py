@@ -74,7 +74,7 @@ class Cache:
     def place(self, pod: PodInfo, node_name: str, *, assumed: bool = False) -> None:
         """Add the pod, or replace the version that is there."""
         uid, node = pod.uid, self.placed.get(pod.uid)
-        if node is not None and node.name == node_name and pod.weighs_like(node.by_uid[uid]):
+        if node and node.name == node_name and pod.weighs_like(node.by_uid[uid]) and node.ports.issuperset(pod.ports):
             node.by_uid[uid] = pod
             node.version = next(self._versions)
         else:

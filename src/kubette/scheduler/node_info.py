@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 from kubette.api.objects import EMPTY, Obj
 from kubette.api.pods import Amounts, amounts_of
 from kubette.scheduler.demand import bounded
-from kubette.scheduler.pod_info import PodInfo
+from kubette.scheduler.pod_info import PodInfo, Port
 
 Taint = tuple[str, str, str]  # key, value and effect
 _ABSENT: Obj = {"metadata": {}}
@@ -25,6 +25,7 @@ class NodeInfo:
         "labels",
         "name",
         "obj",
+        "ports",
         "requested",
         "row",
         "taints",
@@ -38,6 +39,7 @@ class NodeInfo:
         self.by_uid: dict[str, PodInfo] = {}
         self.requested: Amounts = {}
         self.held: Amounts = {}  # with stand-ins for missing requests
+        self.ports: frozenset[Port] = frozenset()  # each also as taken somewhere
         self.describe(None)
 
     def describe(self, node: Obj | None) -> None:
@@ -69,10 +71,16 @@ class NodeInfo:
     def add(self, pod: PodInfo) -> None:
         self.by_uid[pod.uid] = pod
         self._count(pod, 1)
+        if pod.ports:
+            self.ports = self.ports.union(pod.ports, map(Port.somewhere, pod.ports))
 
     def remove(self, pod: PodInfo) -> None:
         del self.by_uid[pod.uid]
         self._count(pod, -1)
+        if pod.ports:
+            # As upstream, holders are not counted: a pod frees its port even if another was bound here with the same.
+            left = [port for port in self.ports if port.address is not None and port not in pod.ports]
+            self.ports = frozenset(left).union(map(Port.somewhere, left))
 
     def _count(self, pod: PodInfo, sign: int) -> None:
         requested, held = self.requested, self.held
@@ -86,6 +94,6 @@ class NodeInfo:
         twin = NodeInfo.__new__(NodeInfo)
         twin.name, twin.row, twin.version, twin.exists, twin.obj = self.name, self.row, -1, self.exists, self.obj
         twin.labels, twin.allocatable, twin.images = self.labels, self.allocatable, self.images
-        twin.unschedulable, twin.taints = self.unschedulable, self.taints
+        twin.unschedulable, twin.taints, twin.ports = self.unschedulable, self.taints, self.ports
         twin.by_uid, twin.requested, twin.held = dict(self.by_uid), dict(self.requested), dict(self.held)
         return twin

@@ -18,7 +18,10 @@ _DISK_FIELDS = {"gcePersistentDisk": "pdName", "awsElasticBlockStore": "volumeID
 class Port(NamedTuple):
     protocol: str
     number: int
-    address: str | None  # None marks the port as taken on some address
+    address: str | None  # None stands for some address
+
+    def somewhere(self) -> Port:
+        return Port(self.protocol, self.number, None)
 
 
 class Claim(NamedTuple):
@@ -36,7 +39,7 @@ class Disk(NamedTuple):
 class PodInfo:
     """Plugins may read `obj`, `uid`, `name`, `namespace`, `labels`, `priority` and `requests`."""
 
-    __slots__ = ("demand", "labels", "marks", "namespace", "obj", "priority", "terminating", "terms", "uid")
+    __slots__ = ("demand", "labels", "marks", "namespace", "obj", "ports", "priority", "terminating", "terms", "uid")
 
     def __init__(self, obj: Obj) -> None:
         metadata, spec = obj["metadata"], obj["spec"]
@@ -48,8 +51,9 @@ class PodInfo:
         self.priority: int = spec.get("priority", 0)
         self.demand = demand_of(obj)
         self.terms: tuple[PodTerm, ...] = pod_terms(spec["affinity"], self.namespace) if "affinity" in spec else ()
+        self.ports = _ports(spec)
         # All that the pod brings to a node that can bear on other pods: terms, host ports, claims and disks.
-        self.marks: tuple[Hashable, ...] = self.terms + _ports(spec) + _volumes(self, spec)
+        self.marks: tuple[Hashable, ...] = self.terms + self.ports + _volumes(self, spec)
 
     @property
     def name(self) -> str:
@@ -95,7 +99,7 @@ def _ports(spec: Obj) -> tuple[Port, ...]:
         for port in container.get("ports", ()):
             if number := port.get("hostPort"):
                 protocol = port.get("protocol") or "TCP"
-                found += Port(protocol, number, port.get("hostIP") or ANY_ADDRESS), Port(protocol, number, None)
+                found += (Port(protocol, number, port.get("hostIP") or ANY_ADDRESS),)
     return found
 
 

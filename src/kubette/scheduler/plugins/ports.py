@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable
 
+from kubette.api.objects import Obj
 from kubette.scheduler.columns import Mask
 from kubette.scheduler.framework import CycleState, Hint, Status
 from kubette.scheduler.node_info import NodeInfo
@@ -14,35 +15,35 @@ TAKEN = Status.unschedulable("node(s) didn't have free ports for the requested p
 
 
 def _clashing(pod: PodInfo) -> tuple[Port, ...]:
-    """The marks of other pods that would be in this one's way."""
+    """The entries of a node's `ports` that would be in this pod's way."""
     return tuple(
-        mark._replace(address=address)
-        for mark in pod.marks
-        if isinstance(mark, Port) and mark.address is not None
-        for address in ((None,) if mark.address == ANY_ADDRESS else (mark.address, ANY_ADDRESS))
+        port._replace(address=address)
+        for port in pod.ports
+        for address in ((None,) if port.address == ANY_ADDRESS else (port.address, ANY_ADDRESS))
     )
+
+
+def _frees_one(pod: PodInfo, old: Obj, new: Obj | None) -> bool:
+    wanted = _clashing(pod)
+    return any(port in wanted or port.somewhere() in wanted for port in PodInfo(old).ports)
 
 
 class NodePorts(VectorPlugin):
     def hints(self) -> Iterable[Hint]:
-        return [
-            Hint("nodes", ("add",)),
-            Hint("pods", ("delete",), lambda pod, old, new: any(port in PodInfo(old).marks for port in _clashing(pod))),
-        ]
+        return [Hint("nodes", ("add",)), Hint("pods", ("delete",), _frees_one)]
 
     def pre_filter(self, state: CycleState, pod: PodInfo) -> Status | None:
-        if not pod.marks or not (ports := _clashing(pod)):
+        if not pod.ports:
             return SKIP
-        state[self] = ports
+        state[self] = _clashing(pod)
         return None
 
     def signature(self, state: CycleState, pod: PodInfo) -> Hashable:
         return tuple(state[self])
 
     def filter(self, state: CycleState, pod: PodInfo, node: NodeInfo) -> Status | None:
-        ports = state[self]
-        return TAKEN if any(mark in ports for other in node.pods for mark in other.marks) else None
+        return None if node.ports.isdisjoint(state[self]) else TAKEN
 
     def rejections(self, state: CycleState, pod: PodInfo, among: Mask) -> Rejections:
-        census = self.parts.census
-        return [(census.holding(port) > 0, TAKEN) for port in state[self] if census.holders(port)]
+        ports = state[self]
+        return [(self.columns.of_usage((NodePorts, ports), lambda node: not node.ports.isdisjoint(ports), bool), TAKEN)]
