@@ -21,8 +21,10 @@ INTERNAL = {
     "AsyncCluster": "__init__",
     "Client": "__init__",
     "Fault": "__init__",
-    "NodeInfo": "__init__ add by_uid copy describe exists held images remove row taints traits unschedulable version",
-    "PodInfo": "demand marks terminating terms weighs_like",
+    "NodeInfo": (
+        "__init__ add by_uid copy describe exists held images ports remove row taints traits unschedulable version"
+    ),
+    "PodInfo": "demand marks ports terminating terms weighs_like",
     "Snapshot": "__init__ revision scripts time",
 }
 
