@@ -1,6 +1,7 @@
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.support.both_servers import paired
 from tests.support.plane import running_plane
 from tools.upstream import NO_WATCH_CACHE, upstream
 
@@ -21,3 +22,9 @@ def upstream_api(tmp_path_factory):
     """Real etcd and kube-apiserver with no other component. Tests share it, so each keeps to its own names."""
     with upstream(tmp_path_factory.mktemp("upstream"), flags=[NO_WATCH_CACHE]) as server:
         yield server
+
+
+@pytest.fixture
+async def pair(plane, upstream_api):
+    async with paired(plane, upstream_api.kubeconfig) as both:
+        yield both

@@ -7,10 +7,10 @@ from kubette.api.version import VERSION
 TYPE_CHECKING = False  # importing `typing` would double the time of `kubette --version`
 if TYPE_CHECKING:
     from kubette.api.errors import AlreadyExists, ApiError, Conflict, InputError, NotFound
-    from kubette.cluster.aio import AsyncCluster
-    from kubette.cluster.blocking import Cluster
+    from kubette.cluster.api.aio import AsyncCluster
+    from kubette.cluster.api.blocking import Cluster
     from kubette.planner.answers import what_if
-    from kubette.runtime import NotSettled
+    from kubette.tasks import NotSettled
 
 __version__ = VERSION
 __all__ = [
@@ -25,9 +25,9 @@ __all__ = [
     "what_if",
 ]
 _HOMES = {
-    "AsyncCluster": "cluster.aio",
-    "Cluster": "cluster.blocking",
-    "NotSettled": "runtime",
+    "AsyncCluster": "cluster.api.aio",
+    "Cluster": "cluster.api.blocking",
+    "NotSettled": "tasks",
     "what_if": "planner.answers",
 }
 

@@ -12,14 +12,14 @@ from kubette.client.election import LeadershipLost, LeaseOptions, run_as_leader
 class Candidate:
     def __init__(self, plane, name):
         self.plane, self.working, self.failure = plane, False, None
-        self.may_finish = plane.runtime.signal()
+        self.may_finish = plane.scope.signal()
         self.may_finish.set()
-        self.task = plane.runtime.spawn(self._run(name), name)
+        self.task = plane.scope.spawn(self._run(name), name)
 
     async def _run(self, name):
         client, lease = self.plane.registry.client(ADMIN, name), LeaseOptions("job", identity=name)
         try:
-            await run_as_leader(client, self.plane.runtime, lease, self.work)
+            await run_as_leader(client, self.plane.scope, lease, self.work)
         except Exception as error:
             self.failure = error
 

@@ -21,7 +21,7 @@ from tests.server.wire import always, backend, config_map, connected, http_answe
 
 @pytest.fixture
 async def client(wire):
-    async with connected(load_connection(wire.kubeconfig), wire.plane.runtime) as client:
+    async with connected(load_connection(wire.kubeconfig), wire.plane.scope) as client:
         yield client
 
 
@@ -57,7 +57,7 @@ async def test_every_verb(client):
 
 
 async def test_every_verb_against_upstream(upstream_api, plane):
-    async with connected(load_connection(upstream_api.kubeconfig), plane.runtime) as client:
+    async with connected(load_connection(upstream_api.kubeconfig), plane.scope) as client:
         await every_verb(client)
 
 
@@ -97,7 +97,7 @@ async def test_a_name_cannot_lead_to_another_path(client, plane, name):
 async def test_retry_after_is_honoured(client, plane):
     plane.fail(errors.too_many_requests("later", 20), verb="create")
     creating = asyncio.create_task(client.create(CONFIG_MAPS, config_map("a")))
-    await until(lambda: plane.runtime.clock.retries_within(20))
+    await until(lambda: plane.scope.clock.retries_within(20))
     await plane.advance(9)
     assert len(plane.requests) == 1
     await plane.advance(11)
@@ -113,14 +113,14 @@ async def test_a_server_that_is_gone_is_a_503(client, wire):
 
 async def test_an_error_that_is_no_status_keeps_its_code_and_text(plane):
     answer = always(http_answer(b"no upstream", 502))
-    async with backend(answer) as (address, _), connected(Connection(f"http://{address}"), plane.runtime) as client:
+    async with backend(answer) as (address, _), connected(Connection(f"http://{address}"), plane.scope) as client:
         with pytest.raises(ApiError, match="502: no upstream"):
             await client.list(CONFIG_MAPS)
 
 
 async def test_waiting_on_a_watch_is_not_work_and_closing_ends_the_wait(client, plane):
     watch = await client.watch(CONFIG_MAPS, "default")
-    waiting = plane.runtime.spawn(watch.next_events(), "waiting")
+    waiting = plane.scope.spawn(watch.next_events(), "waiting")
     await plane.settle()
     watch.close()
     assert not await waiting
@@ -171,7 +171,7 @@ async def test_a_bad_event_is_an_error_after_the_good_ones(plane, monkeypatch, r
     """kubernetes/kubernetes#72053: an event past the limit is never handed over cut short."""
     monkeypatch.setattr(watches, "MAX_EVENT_BYTES", 100)
     answer = always(http_answer(b'{"type":"ADDED","object":{}}\n' + rest))
-    async with backend(answer) as (address, _), connected(Connection(f"http://{address}"), plane.runtime) as client:
+    async with backend(answer) as (address, _), connected(Connection(f"http://{address}"), plane.scope) as client:
         watch = await client.watch(PODS)
         assert len(await watch.next_events()) == 1
         with pytest.raises(ApiError, match=problem):

@@ -6,7 +6,7 @@ import pytest
 from kubette.api.errors import ApiError, InputError
 from kubette.api.requests import Request
 from kubette.client.kubeconfig import load_connection
-from kubette.server.credentials import issue
+from kubette.server.auth.credentials import issue
 from tests.server.wire import connected, encoded
 
 EXEC_VERSION = "client.authentication.k8s.io/v1"
@@ -40,7 +40,7 @@ async def who(client):
 
 
 async def user_of(wire, connection):
-    async with connected(connection, wire.plane.runtime) as client:
+    async with connected(connection, wire.plane.scope) as client:
         return await who(client)
 
 
@@ -63,7 +63,7 @@ async def test_the_server_is_verified_unless_the_file_says_otherwise(wire):
 
 async def test_a_rotated_token_file_is_read_again(wire, tmp_path):
     (tmp_path / "token").write_text("stale\n")
-    async with connected(connection_for(wire, {"tokenFile": "token"}), wire.plane.runtime) as client:
+    async with connected(connection_for(wire, {"tokenFile": "token"}), wire.plane.scope) as client:
         with pytest.raises(ApiError, match="Unauthorized"):
             await who(client)
         (tmp_path / "token").write_text(f"{wire.credentials.admin_token}\n")
@@ -79,7 +79,7 @@ async def test_an_exec_plugin_runs_again_when_its_credential_expires(wire, tmp_p
     status = {"token": wire.credentials.admin_token, "expirationTimestamp": "2026-01-01T00:10:00Z"}
     code = "from os import environ as e; open(e['RUNS'], 'a').write(e['KUBERNETES_EXEC_INFO'] + '\\n'); print(e['OUT'])"
     user = plugin(code, RUNS=str(tmp_path / "runs"), OUT=json.dumps({"apiVersion": EXEC_VERSION, "status": status}))
-    async with connected(connection_for(wire, user), wire.plane.runtime) as client:
+    async with connected(connection_for(wire, user), wire.plane.scope) as client:
         for seconds, runs in ((0, 1), (599, 1), (1, 2)):
             await wire.plane.advance(seconds)
             assert await who(client) == "admin"

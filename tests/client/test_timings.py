@@ -14,8 +14,8 @@ from kubette.api.errors import ApiError
 from kubette.api.requests import Request
 from kubette.client.kubeconfig import Connection
 from kubette.client.tls import load_identity
-from kubette.runtime import Clock, Runtime
-from kubette.server.credentials import issue, new_credentials
+from kubette.server.auth.credentials import issue, new_credentials
+from kubette.tasks import Clock, Scope
 from kubette.telemetry import logs
 from tests.server.wire import backend, connected, until
 from tools.upstream import free_port
@@ -27,7 +27,7 @@ OK = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok"
 
 class Rig:
     def __init__(self):
-        self.runtime, self.output = Runtime(Clock(0)), io.StringIO()
+        self.scope, self.output = Scope(Clock(0)), io.StringIO()
         self.may_answer = asyncio.Event()
         self.may_answer.set()
         self.tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
@@ -36,7 +36,7 @@ class Rig:
         self.tls.sni_callback = lambda *_: self.take(30)
 
     def take(self, milliseconds):
-        self.runtime.clock.jump_to(self.runtime.now() + milliseconds / 1000)
+        self.scope.clock.jump_to(self.scope.now() + milliseconds / 1000)
 
     async def answer(self, request, reader, writer):
         await self.may_answer.wait()
@@ -48,7 +48,7 @@ class Rig:
     def client(self, port, verbosity):
         logs.configure(verbosity, json=True, stream=self.output)
         connection = Connection(f"https://localhost:{port}", CREDENTIALS.ca_certificate, TOKEN)
-        return connected(connection, self.runtime, pool_size=1)
+        return connected(connection, self.scope, pool_size=1)
 
     def records(self, message):
         return [record for record in map(json.loads, self.output.getvalue().splitlines()) if record["msg"] == message]

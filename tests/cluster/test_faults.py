@@ -9,7 +9,7 @@ import urllib3
 from kubernetes import client, config
 
 import kubette
-from kubette.cluster.faults.rules import read_faults
+from kubette.cluster.faults.spec import read_faults
 from tests.support.command import kubette_up
 from tests.support.objects import config_map, pod
 

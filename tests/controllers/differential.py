@@ -22,7 +22,7 @@ from kubette.client.http import HttpClient
 from kubette.client.kubeconfig import load_connection
 from kubette.controllers.manager import start_controllers
 from kubette.controllers.settings import Settings
-from kubette.runtime import Runtime
+from kubette.tasks import Scope
 from tests.support.plane import running_plane
 from tools import upstream
 
@@ -51,8 +51,8 @@ def resource_of(obj):
 class Stage:
     """One namespace of one cluster, where the test plays user, scheduler and kubelet."""
 
-    def __init__(self, client, runtime, namespace):
-        self.client, self.runtime, self.namespace = client, runtime, namespace
+    def __init__(self, client, scope, namespace):
+        self.client, self.scope, self.namespace = client, scope, namespace
 
     async def open(self):
         await self.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": self.namespace}})
@@ -101,7 +101,7 @@ class Stage:
     async def run(self, *pods, ready=True, node="node"):
         for pod in pods:
             await self.bind(pod, node)
-            now = timestamp(self.runtime.now())
+            now = timestamp(self.scope.now())
             condition = {"type": "Ready", "status": str(ready), "lastTransitionTime": now}
             await self.set_status(pod, {"phase": "Running", "startTime": now, "conditions": [condition]})
 
@@ -111,7 +111,7 @@ class Stage:
     async def end(self, *pods, code=0, conditions=()):
         for pod in pods:
             await self.bind(pod)
-            now = timestamp(self.runtime.now())
+            now = timestamp(self.scope.now())
             state = {"terminated": {"exitCode": code, "finishedAt": now}}
             containers = [
                 {"name": each["name"], "image": each["image"], "state": state} for each in pod["spec"]["containers"]
@@ -127,8 +127,8 @@ class Stage:
 
 
 class _Observed(Stage):
-    def __init__(self, client, runtime, namespace, pictures):
-        super().__init__(client, runtime, namespace)
+    def __init__(self, client, scope, namespace, pictures):
+        super().__init__(client, scope, namespace)
         self.pictures, self.passed, self.hashes = pictures, 0, {}
 
     async def picture(self, resources, labels, events):
@@ -169,7 +169,7 @@ class _Ours(_Observed):
 
         Where upstream can end in two ways, `racy` pairs its other text with the one that kubette must have.
         """
-        await self.runtime.advance(after)
+        await self.scope.advance(after)
         self.pictures.append(await self.picture(resources, labels, events))
 
 
@@ -223,18 +223,18 @@ def compare(stories, new_upstream, names, settings=None):
 
 async def _tell_both(stories, server, names, settings):
     """All at once upstream, each in a namespace named for it."""
-    runtime = Runtime()
-    client = HttpClient(load_connection(server.kubeconfig), runtime)
+    scope = Scope()
+    client = HttpClient(load_connection(server.kubeconfig), scope)
 
     async def tell(story, pictures):
-        stage = _Theirs(client, runtime, _namespace_for(story), pictures)
+        stage = _Theirs(client, scope, _namespace_for(story), pictures)
         await stage.open()
         await story(stage)
 
     async def rehearse(story):
         async with running_plane() as plane:
-            start_controllers(plane.client, plane.runtime.child("controllers"), names, settings or Settings())
-            stage = _Ours(plane.client, plane.runtime, _namespace_for(story), [])
+            start_controllers(plane.client, plane.scope.child("controllers"), names, settings or Settings())
+            stage = _Ours(plane.client, plane.scope, _namespace_for(story), [])
             await stage.open()
             await story(stage)
         assert stage.pictures, "the story has no checkpoint"
@@ -249,7 +249,7 @@ async def _tell_both(stories, server, names, settings):
         errors = await asyncio.gather(*(tell(story, rehearsed[story]) for story in told), return_exceptions=True)
         return failed | dict(zip(told, errors, strict=True))
     finally:
-        await runtime.stop()
+        await scope.stop()
         await client.close()
 
 

@@ -14,7 +14,7 @@ WEB = {"app": "web"}
 
 async def start(plane, *names, **settings):
     """Returns their scope, which stops them."""
-    scope = plane.runtime.child("controllers")
+    scope = plane.scope.child("controllers")
     assert list(start_controllers(plane.registry.client(ADMIN), scope, names, Settings(**settings))) == list(names)
     await plane.settle()
     return scope

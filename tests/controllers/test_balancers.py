@@ -19,9 +19,9 @@ BALANCED = service("web", type="LoadBalancer")
 
 
 class Recording(LoopbackLoadBalancers):
-    def __init__(self, runtime):
+    def __init__(self, scope):
         super().__init__()
-        self.calls, self.failures, self.gate = [], 0, runtime.signal()
+        self.calls, self.failures, self.gate = [], 0, scope.signal()
         self.gate.set()
 
     async def ensure(self, service, nodes):
@@ -39,7 +39,7 @@ class Recording(LoopbackLoadBalancers):
 
 @pytest.fixture
 def provider(plane):
-    return Recording(plane.runtime)
+    return Recording(plane.scope)
 
 
 def address_of(balanced):
@@ -47,9 +47,9 @@ def address_of(balanced):
 
 
 def context_for(plane, **settings):
-    informers = Informers(plane.client, plane.runtime)
-    served = Served(plane.client, plane.runtime, informers)
-    return Context(plane.client, plane.runtime, informers, Settings(**settings), served)
+    informers = Informers(plane.client, plane.scope)
+    served = Served(plane.client, plane.scope, informers)
+    return Context(plane.client, plane.scope, informers, Settings(**settings), served)
 
 
 async def test_a_balancer_comes_and_goes_with_the_type(plane, provider):
@@ -120,7 +120,7 @@ async def test_without_a_provider_nothing_is_left_behind(plane):
     logs.configure(stream=(log := io.StringIO()))
     try:
         started = start_controllers(
-            plane.client, plane.runtime, ["service", "serviceaccount"], Settings(load_balancers=None)
+            plane.client, plane.scope, ["service", "serviceaccount"], Settings(load_balancers=None)
         )
     finally:
         logs.configure()

@@ -107,7 +107,7 @@ async def test_an_event_expires_an_hour_after_its_last_write(plane):
     assert await event_names(plane) == ["repeated"]
     await plane.advance(3000)
     assert await event_names(plane) == []
-    assert plane.runtime.clock.next_due() is None
+    assert plane.scope.clock.next_due() is None
 
 
 async def test_events_beyond_the_budget_go_oldest_first(plane):

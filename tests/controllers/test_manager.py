@@ -22,7 +22,7 @@ async def test_an_idle_cluster_has_no_timers(plane):
     keys = dict.fromkeys(("root_ca", "ca_key", "tokens"), lambda: "unused")
     await start(plane, *CONTROLLERS, **keys)
     await plane.advance(3600)  # the node's event expires
-    assert plane.runtime.clock.next_due() is None
+    assert plane.scope.clock.next_due() is None
 
 
 async def test_a_controller_that_crashes_leaves_the_others_running(plane, monkeypatch):
@@ -30,7 +30,7 @@ async def test_a_controller_that_crashes_leaves_the_others_running(plane, monkey
         raise RuntimeError("a bug")
 
     monkeypatch.setattr(RoleAggregation, "__init__", broken)
-    scope, crashes = plane.runtime.child("controllers"), []
+    scope, crashes = plane.scope.child("controllers"), []
     scope.on_crash = lambda where, error: crashes.append(where)
     started = start_controllers(plane.client, scope, ["clusterrole-aggregation", "serviceaccount"], Settings())
     await plane.settle()

@@ -19,7 +19,7 @@ async def report(plane, machine, status):
 async def heartbeat(plane, *names):
     for name in names:
         lease = core("Lease", name, namespace="kube-node-lease") | {"apiVersion": "coordination.k8s.io/v1"}
-        lease["spec"] = {"renewTime": micro_timestamp(plane.runtime.now())}
+        lease["spec"] = {"renewTime": micro_timestamp(plane.scope.now())}
         await plane.client.apply(plane.resource_of(lease), lease, manager="kubelet")
 
 

@@ -64,7 +64,7 @@ async def test_a_budget_follows_its_workload(plane):
 async def test_a_disruption_that_never_happens_is_forgotten(plane):
     await start(plane, "disruption")
     target, web = await add(plane, pod("web", ready=True, labels=WEB)), await add(plane, budget(minAvailable=0))
-    now = timestamp(plane.runtime.now())
+    now = timestamp(plane.scope.now())
     await plane.patch(web, {"status": {"disruptedPods": {"web": now}, "disruptionsAllowed": 0}}, subresource="status")
     conditions = [
         *target["status"]["conditions"],

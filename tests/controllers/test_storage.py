@@ -31,9 +31,9 @@ async def phase(plane, obj):
 
 
 class Disks:
-    def __init__(self, runtime):
+    def __init__(self, scope):
         self.stored, self.mounts, self.calls = set(), set(), []
-        self.broken, self.answers = False, runtime.signal()
+        self.broken, self.answers = False, scope.signal()
         self.answers.set()
 
     async def create(self, volume):
@@ -60,7 +60,7 @@ class Disks:
 
 @pytest.fixture
 def disks(plane):
-    return Disks(plane.runtime)
+    return Disks(plane.scope)
 
 
 async def test_a_claim_gets_the_smallest_volume_that_suits_it(plane):

@@ -21,7 +21,7 @@ from kubette.api.resources import (
 from kubette.api.resources import PERSISTENT_VOLUME_CLAIMS as CLAIMS
 from kubette.api.resources import PERSISTENT_VOLUMES as VOLUMES
 from kubette.api.times import timestamp
-from kubette.cluster.identity import Identity
+from kubette.cluster.wiring.identity import Identity
 from kubette.controllers.cluster.accounts import ACCOUNT_NAME
 from kubette.controllers.nodes.taints import OUT_OF_SERVICE
 from kubette.controllers.settings import Settings
@@ -81,7 +81,7 @@ def mine(stage):
 
 
 def conditions(stage, **states):
-    now = timestamp(stage.runtime.now())
+    now = timestamp(stage.scope.now())
     times = {"lastHeartbeatTime": now, "lastTransitionTime": now}
     return {"conditions": [{"type": name, "status": str(state), **times} for name, state in states.items()]}
 

@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 
-from kubette.node.process.views import working_bubblewrap
+from kubette.node.runtimes.process.views import working_bubblewrap
 from tests.node.support import Rig
 from tools import binaries
 

@@ -12,9 +12,9 @@ from kubette.api.pods import is_finished
 from kubette.api.resources import EVENTS, NODES
 from kubette.api.streams import LogOptions, StreamOptions
 from kubette.node.agent import start_agent
-from kubette.node.cri import statuses_of
+from kubette.node.kubelet.node_templates import simulated_node
+from kubette.node.runtimes.cri import statuses_of
 from kubette.node.settings import NodeSettings
-from kubette.node.templates import simulated_node
 
 
 def container(name="main", **fields):
@@ -115,8 +115,8 @@ class Rig:
     async def start(self, **settings):
         await self.stop()
         if not await self.plane.client.find(NODES, "", "n"):
-            await self.plane.client.create(NODES, simulated_node("n", now=self.plane.runtime.now(), cpu=4))
-        self._scope = self.plane.runtime.child("node")
+            await self.plane.client.create(NODES, simulated_node("n", now=self.plane.scope.now(), cpu=4))
+        self._scope = self.plane.scope.child("node")
         self.agent = start_agent(self.plane.client, self._scope, NodeSettings(**settings))
         self.script, self.streams = self.agent.script, self.agent.streams
         await self.settle()

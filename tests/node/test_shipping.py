@@ -7,7 +7,7 @@ import pytest
 
 from kubette.api.errors import InputError
 from kubette.api.streams import STDERR, STDOUT
-from kubette.node.process.logs import LogWriter
+from kubette.node.kubelet.logs import LogWriter
 from kubette.node.settings import NodeSettings
 from kubette.node.shipping.positions import load_positions
 from kubette.node.shipping.shipper import Shipper, log_sink
@@ -17,11 +17,11 @@ FIXTURES = Path(__file__).parent / "fixtures"
 
 
 class SlowSink:
-    def __init__(self, runtime, seconds=0):
-        self.runtime, self.seconds, self.messages = runtime, seconds, []
+    def __init__(self, scope, seconds=0):
+        self.scope, self.seconds, self.messages = scope, seconds, []
 
     async def send(self, records):
-        await self.runtime.sleep(self.seconds)
+        await self.scope.sleep(self.seconds)
         self.messages += [record["message"] for record in records]
 
 
@@ -37,7 +37,7 @@ def yard(plane, tmp_path):
             return self.writers[-1]
 
         def start(self, sink, client=None):
-            self.scope = plane.runtime.child("shipper")
+            self.scope = plane.scope.child("shipper")
             self.shipper = Shipper(self.scope, tmp_path, tmp_path / "positions.json", sink, client)
             self.scope.spawn(self.shipper.run(), "shipper")
             return sink
@@ -54,7 +54,7 @@ async def test_a_backlog_of_45_seconds_is_delivered(yard, plane):
     """kubernetes/kubernetes#65084"""
     for name in "abc":
         yard.log(name, name).write(STDOUT, f"{name}\n".encode())
-    sink = yard.start(SlowSink(plane.runtime, 15))
+    sink = yard.start(SlowSink(plane.scope, 15))
     draining = yard.drain()
     await plane.advance(30)
     assert not draining.done()
@@ -66,7 +66,7 @@ async def test_what_a_silent_sink_never_acknowledged_is_sent_by_the_replacement(
     """kubernetes/kubernetes#65084"""
     log = yard.log()
     log.write(STDOUT, b"acknowledged\n")
-    sink = yard.start(SlowSink(plane.runtime))
+    sink = yard.start(SlowSink(plane.scope))
     await plane.settle()
     sink.seconds = 10**6
     log.write(STDOUT, b"one\ntwo\n")
@@ -74,14 +74,14 @@ async def test_what_a_silent_sink_never_acknowledged_is_sent_by_the_replacement(
     await plane.advance(59)
     assert draining.result() is False
     await yard.scope.stop()
-    replacement = yard.start(SlowSink(plane.runtime))
+    replacement = yard.start(SlowSink(plane.scope))
     await plane.settle()
     assert (sink.messages, replacement.messages) == (["acknowledged"], ["one", "two"])
 
 
 async def test_with_nothing_to_send_it_ends_at_once(yard, plane):
     """kubernetes/kubernetes#65084"""
-    yard.start(SlowSink(plane.runtime))
+    yard.start(SlowSink(plane.scope))
     await plane.settle()
     draining = yard.drain()
     await plane.settle()
@@ -89,7 +89,7 @@ async def test_with_nothing_to_send_it_ends_at_once(yard, plane):
 
 
 async def test_rotation_neither_loses_nor_repeats_and_long_lines_are_joined(yard, plane):
-    log, sink = yard.log(log_file_bytes=30_000), yard.start(SlowSink(plane.runtime))
+    log, sink = yard.log(log_file_bytes=30_000), yard.start(SlowSink(plane.scope))
     log.write(STDOUT, b"x" * 20_000)
     log.write(STDERR, b"between\n")
     log.write(STDOUT, b"x" * 20_000 + b"\n")

@@ -8,19 +8,19 @@ from kubette.api.objects import annotations_of, condition_of
 from kubette.api.requests import MASTERS
 from kubette.api.resources import NODES
 from kubette.client.kubeconfig import Connection
-from kubette.node.nodes import AGENT_ANNOTATION
+from kubette.node.kubelet.nodes import AGENT_ANNOTATION
 from kubette.node.remote.routing import RoutedStreams
 from kubette.node.remote.standalone import Joining, join
 from kubette.node.remote.wire import CALLER_NAME
 from kubette.node.settings import NodeSettings
-from kubette.server.credentials import front_proxy_authority, issue
+from kubette.server.auth.credentials import front_proxy_authority, issue
 from tests.node.support import core, output_of, pod
 
 SCRIPT = {"kubette.dev/script": "logs: far away, exec: {date: {stdout: today, exit_code: 7}}"}
 
 
 async def joined(plane, name="far", **options):
-    scope = plane.runtime.child("standalone")
+    scope = plane.scope.child("standalone")
     connection = Connection("https://127.0.0.1:1", plane.identity.credentials.ca_certificate)
     await join(plane.client, scope, connection, Joining(name, **options), NodeSettings())
     await plane.settle()
@@ -31,7 +31,7 @@ def call_as(rig, name=CALLER_NAME, groups=(MASTERS,), authority=None):
     credentials = rig.plane.identity.credentials
     pair = issue(authority or credentials.authority, name, groups=groups)
     rig.streams = RoutedStreams(
-        rig.plane.runtime,
+        rig.plane.scope,
         lambda: rig.agent.streams,
         lambda name: rig.plane.store.cache.get("nodes", "", name),
         lambda: (credentials.ca_certificate, pair.certificate + pair.key),

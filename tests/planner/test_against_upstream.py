@@ -15,7 +15,7 @@ from kubette.api.resources import NODES, PODS
 from kubette.api.times import timestamp
 from kubette.client.http import HttpClient
 from kubette.client.kubeconfig import load_connection
-from kubette.runtime import Runtime
+from kubette.tasks import Scope
 from tests.controllers.differential import upstream_with
 from tests.planner.sketches import (
     HOSTNAME,
@@ -100,14 +100,14 @@ class Stage:
 @pytest.fixture
 async def stage(tmp_path, saved):
     with upstream_with(tmp_path, CONTROLLERS) as server, upstream.scheduler(tmp_path, server.kubeconfig):
-        client = HttpClient(load_connection(server.kubeconfig), runtime := Runtime())
+        client = HttpClient(load_connection(server.kubeconfig), scope := Scope())
         stage = Stage(server, client, saved)
         kubelets = asyncio.create_task(stage.run_kubelets())
         yield stage
         kubelets.cancel()
         with suppress(asyncio.CancelledError):
             await kubelets
-        await runtime.stop()
+        await scope.stop()
         await client.close()
 
 

@@ -7,7 +7,7 @@ from click.testing import CliRunner
 
 import kubette
 from kubette.cli.app import app
-from kubette.planner import snapshots
+from kubette.planner.dumps import snapshots
 from kubette.planner.why import why
 from tests.planner.sketches import (
     EXAMPLE,

@@ -14,10 +14,10 @@ from kubette.api.objects import condition_of, name_of, with_metadata, with_value
 from kubette.api.resources import LEASES, NAMESPACES, NODES, PODS, PRIORITY_CLASSES, SERVICE_ACCOUNTS, SERVICES
 from kubette.client.http import HttpClient
 from kubette.client.kubeconfig import load_connection
-from kubette.runtime import Runtime
-from kubette.scheduler.config import API_VERSION, KIND, load_config
+from kubette.scheduler.config.loading import API_VERSION, KIND, load_config
 from kubette.scheduler.service import start_scheduler
-from tests.scheduler.chance import random_node, random_pod
+from kubette.tasks import Scope
+from tests.scheduler.generators import random_node, random_pod
 from tests.scheduler.objects import manifest, pod, priority_class
 from tests.scheduler.test_agreement import configuration
 from tests.support.polling import eventually
@@ -73,10 +73,10 @@ class Stage:
 
 @pytest.fixture
 async def stage(upstream_api):
-    runtime = Runtime()
-    client = HttpClient(load_connection(upstream_api.kubeconfig), runtime)
+    scope = Scope()
+    client = HttpClient(load_connection(upstream_api.kubeconfig), scope)
     made = Stage(client)
-    made.runtime = runtime
+    made.scope = scope
     if not await client.find(NAMESPACES, "", NAMESPACE):
         await client.create(NAMESPACES, manifest("v1", "Namespace", NAMESPACE))
         await made.create(SERVICE_ACCOUNTS, manifest("v1", "ServiceAccount", "default"))
@@ -84,7 +84,7 @@ async def stage(upstream_api):
     await client.call("deletecollection", PODS, NAMESPACE, body={"gracePeriodSeconds": 0})
     for resource, name in made.made:
         await client.delete(resource, "", name)
-    await runtime.stop()
+    await scope.stop()
     await client.close()
 
 
@@ -110,7 +110,7 @@ async def test_both_schedulers_decide_alike(upstream_api, stage, tmp_path):
         "clientConnection": {"kubeconfig": str(upstream_api.kubeconfig), "qps": 1000},
     }
     (tmp_path / "config.json").write_text(json.dumps(theirs))
-    ours = start_scheduler(stage.client, stage.runtime.child("scheduler"), load_config({"profiles": profiles("ours")}))
+    ours = start_scheduler(stage.client, stage.scope.child("scheduler"), load_config({"profiles": profiles("ours")}))
     kinds = set()
     with program("kube-scheduler", tmp_path, f"--config={tmp_path}/config.json", "--secure-port=0"):
         for n in range(PROBES):

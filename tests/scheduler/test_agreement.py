@@ -6,9 +6,9 @@ import pytest
 
 from kubette.api.resources import NODES
 from kubette.scheduler import CycleState, PodInfo
-from kubette.scheduler.filtering import Filters
+from kubette.scheduler.cycle.filtering import Filters
 from kubette.scheduler.plugins.preemption.plugin import DefaultPreemption
-from tests.scheduler.chance import GPU, random_node, random_pod, random_storage
+from tests.scheduler.generators import GPU, random_node, random_pod, random_storage
 from tests.scheduler.objects import manifest, profile
 from tests.scheduler.test_config import shape
 

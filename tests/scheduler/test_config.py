@@ -4,7 +4,7 @@ import pytest
 
 from kubette.api.errors import InputError
 from kubette.scheduler import Plugin
-from kubette.scheduler.config import default_config, load_config
+from kubette.scheduler.config.loading import default_config, load_config
 from kubette.scheduler.standalone import lease_for
 from tests.scheduler.objects import REQUIRED, ZONE, among, manifest, node, pod, profile
 

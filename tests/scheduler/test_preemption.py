@@ -188,7 +188,7 @@ async def test_a_node_that_arrives_after_filter_is_not_nominated_and_wakes_the_p
 
         def post_filter(self, state, pod, rejections):
             if len(tried) == 1:
-                world.plane.runtime.spawn(world.create(node("new", "1")), "a node arrives")
+                world.plane.scope.spawn(world.create(node("new", "1")), "a node arrives")
             return Status.unschedulable()
 
     await world.stop()
@@ -282,7 +282,7 @@ async def test_a_simulation_keeps_one_version_of_a_nominated_pod(world, named, c
         def add_pod(self, state, pod, other, node):
             if other.name == "high":
                 if not records:
-                    world.plane.runtime.spawn(meddle(), "meddling")
+                    world.plane.scope.spawn(meddle(), "meddling")
                 records.append(other)
 
     await world.start(profile(named(Meddles)))

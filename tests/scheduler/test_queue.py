@@ -1,6 +1,6 @@
-from kubette.runtime import Clock, Runtime
 from kubette.scheduler import Hint, Plugin, PodInfo, Status
 from kubette.scheduler.queue import Change, Queue
+from kubette.tasks import Clock, Scope
 from tests.scheduler.objects import node, pod, profile
 
 NODE_ADDED = Change("nodes", "add", None, {})
@@ -21,11 +21,11 @@ class OpenPolicy:
 
 
 def queue_of(*names):
-    runtime = Runtime(Clock(1000.5))
-    queue = Queue(runtime, 1, 10)
+    scope = Scope(Clock(1000.5))
+    queue = Queue(scope, 1, 10)
     for name in names:
         add(queue, name)
-    return runtime, queue
+    return scope, queue
 
 
 def add(queue, name, priority=0):
@@ -44,24 +44,24 @@ def test_higher_priority_goes_first_and_equals_in_order_of_arrival():
 
 
 def test_errors_back_off_for_doubling_whole_seconds_and_are_never_popped_early():
-    runtime, queue = queue_of("p")
+    scope, queue = queue_of("p")
     waits = []
     for _ in range(6):
         queue.requeue(queue.pop(), {})
         assert queue.pop() is None
-        waits.append(runtime.clock.next_due() - runtime.now())
-        runtime.clock.jump_to(runtime.clock.next_due())
+        waits.append(scope.clock.next_due() - scope.now())
+        scope.clock.jump_to(scope.clock.next_due())
     assert waits == [1.5, 3, 5, 9, 11, 11]
 
 
 def test_a_woken_pod_yields_to_active_ones_only_during_its_backoff():
     for elapsed, expected in ((0, ["other", "woken"]), (2, ["woken", "other"])):
-        runtime, queue = queue_of()
+        scope, queue = queue_of()
         add(queue, "woken", 5)
         queue.requeue(queue.pop(), {"Interested": False})
         queue.notify(NODE_ADDED)
         add(queue, "other")
-        runtime.clock.jump_to(runtime.now() + elapsed)
+        scope.clock.jump_to(scope.now() + elapsed)
         assert drain(queue) == expected
 
 
@@ -127,7 +127,7 @@ async def test_a_parked_pod_is_retried_after_five_minutes_and_no_timer_outlives_
     assert await world.failures("p") == 2
     await world.delete("p")
     assert not [
-        timer for _, _, timer in world.plane.runtime.clock._heap if timer.pending and "schedul" in str(timer.label)
+        timer for _, _, timer in world.plane.scope.clock._heap if timer.pending and "schedul" in str(timer.label)
     ]
 
 

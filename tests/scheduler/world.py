@@ -3,7 +3,7 @@
 from kubette.api.objects import condition_of, name_of
 from kubette.api.requests import ADMIN
 from kubette.api.resources import EVENTS, NODES, PODS, PRIORITY_CLASSES
-from kubette.scheduler.config import load_config
+from kubette.scheduler.config.loading import load_config
 from kubette.scheduler.service import start_scheduler
 from tests.scheduler.objects import priority_class
 
@@ -16,7 +16,7 @@ class World:
     async def start(self, config=None):
         """Or restart."""
         await self.stop()
-        self.scope = self.plane.runtime.child("scheduler")
+        self.scope = self.plane.scope.child("scheduler")
         client = self.plane.registry.client(ADMIN, "scheduler")
         self.scheduler = start_scheduler(client, self.scope, config and load_config(config))
         self.parts = (await self.scheduler.ready()).parts

@@ -9,7 +9,7 @@ import pytest
 from kubette.api.objects import condition_of
 from kubette.client.discovery import AGGREGATED
 from kubette.client.tls import load_identity
-from kubette.server.credentials import issue
+from kubette.server.auth.credentials import issue
 from tests.server.wire import always, backend, encoded, http_answer, until
 
 GROUP = "/apis/things.example.com/v1"
@@ -137,7 +137,7 @@ async def test_a_client_that_leaves_closes_the_backends_connection(wire):
 async def test_a_bug_is_reported_exactly_once(wire, caplog):
     """kubernetes/kubernetes#82588: silence is for hang-ups alone."""
     crashes = []
-    wire.server._runtime.on_crash = lambda where, error: crashes.append(error)
+    wire.server._scope.on_crash = lambda where, error: crashes.append(error)
     wire.plane.fail(bug := KeyError("bug"), plural="namespaces")
     assert (await wire.get("/api/v1/namespaces")).json["reason"] == "InternalError"
     assert crashes == [bug] and not caplog.records

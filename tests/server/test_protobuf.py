@@ -7,12 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kubette.api.objects import has_condition
-from kubette.api.shapes import named_shape
+from kubette.api.schema import named_shape
 from kubette.registry import decoding
-from kubette.server import protobuf
+from kubette.server.discovery.openapi_v2 import _field
 from kubette.server.kinds import schemas_by_kind
-from kubette.server.negotiation import PROTOBUF
-from kubette.server.openapi_v2 import _field
+from kubette.server.wire import protobuf
+from kubette.server.wire.negotiation import PROTOBUF
 from tests.support.polling import eventually
 from tests.support.programs import kubectl_for
 

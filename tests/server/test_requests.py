@@ -11,10 +11,10 @@ import yaml
 
 from kubette.api.errors import InputError, ReplyLost
 from kubette.api.requests import MERGE_PATCH
-from kubette.cluster.services import ServiceMap
-from kubette.server import bodies, listing
-from kubette.server.paths import parse_target
+from kubette.cluster.wiring.services import ServiceMap
 from kubette.server.server import Server
+from kubette.server.wire import bodies, listing
+from kubette.server.wire.paths import parse_target
 from tests.server.wire import CONFIG_MAPS, TABLE, config_map, pod, until
 
 JSON = {"Content-Type": "application/json"}
@@ -194,7 +194,7 @@ async def test_too_many_bytes_in_flight_get_429_until_their_senders_leave(wire):
 async def test_a_port_in_use_is_named(plane):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port, credentials = taken.getsockname()[1], plane.identity.credentials
-        server = Server(plane.registry, plane.runtime, credentials, port=port, resolver=ServiceMap({}), streams=None)
+        server = Server(plane.registry, plane.scope, credentials, port=port, resolver=ServiceMap({}), streams=None)
         with pytest.raises(InputError, match=rf"port {port} of 127\.0\.0\.1: address already in use"):
             await server.start()
         await server.stop()

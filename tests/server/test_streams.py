@@ -13,9 +13,9 @@ import pytest
 
 from kubette.api import errors
 from kubette.api.streams import STDERR, STDOUT, LogOptions, StreamOptions
-from kubette.registry.admission.chain import Chain, Plugin
-from kubette.server.connection import server_context
+from kubette.registry.admission import Chain, Plugin
 from kubette.server.streams import spdy
+from kubette.server.wire.connection import server_context
 from tests.server.wire import PODS, always, backend, http_answer, pod, until, wired
 from tests.support.programs import kubectl_for
 

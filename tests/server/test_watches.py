@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from kubette.server import encoding, watching
+from kubette.server.wire import encoding, watching
 from kubette.store import watcher
 from tests.server.wire import CONFIG_MAPS, TABLE, config_map, until
 

@@ -2,10 +2,10 @@ import json
 
 import pytest
 
-from kubette.api.ports import WebhookFailure
-from kubette.cluster.services import ServiceMap
-from kubette.server.credentials import front_proxy_authority, new_credentials
-from kubette.server.webhooks import HttpWebhookCaller
+from kubette.api.interfaces import WebhookFailure
+from kubette.cluster.wiring.services import ServiceMap
+from kubette.server.auth.credentials import front_proxy_authority, new_credentials
+from kubette.server.outbound.webhooks import HttpWebhookCaller
 from tests.server.wire import always, backend, encoded, http_answer, never
 
 CREDENTIALS = new_credentials()

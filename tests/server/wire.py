@@ -11,10 +11,10 @@ import aiohttp
 from kubette.client.http import HttpClient
 from kubette.client.kubeconfig import Connection
 from kubette.client.tls import client_context
-from kubette.cluster.kubeconfig import write_kubeconfig
-from kubette.cluster.services import ServiceMap
-from kubette.server.connection import server_context
+from kubette.cluster.wiring.kubeconfig import write_kubeconfig
+from kubette.cluster.wiring.services import ServiceMap
 from kubette.server.server import Server
+from kubette.server.wire.connection import server_context
 from tests.support.programs import kubectl_for
 
 CONFIG_MAPS = "/api/v1/namespaces/default/configmaps"
@@ -112,7 +112,7 @@ class Wire:
 @asynccontextmanager
 async def wired(plane, folder, streams=None):
     services = ServiceMap({})
-    server = Server(plane.registry, plane.runtime, plane.identity.credentials, resolver=services, streams=streams)
+    server = Server(plane.registry, plane.scope, plane.identity.credentials, resolver=services, streams=streams)
     await server.start()
     try:
         await plane.settle()
@@ -123,8 +123,8 @@ async def wired(plane, folder, streams=None):
 
 
 @asynccontextmanager
-async def connected(connection, runtime, **options):
-    client = HttpClient(connection, runtime, **options)
+async def connected(connection, scope, **options):
+    client = HttpClient(connection, scope, **options)
     try:
         yield client
     finally:

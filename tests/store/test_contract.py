@@ -13,8 +13,8 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 
 from kubette.api.errors import ApiError
 from kubette.api.objects import key_of, revision_of, with_metadata
-from kubette.runtime import Runtime
 from kubette.store import MAX_OBJECT_BYTES, StaleWrite, Watcher
+from kubette.tasks import Scope
 from tests.support.stores import contents, store_at, thing, wipe
 
 # Each is a prefix of the next, which a careless range over keys would mix up.
@@ -126,7 +126,7 @@ class Contract(RuleBasedStateMachine):
     @rule(server=servers, scope=scopes, data=st.data())
     def watch(self, server, scope, data):
         since = data.draw(self.past())
-        watcher = Watcher(self.stores[server].cache, scope[0], Runtime().signal(), since=since, namespace=scope[1])
+        watcher = Watcher(self.stores[server].cache, scope[0], Scope().signal(), since=since, namespace=scope[1])
         self.watches.append((watcher, scope, since, []))
 
     @precondition(lambda self: self.place and self.model.log)

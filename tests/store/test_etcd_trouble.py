@@ -7,10 +7,10 @@ from aetcd import rpc
 
 from kubette.api.errors import ApiError
 from kubette.api.objects import name_of, revision_of
-from kubette.runtime import Runtime
 from kubette.store import Watcher, WriteInDoubt
 from kubette.store.etcd import members
 from kubette.store.etcd import store as etcd_store
+from kubette.tasks import Scope
 from tests.support.stores import EVERYTHING, contents, keys_of, line_to, store_at, thing, wipe
 from tools.etcd import etcd
 from tools.faults.servers import until
@@ -36,7 +36,7 @@ async def near(etcd_url):
 
 
 def watch(store):
-    return Watcher(store.cache, "pods", Runtime().signal(), since=store.cache.revision)
+    return Watcher(store.cache, "pods", Scope().signal(), since=store.cache.revision)
 
 
 def summary(events):

@@ -16,10 +16,10 @@ from aetcd import rpc
 from kubette.api.errors import InputError
 from kubette.api.objects import key_of, revision_of
 from kubette.api.requests import MASTERS
-from kubette.cluster import identity
-from kubette.cluster.identity import Identity
-from kubette.cluster.storage import back_up, restore
-from kubette.server.credentials import issue
+from kubette.cluster.wiring import identity
+from kubette.cluster.wiring.identity import Identity
+from kubette.cluster.wiring.storage import back_up, restore
+from kubette.server.auth.credentials import issue
 from kubette.store import Store
 from kubette.store.etcd.settings import EtcdSettings
 from kubette.store.sqlite import SqliteStore
@@ -72,7 +72,7 @@ async def test_sqlite_format_1_opens_and_goes_on_from_its_last_revision(data_dir
 
 
 async def test_the_port_of_a_stored_service_is_still_taken(data_dir):
-    async with running_plane(make_store=lambda runtime: SqliteStore(data_dir, runtime)) as plane:
+    async with running_plane(make_store=lambda scope: SqliteStore(data_dir, scope)) as plane:
         rival = manifest("Service", "b", spec={"type": "NodePort", "ports": [{"port": 80, "nodePort": 30080}]})
         assert await causes(plane.create(rival)) == {"Invalid spec.ports[0].nodePort"}
 

@@ -6,12 +6,12 @@ from dataclasses import replace
 
 from kubette.api.objects import key_of, with_metadata
 from kubette.api.requests import ADMIN, Reply
-from kubette.cluster.identity import Identity
-from kubette.cluster.services import ServiceMap
-from kubette.registry import bootstrap
+from kubette.cluster.wiring.identity import Identity
+from kubette.cluster.wiring.services import ServiceMap
+from kubette.kinds import bootstrap
 from kubette.registry.registry import Ports, Registry
-from kubette.runtime import Clock, Runtime
 from kubette.store import Store
+from kubette.tasks import Clock, Scope
 from tests.support.guard import MutationGuard
 
 START = 1_767_225_600.0  # 2026-01-01T00:00:00Z
@@ -20,10 +20,10 @@ START = 1_767_225_600.0  # 2026-01-01T00:00:00Z
 class Trap:
     """Catches matching requests. `caught` lists them."""
 
-    def __init__(self, runtime, match, times, *, error=None, after=False):
+    def __init__(self, scope, match, times, *, error=None, after=False):
         self.caught = []
         self._match, self._times, self._error, self._after = match, times, error, after
-        self._released = runtime.signal()
+        self._released = scope.signal()
 
     def release(self):
         self._times = 0
@@ -56,10 +56,10 @@ class _LaggingWatch:
 
 class Plane:
     def __init__(self, registry, identity):
-        self.registry, self.runtime, self.store = registry, registry.runtime, registry.store
+        self.registry, self.scope, self.store = registry, registry.scope, registry.store
         self.identity = identity
         self.client = registry.client(ADMIN, "test")
-        self.settle, self.advance = self.runtime.settle, self.runtime.advance
+        self.settle, self.advance = self.scope.settle, self.scope.advance
         self.requests = []
         self._gates = {}
         registry.interceptors.append(self._observe)
@@ -90,11 +90,11 @@ class Plane:
 
     def hold(self, *, times=1, after=False, **match):
         """Park requests with these `Request` fields until `release()`; with `after`, only their replies."""
-        return self._add(Trap(self.runtime, match, times, after=after))
+        return self._add(Trap(self.scope, match, times, after=after))
 
     def fail(self, error, *, times=1, after=False, **match):
         """Answer such requests with the error; with `after`, once they have landed. `times=-1` is for good."""
-        return self._add(Trap(self.runtime, match, times, error=error, after=after))
+        return self._add(Trap(self.scope, match, times, error=error, after=after))
 
     def pause_watches(self, plural):
         self._gate(plural).clear()
@@ -108,7 +108,7 @@ class Plane:
 
     def _gate(self, plural):
         if plural not in self._gates:
-            self._gates[plural] = self.runtime.signal()
+            self._gates[plural] = self.scope.signal()
             self._gates[plural].set()
         return self._gates[plural]
 
@@ -124,21 +124,21 @@ class Plane:
 async def running_plane(*, seed=1, frozen=True, make_store=None, services=None):
     """On leaving, fails if any task crashed or any shared object was mutated."""
     crashes = []
-    runtime = Runtime(Clock(START if frozen else None), seed, lambda where, error: crashes.append(error))
-    store = make_store(runtime) if make_store else Store()
+    scope = Scope(Clock(START if frozen else None), seed, lambda where, error: crashes.append(error))
+    store = make_store(scope) if make_store else Store()
     await store.open()
 
     @functools.cache
     def webhooks():
-        from kubette.server.webhooks import HttpWebhookCaller
+        from kubette.server.outbound.webhooks import HttpWebhookCaller
 
         return HttpWebhookCaller(ServiceMap(services or {}))
 
     try:
         identity = Identity()
-        await bootstrap.seed(store, runtime)
+        await bootstrap.seed(store, scope)
         guard = MutationGuard(store.cache)
-        plane = Plane(Registry(store, runtime, Ports(lambda: identity.tokens, webhooks)), identity)
+        plane = Plane(Registry(store, scope, Ports(lambda: identity.tokens, webhooks)), identity)
         await plane.registry.start()
         account = {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "default"}}
         if not store.cache.get("serviceaccounts", "default", "default"):
@@ -146,7 +146,7 @@ async def running_plane(*, seed=1, frozen=True, make_store=None, services=None):
         plane.requests.clear()
         yield plane
     finally:
-        await runtime.stop()
+        await scope.stop()
         if webhooks.cache_info().currsize:
             await webhooks().close()
         await store.close()

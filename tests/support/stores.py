@@ -7,9 +7,9 @@ from urllib.parse import urlsplit
 import grpc
 from aetcd import rpc
 
-from kubette.cluster.storage import opened
-from kubette.runtime import Runtime
+from kubette.cluster.wiring.storage import opened
 from kubette.store.etcd.settings import EtcdSettings
+from kubette.tasks import Scope
 
 EVERYTHING = {"key": b"\0", "range_end": b"\0"}
 
@@ -20,7 +20,7 @@ def thing(name, namespace="default", **fields):
 
 def store_at(place):
     """`place` is None, a folder or the URL of an etcd."""
-    return opened(EtcdSettings([place]) if isinstance(place, str) else place, Runtime())
+    return opened(EtcdSettings([place]) if isinstance(place, str) else place, Scope())
 
 
 def contents(store):

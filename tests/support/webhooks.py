@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager
 
 from aiohttp import web
 
-from kubette.server.credentials import issue, new_credentials
+from kubette.server.auth.credentials import issue, new_credentials
 
 SERVICE = {"namespace": "default", "name": "hooks"}
 

@@ -31,5 +31,5 @@ class Scrape:
         }
 
 
-def scrape(runtime):
-    return Scrape(exposition(runtime).decode())
+def scrape(scope):
+    return Scrape(exposition(scope).decode())

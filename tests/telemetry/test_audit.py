@@ -7,7 +7,7 @@ from aiohttp import web
 
 from kubette.api.errors import InputError
 from kubette.api.resources import CONFIG_MAPS
-from kubette.cluster.observing import Observing, observing
+from kubette.cluster.wiring.observing import Observing, observing
 from kubette.registry.audit.policy import Policy, Rule, read_policy
 from tests.support.objects import config_map
 from tests.support.webhooks import patching, registration, webhook_server
@@ -93,7 +93,7 @@ async def test_a_full_disk_costs_events_and_no_request(plane, output):
     async with observing(plane.registry, Observing(audit_log=Path("/dev/full"))):
         for name in "ab":
             await plane.create(config_map(name))
-    assert scrape(plane.runtime)("apiserver_audit_error_total") == 2
+    assert scrape(plane.scope)("apiserver_audit_error_total") == 2
     assert output.getvalue().count("Audit events are being lost") == 1
 
 

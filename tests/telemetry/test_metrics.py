@@ -29,7 +29,7 @@ async def test_requests_count_alike_over_http_and_in_the_process(wire):
     await slow
     await wire("POST", MAPS, json=config_map())
     await wire("PATCH", f"{MAPS}/a?fieldManager=m&dryRun=All", json=config_map(), headers=APPLYING)
-    after = scrape(plane.runtime)
+    after = scrape(plane.scope)
     posts = {"verb": "POST", "resource": "configmaps"}
     assert [after("apiserver_request_total", **posts, code=code) for code in ("201", "409")] == [3, 1]
     assert [after("apiserver_request_duration_seconds_bucket", **posts, le=le) for le in ("1", "1.25")] == [3, 4]
@@ -53,7 +53,7 @@ async def test_a_clients_text_never_becomes_a_label(wire):
 
 
 async def test_a_work_queue_reports_its_waiting_running_and_retried_keys(plane):
-    scope, gate, failures = plane.runtime.child("queue"), plane.runtime.signal(), [Retry()]
+    scope, gate, failures = plane.scope.child("queue"), plane.scope.signal(), [Retry()]
 
     async def reconcile(key):
         await gate.wait()
@@ -67,7 +67,7 @@ async def test_a_work_queue_reports_its_waiting_running_and_retried_keys(plane):
     await plane.advance(3)
 
     def values(*names):
-        metrics = scrape(plane.runtime)
+        metrics = scrape(plane.scope)
         return [metrics(f"workqueue_{name}", name="my_queue") for name in names]
 
     assert values("depth", "adds_total", "unfinished_work_seconds", "longest_running_processor_seconds") == [1, 3, 6, 3]
@@ -81,14 +81,14 @@ async def test_a_work_queue_reports_its_waiting_running_and_retried_keys(plane):
 
 async def test_the_scheduler_reports_attempts_pending_pods_and_preemptions(plane):
     await (world := World(plane)).start()
-    assert scrape(plane.runtime)("scheduler_pending_pods") == 0
+    assert scrape(plane.scope)("scheduler_pending_pods") == 0
     await world.add(node("a"), pod("x", "2", on="a"), pod("y", "2", on="a"), pod("urgent", "4", priority=10))
-    metrics = scrape(plane.runtime)
+    metrics = scrape(plane.scope)
     assert metrics("scheduler_preemption_attempts_total") == 1
     assert (metrics("scheduler_preemption_victims_sum"), metrics("scheduler_pod_scheduling_attempts_sum")) == (2, 2)
     plane.fail(errors.internal("no"), subresource="binding")
     await world.add(pod("big", "9"), pod("gated", schedulingGates=[{"name": "a"}]), pod("small", "0"))
-    metrics = scrape(plane.runtime)
+    metrics = scrape(plane.scope)
     results = ("scheduled", "unschedulable", "error")
     assert [metrics("scheduler_schedule_attempts_total", result=result) for result in results] == [2, 3, 1]
     assert [metrics("scheduler_pending_pods", queue=queue) for queue in ("active", "unschedulable", "gated")] == [
@@ -98,11 +98,11 @@ async def test_the_scheduler_reports_attempts_pending_pods_and_preemptions(plane
     ]
     assert metrics("scheduler_unschedulable_pods", plugin="NodeResourcesFit", profile="default-scheduler") == 1
     await world.stop()
-    assert scrape(plane.runtime)("scheduler_pending_pods") == 0
+    assert scrape(plane.scope)("scheduler_pending_pods") == 0
 
 
 async def recorded(plane, messages, pause=0):
-    subject, recorder = await plane.create(config_map()), EventRecorder(plane.client, plane.runtime, "test")
+    subject, recorder = await plane.create(config_map()), EventRecorder(plane.client, plane.scope, "test")
     for message in messages:
         recorder.normal(subject, "Reason", message)
         await plane.advance(pause)

@@ -8,8 +8,8 @@ from aiohttp import web
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from kubette.api.requests import Request
-from kubette.cluster.observing import Observing, observing, tracing
-from kubette.runtime import Runtime
+from kubette.cluster.wiring.observing import Observing, observing, tracing
+from kubette.tasks import Scope
 from kubette.telemetry.traces import Tracer
 from tests.server.wire import connected, until
 from tests.support.objects import config_map
@@ -27,7 +27,7 @@ async def traced(wire, output):
 
 
 def take(plane, seconds):
-    plane.runtime.clock.jump_to(plane.runtime.now() + seconds)
+    plane.scope.clock.jump_to(plane.scope.now() + seconds)
 
 
 def slow_down(monkeypatch, plane, owner, name, seconds):
@@ -86,7 +86,7 @@ async def test_a_quick_request_and_a_long_watch_log_no_trace(traced, output, mon
     assert (await traced.get(MAPS)).status == 200
     async with traced.open("GET", f"{MAPS}?watch=1"):
         await traced.plane.advance(600)
-    await until(lambda: scrape(traced.plane.runtime)("apiserver_longrunning_requests") is None)
+    await until(lambda: scrape(traced.plane.scope)("apiserver_longrunning_requests") is None)
     assert blocks(output) == []
 
 
@@ -232,8 +232,8 @@ async def test_a_lone_components_request_and_the_servers_answer_are_one_trace(wi
     async with (
         collector() as (url, spans),
         observing(wire.plane.registry, Observing(url)),
-        tracing(runtime := Runtime(), "scheduler", url),
-        connected(wire.connection, runtime) as client,
+        tracing(scope := Scope(), "scheduler", url),
+        connected(wire.connection, scope) as client,
     ):
         await client.send(Request("get", path="/version"))
         await wire("GET", "/version", headers={"traceparent": "nonsense"})

@@ -15,9 +15,9 @@ from pathlib import Path
 import kubette
 from kubette.api.objects import with_metadata
 from kubette.api.resources import PODS as POD_RESOURCE
-from kubette.cluster.loops import new_loop
 from kubette.cluster.options import Options
-from kubette.cluster.parts import Parts
+from kubette.cluster.wiring.loops import new_loop
+from kubette.cluster.wiring.parts import Parts
 from tools import dumps
 from tools.bench import objects
 from tools.bench.driver import PODS, Driver, decode, driving, verify
@@ -67,7 +67,7 @@ def placement(size: Size) -> Iterator[Figure]:
             gc.freeze()
             started = time.perf_counter()
             parts.start("scheduler")
-            await parts.runtime.settle(None)
+            await parts.scope.settle(None)
             seconds = time.perf_counter() - started
             verify(all("nodeName" in pod["spec"] for pod in parts.store.cache.list("pods")), "every pod is bound")
             return seconds

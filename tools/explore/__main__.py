@@ -8,8 +8,8 @@ import time
 
 from kubette.telemetry import logs
 from kubette.testing import RaceFound, explore
-from kubette.testing.races.chance import Fate
 from kubette.testing.races.decorator import experiment_of
+from kubette.testing.races.fault_plan import Fate
 from kubette.testing.races.trial import run_trial
 from tools.explore.story import mixed_story, options
 

@@ -7,8 +7,8 @@ from contextlib import suppress
 import kubette
 from kubette.api.objects import name_of
 from kubette.api.resources import PODS
-from kubette.testing.races.chance import KINDS, Fate
 from kubette.testing.races.decorator import experiment_of
+from kubette.testing.races.fault_plan import KINDS, Fate
 from kubette.testing.races.trial import run_trial
 from tools.explore.checks import check_cluster
 from tools.explore.workloads import NAMESPACE, WORKLOADS, Filler, Urgent, Workload, manifest

@@ -11,7 +11,7 @@ from kubette.api.client import Client
 from kubette.api.errors import ApiError
 from kubette.api.objects import Obj, with_metadata
 from kubette.api.requests import Request
-from kubette.registry.rules import Rules
+from kubette.registry.strategy import Strategy
 
 _MASKS = [
     (re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"), "<uid>"),
@@ -73,11 +73,11 @@ def masked(value: Any) -> Any:
     return json.loads(text)
 
 
-def row_differences(theirs: Answer, rules: Rules, obj: Obj) -> Iterator[tuple[str, str]]:
+def row_differences(theirs: Answer, rules: Strategy, obj: Obj) -> Iterator[tuple[str, str]]:
     """Between upstream's Table of one object and our row for the same. Ages are left out, since time passes."""
     if "rows" not in theirs.body:  # some subresources print no table
         return
-    row, now = theirs.body["rows"][0], rules.registry.runtime.now()
+    row, now = theirs.body["rows"][0], rules.registry.scope.now()
     cells = masked(rules.cells(obj, now))
     for index, (left, right) in enumerate(itertools.zip_longest(row["cells"], cells, fillvalue="<absent>")):
         if left != right and not all(_RECENT.fullmatch(str(cell)) for cell in (left, right)):

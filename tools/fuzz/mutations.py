@@ -7,7 +7,7 @@ from random import Random
 from typing import Any, NamedTuple
 
 from kubette.api.objects import Obj
-from kubette.api.shapes import Shape
+from kubette.api.schema import Schema
 
 _INTEGERS = [0, 0, 1, 1, 2, 3, -1, -1, 10, 100, 101, 256, 512, 599, 10_001, 65_535, 65_536, 100_001, 2**31 - 1]
 _STRINGS = [
@@ -38,7 +38,7 @@ _ABSENT = object()
 class Place(NamedTuple):
     path: tuple[str | int, ...]
     holder: Any  # the dict or list that has, or could have, a value here
-    shape: Shape
+    shape: Schema
 
     @property
     def value(self) -> Any:
@@ -50,9 +50,9 @@ class Place(NamedTuple):
         return next(step for step in reversed(self.path) if isinstance(step, str))
 
 
-def places(value: Any, shape: Shape, path: tuple[str | int, ...] = ()) -> Iterator[Place]:
+def places(value: Any, shape: Schema, path: tuple[str | int, ...] = ()) -> Iterator[Place]:
     """Every value in an object, and every unset field of the structs that it has."""
-    children: list[tuple[Any, Shape | None]] = []
+    children: list[tuple[Any, Schema | None]] = []
     if type(value) is dict:
         children = [(key, shape.child(key)) for key in {**shape.fields, **value} if key not in _LEFT_ALONE]
     elif type(value) is list:
@@ -64,7 +64,7 @@ def places(value: Any, shape: Shape, path: tuple[str | int, ...] = ()) -> Iterat
 
 
 class Mutator:
-    def __init__(self, examples: Iterable[tuple[Obj, Shape]]) -> None:
+    def __init__(self, examples: Iterable[tuple[Obj, Schema]]) -> None:
         """Values found in the examples are tried wherever a field has the same name and type."""
         self._known: dict[tuple[str, ...], list[Any]] = defaultdict(list)
         for obj, shape in examples:
@@ -73,7 +73,7 @@ class Mutator:
                 if place.value is not _ABSENT and place.value not in known:
                     known.append(place.value)
 
-    def mutate(self, obj: Obj, shape: Shape, random: Random, focus: str = "") -> tuple[Obj, list[str]]:
+    def mutate(self, obj: Obj, shape: Schema, random: Random, focus: str = "") -> tuple[Obj, list[str]]:
         """A changed copy, and what was done to it. Most changes fall within the top-level field `focus`."""
         obj, notes = copy.deepcopy(obj), []
         near: tuple[str | int, ...] = (focus,) if focus and random.random() < 0.9 else ()
@@ -99,7 +99,7 @@ class Mutator:
         value = place.holder[place.path[-1]] = self._value(place.label, shape, random, value)
         return f"= {value!r}"
 
-    def _value(self, label: str, shape: Shape, random: Random, old: Any = None, depth: int = 0) -> Any:
+    def _value(self, label: str, shape: Schema, random: Random, old: Any = None, depth: int = 0) -> Any:
         known = [*self._known.get(_signature(label, shape), ()), *shape.schema.get("enum", ())]
         if known and random.random() < (0.8 if depth else 0.5):
             return copy.deepcopy(random.choice(known))
@@ -121,7 +121,7 @@ class Mutator:
         return {**(old if type(old) is dict else {}), random.choice(keys): item}
 
 
-def _signature(label: str, shape: Shape) -> tuple[str, ...]:
+def _signature(label: str, shape: Schema) -> tuple[str, ...]:
     if shape.fields:
         return (shape.name or label,)
     return (

@@ -11,18 +11,18 @@ from typing import Any, NoReturn
 
 from kubette.api import errors
 from kubette.api.client import Client
-from kubette.api.files import read_objects
 from kubette.api.objects import EMPTY, Obj, annotations_of, key_of, name_of, revision_of, with_metadata
 from kubette.api.requests import ADMIN, Request
 from kubette.api.resource import Resource, built_ins
 from kubette.api.resources import NAMESPACES, SERVICE_ACCOUNTS
-from kubette.api.shapes import named_shape
+from kubette.api.schema import named_shape
 from kubette.client.http import HttpClient
 from kubette.client.kubeconfig import load_connection
-from kubette.registry import bootstrap
+from kubette.formats.files import read_objects
+from kubette.kinds import bootstrap
 from kubette.registry.registry import Ports, Registry
-from kubette.runtime import Clock, Runtime
 from kubette.store import Store
+from kubette.tasks import Clock, Scope
 from tools.fuzz.answers import ask, differences, row_differences
 from tools.fuzz.mutations import Mutator
 
@@ -157,11 +157,11 @@ class Session:
 
 @asynccontextmanager
 async def session(kubeconfig: Path, *, messages: bool = False, labels: Obj = EMPTY) -> AsyncIterator[Session]:
-    runtime, store, namespace = Runtime(Clock(), 1), Store(), f"fuzz-{secrets.token_hex(4)}"
+    scope, store, namespace = Scope(Clock(), 1), Store(), f"fuzz-{secrets.token_hex(4)}"
     await store.open()
-    await bootstrap.seed(store, runtime)
-    registry = Registry(store, runtime, Ports(_no_port, _no_port))
-    connection, tables = (kind(load_connection(kubeconfig), runtime) for kind in (HttpClient, _TableClient))
+    await bootstrap.seed(store, scope)
+    registry = Registry(store, scope, Ports(_no_port, _no_port))
+    connection, tables = (kind(load_connection(kubeconfig), scope) for kind in (HttpClient, _TableClient))
     upstream = connection.named(_AGENT)
     mutator = Mutator((seed, named_shape(resource_of(seed).schema_name)) for seed in load_seeds())
     try:
@@ -175,7 +175,7 @@ async def session(kubeconfig: Path, *, messages: bool = False, labels: Obj = EMP
             await upstream.delete(NAMESPACES, "", namespace)
         await connection.close()
         await tables.close()
-        await runtime.stop()
+        await scope.stop()
         await store.close()
 
 

@@ -119,10 +119,10 @@ def main() -> None:
         objects = seeded_objects(server)
     schema_lines = ",\n".join(f"{compact(name)}:{compact(schema)}" for name, schema in schemas.items())
     facts = f'{{"resources":{one_per_line(resources)},\n"schemas":{{\n{schema_lines}\n}}}}\n'
-    (PACKAGE / "api" / "facts.json").write_text(facts)
+    (PACKAGE / "api" / "schema_data.json").write_text(facts)
     (PACKAGE / "api" / "types.pyi").write_text(stubs.types_stub(schemas))
     (PACKAGE / "api" / "resources.py").write_text(stubs.resource_constants(resources, schemas))
-    (PACKAGE / "registry" / "seeded.json").write_text(one_per_line(objects) + "\n")
+    (PACKAGE / "kinds" / "seeded.json").write_text(one_per_line(objects) + "\n")
 
 
 if __name__ == "__main__":

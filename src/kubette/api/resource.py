@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
-from kubette.api import facts
+from kubette.api import schema_data
 
 T_co = TypeVar("T_co", bound=Mapping[str, Any], covariant=True)
 STORED_VERBS = ("create", "delete", "deletecollection", "get", "list", "patch", "update", "watch")
@@ -57,7 +57,9 @@ def split_api_version(api_version: str) -> tuple[str, str]:
 @functools.cache
 def built_ins() -> Mapping[tuple[str, str, str], Resource[Any]]:
     """By group, version and plural, in discovery order."""
-    return {(entry["group"], entry["version"], entry["plural"]): _from_facts(entry) for entry in facts.resources()}
+    return {
+        (entry["group"], entry["version"], entry["plural"]): _from_facts(entry) for entry in schema_data.resources()
+    }
 
 
 def built_in(group: str, version: str, plural: str) -> Resource[Any]:

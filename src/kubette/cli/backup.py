@@ -26,7 +26,7 @@ def command(file: Path, place: "Path | EtcdSettings") -> None:
     Example:
       kubette backup cluster.backup --data-dir state
     """
-    from kubette.cluster.storage import back_up
+    from kubette.cluster.wiring.storage import back_up
 
     count = asyncio.run(back_up(place, file))
     print(f"Wrote {count} objects to {file}.", file=sys.stderr)

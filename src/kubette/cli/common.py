@@ -19,8 +19,8 @@ from kubette.cli.groups import path_option
 if TYPE_CHECKING:
     from kubette.api.client import Client
     from kubette.client.election import LeaseOptions
-    from kubette.cluster.observing import Observing
-    from kubette.runtime import Runtime
+    from kubette.cluster.wiring.observing import Observing
+    from kubette.tasks import Scope
 
 T = TypeVar("T")
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -40,7 +40,7 @@ def on_stop_signal(handle: Callable[[int], object]) -> None:
 
 def run_until_stopped(work: Coroutine[Any, Any, T]) -> T | None:
     """A stop signal cancels the work, once, and gives None when it has cleaned up."""
-    from kubette.cluster.loops import new_loop
+    from kubette.cluster.wiring.loops import new_loop
 
     async def main() -> T | None:
         task = asyncio.ensure_future(work)
@@ -63,13 +63,13 @@ def import_aiohttp_aside() -> None:
 def run_component(
     name: str,
     kubeconfig: Path | None,
-    start: Callable[[Client, Runtime], Awaitable[object] | object],
+    start: Callable[[Client, Scope], Awaitable[object] | object],
     lease: LeaseOptions | None = None,
     *,
     context: str | None = None,
     observing: Observing,
 ) -> None:
     """Run one component against another cluster until a stop signal; with a lease, only while it leads."""
-    from kubette.cluster.standalone import join
+    from kubette.cluster.wiring.standalone import join
 
     run_until_stopped(join(name, kubeconfig, context, start, lease, observing))

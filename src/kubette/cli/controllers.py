@@ -12,10 +12,10 @@ from kubette.api.errors import InputError
 from kubette.cli.common import context_flag, kubeconfig_flag, run_component
 from kubette.cli.groups import path_option
 from kubette.cli.observing import component_flags, log_flags
-from kubette.cluster.observing import Observing
+from kubette.cluster.wiring.observing import Observing
 
 if TYPE_CHECKING:
-    from kubette.api.ports import Tokens
+    from kubette.api.interfaces import Tokens
 
 NAME = "kube-controller-manager"  # of the lease too, so that upstream's and ours never run at once
 
@@ -60,12 +60,12 @@ def command(
       kubette controllers --kubeconfig cluster.yaml
       kubette controllers --kubeconfig cluster.yaml --controllers '*,-podgc,provisioner'
     """
-    from kubette.api.files import read_text
     from kubette.client.election import LeaseOptions
     from kubette.client.kubeconfig import load_connection
     from kubette.controllers.manager import start_controllers
     from kubette.controllers.names import select_controllers
     from kubette.controllers.settings import Settings
+    from kubette.formats.files import read_text
 
     names = select_controllers(controllers)
     root_ca = read_text(root_ca_file) if root_ca_file else load_connection(kubeconfig, context).authority
@@ -88,8 +88,8 @@ def command(
 
 
 def _ca_key(path: Path, certificate: str) -> Callable[[], str]:
-    from kubette.api.files import read_text
     from kubette.controllers.cluster.signing import load_authority
+    from kubette.formats.files import read_text
 
     key = read_text(path)
     try:
@@ -100,9 +100,9 @@ def _ca_key(path: Path, certificate: str) -> Callable[[], str]:
 
 
 def _tokens(path: Path) -> Callable[[], Tokens]:
-    from kubette.api.files import read_text
-    from kubette.server.credentials import Credentials
-    from kubette.server.tokens import TokenSigner
+    from kubette.formats.files import read_text
+    from kubette.server.auth.credentials import Credentials
+    from kubette.server.auth.tokens import TokenSigner
 
     signer = TokenSigner(Credentials("", "", read_text(path), ""))
     try:

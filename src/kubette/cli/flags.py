@@ -16,8 +16,8 @@ from kubette.cli.observing import server_flags
 from kubette.cli.places import etcd_flags
 
 if TYPE_CHECKING:
-    from kubette.cluster.observing import Observing
     from kubette.cluster.options import Options
+    from kubette.cluster.wiring.observing import Observing
     from kubette.node.settings import NodeSettings
     from kubette.store.etcd.settings import EtcdSettings
 
@@ -119,8 +119,8 @@ def cluster_flags(
     agent: NodeSettings,
     observing: Observing,
 ) -> Launch:
-    from kubette.api.files import read_objects
     from kubette.cluster.options import Options, split_names
+    from kubette.formats.files import read_objects
 
     options = Options(
         nodes=nodes,
@@ -149,6 +149,6 @@ def _service_addresses(mappings: Sequence[str]) -> dict[str, str]:
 
 
 def _faults_in(path: Path) -> Sequence[Any]:
-    from kubette.cluster.faults.rules import read_faults
+    from kubette.cluster.faults.spec import read_faults
 
     return read_faults(path)

@@ -12,12 +12,12 @@ from kubette.cli.common import context_flag, kubeconfig_flag, port_flag, run_com
 from kubette.cli.flags import agent_flags
 from kubette.cli.groups import path_option
 from kubette.cli.observing import component_flags, log_flags
-from kubette.cluster.observing import Observing
+from kubette.cluster.wiring.observing import Observing
 
 if TYPE_CHECKING:
     from kubette.api.client import Client
     from kubette.node.settings import NodeSettings
-    from kubette.runtime import Runtime
+    from kubette.tasks import Scope
 
 
 @click.command()
@@ -62,7 +62,7 @@ def command(
     joining = Joining(name, bind, port, _pairs("--capacity", capacity), _pairs("--label", label), taint)
     connection = load_connection(kubeconfig, context)
 
-    async def start(client: "Client", scope: "Runtime") -> None:
+    async def start(client: "Client", scope: "Scope") -> None:
         await join(client, scope, connection, joining, settings)
         print(f"Node {name} has joined {connection.server}", flush=True)
 

@@ -12,7 +12,7 @@ from kubette.api.errors import InputError
 from kubette.cli.groups import flag_group, path_option
 
 if TYPE_CHECKING:
-    from kubette.cluster.observing import Observing
+    from kubette.cluster.wiring.observing import Observing
 
 _otel_flag = click.option("--otel-endpoint", metavar="URL", help="Export traces over OTLP/HTTP. Needs kubette[otel].")
 
@@ -26,7 +26,7 @@ _otel_flag = click.option("--otel-endpoint", metavar="URL", help="Export traces 
     path_option("--log-file", help="Append the log here, not to standard error."),
 )
 def log_flags(verbosity: int, log_format: str, log_file: Path | None) -> None:
-    from kubette.cluster.observing import open_log
+    from kubette.cluster.wiring.observing import open_log
     from kubette.telemetry import logs
 
     logs.configure(verbosity, json=log_format == "json", stream=open_log(log_file) if log_file else None)
@@ -40,7 +40,7 @@ def log_flags(verbosity: int, log_format: str, log_file: Path | None) -> None:
     _otel_flag,
 )
 def server_flags(audit_log_path: Path | None, audit_policy_file: Path | None, otel_endpoint: str | None) -> Observing:
-    from kubette.cluster.observing import Observing
+    from kubette.cluster.wiring.observing import Observing
 
     policy = None
     if audit_policy_file:
@@ -58,7 +58,7 @@ def server_flags(audit_log_path: Path | None, audit_policy_file: Path | None, ot
     _otel_flag,
 )
 def component_flags(status_address: str | None, otel_endpoint: str | None) -> Observing:
-    from kubette.cluster.observing import Observing
+    from kubette.cluster.wiring.observing import Observing
 
     return Observing(otel_endpoint, status_address=None if status_address is None else _address(status_address))
 

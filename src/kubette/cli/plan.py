@@ -42,7 +42,7 @@ def command(paths: Sequence[str], output: str, **asked: Any) -> None:
       helm template shop ./chart | kubette plan -f dump.json --apply - --add-nodes node-1
     """
     from kubette.planner.answers import answer
-    from kubette.planner.questions import Question
+    from kubette.planner.changes.questions import Question
 
     with dumps.working() as progress:
         report = answer(paths, Question(**asked), progress)

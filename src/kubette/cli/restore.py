@@ -24,7 +24,7 @@ def command(file: Path, place: "Path | EtcdSettings") -> None:
     Example:
       kubette restore cluster.backup --etcd http://127.0.0.1:2379
     """
-    from kubette.cluster.storage import restore
+    from kubette.cluster.wiring.storage import restore
 
     count = asyncio.run(restore(file, place))
     print(f"Restored {count} objects from {file}.", file=sys.stderr)

@@ -36,9 +36,9 @@ def command(launch: Launch, program: Sequence[str]) -> None:
 
 async def _run(launch: Launch, program: Sequence[str]) -> int:
     import_aiohttp_aside()
-    from kubette.cluster.kubeconfig import IN_CLUSTER_VARIABLES
-    from kubette.cluster.parts import Parts
-    from kubette.cluster.serving import serving
+    from kubette.cluster.wiring.kubeconfig import IN_CLUSTER_VARIABLES
+    from kubette.cluster.wiring.parts import Parts
+    from kubette.cluster.wiring.serving import serving
 
     async with serving(Parts(launch.options), launch.kubeconfig) as kubeconfig:
         inherited = {name: value for name, value in os.environ.items() if name not in IN_CLUSTER_VARIABLES}

@@ -7,7 +7,7 @@ import click
 from kubette.cli.common import context_flag, kubeconfig_flag, run_component
 from kubette.cli.groups import path_option
 from kubette.cli.observing import component_flags, log_flags
-from kubette.cluster.observing import Observing
+from kubette.cluster.wiring.observing import Observing
 
 DEFAULT_NAME = "kubette"
 
@@ -42,7 +42,7 @@ def command(
       kubette scheduler --kubeconfig cluster.yaml --scheduler-config scheduler.yaml
     """
     from kubette.api.errors import InputError
-    from kubette.scheduler.config import default_config, load_config
+    from kubette.scheduler.config.loading import default_config, load_config
     from kubette.scheduler.service import start_scheduler
     from kubette.scheduler.standalone import lease_for
 
@@ -53,7 +53,7 @@ def command(
     run_component(
         "scheduler",
         kubeconfig or (Path(config.kubeconfig) if config.kubeconfig else None),
-        lambda client, runtime: start_scheduler(client, runtime, config).ready(),
+        lambda client, scope: start_scheduler(client, scope, config).ready(),
         lease_for(config) if elects else None,
         context=context,
         observing=observing,

@@ -10,7 +10,7 @@ import click
 from kubette.cli.common import run_until_stopped
 from kubette.cli.groups import path_option
 from kubette.cli.observing import component_flags, log_flags
-from kubette.cluster.observing import Observing, observing_component
+from kubette.cluster.wiring.observing import Observing, observing_component
 
 
 @click.command()

@@ -25,7 +25,7 @@ def command(kubeconfig: Path | None, context: str | None, output: Path | None) -
     Example:
       kubette snapshot --context production -o dump.json.gz
     """
-    from kubette.planner.snapshots import connection_for, take_snapshot
+    from kubette.planner.dumps.snapshots import connection_for, take_snapshot
 
     if str(output) in ("json", "yaml"):
         raise InputError("a snapshot is always JSON, and -o takes the file's name, such as dump.json")

@@ -32,7 +32,7 @@ def command(launch: Launch, detach: bool, dump: Sequence[str]) -> None:
       eval "$(kubette up --detach)"
     """
     if dump:
-        from kubette.planner.serving import serving_dump
+        from kubette.planner.dumps.serving import serving_dump
 
         options, assumptions = serving_dump(dump, launch.options)
         launch = replace(launch, options=options)
@@ -48,8 +48,8 @@ def command(launch: Launch, detach: bool, dump: Sequence[str]) -> None:
 
 async def _serve(launch: Launch, ready: Callable[[Path, str], None]) -> None:
     import_aiohttp_aside()
-    from kubette.cluster.parts import Parts
-    from kubette.cluster.serving import serving
+    from kubette.cluster.wiring.parts import Parts
+    from kubette.cluster.wiring.serving import serving
 
     async with serving(parts := Parts(launch.options), launch.kubeconfig) as kubeconfig:
         ready(kubeconfig, parts.url())

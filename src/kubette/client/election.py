@@ -16,7 +16,7 @@ from kubette.api.objects import EMPTY, Obj, dig
 from kubette.api.resources import LEASES
 from kubette.api.times import micro_timestamp
 from kubette.client.metrics import ElectionMetrics
-from kubette.runtime import Runtime, Signal
+from kubette.tasks import Scope, Signal
 from kubette.telemetry.logs import Logger
 from kubette.telemetry.metrics import metrics_of
 
@@ -51,19 +51,19 @@ class LeadershipLost(Exception):
 
 
 async def run_as_leader(
-    client: Client, runtime: Runtime, lease: LeaseOptions, work: Callable[[Runtime], Awaitable[None]]
+    client: Client, scope: Scope, lease: LeaseOptions, work: Callable[[Scope], Awaitable[None]]
 ) -> None:
     """Wait for the lease, then call `work` with a scope that lasts as long as the lease is held.
 
     Runs until it is cancelled, `work` raises, or `LeadershipLost`. The lease is released once the scope has stopped.
     """
-    candidate = _Candidate(client, runtime, lease)
-    leading = metrics_of(runtime, ElectionMetrics).leading
+    candidate = _Candidate(client, scope, lease)
+    leading = metrics_of(scope, ElectionMetrics).leading
     leading[lease.name] = False
     try:
         await candidate.acquire()
         leading[lease.name] = True
-        await _lead(candidate, runtime, work)
+        await _lead(candidate, scope, work)
     finally:
         leading[lease.name] = False
         with contextlib.suppress(TimeoutError):
@@ -71,8 +71,8 @@ async def run_as_leader(
                 await candidate.release()
 
 
-async def _lead(candidate: _Candidate, runtime: Runtime, work: Callable[[Runtime], Awaitable[None]]) -> None:
-    renewing, working, ended = runtime.child("lease"), runtime.child("leader"), runtime.signal()
+async def _lead(candidate: _Candidate, scope: Scope, work: Callable[[Scope], Awaitable[None]]) -> None:
+    renewing, working, ended = scope.child("lease"), scope.child("leader"), scope.signal()
     failure: Exception = LeadershipLost(f"lost the lease {candidate.description}")
 
     async def run_work() -> None:
@@ -90,27 +90,27 @@ async def _lead(candidate: _Candidate, runtime: Runtime, work: Callable[[Runtime
         raise failure
     finally:
         try:
-            await runtime.outside(working.stop())  # the lease is still renewed meanwhile
+            await scope.outside(working.stop())  # the lease is still renewed meanwhile
         finally:
             await renewing.stop()
 
 
 class _Candidate:
-    def __init__(self, client: Client, runtime: Runtime, options: LeaseOptions) -> None:
-        self._client, self._runtime, self._options = client, runtime, options
+    def __init__(self, client: Client, scope: Scope, options: LeaseOptions) -> None:
+        self._client, self._scope, self._options = client, scope, options
         self.description = f"{options.namespace}/{options.name}"
         self._seen: Obj | None = None
         self._changed_at = 0.0  # by our own clock: the times in the lease are by another's
         self._written_at: float | None = None  # when our last write began, whether or not its reply came
 
     async def acquire(self) -> None:
-        options, random = self._options, self._runtime.random(self._options.identity)
+        options, random = self._options, self._scope.random(self._options.identity)
         log.info(1, "Waiting to acquire the lease", lease=self.description)
-        watching, freed = self._runtime.child("candidate"), self._runtime.signal()
+        watching, freed = self._scope.child("candidate"), self._scope.signal()
         watching.spawn(self._notice_release(freed), f"watching the lease {self.description}")
         try:
             while not await self._claim():
-                await self._runtime.wait(freed, options.retry_period * (1 + JITTER * random.random()), "periodic")
+                await self._scope.wait(freed, options.retry_period * (1 + JITTER * random.random()), "periodic")
                 freed.clear()
         finally:
             await watching.stop()
@@ -128,9 +128,9 @@ class _Candidate:
                             freed.set()
             except ApiError as error:
                 log.info(4, "Failed to watch the lease", lease=self.description, err=error.message)
-            await self._runtime.sleep(options.retry_period, "periodic")
+            await self._scope.sleep(options.retry_period, "periodic")
 
-    async def keep(self, scope: Runtime, on_lost: Callable[[], object]) -> None:
+    async def keep(self, scope: Scope, on_lost: Callable[[], object]) -> None:
         options = self._options
         deadline = scope.call_at((self._written_at or 0) + options.renew_deadline, on_lost)
         try:
@@ -150,7 +150,7 @@ class _Candidate:
                 await self._read()
                 if self._seen is None or self._holder() != self._options.identity:
                     return
-                now = micro_timestamp(self._runtime.now())
+                now = micro_timestamp(self._scope.now())
                 await self._write(holderIdentity="", leaseDurationSeconds=1, acquireTime=now, renewTime=now)
                 return log.info(1, "Released the lease", lease=self.description)
             except Conflict:
@@ -169,7 +169,7 @@ class _Candidate:
         options = self._options
         try:
             await self._read()
-            now, spec = self._runtime.now(), self._spec()
+            now, spec = self._scope.now(), self._spec()
             changes = {"leaseDurationSeconds": math.ceil(options.lease_seconds), "renewTime": micro_timestamp(now)}
             if self._holder() != options.identity:
                 if self._holder() and now < self._changed_at + spec.get("leaseDurationSeconds", 0):
@@ -198,4 +198,4 @@ class _Candidate:
     def _observe(self, lease: Obj | None) -> None:
         before, self._seen = self._spec(), lease
         if self._spec() != before:
-            self._changed_at = self._runtime.now()
+            self._changed_at = self._scope.now()

@@ -11,7 +11,7 @@ from kubette.api.errors import ApiError, NotFound
 from kubette.api.objects import Obj
 from kubette.api.resources import EVENTS
 from kubette.api.times import timestamp
-from kubette.runtime import Runtime
+from kubette.tasks import Scope
 from kubette.telemetry.logs import Logger, Ref
 
 REMEMBERED = 4096
@@ -46,8 +46,8 @@ def reference_to(obj: Obj, field_path: str = "") -> dict[str, str]:
 
 
 class EventRecorder:
-    def __init__(self, client: Client, runtime: Runtime, component: str) -> None:
-        self._client, self._runtime, self._component = client, runtime, component
+    def __init__(self, client: Client, scope: Scope, component: str) -> None:
+        self._client, self._scope, self._component = client, scope, component
         self._series: dict[tuple[str, ...], _Series] = {}
         self._allowances: dict[tuple[str, str], tuple[float, float]] = {}
         self._similar: dict[tuple[str, ...], tuple[tuple[str, ...], float]] = {}  # recent messages, and the last time
@@ -55,7 +55,7 @@ class EventRecorder:
         self._writers = 0
         self._writer_starting = False
         self._last_stamp = 0
-        self._random = runtime.random(f"events/{component}")
+        self._random = scope.random(f"events/{component}")
 
     def normal(self, obj: Obj, reason: str, message: str, **details: Any) -> None:
         self.record(obj, "Normal", reason, message, **details)
@@ -75,9 +75,9 @@ class EventRecorder:
         action: str = "",
         related: Obj | None = None,
     ) -> None:
-        if (wanted := self._runtime.event_reasons) is not None and reason not in wanted:
+        if (wanted := self._scope.event_reasons) is not None and reason not in wanted:
             return
-        metadata, now = obj["metadata"], self._runtime.now()
+        metadata, now = obj["metadata"], self._scope.now()
         subject = metadata.get("uid") or metadata["name"]
         key: tuple[str, ...] = (subject, field_path, event_type, reason, message)
         # Events with an action are those of events.k8s.io, whose recorder combines none.
@@ -134,7 +134,7 @@ class EventRecorder:
         if self._backlog and not self._writer_starting and self._writers < MAX_WRITERS:
             self._writers += 1
             self._writer_starting = True
-            self._runtime.spawn(self._drain(), f"events of {self._component}")
+            self._scope.spawn(self._drain(), f"events of {self._component}")
 
     async def _drain(self) -> None:
         self._writer_starting = False

@@ -19,7 +19,7 @@ from kubette.client import discovery
 from kubette.client.kubeconfig import Connection
 from kubette.client.transport import POOL_SIZE, Transport, warnings_of
 from kubette.client.watches import HttpWatch
-from kubette.runtime import Runtime
+from kubette.tasks import Scope
 
 PAGE_SIZE = 500
 WATCH_SECONDS = 300, 600  # the server is asked to end a watch, so a silence longer than that is a dead connection
@@ -29,10 +29,10 @@ _OWN_PAGING = ("limit", "continue", "resourceVersion")
 
 
 class HttpClient(Client):
-    def __init__(self, connection: Connection, runtime: Runtime, *, pool_size: int = POOL_SIZE) -> None:
-        self.connection, self._runtime = connection, runtime
-        self.transport = Transport(connection, runtime, pool_size)
-        self._random = runtime.random("watch timeouts")
+    def __init__(self, connection: Connection, scope: Scope, *, pool_size: int = POOL_SIZE) -> None:
+        self.connection, self._scope = connection, scope
+        self.transport = Transport(connection, scope, pool_size)
+        self._random = scope.random("watch timeouts")
         self._user_agent = "kubette"
 
     def named(self, user_agent: str) -> HttpClient:
@@ -61,7 +61,7 @@ class HttpClient(Client):
         target = _target(request, options)
         response = await self.transport.send("GET", target, self._headers(_JSON), stream_seconds=silence or 3600)
         request.warnings += warnings_of(response)
-        return HttpWatch(response, self._runtime)
+        return HttpWatch(response, self._scope)
 
     async def discover(self) -> Sequence[Resource[Any]]:
         """A group whose own server is down is left out."""

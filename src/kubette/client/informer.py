@@ -10,7 +10,7 @@ from kubette.api.client import Client, selector_options
 from kubette.api.errors import ApiError
 from kubette.api.objects import Key, Obj, key_of, uid_of
 from kubette.api.resource import Resource
-from kubette.runtime import Runtime
+from kubette.tasks import Scope
 from kubette.telemetry.logs import Logger
 
 T = TypeVar("T", bound=Obj)
@@ -60,7 +60,7 @@ class Informer(Generic[T]):
     def __init__(
         self,
         client: Client,
-        runtime: Runtime,
+        scope: Scope,
         resource: Resource[T],
         *,
         labels: str = "",
@@ -70,14 +70,14 @@ class Informer(Generic[T]):
         """With `any_age`, the first list may come from a server that is behind, as client-go allows."""
         self.resource = resource
         self.objects: dict[Key, T] = {}
-        self._client, self._runtime = client, runtime
+        self._client, self._scope = client, scope
         self._options = selector_options(labels, fields)
         self._first_options = self._options | {"resourceVersion": "0"} if any_age else self._options
         self._handlers: builtins.list[Handler[T]] = []
         self._indexes: dict[object, Index[T]] = {}
-        self._synced = runtime.signal()
+        self._synced = scope.signal()
         self._revision = ""
-        self._task = runtime.spawn(self._run(), f"{runtime.name} informer of {resource.qualified_name}")
+        self._task = scope.spawn(self._run(), f"{scope.name} informer of {resource.qualified_name}")
 
     def get(self, namespace: str, name: str) -> T | None:
         return self.objects.get((namespace, name))
@@ -126,7 +126,7 @@ class Informer(Generic[T]):
                     self._revision = ""
             if self._revision and self._revision != before:
                 delay = FIRST_RETRY
-            await self._runtime.sleep(delay, "retry")
+            await self._scope.sleep(delay, "retry")
             delay = min(2 * delay, LAST_RETRY)
 
     async def _list(self) -> None:
@@ -171,19 +171,19 @@ class Informer(Generic[T]):
             try:
                 handler(old, new)
             except Exception as error:
-                self._runtime.on_crash(f"handler of {self.resource.qualified_name}", error)
+                self._scope.on_crash(f"handler of {self.resource.qualified_name}", error)
 
 
 class Informers:
     """A component's informers: one per resource, started when first asked for."""
 
-    def __init__(self, client: Client, runtime: Runtime) -> None:
-        self._client, self._runtime = client, runtime
+    def __init__(self, client: Client, scope: Scope) -> None:
+        self._client, self._scope = client, scope
         self._informers: dict[Resource[Any], Informer[Any]] = {}
 
     def __getitem__(self, resource: Resource[T]) -> Informer[T]:
         if (informer := self._informers.get(resource)) is None:
-            informer = self._informers[resource] = Informer(self._client, self._runtime, resource)
+            informer = self._informers[resource] = Informer(self._client, self._scope, resource)
         return informer
 
     def drop(self, resource: Resource[Any]) -> None:

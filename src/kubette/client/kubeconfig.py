@@ -13,9 +13,9 @@ from urllib.parse import quote, urlsplit
 import msgspec
 
 from kubette.api.errors import InputError
-from kubette.api.files import read_documents, read_text
 from kubette.api.objects import Obj
 from kubette.client.tls import client_context
+from kubette.formats.files import read_documents, read_text
 
 SERVICE_ACCOUNT_FOLDER = "/var/run/secrets/kubernetes.io/serviceaccount"
 EXEC_VERSIONS = ("client.authentication.k8s.io/v1", "client.authentication.k8s.io/v1beta1")

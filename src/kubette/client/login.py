@@ -14,10 +14,10 @@ import msgspec
 
 from kubette.api import errors
 from kubette.api.errors import InputError
-from kubette.api.files import read_text
 from kubette.client.kubeconfig import Connection, ExecPlugin
 from kubette.client.tls import client_context
-from kubette.runtime import Runtime
+from kubette.formats.files import read_text
+from kubette.tasks import Scope
 
 TOKEN_FILE_SECONDS = 60
 PLUGIN_SECONDS = 120
@@ -36,8 +36,8 @@ class _Credential(msgspec.Struct, rename="camel"):
 
 
 class Login:
-    def __init__(self, connection: Connection, runtime: Runtime) -> None:
-        self._connection, self._now = connection, runtime.now
+    def __init__(self, connection: Connection, scope: Scope) -> None:
+        self._connection, self._now = connection, scope.now
         self.token = connection.token
         self.tls = self._context(connection.identity)
         self._renewable = bool(connection.token_file or (connection.plugin and not connection.token))

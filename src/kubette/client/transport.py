@@ -19,7 +19,7 @@ from kubette.client.kubeconfig import Connection
 from kubette.client.login import Login
 from kubette.client.metrics import HttpMetrics
 from kubette.client.tls import on_handshake
-from kubette.runtime import Runtime
+from kubette.tasks import Scope
 from kubette.telemetry.masking import mask_query
 from kubette.telemetry.metrics import metrics_of
 from kubette.telemetry.traces import Tracer
@@ -31,12 +31,12 @@ _WARNING = re.compile(r'299 \S+ "((?:[^"\\]|\\.)*)"')
 
 
 class Transport:
-    def __init__(self, connection: Connection, runtime: Runtime, pool_size: int = POOL_SIZE) -> None:
-        self._connection, self._runtime, self._pool_size = connection, runtime, pool_size
-        self._login = Login(connection, runtime)
+    def __init__(self, connection: Connection, scope: Scope, pool_size: int = POOL_SIZE) -> None:
+        self._connection, self._scope, self._pool_size = connection, scope, pool_size
+        self._login = Login(connection, scope)
         self._sessions: dict[bool, aiohttp.ClientSession] = {}
         self._closed = False
-        self._metrics = metrics_of(runtime, HttpMetrics)
+        self._metrics = metrics_of(scope, HttpMetrics)
         self._host = connection.server.partition("://")[2].partition("/")[0].rpartition("@")[2]
 
     async def send(
@@ -64,7 +64,7 @@ class Transport:
                 may_log_in_again = False
             elif response.status == 429 and delay.isdecimal() and retries < MAX_RETRIES:
                 retries += 1
-                await self._runtime.sleep(min(float(delay), MAX_RETRY_AFTER), "retry")
+                await self._scope.sleep(min(float(delay), MAX_RETRY_AFTER), "retry")
             else:
                 raise error
 
@@ -88,11 +88,11 @@ class Transport:
         if login.token:
             headers.append(("Authorization", f"Bearer {login.token}"))
         sending = self._session(streams=bool(stream_seconds)).request
-        tracer: Tracer | None = self._runtime.shared.get(Tracer)
+        tracer: Tracer | None = self._scope.shared.get(Tracer)
         if trace := tracer and tracer.root(method, {}, outgoing=True, url=mask_query(url)):
             headers += trace.headers().items()
-        began, code = self._runtime.now(), 0
-        timed = timings.log.enabled(timings.RESPONSES) and timings.Timings(self._runtime.now, method, url, headers)
+        began, code = self._scope.now(), 0
+        timed = timings.log.enabled(timings.RESPONSES) and timings.Timings(self._scope.now, method, url, headers)
         observing = on_handshake.set((lambda: timed.mark("handshake")) if timed else None)
         try:
             response = await sending(
@@ -108,9 +108,9 @@ class Transport:
                 trace_request_ctx={"timings": timed} if timed else None,
             )
             code = response.status
-            self._metrics.count(self._host, method, code, self._runtime.now() - began)
+            self._metrics.count(self._host, method, code, self._scope.now() - began)
         except (aiohttp.ClientError, OSError) as error:
-            self._metrics.count(self._host, method, 0, self._runtime.now() - began)
+            self._metrics.count(self._host, method, 0, self._scope.now() - began)
             if timed:
                 timed.failed(error)
             raise

@@ -12,7 +12,7 @@ from kubette.api import errors
 from kubette.api.errors import ApiError
 from kubette.api.requests import WatchEvent
 from kubette.client.failures import describe_failure
-from kubette.runtime import Runtime
+from kubette.tasks import Scope
 
 MAX_EVENT_BYTES = 16 << 20
 
@@ -63,15 +63,15 @@ def _event(line: bytes) -> WatchEvent:
 
 
 class HttpWatch:
-    def __init__(self, response: aiohttp.ClientResponse, runtime: Runtime) -> None:
-        self._response, self._runtime = response, runtime
+    def __init__(self, response: aiohttp.ClientResponse, scope: Scope) -> None:
+        self._response, self._scope = response, scope
         self._decoder = EventDecoder()
         self._ended = False
 
     async def next_events(self) -> Sequence[WatchEvent]:
         while not self._ended and not self._decoder.failure:
             try:
-                data = await self._runtime.outside(self._response.content.readany())
+                data = await self._scope.outside(self._response.content.readany())
             except (aiohttp.ClientError, OSError) as error:
                 if not self._ended:
                     self._decoder.failure = errors.unavailable(f"the watch broke off: {describe_failure(error)}")

@@ -9,7 +9,7 @@ from typing import Generic, TypeVar
 
 from kubette.api.errors import ApiError
 from kubette.client.metrics import QueueMetrics
-from kubette.runtime import Runtime, Timer, TimerKind
+from kubette.tasks import Scope, Timer, TimerKind
 from kubette.telemetry.logs import Logger
 from kubette.telemetry.metrics import metrics_of
 
@@ -40,7 +40,7 @@ class WorkQueue(Generic[K]):
 
     def __init__(
         self,
-        runtime: Runtime,
+        scope: Scope,
         name: str,
         reconcile: Callable[[K], Awaitable[object]],
         *,
@@ -48,7 +48,7 @@ class WorkQueue(Generic[K]):
         metric_name: str = "",
     ) -> None:
         self.name = name
-        self._runtime, self._reconcile, self._max_workers = runtime, reconcile, workers
+        self._scope, self._reconcile, self._max_workers = scope, reconcile, workers
         self._ready: deque[K] = deque()
         self._dirty: dict[K, float] = {}  # since when
         self._running: dict[K, float] = {}
@@ -57,14 +57,14 @@ class WorkQueue(Generic[K]):
         self._workers = 0
         self._worker_starting = False
         self._started = False
-        self._metrics = metrics_of(runtime, QueueMetrics).register(metric_name or name, self)
+        self._metrics = metrics_of(scope, QueueMetrics).register(metric_name or name, self)
 
     def __len__(self) -> int:
         return len(self._dirty)
 
     def backlog(self) -> tuple[int, Collection[float]]:
-        now = self._runtime.now()
-        return (0, ()) if self._runtime.stopped else (len(self), [now - began for began in self._running.values()])
+        now = self._scope.now()
+        return (0, ()) if self._scope.stopped else (len(self), [now - began for began in self._running.values()])
 
     def start(self) -> None:
         self._started = True
@@ -72,7 +72,7 @@ class WorkQueue(Generic[K]):
 
     def add(self, key: K) -> None:
         if key not in self._dirty:
-            self._dirty[key] = self._runtime.now()
+            self._dirty[key] = self._scope.now()
             self._metrics.adds += 1
             if key not in self._running:
                 self._ready.append(key)
@@ -82,7 +82,7 @@ class WorkQueue(Generic[K]):
         """Of two wishes for one key the earlier wins, so `reconcile` must ask again each time it runs."""
         if seconds <= 0:
             return self.add(key)
-        slot, when = (key, kind == "retry"), self._runtime.now() + seconds
+        slot, when = (key, kind == "retry"), self._scope.now() + seconds
         if timer := self._timers.get(slot):
             if timer.when <= when:
                 return None
@@ -92,7 +92,7 @@ class WorkQueue(Generic[K]):
             del self._timers[slot]
             self.add(key)
 
-        self._timers[slot] = self._runtime.call_at(when, due, kind, _Label(self.name, key))
+        self._timers[slot] = self._scope.call_at(when, due, kind, _Label(self.name, key))
         return None
 
     def cancel_later(self, key: K) -> None:
@@ -105,7 +105,7 @@ class WorkQueue(Generic[K]):
         if self._ready and self._started and not self._worker_starting and self._workers < self._max_workers:
             self._workers += 1
             self._worker_starting = True
-            self._runtime.spawn(self._work(), self.name)
+            self._scope.spawn(self._work(), self.name)
 
     async def _work(self) -> None:
         self._worker_starting = False
@@ -113,11 +113,11 @@ class WorkQueue(Generic[K]):
         try:
             while self._ready:
                 key = self._ready.popleft()
-                began = self._running[key] = self._runtime.now()
+                began = self._running[key] = self._scope.now()
                 self._metrics.waiting.observe(began - self._dirty.pop(key))
                 self._add_worker()
                 await self._process(key)
-                self._metrics.working.observe(self._runtime.now() - self._running.pop(key))
+                self._metrics.working.observe(self._scope.now() - self._running.pop(key))
                 if key in self._dirty:
                     self._ready.append(key)
                 if (turn := turn + 1) % KEYS_PER_TURN == 0:
@@ -126,14 +126,14 @@ class WorkQueue(Generic[K]):
             self._workers -= 1
 
     async def _process(self, key: K) -> None:
-        self._runtime.describe(label := _Label(self.name, key))
+        self._scope.describe(label := _Label(self.name, key))
         try:
             await self._reconcile(key)
         except Exception as error:
             if isinstance(error, ApiError | Retry):
                 log.info(2, "Reconcile failed, will retry", key=str(label), err=str(error))
             else:
-                self._runtime.on_crash(str(label), error)
+                self._scope.on_crash(str(label), error)
             self._metrics.retries += 1
             failures = self._failures[key] = self._failures.get(key, 0) + 1
             self.add_after(key, min(FIRST_BACKOFF * 2 ** min(failures - 1, 30), LAST_BACKOFF), "retry")

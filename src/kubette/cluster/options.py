@@ -9,18 +9,18 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from kubette.api.errors import InputError
-from kubette.api.files import Document, FilePath
 from kubette.api.objects import Obj
-from kubette.cluster.observing import Observing
+from kubette.cluster.wiring.observing import Observing
 from kubette.controllers.names import CONTROLLERS
 from kubette.controllers.settings import Settings
+from kubette.formats.files import Document, FilePath
 from kubette.node.settings import NodeSettings
 from kubette.store.etcd.settings import EtcdSettings
 
 if TYPE_CHECKING:
-    from kubette.cluster.faults.rules import FaultSpec
-    from kubette.cluster.parts import Parts
+    from kubette.cluster.faults.spec import FaultSpec
     from kubette.cluster.snapshot import Snapshot
+    from kubette.cluster.wiring.parts import Parts
 
 COMPONENTS = ("scheduler", "controllers", "node")
 DEFAULT_NODES, MAX_NODES = 3, 100_000

@@ -15,7 +15,7 @@ from kubette.client.workqueue import WorkQueue
 from kubette.controllers.names import queue_name
 from kubette.controllers.served import Served
 from kubette.controllers.settings import Settings
-from kubette.runtime import Runtime
+from kubette.tasks import Scope
 
 T = TypeVar("T", bound=Obj)
 
@@ -27,7 +27,7 @@ class CannotStart(Exception):
 @dataclass(frozen=True)
 class Context:
     client: Client
-    runtime: Runtime
+    scope: Scope
     informers: Informers  # shared by all controllers
     settings: Settings
     served: Served
@@ -39,11 +39,11 @@ class Controller(ABC):
     component: ClassVar[str]  # the source of its events, such as "deployment-controller"
 
     def __init__(self, context: Context) -> None:
-        self.client, self.runtime, self.settings = context.client, context.runtime, context.settings
+        self.client, self.scope, self.settings = context.client, context.scope, context.settings
         self.informers = context.informers
-        self.events = EventRecorder(self.client, self.runtime, self.component)
+        self.events = EventRecorder(self.client, self.scope, self.component)
         self.queue: WorkQueue[Key] = WorkQueue(
-            self.runtime, self.component, self.reconcile, metric_name=queue_name(self.component)
+            self.scope, self.component, self.reconcile, metric_name=queue_name(self.component)
         )
         self._needed: list[Informer[Any]] = []
 

@@ -11,7 +11,7 @@ from kubette.api.errors import NotFound
 from kubette.api.objects import EMPTY, Obj, condition_of, dig, finalizers_of, key_of, uid_of, with_condition
 from kubette.api.resource import Resource
 from kubette.api.times import timestamp
-from kubette.runtime import Runtime
+from kubette.tasks import Scope
 
 T = TypeVar("T", bound=Obj)
 V = TypeVar("V")
@@ -61,7 +61,7 @@ def disruption_status(pod: Obj, reason: str, message: str, now: float) -> Obj:
     return {"conditions": conditions_with(pod, condition | observed, now)}
 
 
-async def for_each(runtime: Runtime, items: Sequence[V], call: Callable[[V], Awaitable[object]]) -> None:
+async def for_each(scope: Scope, items: Sequence[V], call: Callable[[V], Awaitable[object]]) -> None:
     """Make the calls, many at a time, and then raise the first failure. An object that is gone is no failure."""
     pending, failures = iter(items), []
 
@@ -74,6 +74,6 @@ async def for_each(runtime: Runtime, items: Sequence[V], call: Callable[[V], Awa
             except Exception as error:
                 failures.append(error)
 
-    await runtime.gather([work() for _ in range(min(len(items), AT_ONCE))], runtime.name)
+    await scope.gather([work() for _ in range(min(len(items), AT_ONCE))], scope.name)
     if failures:
         raise failures[0]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from kubette.api.objects import Key, Obj, key_of
 from kubette.client.workqueue import WorkQueue
-from kubette.runtime import Runtime
+from kubette.tasks import Scope
 
 SMALL, SECONDS_PER_OBJECT = 50, 0.0005
 
@@ -12,8 +12,8 @@ SMALL, SECONDS_PER_OBJECT = 50, 0.0005
 class Pacer:
     """Gathers the changes of a large key for a moment, so that all of them together cost linear time."""
 
-    def __init__(self, runtime: Runtime, queue: WorkQueue[Key]) -> None:
-        self._runtime, self._queue = runtime, queue
+    def __init__(self, scope: Scope, queue: WorkQueue[Key]) -> None:
+        self._scope, self._queue = scope, queue
         self._sizes: dict[Key, int] = {}
         self._waiting: set[Key] = set()
         self._echoes: dict[Key, str] = {}
@@ -24,7 +24,7 @@ class Pacer:
         elif key not in self._waiting:
             self._waiting.add(key)
             # As a retry, so that `settle()` does not wait for the clock.
-            self._runtime.call_later(self._sizes[key] * SECONDS_PER_OBJECT, lambda: self._release(key), "retry")
+            self._scope.call_later(self._sizes[key] * SECONDS_PER_OBJECT, lambda: self._release(key), "retry")
 
     def _release(self, key: Key) -> None:
         self._waiting.discard(key)

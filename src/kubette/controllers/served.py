@@ -11,7 +11,7 @@ from kubette.api.resource import Resource, split_api_version
 from kubette.api.resources import API_SERVICES, CUSTOM_RESOURCE_DEFINITIONS, EVENTS_EVENTS
 from kubette.client.informer import Informers
 from kubette.client.workqueue import Retry, WorkQueue
-from kubette.runtime import Runtime
+from kubette.tasks import Scope
 
 GroupKind = tuple[str, str]
 
@@ -34,13 +34,13 @@ async def stored_resources(client: Client) -> dict[str, Resource[Any]]:
 class Served:
     """Shared by all controllers, and idle until one subscribes. It stops the informers of resources that go."""
 
-    def __init__(self, client: Client, runtime: Runtime, informers: Informers) -> None:
+    def __init__(self, client: Client, scope: Scope, informers: Informers) -> None:
         self.by_name: dict[str, Resource[Any]] = {}
         self.by_kind: dict[GroupKind, Resource[Any]] = {}
         self._client, self._informers = client, informers
         self._listeners: list[Callable[[], None]] = []
         self._unconfirmed: dict[str, None] = {}  # CRDs that changed, until discovery agrees with them
-        self._queue: WorkQueue[str] = WorkQueue(runtime, "discovery", self._discover)
+        self._queue: WorkQueue[str] = WorkQueue(scope, "discovery", self._discover)
 
     def subscribe(self, listener: Callable[[], None]) -> None:
         """The listener is called after each discovery."""

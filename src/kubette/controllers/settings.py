@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Container
 from dataclasses import dataclass
 
-from kubette.api.ports import Tokens
+from kubette.api.interfaces import Tokens
 from kubette.controllers.providers import LoadBalancers, LoopbackLoadBalancers, VolumeBackend
 
 

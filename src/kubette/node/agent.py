@@ -6,52 +6,52 @@ from typing import Any
 
 from kubette.api.client import Client
 from kubette.api.errors import InputError
-from kubette.api.ports import ServiceResolver
+from kubette.api.interfaces import ServiceResolver
 from kubette.api.streams import NodeStreams
 from kubette.client.informer import Informers
-from kubette.node.cri import ContainerRuntime
-from kubette.node.heartbeats import send_heartbeats
-from kubette.node.nodes import Nodes
-from kubette.node.pods import Pods
+from kubette.node.kubelet.leases import send_heartbeats
+from kubette.node.kubelet.nodes import Nodes
+from kubette.node.kubelet.pods import Pods
+from kubette.node.kubelet.streams import LocalStreams
+from kubette.node.runtimes.cri import ContainerRuntime
+from kubette.node.runtimes.simulated.runtime import SimulatedRuntime
+from kubette.node.runtimes.simulated.script import parse_rule
 from kubette.node.settings import NodeSettings
-from kubette.node.simulated.runtime import SimulatedRuntime
-from kubette.node.simulated.script import parse_rule
-from kubette.node.streams import LocalStreams
-from kubette.runtime import Runtime
+from kubette.tasks import Scope
 
 
 class Agent:
-    def __init__(self, client: Client, runtime: Runtime, settings: NodeSettings) -> None:
-        self._client, self._runtime, self._settings = client, runtime, settings
-        informers = Informers(client, runtime)
+    def __init__(self, client: Client, scope: Scope, settings: NodeSettings) -> None:
+        self._client, self._scope, self._settings = client, scope, settings
+        informers = Informers(client, scope)
         self._sink = None
         if settings.metrics_sink:
-            from kubette.node.export import metrics_sink
+            from kubette.node.shipping.usage import metrics_sink
 
             self._sink = metrics_sink(settings.metrics_sink)
         self._containers: ContainerRuntime
         if settings.runtime == "process":
-            from kubette.node.process.runtime import ProcessRuntime
+            from kubette.node.runtimes.process.runtime import ProcessRuntime
 
-            self._containers = ProcessRuntime(client, runtime, settings, informers)
+            self._containers = ProcessRuntime(client, scope, settings, informers)
         else:
-            self._containers = SimulatedRuntime(client, runtime, settings)
-        self._nodes = Nodes(client, runtime, settings)
-        self._pods = Pods(client, runtime, settings, informers, self._nodes, self._containers)
-        self.streams: NodeStreams = LocalStreams(runtime, self._nodes, self._pods, self._containers)
+            self._containers = SimulatedRuntime(client, scope, settings)
+        self._nodes = Nodes(client, scope, settings)
+        self._pods = Pods(client, scope, settings, informers, self._nodes, self._containers)
+        self.streams: NodeStreams = LocalStreams(scope, self._nodes, self._pods, self._containers)
         self.resolver: ServiceResolver = self._containers
-        runtime.spawn(self._start(), "starting the node agent")
+        scope.spawn(self._start(), "starting the node agent")
 
     async def _start(self) -> None:
         await self._nodes.start()
         if self._settings.heartbeats:
-            self._runtime.spawn(send_heartbeats(self._client, self._runtime, self._nodes), "node heartbeats")
+            self._scope.spawn(send_heartbeats(self._client, self._scope, self._nodes), "node heartbeats")
         await self._pods.start()
         if self._sink:
-            from kubette.node.export import export_metrics
+            from kubette.node.shipping.usage import export_metrics
 
-            work = export_metrics(self._sink, self._runtime, self._settings, self._nodes, self._pods, self._containers)
-            self._runtime.spawn(work, "exporting metrics")
+            work = export_metrics(self._sink, self._scope, self._settings, self._nodes, self._pods, self._containers)
+            self._scope.spawn(work, "exporting metrics")
 
     def script(self, **keywords: Any) -> None:
         """Add a rule, which also applies to containers that already run. Raises `InputError`."""
@@ -61,6 +61,6 @@ class Agent:
         self._pods.revisit(rule.affects)
 
 
-def start_agent(client: Client, runtime: Runtime, settings: NodeSettings | None = None) -> Agent:
+def start_agent(client: Client, scope: Scope, settings: NodeSettings | None = None) -> Agent:
     """It stops with `runtime`. Raises `InputError` for an unusable file or folder."""
-    return Agent(client.named("kubelet"), runtime, settings or NodeSettings())
+    return Agent(client.named("kubelet"), scope, settings or NodeSettings())

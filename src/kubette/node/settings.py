@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from kubette.api.errors import InputError
-from kubette.api.files import FilePath
+from kubette.formats.files import FilePath
 
 RUNTIMES = ("simulated", "process")
 CPU_POLICIES = ("none", "static")

@@ -11,22 +11,25 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from kubette.api.errors import InputError
-from kubette.api.files import FilePath
 from kubette.api.objects import dig, uid_of, with_value
 from kubette.api.pods import is_active, node_name_of
 from kubette.api.resources import JOBS, NODES, PODS
-from kubette.cluster.loops import new_loop
-from kubette.planner import draining, editing, failing, fitting, growing
-from kubette.planner.assumptions import complete
-from kubette.planner.dump import Dump, is_tied_to_node, template_of
-from kubette.planner.loading import load_dump
-from kubette.planner.questions import Change, Question
-from kubette.planner.reading import Progress, silent
+from kubette.cluster.wiring.loops import new_loop
+from kubette.formats.files import FilePath
+from kubette.planner.changes import add_nodes as growing
+from kubette.planner.changes import drain as draining
+from kubette.planner.changes import edit, node_failure
+from kubette.planner.changes import fit as fitting
+from kubette.planner.changes.questions import Change, Question
+from kubette.planner.dumps.assumptions import complete
+from kubette.planner.dumps.dump import Dump, is_tied_to_node, template_of
+from kubette.planner.dumps.loading import load_dump
+from kubette.planner.dumps.reading import Progress, silent
 from kubette.planner.report import STUCK, Report, tally, verdict
-from kubette.planner.simulation import Simulation
-from kubette.planner.stand_ins import unplaced
-from kubette.planner.usage import Usage, final_usage, node_entries
-from kubette.scheduler.config import SchedulerConfig, default_config, load_config
+from kubette.planner.simulation.cluster import Simulation
+from kubette.planner.simulation.stand_ins import unplaced
+from kubette.planner.simulation.usage import Usage, final_usage, node_entries
+from kubette.scheduler.config.loading import SchedulerConfig, default_config, load_config
 
 Paths = FilePath | Sequence[FilePath]
 Texts = str | Sequence[str]
@@ -154,10 +157,10 @@ async def _make(simulation: Simulation, change: Change) -> None:
     simulation.progress("Making the change", 0, 0)
     if not change.question.one_by_one:
         await draining.cordon(simulation, change.drain)
-    await editing.delete(simulation, change.delete)
-    await failing.fail(simulation, change.fail)
-    await editing.apply(simulation, change.apply)
-    await editing.scale(simulation, change.scale)
+    await edit.delete(simulation, change.delete)
+    await node_failure.fail(simulation, change.fail)
+    await edit.apply(simulation, change.apply)
+    await edit.scale(simulation, change.scale)
     await simulation.rest()
     await (draining.drain_one_by_one if change.question.one_by_one else draining.drain_together)(
         simulation, change.drain

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Literal, TypedDict
 
-from kubette.planner.notes import counted
+from kubette.planner.dumps.notes import counted
 
 Outcome = Literal["blocked", "pending", "preempted", "lost", "evicted", "deleted", "placed"]
 OUTCOMES: tuple[Outcome, ...] = ("blocked", "pending", "preempted", "lost", "evicted", "deleted", "placed")

@@ -10,7 +10,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from kubette.planner.notes import counted, some
+from kubette.planner.dumps.notes import counted, some
 from kubette.planner.report import NodeEntry, PodEntry, Report, brief, grouped, tally
 from kubette.planner.why import Why
 

@@ -7,23 +7,23 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TypedDict
 
-from kubette.api.files import FilePath
 from kubette.api.objects import Obj, key_of, key_text, name_of
 from kubette.api.pods import amounts_of, is_finished, node_name_of, untolerated_taints
 from kubette.api.resources import NODES, PODS
-from kubette.cluster.loops import new_loop
 from kubette.cluster.options import Options
-from kubette.cluster.parts import Parts
+from kubette.cluster.wiring.loops import new_loop
+from kubette.cluster.wiring.parts import Parts
 from kubette.controllers.nodes.taints import UNSCHEDULABLE, taints_of
-from kubette.planner.assumptions import complete
-from kubette.planner.dump import Dump
-from kubette.planner.loading import load_dump
-from kubette.planner.notes import counted, some
-from kubette.planner.reading import Progress, silent
+from kubette.formats.files import FilePath
+from kubette.planner.changes.targets import object_named, targets_in
+from kubette.planner.dumps.assumptions import complete
+from kubette.planner.dumps.dump import Dump
+from kubette.planner.dumps.loading import load_dump
+from kubette.planner.dumps.notes import counted, some
+from kubette.planner.dumps.reading import Progress, silent
+from kubette.planner.dumps.serving import starting_from
 from kubette.planner.report import brief
-from kubette.planner.serving import starting_from
-from kubette.planner.targets import object_named, targets_in
-from kubette.scheduler.explanation import Explanation, NodeVerdict
+from kubette.scheduler.cycle.explanation import Explanation, NodeVerdict
 
 NEAREST = 5
 _UNITS = (("Ti", 40), ("Gi", 30), ("Mi", 20), ("Ki", 10))

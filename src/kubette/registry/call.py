@@ -9,12 +9,12 @@ from kubette.api import errors
 from kubette.api.errors import FieldError, quote
 from kubette.api.objects import Key, Obj, revision_of
 from kubette.api.requests import APPLY_PATCH, Request
-from kubette.api.shapes import Shape
+from kubette.api.schema import Schema
 from kubette.api.times import timestamp
 from kubette.registry import decoding
-from kubette.registry.admission.chain import Attempt, Operation
-from kubette.registry.rules import Draft, Rules
+from kubette.registry.admission import Attributes, Operation
 from kubette.registry.scalars import Mismatch
+from kubette.registry.strategy import Draft, Strategy
 from kubette.store import StaleWrite
 from kubette.telemetry.traces import within
 
@@ -28,7 +28,7 @@ _OPTIONS_KINDS = {"create": "CreateOptions", "update": "UpdateOptions", "patch":
 class Call:
     __slots__ = ("dry_run", "registry", "request", "rules")
 
-    def __init__(self, registry: Registry, rules: Rules, request: Request) -> None:
+    def __init__(self, registry: Registry, rules: Strategy, request: Request) -> None:
         self.registry, self.rules, self.request = registry, rules, request
         self.dry_run = False
         if request.options and request.verb in _OPTIONS_KINDS:
@@ -47,7 +47,7 @@ class Call:
         return request.options.get("fieldManager") or request.user_agent.partition("/")[0][:MAX_MANAGER_LENGTH]
 
     def now(self) -> str:
-        return timestamp(self.registry.runtime.now())
+        return timestamp(self.registry.scope.now())
 
     def warn(self, text: str) -> None:
         if text not in self.request.warnings:
@@ -86,10 +86,10 @@ class Call:
             except StaleWrite:
                 continue
 
-    def attempt(self, operation: Operation, obj: Obj | None, old: Obj | None = None) -> Attempt:
+    def attempt(self, operation: Operation, obj: Obj | None, old: Obj | None = None) -> Attributes:
         """What admission is asked about."""
         name = self.request.name or (obj["metadata"].get("name", "") if obj else "")
-        return Attempt(self, operation, name, obj, old)
+        return Attributes(self, operation, name, obj, old)
 
     async def admit(self, obj: Obj) -> Obj:
         """Both phases of admission for a create that stores nothing itself, such as a binding."""
@@ -98,7 +98,7 @@ class Call:
         await self.registry.admission.validate(attempt)
         return attempt.object or obj
 
-    def body_as(self, shape: Shape, header: Obj) -> Draft:
+    def body_as(self, shape: Schema, header: Obj) -> Draft:
         """The body as another built-in kind, such as Eviction. `header` has its kind and apiVersion."""
         return self.decode(self.request.body, header, lambda document: decoding.decode(shape, document))
 

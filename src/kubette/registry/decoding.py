@@ -14,7 +14,7 @@ import msgspec
 
 from kubette.api import quantities
 from kubette.api.objects import EMPTY
-from kubette.api.shapes import Field, Shape, named_shape
+from kubette.api.schema import Field, Schema, named_shape
 from kubette.registry.defaults import defaulter_of
 from kubette.registry.scalars import SCALARS, ZEROS, Mismatch
 
@@ -38,14 +38,14 @@ _ONLY_STRINGS = frozenset([str])
 _encode = msgspec.json.Encoder().encode
 
 
-def decode(shape: Shape, document: Any, old: Any = None) -> tuple[dict[str, Any], list[str]]:
+def decode(shape: Schema, document: Any, old: Any = None) -> tuple[dict[str, Any], list[str]]:
     """The object, whose top level is the caller's own, and the paths of unknown fields. Raises `Mismatch`."""
     unknown: list[None] = []
     obj = dict(_decoder(shape)(document, old, unknown))
     return obj, list(unknown_fields(shape, document)) if unknown else []
 
 
-def unknown_fields(shape: Shape, value: Any, path: str = "") -> Iterator[str]:
+def unknown_fields(shape: Schema, value: Any, path: str = "") -> Iterator[str]:
     if type(value) is dict:
         shape = _resolved(shape)
         for key, item in value.items():
@@ -59,7 +59,7 @@ def unknown_fields(shape: Shape, value: Any, path: str = "") -> Iterator[str]:
 
 
 @functools.cache
-def zero_of(shape: Shape) -> Any:
+def zero_of(shape: Schema) -> Any:
     """What Go writes for a value of this type that nobody has set or defaulted."""
     if not _is_struct(shape):
         return ZEROS.get(shape.type)
@@ -67,14 +67,14 @@ def zero_of(shape: Shape) -> Any:
     return {name: None if field.pointer else zero_of(field.shape) for name, field in fields if _always_written(field)}
 
 
-def is_shared(shape: Shape) -> bool:
+def is_shared(shape: Schema) -> bool:
     """Whether equal values of this shape decode to one instance. Containers differ too often to share their list."""
     if shape.type == "array" and shape.items and not shape.items.name.endswith(".Container"):
         shape = shape.items
     return shape.name in _SHARED_TYPES
 
 
-def _is_struct(shape: Shape) -> bool:
+def _is_struct(shape: Schema) -> bool:
     return shape.type == "object" and shape.items is None
 
 
@@ -86,13 +86,13 @@ def _always_written(field: Field) -> bool:
     return not field.pointer and (struct_like or _is_struct(field.shape))
 
 
-def _resolved(shape: Shape) -> Shape:
+def _resolved(shape: Schema) -> Schema:
     package, _, name = shape.name.rpartition(".")
     return named_shape(f"{package}.JSONSchemaProps") if name in _SCHEMA_UNIONS else shape
 
 
 @functools.cache
-def _decoder(shape: Shape, rounded: bool = False) -> Decoder:
+def _decoder(shape: Schema, rounded: bool = False) -> Decoder:
     if _is_struct(shape):
         return _interning(_struct_decoder(shape)) if is_shared(shape) else _struct_decoder(shape)
     if shape.type in ("array", "object") and shape.items:
@@ -108,7 +108,7 @@ def _decoder(shape: Shape, rounded: bool = False) -> Decoder:
     return lambda value, old, unknown: convert(value)
 
 
-def _item_decoder(shape: Shape, rounded: bool) -> tuple[Decoder, Any]:
+def _item_decoder(shape: Schema, rounded: bool) -> tuple[Decoder, Any]:
     """With the value that a null item stands for."""
     return _decoder(shape, rounded and shape.type == "quantity"), EMPTY if _is_struct(shape) else ZEROS.get(shape.type)
 
@@ -145,7 +145,7 @@ def _map_decoder(items: tuple[Decoder, Any], *, of_strings: bool) -> Decoder:
     return decode_map
 
 
-def _struct_decoder(shape: Shape) -> Decoder:
+def _struct_decoder(shape: Schema) -> Decoder:
     # Filled on first use: types are recursive, and most of them never appear.
     table: dict[str, tuple[Decoder | None, bool]] = {}
     always: list[tuple[str, Decoder | None, Any]] = []

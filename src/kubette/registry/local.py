@@ -22,7 +22,7 @@ class LocalClient(Client):
         self, handle: Callable[[Request], Awaitable[Reply]], registry: Registry, user: User, user_agent: str
     ) -> None:
         self._handle, self._registry, self._user, self._user_agent = handle, registry, user, user_agent
-        self._now, self._count = registry.runtime.now, registry.metrics.count
+        self._now, self._count = registry.scope.now, registry.metrics.count
         self._calls = 0
 
     async def send(self, request: Request) -> Reply:

@@ -8,24 +8,24 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol
 
+from kubette.admission.plugins import PLUGINS
 from kubette.api import errors
 from kubette.api.client import Client
-from kubette.api.ports import Tokens, WebhookCaller
+from kubette.api.interfaces import Tokens, WebhookCaller
 from kubette.api.requests import AUTHENTICATED, MASTERS, Reply, Request, User
-from kubette.registry import deletes, patching, reads, scale, watches, writes
-from kubette.registry.access import tokens
-from kubette.registry.access.rbac import Authorizer
-from kubette.registry.admission.chain import Chain
-from kubette.registry.admission.plugins import PLUGINS
+from kubette.crds.serving import serve_definitions
+from kubette.kinds.core.service import reservations
+from kubette.registry.admission import Chain
+from kubette.registry.auth import tokens
+from kubette.registry.auth.rbac import Authorizer
 from kubette.registry.call import Call
 from kubette.registry.catalog import Catalog
-from kubette.registry.custom.serving import serve_definitions
 from kubette.registry.local import LocalClient
 from kubette.registry.metrics import RequestMetrics
-from kubette.registry.rules import Handler, Rules
-from kubette.registry.services import claims
-from kubette.runtime import Runtime
+from kubette.registry.strategy import Handler, Strategy
+from kubette.registry.verbs import deletes, patching, reads, scale, watches, writes
 from kubette.store import Store
+from kubette.tasks import Scope
 from kubette.telemetry import traces
 
 if TYPE_CHECKING:
@@ -61,10 +61,10 @@ class Ports:
 
 
 class Registry:
-    def __init__(self, store: Store, runtime: Runtime, ports: Ports) -> None:
-        self.store, self.runtime, self.ports = store, runtime, ports
+    def __init__(self, store: Store, scope: Scope, ports: Ports) -> None:
+        self.store, self.scope, self.ports = store, scope, ports
         # A restart with the same seed must not hand out the same UIDs again.
-        self.random = runtime.random(f"from {store.cache.revision}")
+        self.random = scope.random(f"from {store.cache.revision}")
         self.catalog = Catalog(self)
         self.snapshots = reads.Snapshots(store.cache)
         self.authorizer = Authorizer(store.cache)
@@ -72,7 +72,7 @@ class Registry:
         self.interceptors: list[Interceptor] = []
         # Users whose writes are admitted, but neither validated nor tracked, as when another version made the objects.
         self.trusted_users: frozenset[str] = frozenset()
-        self.metrics = runtime.shared[RequestMetrics] = RequestMetrics(self.catalog, store.cache)
+        self.metrics = scope.shared[RequestMetrics] = RequestMetrics(self.catalog, store.cache)
         self.audit: AuditLog | None = None
         # For the registry's own writes, such as a quota's status. No interceptor sees them.
         self.loopback: Client = LocalClient(self.dispatch, self, APISERVER, "kube-apiserver")
@@ -80,7 +80,7 @@ class Registry:
     async def start(self) -> None:
         """Serve the stored CRDs, and mend what a crash may have left."""
         serve_definitions(self)
-        await claims.repair(self)
+        await reservations.repair(self)
 
     def client(self, user: User, user_agent: str = "kubette") -> Client:
         return LocalClient(self.handle, self, user, user_agent)
@@ -94,7 +94,7 @@ class Registry:
 
         The request counts as outstanding work until this returns.
         """
-        activity, task = self.runtime.activity, asyncio.current_task()
+        activity, task = self.scope.activity, asyncio.current_task()
         if counted_here := not activity.is_busy(task):
             activity.begin(task, request)
         try:
@@ -132,7 +132,7 @@ class Registry:
                 raise errors.bad_request(f"{request.plural}/{subresource} is served only over HTTP")
         return await handler(Call(self, rules, request))
 
-    def rules_for(self, request: Request) -> Rules:
+    def rules_for(self, request: Request) -> Strategy:
         """Raises a 404 or 405 unless the request is one that its resource serves."""
         reads_all = request.verb in ("list", "watch") and _INFORMER_OPTIONS.issuperset(request.options)
         find = self.catalog.find_to_read if reads_all else self.catalog.find

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from kubette.api import quantities, times
-from kubette.api.shapes import Type
+from kubette.api.schema import Type
 
 _JSON_NAMES = {str: "string", bool: "bool", dict: "object", list: "array", int: "number", float: "number"}
 _ZERO_TIME = "0001-01-01T00:00:00"

@@ -6,7 +6,7 @@ from typing import Any
 from kubette.api import errors
 from kubette.api.errors import FieldError
 from kubette.api.objects import Obj
-from kubette.registry.rules import Rules
+from kubette.registry.strategy import Strategy
 
 
 def partial_metadata(obj: Obj, version: str = "v1") -> Obj:
@@ -14,13 +14,19 @@ def partial_metadata(obj: Obj, version: str = "v1") -> Obj:
 
 
 def table(
-    rules: Rules, objects: Sequence[Obj], metadata: Obj, *, include: str = "", version: str = "v1", headers: bool = True
+    rules: Strategy,
+    objects: Sequence[Obj],
+    metadata: Obj,
+    *,
+    include: str = "",
+    version: str = "v1",
+    headers: bool = True,
 ) -> Obj:
     """`include` is the includeObject option. A watch sends the headers only once."""
     if include not in (choices := ("", "Metadata", "None", "Object")):
         problem = FieldError.not_supported("includeObject", include, choices[1:])
         raise errors.bad_request(f"Unable to convert to Table as requested: {problem.field}: {problem.message}")
-    now = rules.registry.runtime.now()
+    now = rules.registry.scope.now()
     rows = []
     for obj in objects:
         shown = None if include == "None" else obj if include == "Object" else partial_metadata(obj, version)

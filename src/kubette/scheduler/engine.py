@@ -13,14 +13,14 @@ from kubette.api.pods import is_finished
 from kubette.api.resource import Resource, built_ins
 from kubette.api.resources import NODES, PODS
 from kubette.client.informer import Informers
-from kubette.runtime import Runtime
-from kubette.scheduler.attempts import Attempts
-from kubette.scheduler.config import SchedulerConfig
+from kubette.scheduler.config.loading import SchedulerConfig
+from kubette.scheduler.config.profile import Profile
+from kubette.scheduler.cycle.attempts import Attempts
 from kubette.scheduler.framework import Action
 from kubette.scheduler.parts import Parts
-from kubette.scheduler.pod_info import PodInfo
-from kubette.scheduler.profile import Profile
 from kubette.scheduler.queue import Change
+from kubette.scheduler.state.pod_info import PodInfo
+from kubette.tasks import Scope
 from kubette.telemetry.logs import Logger
 
 DISCOVERY_RETRY_SECONDS, SYNC_PATIENCE_SECONDS = 5, 30
@@ -29,11 +29,11 @@ log = Logger("scheduler")
 
 
 class Engine:
-    def __init__(self, client: Client, runtime: Runtime, informers: Informers, config: SchedulerConfig) -> None:
-        self.parts = parts = Parts(client, runtime, informers, config)
+    def __init__(self, client: Client, scope: Scope, informers: Informers, config: SchedulerConfig) -> None:
+        self.parts = parts = Parts(client, scope, informers, config)
         self.profiles = {profile.name: Profile(profile, parts) for profile in config.profiles}
-        self.ready = runtime.signal()
-        runtime.spawn(self._run(), "scheduling")
+        self.ready = scope.signal()
+        scope.spawn(self._run(), "scheduling")
 
     async def _run(self) -> None:
         parts = self.parts
@@ -43,7 +43,7 @@ class Engine:
                 parts.watched[name] = parts.informers[_named(name, built_ins().values()) or await self._discover(name)]
                 parts.watched[name].subscribe(functools.partial(self._on_other, name))
         complaint = "Scheduling still waits for its first lists; verbosity 2 shows which fail, and why"
-        overdue = parts.runtime.call_later(SYNC_PATIENCE_SECONDS, lambda: log.error(complaint))
+        overdue = parts.scope.call_later(SYNC_PATIENCE_SECONDS, lambda: log.error(complaint))
         await parts.informers.synced()
         overdue.cancel()
         parts.informers[NODES].subscribe(self._on_node)
@@ -59,7 +59,7 @@ class Engine:
                 log.error("Scheduling waits for a resource that a plugin reads", resource=name)
             except ApiError as error:
                 log.error("Discovery failed", error)
-            await self.parts.runtime.sleep(DISCOVERY_RETRY_SECONDS)
+            await self.parts.scope.sleep(DISCOVERY_RETRY_SECONDS)
 
     def _on_other(self, resource: str, old: Obj | None, new: Obj | None) -> None:
         self.parts.queue.notify(Change(resource, _action(old, new), old, new))

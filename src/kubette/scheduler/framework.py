@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple, Protocol
 
 from kubette.api.objects import Obj
-from kubette.scheduler.node_info import NodeInfo
-from kubette.scheduler.pod_info import PodInfo
+from kubette.scheduler.state.node_info import NodeInfo
+from kubette.scheduler.state.pod_info import PodInfo
 
 Code = Literal["Success", "Skip", "Wait", "Unschedulable", "UnschedulableAndUnresolvable", "Pending", "Error"]
 Action = Literal["add", "update", "delete"]

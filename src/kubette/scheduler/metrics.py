@@ -66,7 +66,7 @@ class SchedulerMetrics:
     def _pending(self) -> Iterator[Sample]:
         parts = self.parts()
         queues, refused = Counter[str | None](), Counter[tuple[str, str]]()
-        for entry in parts.queue.entries.values() if parts and not parts.runtime.stopped else ():
+        for entry in parts.queue.entries.values() if parts and not parts.scope.stopped else ():
             is_parked = entry.place == "parked"
             queues["gated" if is_parked and entry.gated else _QUEUES.get(entry.place)] += 1
             if is_parked:

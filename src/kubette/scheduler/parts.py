@@ -9,34 +9,34 @@ from typing import Any
 
 from kubette.api.client import Client
 from kubette.client.informer import Informer, Informers
-from kubette.runtime import Runtime
-from kubette.scheduler.cache import Cache
-from kubette.scheduler.census import Census
-from kubette.scheduler.columns import Columns
-from kubette.scheduler.config import SchedulerConfig
+from kubette.scheduler.config.loading import SchedulerConfig
+from kubette.scheduler.cycle.permits import Permits
+from kubette.scheduler.cycle.reports import Reporter
 from kubette.scheduler.metrics import SchedulerMetrics
-from kubette.scheduler.nominations import Nominations
-from kubette.scheduler.permits import Permits
-from kubette.scheduler.pod_info import PodInfo
 from kubette.scheduler.queue import Change, Queue
-from kubette.scheduler.reports import Reporter
+from kubette.scheduler.state.cache import Cache
+from kubette.scheduler.state.columns import Columns
+from kubette.scheduler.state.nominations import Nominations
+from kubette.scheduler.state.pod_counts import Census
+from kubette.scheduler.state.pod_info import PodInfo
+from kubette.tasks import Scope
 from kubette.telemetry.metrics import metrics_of
 
 MEMOS = 32
 
 
 class Parts:
-    def __init__(self, client: Client, runtime: Runtime, informers: Informers, config: SchedulerConfig) -> None:
-        self.client, self.runtime, self.informers = client, runtime, informers
+    def __init__(self, client: Client, scope: Scope, informers: Informers, config: SchedulerConfig) -> None:
+        self.client, self.scope, self.informers = client, scope, informers
         self.watched: dict[str, Informer[Any]] = {}  # by the name that a plugin used
         self.cache = Cache()
         self.columns = Columns(self.cache)
         self.census = Census(self.cache)
         self.nominations = Nominations(self.cache)
-        self.queue = Queue(runtime, config.first_backoff, config.max_backoff)
-        self.permits = Permits(runtime)
-        self.reporter = Reporter(client, runtime)
-        self.metrics = metrics_of(runtime, SchedulerMetrics)
+        self.queue = Queue(scope, config.first_backoff, config.max_backoff)
+        self.permits = Permits(scope)
+        self.reporter = Reporter(client, scope)
+        self.metrics = metrics_of(scope, SchedulerMetrics)
         self.metrics.parts = weakref.ref(self)
         self.rejection_numbers: dict[Any, int] = {}  # the built-in filters' few answers, so that a column can hold them
         self._memos: OrderedDict[Hashable, dict[int, tuple[int, Any]]] = OrderedDict()

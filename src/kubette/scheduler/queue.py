@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Protocol
 
 from kubette.api.objects import Obj
-from kubette.runtime import Runtime, Timer, TimerKind
 from kubette.scheduler.framework import Action
-from kubette.scheduler.pod_info import PodInfo
+from kubette.scheduler.state.pod_info import PodInfo
+from kubette.tasks import Scope, Timer, TimerKind
 
 MAX_PARKED_SECONDS, FLUSH_SECONDS = 300, 30
 QUICK_RETRIES = 5  # after that many errors in a row, settling no longer waits for the next try
@@ -71,11 +71,11 @@ class Entry:
 
 
 class Queue:
-    def __init__(self, runtime: Runtime, first_backoff: float, max_backoff: float) -> None:
-        self._runtime = runtime
+    def __init__(self, scope: Scope, first_backoff: float, max_backoff: float) -> None:
+        self._scope = scope
         self._first_backoff, self._max_backoff = first_backoff, max_backoff
         self.entries: dict[str, Entry] = {}  # by uid, until the pod is seen bound or gone
-        self.ready = runtime.signal()
+        self.ready = scope.signal()
         self._active: list[_Item] = []
         self._backoff: list[_Item] = []
         self._parked: dict[Entry, float] = {}  # since when, oldest first
@@ -118,7 +118,7 @@ class Queue:
     def pop(self) -> Entry | None:
         """With nothing active, a pod need not sit out its backoff, unless that is for an error."""
         if self._backoff:
-            now = self._runtime.now()
+            now = self._scope.now()
             while (entry := _head(self._backoff)) and entry.backoff_until <= now:
                 self._push(entry, "active")
         if entry := _head(self._active) or _head(self._backoff):
@@ -190,13 +190,13 @@ class Queue:
 
     def _deadline(self, failures: int) -> float:
         delay = min(self._first_backoff * 2.0 ** min(failures - 1, 63), self._max_backoff)
-        return math.floor(self._runtime.now() + delay) + 1
+        return math.floor(self._scope.now() + delay) + 1
 
     def _enqueue(self, entry: Entry, *, at_once: bool = False) -> None:
         if gate := entry.policy.gate(entry.pod):
             self._park(entry, [gate], gated=True)
         else:
-            self._push(entry, "active" if at_once or entry.backoff_until <= self._runtime.now() else "backoff")
+            self._push(entry, "active" if at_once or entry.backoff_until <= self._scope.now() else "backoff")
 
     def _push(self, entry: Entry, place: Literal["active", "backoff"]) -> None:
         self._move(entry, place)
@@ -208,14 +208,14 @@ class Queue:
     def _retry_later(self, entry: Entry, failures: int) -> None:
         self._move(entry, "error backoff")
         kind: TimerKind = "retry" if failures <= QUICK_RETRIES else "deadline"
-        entry.timer = self._runtime.call_at(
+        entry.timer = self._scope.call_at(
             self._deadline(failures), lambda: self._enqueue(entry, at_once=True), kind, f"scheduling of {entry.pod}"
         )
 
     def _park(self, entry: Entry, plugins: Sequence[str], *, gated: bool = False) -> None:
         self._move(entry, "parked")
         entry.gated = gated
-        entry.waits_for, self._parked[entry] = plugins, self._runtime.now()
+        entry.waits_for, self._parked[entry] = plugins, self._scope.now()
         for plugin in plugins:
             self._waiting_for.setdefault((entry.policy, plugin), {})[entry] = None
         self._plan_flush()
@@ -237,11 +237,11 @@ class Queue:
         if self._parked and self._gathered is None and not (self._flush and self._flush.pending):
             overdue = next(iter(self._parked.values())) + MAX_PARKED_SECONDS
             when = (overdue // FLUSH_SECONDS + 1) * FLUSH_SECONDS
-            self._flush = self._runtime.call_at(when, self._flush_overdue, "periodic", "unschedulable pods")
+            self._flush = self._scope.call_at(when, self._flush_overdue, "periodic", "unschedulable pods")
 
     def _flush_overdue(self) -> None:
         """A safety net, for a change that no hint covers."""
-        limit = self._runtime.now() - MAX_PARKED_SECONDS
+        limit = self._scope.now() - MAX_PARKED_SECONDS
         for entry, _ in list(itertools.takewhile(lambda each: each[1] < limit, self._parked.items())):
             self._enqueue(entry)
         if self._flush:

@@ -8,24 +8,24 @@ from kubette.api.client import Client
 from kubette.api.objects import Obj
 from kubette.api.resources import PODS
 from kubette.client.informer import Informers
-from kubette.runtime import Runtime
-from kubette.scheduler.config import SchedulerConfig, default_config
+from kubette.scheduler.config.loading import SchedulerConfig, default_config
 from kubette.scheduler.metrics import SchedulerMetrics
+from kubette.tasks import Scope
 from kubette.telemetry.metrics import metrics_of
 
 if TYPE_CHECKING:
+    from kubette.scheduler.cycle.explanation import Explanation
     from kubette.scheduler.engine import Engine
-    from kubette.scheduler.explanation import Explanation
 
 
 class Scheduler:
-    def __init__(self, client: Client, runtime: Runtime, config: SchedulerConfig) -> None:
+    def __init__(self, client: Client, scope: Scope, config: SchedulerConfig) -> None:
         self.config = config
-        self._client, self._runtime = client, runtime
-        self._informers = Informers(client, runtime)
+        self._client, self._scope = client, scope
+        self._informers = Informers(client, scope)
         self._names = [profile.name for profile in config.profiles]
         self._engine: Engine | None = None
-        metrics_of(runtime, SchedulerMetrics)  # so that an idle scheduler reports zeros
+        metrics_of(scope, SchedulerMetrics)  # so that an idle scheduler reports zeros
         self._informers[PODS].subscribe(self._on_pod)
         if config.has_python_plugins:
             self.engine()  # a plugin that cannot start should say so now
@@ -41,7 +41,7 @@ class Scheduler:
 
         The pod may be pending, bound (it is then judged as if it had left its node) or not in the cluster at all.
         """
-        from kubette.scheduler.explanation import explain
+        from kubette.scheduler.cycle.explanation import explain
 
         engine = await self.ready()
         return explain(engine.profiles, pod)
@@ -56,10 +56,10 @@ class Scheduler:
             from kubette.scheduler.engine import Engine
 
             self._informers[PODS].unsubscribe(self._on_pod)
-            self._engine = Engine(self._client, self._runtime, self._informers, self.config)
+            self._engine = Engine(self._client, self._scope, self._informers, self.config)
         return self._engine
 
 
-def start_scheduler(client: Client, runtime: Runtime, config: SchedulerConfig | None = None) -> Scheduler:
+def start_scheduler(client: Client, scope: Scope, config: SchedulerConfig | None = None) -> Scheduler:
     """It stops with the runtime. Raises `InputError` if a Python plugin cannot start."""
-    return Scheduler(client, runtime, config or default_config())
+    return Scheduler(client, scope, config or default_config())

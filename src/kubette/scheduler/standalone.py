@@ -1,7 +1,7 @@
 """What a scheduler needs when it runs as a process of its own."""
 
 from kubette.client.election import LeaseOptions
-from kubette.scheduler.config import DEFAULT_NAME, SchedulerConfig, seconds
+from kubette.scheduler.config.loading import DEFAULT_NAME, SchedulerConfig, seconds
 
 
 def lease_for(config: SchedulerConfig) -> LeaseOptions:

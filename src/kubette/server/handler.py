@@ -15,18 +15,18 @@ from kubette.api.objects import uid_of
 from kubette.api.requests import MASTERS, Reply, Request
 from kubette.api.resources import FLOW_SCHEMAS, PRIORITY_LEVEL_CONFIGURATIONS
 from kubette.registry.registry import Registry
-from kubette.registry.rules import Rules
-from kubette.runtime import Runtime, new_uid
-from kubette.server import bodies, encoding, listing
-from kubette.server.authentication import authenticate
-from kubette.server.connection import Answer
-from kubette.server.exchange import AUDIT_ID, Document, Exchange, Hangup, Stream
+from kubette.registry.strategy import Strategy
+from kubette.server.auth.authentication import authenticate
 from kubette.server.metrics import ServerMetrics
-from kubette.server.negotiation import PLAIN, choose_form, not_acceptable
-from kubette.server.overload import MAX_ADMIN_IN_FLIGHT, MAX_IN_FLIGHT, Allowance
-from kubette.server.paths import check_target
-from kubette.server.watching import WatchStream, check_watch
+from kubette.server.wire import bodies, encoding, listing
+from kubette.server.wire.connection import Answer
+from kubette.server.wire.exchange import AUDIT_ID, Document, Exchange, Hangup, Stream
+from kubette.server.wire.negotiation import PLAIN, choose_form, not_acceptable
+from kubette.server.wire.overload import MAX_ADMIN_IN_FLIGHT, MAX_IN_FLIGHT, Allowance
+from kubette.server.wire.paths import check_target
+from kubette.server.wire.watching import WatchStream, check_watch
 from kubette.store import Cache
+from kubette.tasks import Scope, new_uid
 from kubette.telemetry.logs import Logger
 from kubette.telemetry.masking import mask_query
 from kubette.telemetry.traces import Tracer, step
@@ -49,17 +49,17 @@ def _flow_headers(cache: Cache, name: str) -> tuple[tuple[istr, str], ...]:
 
 
 class Handler:
-    def __init__(self, registry: Registry, runtime: Runtime, route_of: Router) -> None:
+    def __init__(self, registry: Registry, scope: Scope, route_of: Router) -> None:
         """`route_of` finds what the server answers itself. All else is the registry's."""
-        self._registry, self._runtime, self._route_of = registry, runtime, route_of
-        self._random = runtime.random(f"audit from {registry.store.cache.revision}")
+        self._registry, self._scope, self._route_of = registry, scope, route_of
+        self._random = scope.random(f"audit from {registry.store.cache.revision}")
         self._items, self._events = encoding.ItemCache(), encoding.EventCache()
         self._running: dict[Exchange, asyncio.Task[object] | None] = {}
         self._watches: dict[WatchStream, None] = {}
         # Both are indexed by whether the user is an administrator.
         self._allowances = Allowance(MAX_IN_FLIGHT), Allowance(MAX_ADMIN_IN_FLIGHT)
         self._flow_headers = [_flow_headers(registry.store.cache, name) for name in ("catch-all", "exempt")]
-        runtime.shared[ServerMetrics] = ServerMetrics(self._running, registry.metrics)
+        scope.shared[ServerMetrics] = ServerMetrics(self._running, registry.metrics)
 
     async def __call__(self, http: web.BaseRequest) -> web.StreamResponse:
         return await self._serve(self._exchange_for(http), self._route_of)
@@ -78,11 +78,11 @@ class Handler:
     async def _serve(self, exchange: Exchange, route_of: Router | None) -> web.StreamResponse:
         """Every request begins and ends here."""
         self._running[exchange] = asyncio.current_task()
-        began, response = self._runtime.now(), None
-        if (tracer := self._runtime.shared.get(Tracer)) or self._registry.audit:
-            from kubette.server.witness import Witness
+        began, response = self._scope.now(), None
+        if (tracer := self._scope.shared.get(Tracer)) or self._registry.audit:
+            from kubette.server.request_telemetry import RequestTelemetry
 
-            exchange.witness = Witness(exchange, began, tracer, self._registry.audit)
+            exchange.witness = RequestTelemetry(exchange, began, tracer, self._registry.audit)
         try:
             response = await self._answer(exchange, route_of)
         except (ReplyLost, Hangup):
@@ -91,7 +91,7 @@ class Handler:
             response = exchange.respond_error(error)
         except Exception as error:
             if not (isinstance(error, ConnectionError) and exchange.connection.is_closing):
-                self._runtime.on_crash(f"{exchange.http.method} {exchange.request.path}", error)
+                self._scope.on_crash(f"{exchange.http.method} {exchange.request.path}", error)
                 if exchange.witness:
                     exchange.witness.crashed = True
             response = exchange.respond_error(errors.internal("the request hit a bug; the server's log has more"))
@@ -111,7 +111,7 @@ class Handler:
         request, code, seconds = (
             exchange.request,
             504 if response is None else response.status,
-            self._runtime.now() - began,
+            self._scope.now() - began,
         )
         self._registry.metrics.count(request, code, seconds)
         if exchange.witness:
@@ -149,7 +149,7 @@ class Handler:
             exchange.cleanups.append(lambda: allowance.give_back(size))
         return await self._send(exchange, await self._ask_registry(exchange, rules), rules)
 
-    async def _ask_registry(self, exchange: Exchange, rules: Rules | None) -> Reply:
+    async def _ask_registry(self, exchange: Exchange, rules: Strategy | None) -> Reply:
         request, registry = exchange.request, self._registry
         try:
             form = choose_form(exchange.accept)
@@ -187,7 +187,7 @@ class Handler:
 
         return await self._registry.handle(request, refuse)
 
-    async def _send(self, exchange: Exchange, reply: Reply, rules: Rules | None) -> web.StreamResponse:
+    async def _send(self, exchange: Exchange, reply: Reply, rules: Strategy | None) -> web.StreamResponse:
         body, verb = reply.body, exchange.request.verb
         if exchange.witness:
             exchange.witness.answer = body
@@ -199,7 +199,7 @@ class Handler:
             exchange.form = choose_form(exchange.accept) or PLAIN
             return exchange.respond_object(reply.code, body)
         if verb == "watch":
-            self._watches[stream := WatchStream(exchange, body, self._runtime, self._events)] = None
+            self._watches[stream := WatchStream(exchange, body, self._scope, self._events)] = None
             try:
                 return await stream.send()
             finally:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from kubette.api.requests import AUTHENTICATED, Reply
-from kubette.server.exchange import Exchange, text_reply
+from kubette.server.wire.exchange import Exchange, text_reply
 from kubette.store import Store
 from kubette.telemetry.health import Checks
 

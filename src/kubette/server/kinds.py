@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Mapping
 
-from kubette.api import facts
+from kubette.api import schema_data
 
 
 @functools.cache
@@ -11,6 +11,6 @@ def schemas_by_kind() -> Mapping[tuple[str, str, str], str]:
     """Their names by group, version and kind. Lists, options and the kinds of subresources are among them."""
     return {
         (kind["group"], kind["version"], kind["kind"]): name
-        for name in facts.schema_names()
-        for kind in facts.schema(name).get("x-kubernetes-group-version-kind", ())
+        for name in schema_data.schema_names()
+        for kind in schema_data.schema(name).get("x-kubernetes-group-version-kind", ())
     }

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from kubette.registry.metrics import TARGET_LABELS, RequestMetrics
-from kubette.runtime import Runtime
-from kubette.server.exchange import Document, Exchange
+from kubette.server.wire.exchange import Document, Exchange
+from kubette.tasks import Scope
 from kubette.telemetry.metrics import CONTENT_TYPE, Family, Sample, exposition
 
 IN_FLIGHT = Family("apiserver_current_inflight_requests", "gauge", "HTTP requests being served.", ("request_kind",))
@@ -31,5 +31,5 @@ class ServerMetrics:
             yield LONG_RUNNING, labels, count
 
 
-def metrics_document(runtime: Runtime) -> Document:
-    return Document(exposition(runtime), CONTENT_TYPE)
+def metrics_document(scope: Scope) -> Document:
+    return Document(exposition(scope), CONTENT_TYPE)

@@ -7,21 +7,21 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from kubette.api import errors
-from kubette.api.ports import ServiceResolver
+from kubette.api.interfaces import ServiceResolver
 from kubette.api.requests import Reply
 from kubette.api.streams import NodeStreams
 from kubette.registry.registry import Registry
-from kubette.server import about
-from kubette.server.aggregation import Aggregator
-from kubette.server.discovery import Discovery
-from kubette.server.exchange import Document, Exchange, page_not_found
+from kubette.server.discovery import about
+from kubette.server.discovery.groups import Discovery
 from kubette.server.handler import Route
 from kubette.server.health import Health
 from kubette.server.metrics import metrics_document
-from kubette.server.negotiation import choose_form, not_acceptable
+from kubette.server.outbound.aggregation import Aggregator
+from kubette.server.wire.exchange import Document, Exchange, page_not_found
+from kubette.server.wire.negotiation import choose_form, not_acceptable
 
 if TYPE_CHECKING:
-    from kubette.server.openapi import OpenApi
+    from kubette.server.discovery.openapi_v3 import OpenApi
     from kubette.server.streams.routes import StreamRoutes
 
 _STREAMED = {("pods", name) for name in ("log", "exec", "attach", "portforward", "proxy")}
@@ -45,7 +45,7 @@ class Routes:
         self._discovery = Discovery(registry.catalog, aggregator, url.removeprefix("https://"))
         self._documents: dict[str, Callable[[], Document]] = {
             "/version": about.version,
-            "/metrics": lambda: metrics_document(registry.runtime),
+            "/metrics": lambda: metrics_document(registry.scope),
             about.OPENID_PATH: lambda: about.openid_configuration(url),
             about.JWKS_PATH: lambda: about.key_set(signing_key),
         }
@@ -95,7 +95,7 @@ class Routes:
 
     @functools.cached_property
     def _openapi(self) -> OpenApi:
-        from kubette.server.openapi import OpenApi
+        from kubette.server.discovery.openapi_v3 import OpenApi
 
         return OpenApi(self._registry.catalog, self._aggregator)
 

@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from kubette.api.errors import InputError
-from kubette.api.ports import ServiceResolver
+from kubette.api.interfaces import ServiceResolver
 from kubette.api.streams import NodeStreams
 from kubette.registry.registry import Registry
-from kubette.runtime import Runtime
-from kubette.server.aggregation import Aggregator
-from kubette.server.connection import Listener, server_context
-from kubette.server.credentials import Credentials
+from kubette.server.auth.credentials import Credentials
 from kubette.server.handler import Handler
 from kubette.server.health import Health
+from kubette.server.outbound.aggregation import Aggregator
 from kubette.server.routes import Routes
+from kubette.server.wire.connection import Listener, server_context
+from kubette.tasks import Scope
 
 _STANDARD_NAMES = (
     *("127.0.0.1", "::1", "localhost"),
@@ -31,7 +31,7 @@ class Server:
     def __init__(
         self,
         registry: Registry,
-        runtime: Runtime,
+        scope: Scope,
         credentials: Credentials,
         *,
         host: str = "127.0.0.1",
@@ -41,7 +41,7 @@ class Server:
         streams: NodeStreams | None,
     ) -> None:
         """`names` are further host names and addresses for the certificate. Port 0 is any free one."""
-        self._registry, self._runtime, self._credentials = registry, runtime.child("server"), credentials
+        self._registry, self._scope, self._credentials = registry, scope.child("server"), credentials
         self._host, self.port, self._names = host, port, names
         self._resolver, self._streams = resolver, streams
         self._running: tuple[Listener, Handler, Aggregator] | None = None
@@ -57,7 +57,7 @@ class Server:
         listener = Listener(self._host, self.port)
         self.port = listener.port
         self.url = f"https://[{address}]:{self.port}" if ":" in address else f"https://{address}:{self.port}"
-        aggregator = Aggregator(registry, self._runtime, credentials, self._resolver)
+        aggregator = Aggregator(registry, self._scope, credentials, self._resolver)
         health = Health(registry.store, lambda: listener.closed)
         self.routes = Routes(
             registry,
@@ -68,7 +68,7 @@ class Server:
             url=self.url,
             signing_key=credentials.signing_key,
         )
-        handler = Handler(registry, self._runtime, self.routes.find)
+        handler = Handler(registry, self._scope, self.routes.find)
         self._running = listener, handler, aggregator
         aggregator.start()
         await listener.serve(handler, tls, handler.shortcut)
@@ -81,5 +81,5 @@ class Server:
         await handler.stop()
         await listener.abort_connections()
         await handler.stop()  # for a request that came in meanwhile, on a connection that was still open
-        await self._runtime.stop()
+        await self._scope.stop()
         await aggregator.close()

@@ -15,7 +15,7 @@ from aiohttp import hdrs, web
 from multidict import CIMultiDict, CIMultiDictProxy
 
 if TYPE_CHECKING:
-    from kubette.server.connection import Connection
+    from kubette.server.wire.connection import Connection
 
 MAX_HEAD_BYTES, MAX_HEADERS = 8 << 10, 32
 _REQUEST_LINE = re.compile(rb"(GET|POST|PUT|PATCH|DELETE) (/[\x21\x22\x24-\x7e]*) HTTP/1\.1\r\n")

@@ -11,9 +11,9 @@ from kubette.api import errors
 from kubette.api.client import Client
 from kubette.api.errors import ApiError
 from kubette.api.resources import SUBJECT_ACCESS_REVIEWS, TOKEN_REVIEWS
-from kubette.runtime import Runtime
-from kubette.server.connection import Listener, server_context
-from kubette.server.credentials import new_credentials
+from kubette.server.auth.credentials import new_credentials
+from kubette.server.wire.connection import Listener, server_context
+from kubette.tasks import Scope
 from kubette.telemetry.health import Checks
 from kubette.telemetry.logs import Logger
 from kubette.telemetry.metrics import CONTENT_TYPE, exposition
@@ -23,8 +23,8 @@ log = Logger("status")
 
 
 class _Status:
-    def __init__(self, runtime: Runtime, checks: Checks, client: Client | None) -> None:
-        self._runtime, self._checks, self._client = runtime, checks, client
+    def __init__(self, scope: Scope, checks: Checks, client: Client | None) -> None:
+        self._scope, self._checks, self._client = scope, checks, client
         self._reviews = 0
 
     async def __call__(self, http: web.BaseRequest) -> web.Response:
@@ -40,7 +40,7 @@ class _Status:
             await self._admit(http.headers.get(hdrs.AUTHORIZATION, ""))
         except ApiError as error:
             return _text(error.code, f"{error.message}\n")
-        return web.Response(body=exposition(self._runtime), headers={hdrs.CONTENT_TYPE: CONTENT_TYPE})
+        return web.Response(body=exposition(self._scope), headers={hdrs.CONTENT_TYPE: CONTENT_TYPE})
 
     async def _admit(self, authorization: str) -> None:
         scheme, _, token = authorization.partition(" ")
@@ -81,13 +81,13 @@ def _text(code: int, text: str) -> web.Response:
 
 @contextlib.asynccontextmanager
 async def serving_status(
-    host: str, port: int, runtime: Runtime, checks: Checks, client: Client | None
+    host: str, port: int, scope: Scope, checks: Checks, client: Client | None
 ) -> AsyncIterator[int]:
     """Over TLS, with a certificate made for the occasion. Gives the port. Raises `InputError`."""
     tls = server_context(new_credentials().authority, ("localhost", "127.0.0.1", "::1"))
     listener = Listener(host, port)
     try:
-        await listener.serve(_Status(runtime, checks, client), tls)
+        await listener.serve(_Status(scope, checks, client), tls)
         log.info(0, "Serving health and metrics", host=host, port=listener.port)
         yield listener.port
     finally:

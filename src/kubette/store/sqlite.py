@@ -8,9 +8,9 @@ from pathlib import Path
 
 from kubette.api import errors
 from kubette.api.objects import Key, Obj
-from kubette.runtime import Runtime
 from kubette.store.database import Database
 from kubette.store.memory import Snapshot, Store, Write, encoded_write
+from kubette.tasks import Scope
 from kubette.telemetry.logs import Logger
 
 log = Logger("store")
@@ -26,9 +26,9 @@ class _Batch:
 
 
 class SqliteStore(Store):
-    def __init__(self, folder: Path, runtime: Runtime) -> None:
+    def __init__(self, folder: Path, scope: Scope) -> None:
         super().__init__()
-        self._folder, self._activity = folder, runtime.activity
+        self._folder, self._activity = folder, scope.activity
         self._thread = ThreadPoolExecutor(1, "kubette-sqlite")
         self._next = _Batch()
         self._pending: dict[tuple[str, Key], _Batch] = {}

@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from kubette.api.errors import ApiError, expired
 from kubette.api.objects import Obj, with_metadata
 from kubette.api.requests import WatchEvent
-from kubette.runtime import Signal
 from kubette.store.cache import Cache, Change
+from kubette.tasks import Signal
 
 MAX_BACKLOG_BYTES = 64 << 20
 

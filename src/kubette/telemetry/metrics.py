@@ -43,8 +43,8 @@ class Source(Protocol):
     def samples(self) -> Iterable[Sample]: ...
 
 
-class Scope(Protocol):
-    """A `Runtime`."""
+class ClusterMetrics(Protocol):
+    """A `Scope`."""
 
     shared: dict[type, Any]
 
@@ -52,7 +52,7 @@ class Scope(Protocol):
 S = TypeVar("S", bound=Source)
 
 
-def metrics_of(scope: Scope, kind: type[S]) -> S:
+def metrics_of(scope: ClusterMetrics, kind: type[S]) -> S:
     """The cluster's one instance of this source. It outlives any component, so a restart resets no counter."""
     if (source := scope.shared.get(kind)) is None:
         source = scope.shared[kind] = kind()
@@ -67,7 +67,7 @@ def exponential(first: float, factor: float, count: int) -> tuple[float, ...]:
     return tuple(bounds)
 
 
-def exposition(scope: Scope) -> bytes:
+def exposition(scope: ClusterMetrics) -> bytes:
     """All of the cluster's metrics and those of the process, in Prometheus's text format."""
     import prometheus_client as prometheus
 

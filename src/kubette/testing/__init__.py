@@ -4,15 +4,15 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from kubette.cluster.api.objects import Client
     from kubette.cluster.faults.handle import Fault
-    from kubette.cluster.objects import Client
     from kubette.cluster.snapshot import Snapshot
     from kubette.testing.controller_kit import Informer, WorkQueue
     from kubette.testing.races.decorator import RaceFound, explore
 
 __all__ = ["Client", "Fault", "Informer", "RaceFound", "Snapshot", "WorkQueue", "explore"]
 _HOMES = {
-    "Client": "cluster.objects",
+    "Client": "cluster.api.objects",
     "Fault": "cluster.faults.handle",
     "Informer": "testing.controller_kit",
     "RaceFound": "testing.races.decorator",

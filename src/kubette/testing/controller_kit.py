@@ -12,20 +12,20 @@ from kubette.api.errors import InputError
 from kubette.api.objects import deep_copy
 from kubette.api.resource import Resource
 from kubette.client import informer, workqueue
-from kubette.cluster.objects import Client, Labels, Object, scope_of, selector_options
-from kubette.cluster.spawning import CURRENT_LIFE
-from kubette.runtime import Runtime
+from kubette.cluster.api.objects import Client, Labels, Object, scope_of, selector_options
+from kubette.cluster.api.spawning import CURRENT_LIFE
+from kubette.tasks import Scope
 
 K = TypeVar("K", bound=Hashable)
 LOOKUPS, SECONDS_BETWEEN_LOOKUPS = 50, 0.1
 
 
-def _scope_for(client: Client) -> Runtime:
+def _scope_for(client: Client) -> Scope:
     """What a spawned controller starts ends when it crashes."""
     if not client._home.is_here():
         raise RuntimeError("an Informer or WorkQueue runs on the cluster's loop: make it inside a spawned controller")
     life = CURRENT_LIFE.get()
-    return life.scope if life else client._runtime
+    return life.scope if life else client._scope
 
 
 class Informer:

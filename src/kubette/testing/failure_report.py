@@ -1,8 +1,8 @@
 """What a failed test's report says about its cluster."""
 
-from kubette.cluster import diagnosis
-from kubette.cluster.blocking import Cluster
-from kubette.cluster.parts import Parts
+from kubette.cluster.api import diagnosis
+from kubette.cluster.api.blocking import Cluster
+from kubette.cluster.wiring.parts import Parts
 
 
 def describe(cluster: Cluster) -> str:
@@ -16,7 +16,7 @@ def describe(cluster: Cluster) -> str:
         for each in cluster.requests()
     ]
     state = running.aio._home.call(lambda: _state_of(running.parts))
-    seed = f"Its seed was {running.parts.runtime.seed}."
+    seed = f"Its seed was {running.parts.scope.seed}."
     return "\n".join([*state, *diagnosis.section("Requests", requests), seed])
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 if TYPE_CHECKING:
-    from kubette.cluster.blocking import Cluster
+    from kubette.cluster.api.blocking import Cluster
 
 _CLUSTER: pytest.StashKey[Cluster] = pytest.StashKey()
 
@@ -50,7 +50,7 @@ def pytest_pyfunc_call(pyfuncitem: pytest.Function) -> bool | None:
 def cluster(request: pytest.FixtureRequest) -> Iterator[Cluster]:
     """A fresh Kubernetes cluster with three nodes. The Python clients and subprocesses already point at it."""
     from kubette.api.errors import InputError
-    from kubette.cluster.blocking import Cluster
+    from kubette.cluster.api.blocking import Cluster
     from kubette.testing.redirect import redirected
 
     options = _marked_options(request)

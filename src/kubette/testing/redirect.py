@@ -12,8 +12,8 @@ from typing import Any, NoReturn
 
 import pytest
 
-from kubette.cluster.blocking import RUNNING_URLS, Cluster
-from kubette.cluster.kubeconfig import IN_CLUSTER_VARIABLES
+from kubette.cluster.api.blocking import RUNNING_URLS, Cluster
+from kubette.cluster.wiring.kubeconfig import IN_CLUSTER_VARIABLES
 from kubette.testing.imports import Visit, visiting
 
 # The official client and its two async twins, which are generated alike.

@@ -11,16 +11,16 @@ MANAGER = "kube-controller-manager"
 
 class LocalStage(Stage):
     def __init__(self, plane):
-        super().__init__(plane.client, plane.runtime, "default")
+        super().__init__(plane.client, plane.scope, "default")
         self.plane, self.settle, self.advance = plane, plane.settle, plane.advance
         self.start()
 
     def start(self):
-        self.scope = self.runtime.child("controllers")
-        start_controllers(self.client, self.scope, CONTROLLERS, Settings())
+        self.controllers = self.scope.child("controllers")
+        start_controllers(self.client, self.controllers, CONTROLLERS, Settings())
 
     async def restart(self):
-        await self.scope.stop()
+        await self.controllers.stop()
         self.start()
         await self.settle()
 

@@ -30,7 +30,7 @@ class Metrics:
             return await proceed(request)
         pods = await self.stage.pods(request.options.get("labelSelector", ""))
         if request.group == "metrics.k8s.io":
-            when = {"timestamp": timestamp(self.stage.runtime.now()), "window": "10s"}
+            when = {"timestamp": timestamp(self.stage.scope.now()), "window": "10s"}
             usage = ([{"name": "main", "usage": {"cpu": cpu}}] for cpu in self.cpu)
             items = [
                 {"metadata": pod["metadata"], "containers": each, **when}
@@ -171,4 +171,4 @@ async def test_two_autoscalers_of_one_target_stand_down_and_leave_no_timer(stage
         assert condition_of(await stage.current(scaler), "ScalingActive")["reason"] == "AmbiguousSelector"
         await stage.delete(scaler)
     await stage.settle()
-    assert plane.runtime.clock.next_due() is None
+    assert plane.scope.clock.next_due() is None

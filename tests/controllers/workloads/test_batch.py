@@ -153,4 +153,4 @@ async def test_of_many_missed_times_only_the_last_may_start(stage, deadline, sta
 
 async def test_a_schedule_that_never_comes_sets_no_timer(stage, plane):
     await stage.settled(m.cron_job("0 0 30 2 *"))
-    assert plane.runtime.clock.next_due() is None
+    assert plane.scope.clock.next_due() is None

@@ -30,14 +30,14 @@ class Troubled(LocalStage):
         if not is_controller_write(request):
             return await proceed(request)
         if self._recovering and self._trouble == "crash":
-            await self.runtime.signal().wait()
+            await self.scope.signal().wait()
         reply = await proceed(request)
         self.pods_made += (request.verb, request.plural) == ("create", "pods")
         self._left -= 1
         if self._left == -1:
             self.struck = self._recovering = True
             if self._trouble == "crash":
-                await self.runtime.signal().wait()
+                await self.scope.signal().wait()
             # One stale cache among fresh ones is the harder case.
             self.plane.pause_watches(request.plural)
             if self._trouble == "lost reply":
@@ -48,7 +48,7 @@ class Troubled(LocalStage):
         await self.plane.settle()
         if self._recovering:
             if self._trouble == "crash":
-                await self.scope.stop()
+                await self.controllers.stop()
                 self.start()
             self._recovering = False
             for plural in (*WATCHED, "persistentvolumeclaims"):

@@ -120,7 +120,7 @@ async def test_a_deployment_at_rest_costs_nothing(stage, plane):
     plane.requests.clear()
     await stage.restart()
     assert stage.writes() == []
-    assert plane.runtime.clock.next_due() is None
+    assert plane.scope.clock.next_due() is None
     assert annotations_of(await stage.current(app))[sizes.REVISION] == "1"
 
 

@@ -9,7 +9,7 @@ from kubette.api import errors
 from kubette.api.errors import ApiError
 from kubette.api.objects import Key, key_of, revision_of, uid_of
 from kubette.api.requests import Reply, Request, WatchEvent
-from kubette.cluster.matching import name_in
+from kubette.cluster.faults.matching import name_in
 from kubette.registry.registry import Dispatch, Registry
 
 

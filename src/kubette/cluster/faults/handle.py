@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 from typing import TYPE_CHECKING, Self
 
-from kubette.cluster.home import Home
+from kubette.cluster.api.threads import Home
 
 if TYPE_CHECKING:
     from kubette.cluster.faults.injector import Injected

@@ -8,11 +8,11 @@ from typing import Any
 from kubette.api.errors import ReplyLost
 from kubette.api.requests import Reply, Request, WatchEvent
 from kubette.cluster.faults import effects
-from kubette.cluster.faults.rules import FaultSpec, WatchFault
+from kubette.cluster.faults.spec import FaultSpec, WatchFault
 from kubette.cluster.faults.watches import FaultyWatch
 from kubette.registry.registry import Dispatch, Registry
-from kubette.registry.watches import ServedWatch
-from kubette.runtime import Runtime
+from kubette.registry.verbs.watches import ServedWatch
+from kubette.tasks import Scope
 
 CHAOS_DELAY_SECONDS = 0.5
 _CHAOS_ON_REQUESTS: list[dict[str, Any]] = [
@@ -27,9 +27,9 @@ _CHAOS_ON_EVENTS: list[dict[str, Any]] = [{"watch": "drop"}, {"watch": "expire"}
 class Injected:
     """One fault in force."""
 
-    def __init__(self, spec: FaultSpec, runtime: Runtime) -> None:
+    def __init__(self, spec: FaultSpec, scope: Scope) -> None:
         self.spec, self.hits, self.removed = spec, 0, False
-        self.struck, self.released = runtime.signal(), runtime.signal()
+        self.struck, self.released = scope.signal(), scope.signal()
 
     @property
     def is_live(self) -> bool:
@@ -46,14 +46,14 @@ class Injected:
 
 class Injector:
     def __init__(self, registry: Registry) -> None:
-        self._registry, self._runtime = registry, registry.runtime
-        self._random = self._runtime.random("chaos")
+        self._registry, self._scope = registry, registry.scope
+        self._random = self._scope.random("chaos")
         self._faults: list[Injected] = []
         self._watches: list[FaultyWatch] = []
         self._tidy_at = 256
 
     def add(self, spec: FaultSpec) -> Injected:
-        fault = Injected(spec, self._runtime)
+        fault = Injected(spec, self._scope)
         self._faults = [*(other for other in self._faults if other.is_live), fault]
         if spec.watch in ("drop", "expire") and not (spec.delay or spec.hold):
             for watch in self._watches:
@@ -101,7 +101,7 @@ class Injector:
             if spec.hold:
                 await fault.released.wait()
             if spec.delay:
-                await self._runtime.sleep(spec.delay)
+                await self._scope.sleep(spec.delay)
             return spec
         return None
 

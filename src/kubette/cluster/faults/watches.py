@@ -8,8 +8,8 @@ from typing import Any
 from kubette.api import errors
 from kubette.api.requests import Request, WatchEvent
 from kubette.cluster.faults.effects import coalesced
-from kubette.cluster.faults.rules import WatchFault
-from kubette.registry.watches import INITIAL_EVENTS_END, ServedWatch
+from kubette.cluster.faults.spec import WatchFault
+from kubette.registry.verbs.watches import INITIAL_EVENTS_END, ServedWatch
 
 # Waits for as long as a batch is to be late, and says what else befalls it.
 BeforeDelivery = Callable[[Request, Sequence[WatchEvent]], Awaitable[WatchFault | None]]

@@ -43,7 +43,7 @@ class Approver(Controller):
         for subresource in subresources:
             if await self._is_allowed(request["spec"], subresource):
                 message = f"Approved, since the requester may create certificatesigningrequests/{subresource}."
-                approved = _with_condition(request, "Approved", "AutoApproved", message, self.runtime.now())
+                approved = _with_condition(request, "Approved", "AutoApproved", message, self.scope.now())
                 await self.client.update(REQUESTS, approved, subresource="approval")
                 return
 
@@ -93,7 +93,7 @@ class Signer(Controller):
         try:
             parsed = signing.checked_request(request["spec"], node=signer != CLIENT, serving=signer == KUBELET_SERVING)
         except ValueError as error:
-            failed = _with_condition(request, "Failed", "SignerValidationFailure", str(error), self.runtime.now())
+            failed = _with_condition(request, "Failed", "SignerValidationFailure", str(error), self.scope.now())
             await self.client.update(REQUESTS, failed, subresource="status")
             return
         certificate = base64.b64encode(signing.sign(parsed, request["spec"], self._certificate(), self._key())).decode()

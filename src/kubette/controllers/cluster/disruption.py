@@ -113,9 +113,9 @@ class Disruption(Controller):
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self._stale: WorkQueue[Key] = WorkQueue(self.runtime, "stale disruption", self._withdraw_condition)
+        self._stale: WorkQueue[Key] = WorkQueue(self.scope, "stale disruption", self._withdraw_condition)
         self._scaled_by: dict[str, dict[Key, None]] = {}  # the budgets that read each workload's scale, by its UID
-        self._pacer = Pacer(self.runtime, self.queue)
+        self._pacer = Pacer(self.scope, self.queue)
         self.budgets = self.watch(POD_DISRUPTION_BUDGETS, self._pacer.enqueue)
         self._selecting = Selecting(self.budgets, selector_of)
         self.pods = self.watch(PODS, self._pod_changed)
@@ -142,7 +142,7 @@ class Disruption(Controller):
         if (budget := self.budgets.get(*key)) is None:
             self._pacer.reconciling(key, 0)
             return
-        pods, now = select_pods(self.pods, key[0], selector_of(budget)), timestamp(self.runtime.now())
+        pods, now = select_pods(self.pods, key[0], selector_of(budget)), timestamp(self.scope.now())
         self._pacer.reconciling(key, len(pods))
         if not pods:
             self.events.normal(budget, "NoPods", "No matching pods found")
@@ -166,7 +166,7 @@ class Disruption(Controller):
         granted, awaited = dig(budget, "status", "disruptedPods") or EMPTY, {}
         for pod in pods if granted else ():
             if (since := granted.get(name_of(pod))) and not is_terminating(pod):
-                if (left := parse_time(since) + DELETION_SECONDS - self.runtime.now()) > 0:
+                if (left := parse_time(since) + DELETION_SECONDS - self.scope.now()) > 0:
                     awaited[name_of(pod)] = since
                     self.queue.add_after(key_of(budget), left)
                 else:
@@ -218,7 +218,7 @@ class Disruption(Controller):
         return scale
 
     async def _withdraw_condition(self, key: Key) -> None:
-        pod, now = self.pods.get(*key), self.runtime.now()
+        pod, now = self.pods.get(*key), self.scope.now()
         if pod is None or (when := _stale_at(pod)) is None:
             return
         if when > now:

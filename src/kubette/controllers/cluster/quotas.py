@@ -55,7 +55,7 @@ class QuotaCounter(Controller):
         self._charges: dict[Key, dict[str, _Counted]] = {}  # by quota and UID
         self._audits: dict[Key, float] = {}  # from when each quota may be lowered
         self._written: dict[Key, Obj] = {}
-        self._pacer = Pacer(self.runtime, self.queue)
+        self._pacer = Pacer(self.scope, self.queue)
         self.quotas = self.watch(RESOURCE_QUOTAS, self._quota_changed)
 
     def _quota_changed(self, old: Obj | None, new: Obj | None) -> None:
@@ -77,7 +77,7 @@ class QuotaCounter(Controller):
             self.queue.add(key)
 
     def _audit(self, key: Key, seconds: float = 0) -> None:
-        now = self.runtime.now()
+        now = self.scope.now()
         if self._audits.get(key, now + 1) > now:  # each new charge postpones an audit that is not due yet
             self._audits[key] = now + seconds
         if seconds:
@@ -94,10 +94,10 @@ class QuotaCounter(Controller):
             elif before != after:
                 self._pacer.add(key_of(quota))
             if new and resource == PODS and "pods" in after and is_terminating(new) and released_at(new) < math.inf:
-                self.runtime.call_at(released_at(new) + 1, functools.partial(self._audit, key_of(quota)))
+                self.scope.call_at(released_at(new) + 1, functools.partial(self._audit, key_of(quota)))
 
     def _charge(self, quota: Obj, resource: Resource[Any], obj: Obj) -> Charge:
-        return tuple(usage_of(resource, obj, self.runtime.now()).items()) if in_scope(quota, resource, obj) else ()
+        return tuple(usage_of(resource, obj, self.scope.now()).items()) if in_scope(quota, resource, obj) else ()
 
     async def reconcile(self, key: Key) -> None:
         if (quota := self.quotas.get(*key)) is None:
@@ -107,7 +107,7 @@ class QuotaCounter(Controller):
             return
         if not self._served.by_name:
             return  # until the first discovery
-        hard, now = dig(quota, "spec", "hard") or {}, self.runtime.now()
+        hard, now = dig(quota, "spec", "hard") or {}, self.scope.now()
         counted = {name: resource for name in hard if (resource := self._served.by_name.get(resource_name_for(name)))}
         counted = {name: resource for name, resource in counted.items() if resource.namespaced}
         due = self._audits.get(key, now + 1) <= now
@@ -141,7 +141,7 @@ class QuotaCounter(Controller):
         return raise_usage(used, actual)
 
     def _count(self, quota: Obj, names: Iterable[str], objects: Mapping[Resource[Any], Iterable[Obj]]) -> Usage:
-        key, now = key_of(quota), self.runtime.now()
+        key, now = key_of(quota), self.scope.now()
         known, charges = self._charges.get(key, {}), {}
         for resource, instances in objects.items():
             for obj in instances:

@@ -36,7 +36,7 @@ class GarbageCollector(Controller):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self.graph = Graph(context, self._changed, self._resources_changed)
-        self.orphaning = Orphaning(self.client, self.runtime, self.graph)
+        self.orphaning = Orphaning(self.client, self.scope, self.graph)
         self._gone: OrderedDict[tuple[str, str, str, str], None] = OrderedDict()  # namespace, kind, name and UID
         self._removed_kinds: dict[GroupKind, str] = {}  # with the name of the deleted CRD
         self._parked: dict[Key, None] = {}  # until their owners' kinds are served

@@ -47,7 +47,7 @@ class EventExpiry(Controller):
 
     async def start(self) -> None:
         await super().start()
-        now = self.runtime.now()
+        now = self.scope.now()
         for event in sorted(self._events.list(), key=lambda event: (last_written(event), revision_of(event))):
             self._remember(event, min(last_written(event), now))
         self._events.subscribe(self._changed)
@@ -56,7 +56,7 @@ class EventExpiry(Controller):
         if old:
             self._forget(old)
         if new and key_of(new) not in self._entries:
-            self._remember(new, self.runtime.now())
+            self._remember(new, self.scope.now())
 
     def _remember(self, event: Obj, written: float) -> None:
         entry = self._entries[key_of(event)] = _Entry(written, len(_encode(event)), event)
@@ -70,13 +70,13 @@ class EventExpiry(Controller):
 
     async def reconcile(self, key: Key) -> None:
         while doomed := self._doomed():
-            await for_each(self.runtime, doomed, self._delete)
+            await for_each(self.scope, doomed, self._delete)
         if self._entries:
             oldest = next(iter(self._entries.values()))
-            self.queue.add_after(_ALL, max(oldest.written + self.settings.event_seconds - self.runtime.now(), 1))
+            self.queue.add_after(_ALL, max(oldest.written + self.settings.event_seconds - self.scope.now(), 1))
 
     def _doomed(self) -> list[Obj]:
-        expired, budget = self.runtime.now() - self.settings.event_seconds, self.settings.event_bytes
+        expired, budget = self.scope.now() - self.settings.event_seconds, self.settings.event_bytes
         # Going a little under the budget spares a pass for every new Event.
         excess = self._bytes - budget * 0.99 if self._bytes > budget else 0
         doomed: list[Obj] = []

@@ -66,7 +66,7 @@ class Graph:
         """Above zero while a new cache may still bring dependents."""
         deadlines = self._sync_deadlines.items()
         self._sync_deadlines = {name: when for name, when in deadlines if not self.informers[name].has_synced}
-        return max(self._sync_deadlines.values(), default=0) - self._context.runtime.now()
+        return max(self._sync_deadlines.values(), default=0) - self._context.scope.now()
 
     def _follow_discovery(self) -> None:
         served = self.served.by_name
@@ -78,7 +78,7 @@ class Graph:
                 withdrawn += informer.list()
         for obj in withdrawn:
             self._unlink(obj, ())
-        deadline = self._context.runtime.now() + SYNC_SECONDS
+        deadline = self._context.scope.now() + SYNC_SECONDS
         for name, resource in served.items():
             if name not in self.informers and "watch" in resource.verbs and resource != EVENTS:
                 self.informers[name] = informer = self._context.informers[resource]

@@ -143,12 +143,12 @@ class NamespaceDeleter(Controller):
             await self.client.call("deletecollection", resource, namespace, body={"propagationPolicy": "Background"})
         else:
             await for_each(
-                self.runtime, fresh, lambda obj: delete_same(self.client, resource, obj, propagation="Background")
+                self.scope, fresh, lambda obj: delete_same(self.client, resource, obj, propagation="Background")
             )
         return await self.client.list(resource, namespace)
 
     async def _report(self, namespace: Namespace, problems: Mapping[str, str]) -> Namespace:
-        status = status_with(namespace["status"], problems, timestamp(self.runtime.now()))
+        status = status_with(namespace["status"], problems, timestamp(self.scope.now()))
         if status == namespace["status"]:
             return namespace
         return await self.client.update_status(NAMESPACES, namespace, status)
@@ -160,7 +160,7 @@ class NamespaceDeleter(Controller):
             if self._followed.get(resource) is not (informer := self.informers[resource]):
                 self._followed[resource] = informer
                 informer.subscribe(self._content_changed)
-                self.runtime.spawn(self._recheck_once_synced(informer), self.component)
+                self.scope.spawn(self._recheck_once_synced(informer), self.component)
 
     async def _recheck_once_synced(self, informer: Informer[Any]) -> None:
         await informer.synced()

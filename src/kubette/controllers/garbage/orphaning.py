@@ -14,7 +14,7 @@ from kubette.client.workqueue import WorkQueue
 from kubette.controllers.edits import for_each, patch_seen, remove_finalizer
 from kubette.controllers.garbage.graph import ORPHAN, Graph, is_waiting, owners_of
 from kubette.controllers.served import stored_resources
-from kubette.runtime import Runtime
+from kubette.tasks import Scope
 
 
 async def drop_owners(client: Client, resource: Resource[Any], obj: Obj, uids: Container[str]) -> None:
@@ -25,10 +25,10 @@ async def drop_owners(client: Client, resource: Resource[Any], obj: Obj, uids: C
 class Orphaning:
     """A dependent that a stale cache hid would be deleted, so they are listed live, once for a namespace's owners."""
 
-    def __init__(self, client: Client, runtime: Runtime, graph: Graph) -> None:
-        self._client, self._runtime, self._graph = client, runtime, graph
+    def __init__(self, client: Client, scope: Scope, graph: Graph) -> None:
+        self._client, self._scope, self._graph = client, scope, graph
         self._owners: dict[str, dict[str, Obj]] = {}
-        self.queue: WorkQueue[str] = WorkQueue(runtime, "orphaning", self._orphan_in)
+        self.queue: WorkQueue[str] = WorkQueue(scope, "orphaning", self._orphan_in)
 
     def changed(self, obj: Obj, *, gone: bool) -> None:
         namespace = namespace_of(obj)
@@ -49,13 +49,13 @@ class Orphaning:
                         found[uid].append((resource, obj))
 
         async def release(uid: str) -> None:
-            await for_each(self._runtime, found[uid], lambda each: drop_owners(self._client, *each, (uid,)))
+            await for_each(self._scope, found[uid], lambda each: drop_owners(self._client, *each, (uid,)))
             if resource := self._graph.resource_of(owners[uid]):
                 owner = await self._client.get(resource, *key_of(owners[uid]))
                 if uid_of(owner) == uid:
                     await remove_finalizer(self._client, resource, owner, ORPHAN)
 
-        await for_each(self._runtime, list(owners), release)
+        await for_each(self._scope, list(owners), release)
 
     async def _objects(self, resource: Resource[Any], namespace: str) -> list[Any]:
         try:

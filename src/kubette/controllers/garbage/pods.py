@@ -34,8 +34,8 @@ class PodCollector(Controller):
         super().__init__(context)
         self._missing_since: dict[str, float] = {}
         self._finished: dict[str, Obj] = {}
-        self._missing: WorkQueue[str] = WorkQueue(self.runtime, "pods of missing node", self._clear_missing_node)
-        self._sweeps: WorkQueue[str] = WorkQueue(self.runtime, "finished pods", self._sweep)
+        self._missing: WorkQueue[str] = WorkQueue(self.scope, "pods of missing node", self._clear_missing_node)
+        self._sweeps: WorkQueue[str] = WorkQueue(self.scope, "finished pods", self._sweep)
         self.nodes, self.pods = self.watch(NODES), self.watch(PODS)
 
     async def start(self) -> None:
@@ -81,23 +81,23 @@ class PodCollector(Controller):
                 await self._remove(pod)
 
     async def _clear_missing_node(self, name: str) -> None:
-        pods, now = self.pods.index(by_node)[name], self.runtime.now()
+        pods, now = self.pods.index(by_node)[name], self.scope.now()
         if pods and self.nodes.get("", name) is None:
             if (left := self._missing_since.setdefault(name, now) + QUARANTINE_SECONDS - now) > 0:
                 self._missing.add_after(name, left)
                 return
             if await self.client.find(NODES, "", name) is None:
-                await for_each(self.runtime, pods, self._remove_from_missing_node)
+                await for_each(self.scope, pods, self._remove_from_missing_node)
             self._missing.add_after(name, QUARANTINE_SECONDS)  # for pods that came meanwhile
         self._missing_since.pop(name, None)
 
     async def _remove_from_missing_node(self, pod: Obj) -> None:
         message = "PodGC: node no longer exists"
-        await self._remove(pod, disruption_status(pod, "DeletionByPodGC", message, self.runtime.now()))
+        await self._remove(pod, disruption_status(pod, "DeletionByPodGC", message, self.scope.now()))
 
     async def _sweep(self, _: str) -> None:
         excess = len(self._finished) - self.settings.terminated_pod_limit
-        await for_each(self.runtime, heapq.nsmallest(excess, self._finished.values(), _sweep_order), self._remove)
+        await for_each(self.scope, heapq.nsmallest(excess, self._finished.values(), _sweep_order), self._remove)
 
     async def _remove(self, pod: Obj, status: Obj = EMPTY) -> None:
         if not is_finished(pod):

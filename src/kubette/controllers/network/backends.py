@@ -100,7 +100,7 @@ class BackendController(Controller):
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self.pacer = Pacer(self.runtime, self.queue)
+        self.pacer = Pacer(self.scope, self.queue)
         self._ready_since: dict[Key, dict[str, str]] = {}  # of each Service's pods, at its last reconcile
         self.services = self.watch(SERVICES, self.service_changed)
         self._selecting = Selecting(self.services, selector_of)

@@ -52,7 +52,7 @@ class TaintEviction(Controller):
         if (pod := self.pods.get(*key)) is None or is_terminating(pod):
             self._since.pop(key, None)
             return
-        seconds, now = tolerated_seconds(pod, self.nodes.get("", node_name_of(pod))), self.runtime.now()
+        seconds, now = tolerated_seconds(pod, self.nodes.get("", node_name_of(pod))), self.scope.now()
         if seconds == math.inf:
             if self._since.pop(key, None):
                 self.events.normal(pod, "TaintManagerEviction", f"Cancelling deletion of Pod {key_text(key)}")
@@ -68,7 +68,7 @@ class TaintEviction(Controller):
 
     async def _evict(self, pod: Obj) -> None:
         message = "Taint manager: deleting due to NoExecute taint"
-        if status := disruption_status(pod, "DeletionByTaintManager", message, self.runtime.now()):
+        if status := disruption_status(pod, "DeletionByTaintManager", message, self.scope.now()):
             await patch_seen(self.client, PODS, pod, {"status": status}, "status")
             self.events.normal(pod, "TaintManagerEviction", f"Marking for deletion Pod {key_text(key_of(pod))}")
         await delete_same(self.client, PODS, pod)

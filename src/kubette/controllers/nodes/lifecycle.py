@@ -107,7 +107,7 @@ class NodeLifecycle(Controller):
             self._heard_from(name_of(new))
 
     def _heard_from(self, name: str) -> None:
-        self._heard[name] = self.runtime.now()
+        self._heard[name] = self.scope.now()
         self.queue.add_after(("", name), self.settings.node_grace_seconds)
 
     def _pod_changed(self, old: Obj | None, new: Obj | None) -> None:
@@ -118,7 +118,7 @@ class NodeLifecycle(Controller):
         if (node := self.nodes.get(*key)) is None:
             self._heard.pop(key[1], None)
             return
-        now = timestamp(self.runtime.now())
+        now = timestamp(self.scope.now())
         if await self._is_silent(node) and (conditions := silent_conditions(node, now)) != dig(
             node, "status", "conditions"
         ):
@@ -139,7 +139,7 @@ class NodeLifecycle(Controller):
         name = name_of(node)
         if name not in self._heard:
             return False
-        if (left := self._heard[name] + self.settings.node_grace_seconds - self.runtime.now()) > 0:
+        if (left := self._heard[name] + self.settings.node_grace_seconds - self.scope.now()) > 0:
             self.queue.add_after(("", name), left)
             return False
         cached = self.leases.get(LEASE_NAMESPACE, name)
@@ -157,7 +157,7 @@ class NodeLifecycle(Controller):
             return False
         if taints.is_evicting(node):
             return True
-        zone, now = self._zones[_zone_name(node)], self.runtime.now()
+        zone, now = self._zones[_zone_name(node)], self.scope.now()
         if (interval := taints.eviction_interval(zone)) is None:
             return False
         if (left := zone.last_eviction + interval - now) > 0:
@@ -174,10 +174,10 @@ class NodeLifecycle(Controller):
         if ready := [pod for pod in self.pods.index(by_node)[name] if is_ready(pod)]:
             live = await self.client.find(NODES, *key)
             if live and uid_of(live) == uid_of(node) and is_unreachable(live):
-                await for_each(self.runtime, ready, self._mark_not_ready)
+                await for_each(self.scope, ready, self._mark_not_ready)
 
     async def _mark_not_ready(self, pod: Obj) -> None:
         condition = {**(condition_of(pod, "Ready") or {}), "status": "False"}
-        status = {"conditions": conditions_with(pod, condition, self.runtime.now())}
+        status = {"conditions": conditions_with(pod, condition, self.scope.now())}
         await patch_seen(self.client, PODS, pod, {"status": status}, "status")
         self.events.warning(pod, "NodeNotReady", "Node is not ready")

@@ -32,8 +32,8 @@ class Attacher:
     def __init__(self, owner: Controller) -> None:
         self._client, self._backend = owner.client, owner.settings.volumes
         self._period = owner.settings.attachment_check_seconds
-        self._work: WorkQueue[str] = WorkQueue(owner.runtime, "attacher", self._reconcile)
-        self._checks: WorkQueue[str] = WorkQueue(owner.runtime, "attachments of node", self._check)
+        self._work: WorkQueue[str] = WorkQueue(owner.scope, "attacher", self._reconcile)
+        self._checks: WorkQueue[str] = WorkQueue(owner.scope, "attachments of node", self._check)
         self._volumes = owner.watch(PERSISTENT_VOLUMES)
         self._attachments = owner.watch(VOLUME_ATTACHMENTS, self._changed)
 

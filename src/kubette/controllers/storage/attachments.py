@@ -177,7 +177,7 @@ class AttachDetach(Controller):
     def _may_detach(self, attachment: Obj, node: Obj | None) -> bool:
         if is_terminating(attachment):
             return False
-        volume, now = self.volumes.get("", volume_name(attachment)), self.runtime.now()
+        volume, now = self.volumes.get("", volume_name(attachment)), self.scope.now()
         if not node or not volume or unique_name(volume) not in (dig(node, "status", "volumesInUse") or ()):
             return True
         if (left := self._unneeded_since.setdefault(name_of(attachment), now) + UNMOUNT_SECONDS - now) > 0:

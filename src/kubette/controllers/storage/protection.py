@@ -118,7 +118,7 @@ class ClaimProtection(Controller):
                     live.setdefault(claim_key, []).append(pod)
             unused = [claim for claim in idle if not _is_used(claim, live.get(key_of(claim), ()))]
             await for_each(
-                self.runtime, unused, lambda each: remove_finalizer(self.client, CLAIMS, each, CLAIM_FINALIZER)
+                self.scope, unused, lambda each: remove_finalizer(self.client, CLAIMS, each, CLAIM_FINALIZER)
             )
 
 

@@ -104,7 +104,7 @@ class _Review:
 
     def __init__(self, controller: AutoscalerController, autoscaler: HorizontalPodAutoscaler) -> None:
         self.controller, self.autoscaler, self.spec = controller, autoscaler, autoscaler["spec"]
-        self.key, self.now = key_of(autoscaler), controller.runtime.now()
+        self.key, self.now = key_of(autoscaler), controller.scope.now()
         self._status: dict[str, Any] = {"desiredReplicas": 0, "currentMetrics": None, **autoscaler.get("status", EMPTY)}
 
     @property

@@ -18,7 +18,7 @@ from kubette.api.objects import (
 from kubette.api.resource import Resource
 from kubette.api.selectors import Selector
 from kubette.controllers.base import Context, Controller
-from kubette.controllers.workloads.mirror import Mirror
+from kubette.controllers.workloads.expectations import Expectations
 from kubette.controllers.workloads.slots import by_controller
 
 W = TypeVar("W", bound=Obj)
@@ -32,8 +32,8 @@ class Workload(Controller, Generic[W]):
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self.owners = Mirror(self.watch(self.resource, self.enqueue), self.queue.add)
-        self.mirrors: list[Mirror[Any]] = [self.owners]
+        self.owners = Expectations(self.watch(self.resource, self.enqueue), self.queue.add)
+        self.mirrors: list[Expectations[Any]] = [self.owners]
         self._waiting_since: dict[Key, float] = {}
 
     @abstractmethod
@@ -58,7 +58,7 @@ class Workload(Controller, Generic[W]):
 
     async def _caught_up(self, key: Key) -> bool:
         if not all(mirror.is_current(key) for mirror in self.mirrors):
-            now = self.runtime.now()
+            now = self.scope.now()
             overdue = now >= self._waiting_since.setdefault(key, now) + PATIENCE
             for mirror in self.mirrors:
                 if overdue or mirror.in_doubt(key):
@@ -71,7 +71,7 @@ class Workload(Controller, Generic[W]):
         self._waiting_since.pop(key, None)
         return True
 
-    async def _ask_server(self, mirror: Mirror[Any], key: Key) -> None:
+    async def _ask_server(self, mirror: Expectations[Any], key: Key) -> None:
         if mirror is self.owners:
             if live := await self.client.find(self.resource, *key):
                 mirror.confirm(key, [live])
@@ -85,7 +85,7 @@ class Workload(Controller, Generic[W]):
 
     def wake_at(self, key: Key, when: float | None) -> None:
         if when is not None:
-            self.queue.add_after(key, when - self.runtime.now())
+            self.queue.add_after(key, when - self.scope.now())
 
     async def write_status(self, owner: W, status: Obj) -> W:
         if status == owner.get("status"):

@@ -7,7 +7,6 @@ from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
-from kubette.api.cron import Schedule, parse_schedule, time_zone
 from kubette.api.errors import AlreadyExists, ApiError, quote
 from kubette.api.objects import (
     EMPTY,
@@ -30,6 +29,7 @@ from kubette.controllers.base import Context
 from kubette.controllers.workloads.base import Workload, is_namespace_closing, present
 from kubette.controllers.workloads.dependents import Dependents, dependent_of
 from kubette.controllers.workloads.job_rules import final_condition
+from kubette.formats.cron import Schedule, parse_schedule, time_zone
 
 SCHEDULED_FOR = "batch.kubernetes.io/cronjob-scheduled-timestamp"
 MANY_MISSED = 100
@@ -110,7 +110,7 @@ class CronJobController(Workload[CronJob]):
             return None
 
     async def _start_due_job(self, owner: CronJob, schedule: Schedule, status: dict[str, Any]) -> None:
-        spec, now = owner["spec"], self.runtime.now()
+        spec, now = owner["spec"], self.scope.now()
         last = parse_time(status.get("lastScheduleTime") or owner["metadata"]["creationTimestamp"])
         due = schedule.latest(last, now)
         self.wake_at(key_of(owner), schedule.next_after(last if due is None else due))

@@ -87,7 +87,7 @@ class DaemonSetController(Workload[DaemonSet]):
             labels = labels_of(pod)
             return labels.get(REVISION_LABEL) in hashes or labels.get(GENERATION_LABEL, "") == generation
 
-        available = Availability(owner, self.runtime.now())
+        available = Availability(owner, self.scope.now())
         plan = Plan(owner, spread.welcomes, pods, is_updated, available)
         plan.decide(self._exists)
         kept = present(
@@ -118,7 +118,7 @@ class DaemonSetController(Workload[DaemonSet]):
 
     def _may_replace(self, owner: DaemonSet, pod: Pod, spread: _Spread) -> bool:
         """A node that keeps failing its pod, as when it refuses to admit it, gets the next one ever later."""
-        node, now = target_node(pod), self.runtime.now()
+        node, now = target_node(pod), self.scope.now()
         found = f"daemon pod {key_text(key_of(pod))} on node {node}"
         if phase_of(pod) == "Succeeded":
             self.events.normal(owner, "SucceededDaemonPod", f"Found succeeded {found}, will try to delete it")

@@ -23,13 +23,13 @@ from kubette.api.requests import STRATEGIC_PATCH
 from kubette.api.resource import Resource
 from kubette.client.workqueue import Retry
 from kubette.controllers.workloads.base import Workload, present
-from kubette.controllers.workloads.mirror import Mirror
+from kubette.controllers.workloads.expectations import Expectations
 from kubette.controllers.workloads.slots import Slots, by_controller, label_slots, selector_slots
 
 T = TypeVar("T", bound=Obj)
 
 
-class Dependents(Mirror[T]):
+class Dependents(Expectations[T]):
     """The objects of one resource that a workload's owners control, or may adopt."""
 
     def __init__(

@@ -73,7 +73,7 @@ class _Rollout:
         # Never by revision: the chosen set is given the highest, and two of one age would take turns for ever.
         self.new = min(current, key=lambda each: (each["metadata"]["creationTimestamp"], name_of(each)), default=None)
         self.old = [each for each in sets if each is not self.new]
-        self.report = Report(deployment, controller.runtime.now())
+        self.report = Report(deployment, controller.scope.now())
 
     async def run(self) -> None:
         deployment, report, paused = self.deployment, self.report, self.spec.get("paused")

@@ -31,7 +31,7 @@ from kubette.controllers.base import Context
 from kubette.controllers.workloads import job_rules as rules
 from kubette.controllers.workloads.base import Workload
 from kubette.controllers.workloads.dependents import patch_metadata
-from kubette.controllers.workloads.job_ledger import FAILING, Ledger, Verdict
+from kubette.controllers.workloads.job_tracking import FAILING, Ledger, Verdict
 from kubette.controllers.workloads.pods import BURST, Outcome, Pods, in_batches, phase_of, pod_from
 from kubette.controllers.workloads.slots import by_controller
 
@@ -70,7 +70,7 @@ class JobController(Workload[Job]):
         self.pods = Pods(self, _progressed)
         self._streaks: dict[Key, _Streak] = {}
         self._relabelled: set[Key] = set()
-        self._strays: WorkQueue[Key] = WorkQueue(self.runtime, "job pods", self._release_stray)
+        self._strays: WorkQueue[Key] = WorkQueue(self.scope, "job pods", self._release_stray)
         self.pods.cache.subscribe(self._pod_changed)
         self.owners.cache.subscribe(self._job_changed)
 
@@ -109,7 +109,7 @@ class JobController(Workload[Job]):
             self._streaks.pop(key_of(owner), None)
             return
         job, pods = owner, await self._claim(owner)
-        ledger = Ledger(job, pods, self.runtime.now())
+        ledger = Ledger(job, pods, self.scope.now())
         retry_at = self._note_streak(job, pods, ledger)
         # The verdict is stored before any pod is deleted for it, or a crash could turn it into another.
         releasable = ledger.record()
@@ -158,7 +158,7 @@ class JobController(Workload[Job]):
                 await self.pods.patch_metadata(job, pod, _UNTRACK)
             return pod
 
-        return await in_batches(self.runtime, pods, untrack, first=BURST)
+        return await in_batches(self.scope, pods, untrack, first=BURST)
 
     async def _adjust_pods(self, ledger: Ledger, retry_at: float) -> ApiError | None:
         job = ledger.job
@@ -172,7 +172,7 @@ class JobController(Workload[Job]):
             return untracked.error or deleted.error
         if not (vacancies := ledger.vacancies()):
             return None
-        if retry_at > self.runtime.now():
+        if retry_at > self.scope.now():
             self.wake_at(key_of(job), retry_at)
             return None
         template = job["spec"]["template"]
@@ -191,7 +191,7 @@ class JobController(Workload[Job]):
         if predecessor is None:
             return True
         retry_at = rules.ended_at(predecessor) + rules.backoff_after(rules.earlier_failures(predecessor) + 1)
-        if waiting := retry_at > self.runtime.now():
+        if waiting := retry_at > self.scope.now():
             self.wake_at(key_of(job), retry_at)
         return not waiting
 

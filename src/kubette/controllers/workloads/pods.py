@@ -16,7 +16,7 @@ from kubette.api.times import parse_time
 from kubette.api.types import Pod
 from kubette.controllers.workloads.base import Workload, is_namespace_closing
 from kubette.controllers.workloads.dependents import Dependents, dependent_of
-from kubette.runtime import Runtime
+from kubette.tasks import Scope
 
 V = TypeVar("V")
 R = TypeVar("R")
@@ -121,13 +121,13 @@ class Outcome(NamedTuple, Generic[R]):
 
 
 async def in_batches(
-    runtime: Runtime, items: Sequence[V], act: Callable[[V], Awaitable[R]], *, first: int = 1
+    scope: Scope, items: Sequence[V], act: Callable[[V], Awaitable[R]], *, first: int = 1
 ) -> Outcome[R]:
     """Batches double in size and stop at a refusal, so that a spent quota costs one request and not hundreds."""
     done: list[R] = []
     start, size, refusal = 0, first, None
     while start < len(items) and refusal is None:
-        for result in await runtime.gather(map(act, items[start : start + size]), runtime.name):
+        for result in await scope.gather(map(act, items[start : start + size]), scope.name):
             if isinstance(result, ApiError):
                 refusal = refusal or result
             elif isinstance(result, Exception):
@@ -141,7 +141,7 @@ async def in_batches(
 class Pods(Dependents[Pod]):
     def __init__(self, workload: Workload[Any], matters: Callable[[Pod, Pod], bool] | None = health_changed) -> None:
         super().__init__(workload, PODS, matters=matters)
-        self._events, self._runtime = workload.events, workload.runtime
+        self._events, self._scope = workload.events, workload.scope
 
     async def create_all(self, owner: Obj, pods: Sequence[Obj]) -> Outcome[Pod]:
         async def create(pod: Obj) -> Pod:
@@ -154,7 +154,7 @@ class Pods(Dependents[Pod]):
             self._events.normal(owner, "SuccessfulCreate", f"Created pod: {name_of(created)}")
             return created
 
-        return await in_batches(self._runtime, pods, create)
+        return await in_batches(self._scope, pods, create)
 
     async def delete_all(self, owner: Obj, pods: Sequence[Pod]) -> Outcome[Pod]:
         async def delete(pod: Pod) -> Pod:
@@ -166,4 +166,4 @@ class Pods(Dependents[Pod]):
                 raise
             return pod
 
-        return await in_batches(self._runtime, pods, delete, first=BURST)
+        return await in_batches(self._scope, pods, delete, first=BURST)

@@ -35,12 +35,12 @@ class ReplicaSetController(Workload[Any]):
             created, error = await self.pods.create_all(owner, wanted)
             pods += created
         elif missing < 0:
-            surplus = deletion_order(pods, self.runtime.now(), self._related_pods(owner))[: min(-missing, BURST)]
+            surplus = deletion_order(pods, self.scope.now(), self._related_pods(owner))[: min(-missing, BURST)]
             deleted, error = await self.pods.delete_all(owner, surplus)
             gone = set(map(uid_of, deleted))
             pods = [pod for pod in pods if uid_of(pod) not in gone]
-        available = Availability(owner, self.runtime.now())
-        conditions = _conditions(owner, error, "FailedCreate" if missing > 0 else "FailedDelete", self.runtime.now())
+        available = Availability(owner, self.scope.now())
+        conditions = _conditions(owner, error, "FailedCreate" if missing > 0 else "FailedDelete", self.scope.now())
         await self.write_status(owner, _status(owner, pods, available, conditions))
         self.wake_at(key_of(owner), available.next_change)
         if error:

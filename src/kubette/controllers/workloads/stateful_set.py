@@ -23,7 +23,7 @@ from kubette.api.types import ControllerRevision, PersistentVolumeClaim, Pod, St
 from kubette.controllers.base import Context
 from kubette.controllers.workloads import stateful_identity as identity
 from kubette.controllers.workloads.base import Workload, present
-from kubette.controllers.workloads.mirror import Mirror
+from kubette.controllers.workloads.expectations import Expectations
 from kubette.controllers.workloads.pods import BURST, Availability, Pods, in_batches, phase_of
 from kubette.controllers.workloads.revisions import REVISION_LABEL, Revisions, template_in
 
@@ -38,7 +38,7 @@ class StatefulSetController(Workload[StatefulSet]):
         super().__init__(context)
         self.pods = Pods(self)
         self.revisions = Revisions(self, "controller.kubernetes.io/hash", max_prefix=223)
-        self.claims = Mirror(self.watch(PERSISTENT_VOLUME_CLAIMS, self._claim_changed), self.queue.add)
+        self.claims = Expectations(self.watch(PERSISTENT_VOLUME_CLAIMS, self._claim_changed), self.queue.add)
         self.mirrors.append(self.claims)
 
     def _claim_changed(self, old: PersistentVolumeClaim | None, new: PersistentVolumeClaim | None) -> None:
@@ -82,7 +82,7 @@ class _Turn:
         self.controller, self.owner, self.current, self.update = controller, owner, current, update
         self.pods = {identity.ordinal_of(owner, pod): pod for pod in pods}
         self.ordinals = identity.ordinals_of(owner)
-        self.is_available = Availability(owner, controller.runtime.now())
+        self.is_available = Availability(owner, controller.scope.now())
         self.ordered = owner["spec"].get("podManagementPolicy") != "Parallel"
         self.rolling = owner["spec"]["updateStrategy"]["type"] == "RollingUpdate"
         self.partition: int | None = dig(owner, "spec", "updateStrategy", "rollingUpdate", "partition")
@@ -93,7 +93,7 @@ class _Turn:
     async def act(self) -> ApiError | None:
         for stage in (self._upkeep, self._scale_down, self._roll):
             steps, blocked = stage()
-            _, error = await in_batches(self.controller.runtime, steps, lambda step: step())
+            _, error = await in_batches(self.controller.scope, steps, lambda step: step())
             if error or blocked:
                 return error
         return None

@@ -10,7 +10,7 @@ import msgspec
 
 from kubette.api.memo import by_identity
 from kubette.api.objects import EMPTY, Obj
-from kubette.runtime.chance import SUFFIX_ALPHABET
+from kubette.tasks.randomness import SUFFIX_ALPHABET
 
 HASH_LABEL = "pod-template-hash"
 # Stored history may predate a default. Leaving a field out, or at this value, is the same template.

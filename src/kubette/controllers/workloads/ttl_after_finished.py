@@ -27,8 +27,8 @@ class TtlAfterFinishedController(Controller):
         job = self.jobs.get(*key)
         if job is None or (expiry := _expiry(job)) is None:
             return
-        if expiry > self.runtime.now():
-            return self.queue.add_after(key, expiry - self.runtime.now())
+        if expiry > self.scope.now():
+            return self.queue.add_after(key, expiry - self.scope.now())
         # Only this version: a newer one may have been given longer.
         await delete_seen(self.client, JOBS, job, propagation="Foreground")
 

@@ -14,17 +14,17 @@ from kubette.api.errors import ApiError, from_status, quote, unavailable
 from kubette.api.objects import Obj
 from kubette.api.streams import LogOptions, Session, StreamOptions
 from kubette.client.tls import client_context
-from kubette.node.relay import CHUNK_BYTES, Connection
+from kubette.node.network.relay import CHUNK_BYTES, Connection
 from kubette.node.remote import wire
 from kubette.node.remote.wire import Call, Frames, Registration
-from kubette.runtime import Runtime
+from kubette.tasks import Scope
 
 DIAL_SECONDS = 5
 
 
 class RemoteStreams:
-    def __init__(self, runtime: Runtime, node_name: str, annotation: str, authority: str, identity: str) -> None:
-        self._runtime, self._node_name, self._annotation = runtime, node_name, annotation
+    def __init__(self, scope: Scope, node_name: str, annotation: str, authority: str, identity: str) -> None:
+        self._scope, self._node_name, self._annotation = scope, node_name, annotation
         self._authority, self._identity = authority, identity
 
     async def logs(self, pod: Obj, container: str, options: LogOptions) -> AsyncGenerator[bytes, None]:
@@ -41,7 +41,7 @@ class RemoteStreams:
     async def connect(self, pod: Obj, port: int) -> Connection:
         session = await self._open(Call("connect", [dict(pod)], port=port))
         near, far = socket.socketpair()
-        self._runtime.spawn(self._carry(session, far), f"connection to node {self._node_name}")
+        self._scope.spawn(self._carry(session, far), f"connection to node {self._node_name}")
         return await asyncio.open_connection(sock=near)
 
     async def _carry(self, session: Session, local: socket.socket) -> None:
@@ -64,7 +64,7 @@ class RemoteStreams:
             writer.close()
 
         try:
-            await self._runtime.outside(asyncio.gather(outward(), inward()))
+            await self._scope.outside(asyncio.gather(outward(), inward()))
         finally:
             writer.close()
             await session.close()

@@ -9,20 +9,20 @@ from kubette.api.errors import quote, unavailable
 from kubette.api.objects import Obj, annotations_of, name_of
 from kubette.api.pods import node_name_of
 from kubette.api.streams import LogOptions, NodeStreams, Session, StreamOptions
-from kubette.node.nodes import AGENT_ANNOTATION
-from kubette.runtime import Runtime
+from kubette.node.kubelet.nodes import AGENT_ANNOTATION
+from kubette.tasks import Scope
 
 
 class RoutedStreams:
     def __init__(
         self,
-        runtime: Runtime,
+        scope: Scope,
         local: Callable[[], NodeStreams | None],
         find_node: Callable[[str], Obj | None],
         credentials: Callable[[], tuple[str, str]],
     ) -> None:
         """`credentials` gives the cluster's authority, and a certificate and key for `wire.CALLER_NAME`, in PEM."""
-        self._runtime, self._local, self._find_node, self._credentials = runtime, local, find_node, credentials
+        self._scope, self._local, self._find_node, self._credentials = scope, local, find_node, credentials
 
     async def logs(self, pod: Obj, container: str, options: LogOptions) -> AsyncGenerator[bytes, None]:
         return await self._agent_of(pod).logs(pod, container, options)
@@ -70,4 +70,4 @@ class RoutedStreams:
             return self._local()
         from kubette.node.remote.dialing import RemoteStreams
 
-        return RemoteStreams(self._runtime, node_name, annotation, *self._credentials())
+        return RemoteStreams(self._scope, node_name, annotation, *self._credentials())

@@ -18,19 +18,19 @@ from kubette.api.errors import ApiError, InputError, bad_request, unavailable
 from kubette.api.requests import MASTERS
 from kubette.api.streams import STDOUT, NodeStreams, Session
 from kubette.client.tls import load_identity
-from kubette.node.relay import CHUNK_BYTES, Connection
+from kubette.node.network.relay import CHUNK_BYTES, Connection
 from kubette.node.remote import wire
 from kubette.node.remote.wire import Call, Frames
-from kubette.runtime import Runtime
+from kubette.tasks import Scope
 
 CALL_SECONDS = 10
 
 
 class Endpoint:
-    def __init__(self, runtime: Runtime, authority: str) -> None:
+    def __init__(self, scope: Scope, authority: str) -> None:
         """With no authority it trusts no caller."""
         self.streams: NodeStreams | None = None
-        self._runtime = runtime
+        self._scope = scope
         self.certificate, key = _self_signed()
         self._context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         self._context.verify_mode = ssl.CERT_REQUIRED
@@ -44,13 +44,13 @@ class Endpoint:
             server = await asyncio.start_server(self._accept, host, port, ssl=self._context)
         except (OSError, OverflowError) as error:
             raise InputError(f"cannot listen on {host}:{port}: {error}") from None
-        self._runtime.spawn(self._runtime.signal().wait(), "node endpoint").add_done_callback(lambda _: server.close())
+        self._scope.spawn(self._scope.signal().wait(), "node endpoint").add_done_callback(lambda _: server.close())
         return int(server.sockets[0].getsockname()[1])
 
     def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         subject = {part for name in (writer.get_extra_info("peercert") or {}).get("subject", ()) for part in name}
         trusted = subject >= {("commonName", wire.CALLER_NAME), ("organizationName", MASTERS)}
-        self._runtime.spawn(self._serve(Frames(reader, writer), trusted), "node call")
+        self._scope.spawn(self._serve(Frames(reader, writer), trusted), "node call")
 
     async def _serve(self, frames: Frames, trusted: bool) -> None:
         with contextlib.closing(frames), contextlib.suppress(OSError):
@@ -58,11 +58,11 @@ class Endpoint:
                 if not trusted:
                     raise ApiError(403, "Forbidden", "only the cluster's API server may call a node")
                 async with asyncio.timeout(CALL_SECONDS):
-                    _, text = await self._runtime.outside(frames.receive())
-                await self._runtime.outside(self._answer(frames, _decoded(text)))
+                    _, text = await self._scope.outside(frames.receive())
+                await self._scope.outside(self._answer(frames, _decoded(text)))
             except ApiError as error:
                 await frames.send(wire.REFUSED, msgspec.json.encode(error.status))
-                await self._runtime.outside(asyncio.wait_for(_until_closed(frames), CALL_SECONDS))
+                await self._scope.outside(asyncio.wait_for(_until_closed(frames), CALL_SECONDS))
 
     async def _answer(self, frames: Frames, call: Call) -> None:
         if (streams := self.streams) is None:

@@ -15,12 +15,12 @@ from kubette.api.objects import Obj, annotations_of, labels_of, with_metadata
 from kubette.api.resources import NODES
 from kubette.client.kubeconfig import Connection
 from kubette.node.agent import Agent, start_agent
-from kubette.node.nodes import AGENT_ANNOTATION
+from kubette.node.kubelet.node_templates import simulated_node, system_info
+from kubette.node.kubelet.nodes import AGENT_ANNOTATION
 from kubette.node.remote import wire
 from kubette.node.remote.serving import Endpoint
 from kubette.node.settings import NodeSettings
-from kubette.node.templates import simulated_node, system_info
-from kubette.runtime import Runtime
+from kubette.tasks import Scope
 
 _ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 
@@ -35,17 +35,15 @@ class Joining:
     taints: Sequence[str] = ()
 
 
-async def join(
-    client: Client, runtime: Runtime, connection: Connection, joining: Joining, settings: NodeSettings
-) -> Agent:
+async def join(client: Client, scope: Scope, connection: Connection, joining: Joining, settings: NodeSettings) -> Agent:
     """Returns once the node is registered. It stops with `runtime`. Raises `InputError` or `ApiError`."""
     _check_address(joining.address)
-    endpoint = Endpoint(runtime, connection.authority)
+    endpoint = Endpoint(scope, connection.authority)
     port = await endpoint.listen(joining.address, joining.port)
     cluster = wire.fingerprint(connection.authority)
     registration = wire.Registration(wire.VERSION, joining.address, port, endpoint.certificate, cluster)
     claim = msgspec.json.encode(registration).decode()
-    node = _describe(joining, port, settings.runtime, runtime.now())
+    node = _describe(joining, port, settings.runtime, scope.now())
     settings = replace(
         settings, node_name=joining.name, registration=claim, heartbeats=True, api_url=lambda: connection.server
     )
@@ -54,7 +52,7 @@ async def join(
         raise InputError(
             f"the node {joining.name} exists, and is not one that `kubette node` made: choose another name"
         )
-    agent = start_agent(client, runtime, settings)  # first, so that a bad setting leaves no node behind
+    agent = start_agent(client, scope, settings)  # first, so that a bad setting leaves no node behind
     endpoint.streams = agent.streams
     annotations = {**annotations_of(node), AGENT_ANNOTATION: claim}
     if existing:

@@ -14,11 +14,11 @@ from kubette.api.objects import EMPTY, Obj, labels_of, uid_of
 from kubette.api.pods import node_name_of
 from kubette.api.resources import PODS
 from kubette.api.times import parse_time
-from kubette.node.log_files import Record
+from kubette.node.kubelet.log_files import Record
 from kubette.node.shipping.positions import load_positions, save_positions
+from kubette.node.shipping.sinks import Sink, SinkError, open_sink, otlp_attributes
 from kubette.node.shipping.tailing import LogFile, open_logs, read_batch
-from kubette.node.sinks import Sink, SinkError, open_sink, otlp_attributes
-from kubette.runtime import Runtime
+from kubette.tasks import Scope
 from kubette.telemetry.logs import Logger
 
 FORMAT_VERSION = 1
@@ -37,15 +37,15 @@ log = Logger("ship-logs")
 
 
 class Shipper:
-    def __init__(self, runtime: Runtime, logs: Path, positions: Path, sink: Sink, client: Client | None = None) -> None:
+    def __init__(self, scope: Scope, logs: Path, positions: Path, sink: Sink, client: Client | None = None) -> None:
         """With a client, records also have their pod's labels and node. Raises `InputError`."""
         if not logs.is_dir():
             raise InputError(f"there is no folder of pod logs at {logs}")
-        self._runtime, self._logs, self._positions, self._sink, self._client = runtime, logs, positions, sink, client
+        self._scope, self._logs, self._positions, self._sink, self._client = scope, logs, positions, sink, client
         self._offsets = load_positions(positions)
         self._metadata: dict[str, tuple[float, Obj]] = {}  # by pod UID, with the time at which it was read
         self._draining = False
-        self._wake, self._finished = runtime.signal(), runtime.signal()
+        self._wake, self._finished = scope.signal(), scope.signal()
         self._drained = False
 
     async def run(self) -> None:
@@ -57,7 +57,7 @@ class Shipper:
                 self._drained = last_round
                 if not self._draining:
                     self._wake.clear()
-                    await self._runtime.wait(self._wake, POLL_SECONDS, "periodic")
+                    await self._scope.wait(self._wake, POLL_SECONDS, "periodic")
         finally:
             self._finished.set()
 
@@ -65,7 +65,7 @@ class Shipper:
         """False if the time ran out first."""
         self._draining = True
         self._wake.set()
-        await self._runtime.wait(self._finished, seconds)
+        await self._scope.wait(self._finished, seconds)
         return self._drained
 
     async def _ship_all(self) -> None:
@@ -91,7 +91,7 @@ class Shipper:
             except SinkError as error:
                 if not attempt:
                     log.error("Records were not acknowledged, will retry", error, records=len(entries))
-                await self._runtime.sleep(min(FIRST_RETRY * 2 ** min(attempt, 10), LAST_RETRY))
+                await self._scope.sleep(min(FIRST_RETRY * 2 ** min(attempt, 10), LAST_RETRY))
 
     async def _save(self) -> None:
         try:
@@ -101,7 +101,7 @@ class Shipper:
 
     async def _metadata_of(self, found: LogFile) -> Obj:
         """Logs never wait long for the API server: they go with what was last known."""
-        origin, now = found.origin, self._runtime.now()
+        origin, now = found.origin, self._scope.now()
         read_at, metadata = self._metadata.get(origin["pod_uid"], (None, EMPTY))
         if self._client and (read_at is None or now - read_at >= METADATA_SECONDS):
             with contextlib.suppress(ApiError, TimeoutError):

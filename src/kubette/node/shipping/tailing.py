@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-from kubette.node.log_files import Record, log_files, parse_record
+from kubette.node.kubelet.log_files import Record, log_files, parse_record
 
 BATCH_BYTES = 512 << 10
 _HEAD_BYTES = 256

@@ -13,7 +13,7 @@ from kubette.api.objects import Obj
 from kubette.api.requests import Reply, Request, User
 from kubette.api.times import micro_timestamp
 from kubette.registry.audit.policy import Level, Policy, Rule, Stage
-from kubette.runtime import new_uid
+from kubette.tasks import new_uid
 from kubette.telemetry.logs import Logger, Stream, quoted
 from kubette.telemetry.masking import MASK, mask_text
 from kubette.telemetry.metrics import Family, Sample
@@ -43,9 +43,9 @@ class AuditLog:
     """As an interceptor it notes each authorization, and records the requests that never pass the server."""
 
     def __init__(self, registry: Registry, policy: Policy, file: Stream) -> None:
-        self.policy, self.now = policy, registry.runtime.now
+        self.policy, self.now = policy, registry.scope.now
         self._authorizer, self._file = registry.authorizer, file
-        self._random = registry.runtime.random(f"local audit from {registry.store.cache.revision}")
+        self._random = registry.scope.random(f"local audit from {registry.store.cache.revision}")
         self._events = self._errors = 0
         self._failing = False
 

@@ -8,9 +8,9 @@ from typing import Any, Literal
 import msgspec
 
 from kubette.api.errors import InputError
-from kubette.api.files import FilePath, read_documents, source_name
 from kubette.api.requests import Request, User
-from kubette.registry.access.rbac import covers_url, scope_of
+from kubette.formats.files import FilePath, read_documents, source_name
+from kubette.registry.auth.rbac import covers_url, scope_of
 
 Level = Literal["None", "Metadata", "Request", "RequestResponse"]
 Stage = Literal["RequestReceived", "ResponseStarted", "ResponseComplete", "Panic"]

@@ -10,7 +10,7 @@ import pkgutil
 from collections.abc import Callable
 from typing import Any
 
-from kubette.api import facts
+from kubette.api import schema_data
 
 Defaulter = Callable[[dict[str, Any]], None]
 _defaulters: dict[str, Defaulter] = {}
@@ -22,7 +22,7 @@ def defaults_for(*type_names: str) -> Callable[[Defaulter], Defaulter]:
     def register(defaulter: Defaulter) -> Defaulter:
         for name in type_names:
             full_name = name if name.startswith("io.k8s.") else f"io.k8s.api.{name}"
-            if full_name not in facts.schema_names() or full_name in _defaulters:
+            if full_name not in schema_data.schema_names() or full_name in _defaulters:
                 raise LookupError(f"{name} is unknown, or already has a defaulter")
             _defaulters[full_name] = defaulter
         return defaulter
@@ -34,6 +34,8 @@ def defaults_for(*type_names: str) -> Callable[[Defaulter], Defaulter]:
 def _import_all() -> None:
     for module in pkgutil.iter_modules(__path__):
         importlib.import_module(f"{__name__}.{module.name}")
+    importlib.import_module("kubette.kinds.core.pod.defaults")
+    importlib.import_module("kubette.crds.definition.defaults")
 
 
 def defaulter_of(schema_name: str) -> Defaulter | None:

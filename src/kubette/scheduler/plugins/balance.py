@@ -8,15 +8,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from kubette.scheduler.arguments import NodeResourcesBalancedAllocationArgs
-from kubette.scheduler.columns import Mask, Vector
-from kubette.scheduler.demand import Demand
+from kubette.scheduler.config.arguments import NodeResourcesBalancedAllocationArgs
 from kubette.scheduler.framework import CycleState, Status
-from kubette.scheduler.node_info import NodeInfo
 from kubette.scheduler.plugins import resources
 from kubette.scheduler.plugins.base import MAX_SCORE, SKIP, VectorPlugin
 from kubette.scheduler.plugins.resources import Scored
-from kubette.scheduler.pod_info import PodInfo
+from kubette.scheduler.state.columns import Mask, Vector
+from kubette.scheduler.state.demand import Demand
+from kubette.scheduler.state.node_info import NodeInfo
+from kubette.scheduler.state.pod_info import PodInfo
 
 
 class NodeResourcesBalancedAllocation(VectorPlugin):

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from kubette.scheduler.columns import Mask, Vector
 from kubette.scheduler.framework import CycleState, Hint, Plugin, Status
-from kubette.scheduler.node_info import NodeInfo
 from kubette.scheduler.parts import Parts
-from kubette.scheduler.pod_info import PodInfo
+from kubette.scheduler.state.columns import Mask, Vector
+from kubette.scheduler.state.node_info import NodeInfo
+from kubette.scheduler.state.pod_info import PodInfo
 
 SKIP = Status.skip()
 MAX_SCORE = 100

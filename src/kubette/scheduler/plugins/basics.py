@@ -10,11 +10,11 @@ from kubette.api.errors import ApiError
 from kubette.api.objects import uid_of
 from kubette.api.pods import node_name_of
 from kubette.api.resources import PODS
-from kubette.scheduler.columns import Mask
 from kubette.scheduler.framework import CycleState, Hint, Status
-from kubette.scheduler.node_info import NodeInfo
 from kubette.scheduler.plugins.base import SKIP, Rejections, VectorPlugin
-from kubette.scheduler.pod_info import PodInfo
+from kubette.scheduler.state.columns import Mask
+from kubette.scheduler.state.node_info import NodeInfo
+from kubette.scheduler.state.pod_info import PodInfo
 
 CHECKS = 8  # of whether a binding has landed, while the server does not answer
 
@@ -82,7 +82,7 @@ class DefaultBinder(VectorPlugin):
             try:
                 live = await self.parts.client.find(PODS, pod.namespace, pod.name)
             except ApiError:
-                await self.parts.runtime.sleep(0.01 * 2**failures, "retry")
+                await self.parts.scope.sleep(0.01 * 2**failures, "retry")
             else:
                 return live is not None and (uid_of(live), node_name_of(live)) == (pod.uid, node_name)
         return False

@@ -11,15 +11,15 @@ import numpy as np
 
 from kubette.api.objects import EMPTY, Obj
 from kubette.api.pods import Amounts, amounts_of, is_extended_resource
-from kubette.scheduler.arguments import NodeResourcesFitArgs
-from kubette.scheduler.columns import Mask, Vector
-from kubette.scheduler.demand import Demand, demand_of
+from kubette.scheduler.config.arguments import NodeResourcesFitArgs
 from kubette.scheduler.framework import CycleState, Hint, Status
-from kubette.scheduler.node_info import NodeInfo
 from kubette.scheduler.plugins import resources
 from kubette.scheduler.plugins.base import MAX_SCORE, POD_LEFT, Rejections, VectorPlugin
 from kubette.scheduler.plugins.resources import ALWAYS_SCORED, Scored
-from kubette.scheduler.pod_info import PodInfo
+from kubette.scheduler.state.columns import Mask, Vector
+from kubette.scheduler.state.demand import Demand, demand_of
+from kubette.scheduler.state.node_info import NodeInfo
+from kubette.scheduler.state.pod_info import PodInfo
 from kubette.telemetry.logs import Logger, Ref
 
 TOO_LARGE = Status.unresolvable()  # for the whole node, so that evicting pods would not help

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from kubette.scheduler.columns import Mask, Vector
 from kubette.scheduler.framework import CycleState
-from kubette.scheduler.node_info import NodeInfo
 from kubette.scheduler.plugins.base import MAX_SCORE, VectorPlugin
-from kubette.scheduler.pod_info import PodInfo
+from kubette.scheduler.state.columns import Mask, Vector
+from kubette.scheduler.state.node_info import NodeInfo
+from kubette.scheduler.state.pod_info import PodInfo
 
 LEAST_BYTES, MOST_BYTES_EACH = 23 << 20, 1000 << 20
 

@@ -7,13 +7,13 @@ from collections.abc import Hashable, Iterable, Sequence
 import msgspec
 
 from kubette.api.objects import EMPTY, Obj, labels_of, name_of
-from kubette.scheduler.arguments import NodeAffinityArgs
-from kubette.scheduler.columns import Mask, Vector
+from kubette.scheduler.config.arguments import NodeAffinityArgs
 from kubette.scheduler.framework import CycleState, Hint, Status
-from kubette.scheduler.node_info import NodeInfo
 from kubette.scheduler.plugins.base import SKIP, Rejections, VectorPlugin, share_of_highest, shares_of_highest
-from kubette.scheduler.pod_info import PodInfo
-from kubette.scheduler.terms import (
+from kubette.scheduler.state.columns import Mask, Vector
+from kubette.scheduler.state.node_info import NodeInfo
+from kubette.scheduler.state.pod_info import PodInfo
+from kubette.scheduler.state.terms import (
     PREFERRED,
     REQUIRED,
     NodeTerm,

@@ -10,14 +10,14 @@ import numpy as np
 from kubette.api.objects import EMPTY, Obj, labels_of, name_of
 from kubette.api.resources import NAMESPACES
 from kubette.api.selectors import Selector
-from kubette.scheduler.arguments import InterPodAffinityArgs
-from kubette.scheduler.census import PodQuery
-from kubette.scheduler.columns import Mask, Vector
+from kubette.scheduler.config.arguments import InterPodAffinityArgs
 from kubette.scheduler.framework import CycleState, Hint, Status
-from kubette.scheduler.node_info import NodeInfo
 from kubette.scheduler.plugins.base import MAX_SCORE, SKIP, Rejections, VectorPlugin
-from kubette.scheduler.pod_info import PodInfo
-from kubette.scheduler.terms import PodTerm
+from kubette.scheduler.state.columns import Mask, Vector
+from kubette.scheduler.state.node_info import NodeInfo
+from kubette.scheduler.state.pod_counts import PodQuery
+from kubette.scheduler.state.pod_info import PodInfo
+from kubette.scheduler.state.terms import PodTerm
 
 NO_AFFINITY = Status.unresolvable("node(s) didn't match pod affinity rules")
 REPELS = Status.unschedulable("node(s) didn't match pod anti-affinity rules")

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable
 
 from kubette.api.objects import Obj
-from kubette.scheduler.columns import Mask
 from kubette.scheduler.framework import CycleState, Hint, Status
-from kubette.scheduler.node_info import NodeInfo
 from kubette.scheduler.plugins.base import SKIP, Rejections, VectorPlugin
-from kubette.scheduler.pod_info import ANY_ADDRESS, PodInfo, Port
+from kubette.scheduler.state.columns import Mask
+from kubette.scheduler.state.node_info import NodeInfo
+from kubette.scheduler.state.pod_info import ANY_ADDRESS, PodInfo, Port
 
 TAKEN = Status.unschedulable("node(s) didn't have free ports for the requested pod ports")
 

@@ -10,14 +10,14 @@ from typing import Any
 from kubette.api.errors import InputError
 from kubette.api.objects import Obj, deep_copy
 from kubette.client.informer import Informer
-from kubette.scheduler.catalog import plugin_class
-from kubette.scheduler.filtering import Filters
+from kubette.scheduler.config.catalog import plugin_class
+from kubette.scheduler.cycle.filtering import Filters
 from kubette.scheduler.framework import CycleState, Hint, Status
-from kubette.scheduler.node_info import NodeInfo
 from kubette.scheduler.parts import Parts
 from kubette.scheduler.plugins.base import MAX_SCORE, SKIP, PluginError, VectorPlugin
 from kubette.scheduler.plugins.basics import bind
-from kubette.scheduler.pod_info import PodInfo
+from kubette.scheduler.state.node_info import NodeInfo
+from kubette.scheduler.state.pod_info import PodInfo
 from kubette.telemetry.logs import Logger, Ref
 
 log = Logger("scheduler")
@@ -32,7 +32,7 @@ class PluginHandle:
         self.scheduler_name = scheduler_name
 
     def now(self) -> float:
-        return self._parts.runtime.now()
+        return self._parts.scope.now()
 
     def nodes(self) -> builtins.list[NodeInfo]:
         return self._parts.cache.existing_nodes()

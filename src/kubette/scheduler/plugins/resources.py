@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from kubette.api.pods import Amounts
-from kubette.scheduler.arguments import CPU_AND_MEMORY, WeightedResource
-from kubette.scheduler.columns import Columns, Vector
+from kubette.scheduler.config.arguments import CPU_AND_MEMORY, WeightedResource
+from kubette.scheduler.state.columns import Columns, Vector
 
 ALWAYS_SCORED = ("cpu", "memory", "ephemeral-storage")
 

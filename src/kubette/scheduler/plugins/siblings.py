@@ -9,8 +9,8 @@ from kubette.api.objects import Key, Obj, controller_of, key_of
 from kubette.api.resources import REPLICA_SETS, REPLICATION_CONTROLLERS, SERVICES, STATEFUL_SETS
 from kubette.api.selectors import Selector
 from kubette.client.informer import Informer, Informers
-from kubette.scheduler.pod_info import PodInfo
-from kubette.scheduler.selector_index import SelectorIndex
+from kubette.scheduler.state.pod_info import PodInfo
+from kubette.scheduler.state.selector_index import SelectorIndex
 
 _EVERYTHING = Selector()
 _parsed = by_identity(Selector.from_spec)

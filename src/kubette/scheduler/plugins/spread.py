@@ -14,16 +14,16 @@ from kubette.api.memo import by_identity
 from kubette.api.objects import EMPTY, Obj, labels_of, namespace_of
 from kubette.api.pods import HOSTNAME_LABEL, ZONE_LABEL
 from kubette.api.selectors import Selector
-from kubette.scheduler.arguments import PodTopologySpreadArgs
-from kubette.scheduler.census import PodQuery
-from kubette.scheduler.columns import Domains, Mask, Vector
+from kubette.scheduler.config.arguments import PodTopologySpreadArgs
 from kubette.scheduler.framework import CycleState, Hint, Status
-from kubette.scheduler.node_info import NodeInfo
 from kubette.scheduler.plugins.base import MAX_SCORE, SKIP, Rejections, VectorPlugin
 from kubette.scheduler.plugins.siblings import Siblings, with_labels
 from kubette.scheduler.plugins.taints import tolerations_of
-from kubette.scheduler.pod_info import PodInfo
-from kubette.scheduler.terms import required_node_terms
+from kubette.scheduler.state.columns import Domains, Mask, Vector
+from kubette.scheduler.state.node_info import NodeInfo
+from kubette.scheduler.state.pod_counts import PodQuery
+from kubette.scheduler.state.pod_info import PodInfo
+from kubette.scheduler.state.terms import required_node_terms
 
 SKEWED = Status.unschedulable("node(s) didn't match pod topology spread constraints")
 UNLABELLED = Status.unresolvable("node(s) didn't match pod topology spread constraints (missing required label)")

@@ -11,9 +11,7 @@ from numpy.typing import NDArray
 from kubette.api.memo import by_identity
 from kubette.api.objects import EMPTY, Obj
 from kubette.api.pods import tolerates, untolerated_taints
-from kubette.scheduler.columns import Columns, Mask, Vector
 from kubette.scheduler.framework import CycleState, Hint, Status
-from kubette.scheduler.node_info import NodeInfo, Taint
 from kubette.scheduler.plugins.base import (
     MAX_SCORE,
     SKIP,
@@ -22,7 +20,9 @@ from kubette.scheduler.plugins.base import (
     share_of_highest,
     shares_of_highest,
 )
-from kubette.scheduler.pod_info import PodInfo
+from kubette.scheduler.state.columns import Columns, Mask, Vector
+from kubette.scheduler.state.node_info import NodeInfo, Taint
+from kubette.scheduler.state.pod_info import PodInfo
 
 HARD, SOFT = ("NoSchedule", "NoExecute"), ("PreferNoSchedule",)
 CORDON: Taint = ("node.kubernetes.io/unschedulable", "", "NoSchedule")

@@ -11,8 +11,8 @@ from typing import Protocol
 
 from aiohttp import WSMsgType, web
 
-from kubette.server.exchange import CLOSE_SECONDS, Exchange, Hangup
 from kubette.server.streams import spdy
+from kubette.server.wire.exchange import CLOSE_SECONDS, Exchange, Hangup
 
 STDIN, STDOUT, STDERR, ERROR, RESIZE = range(5)
 V5, V4 = "v5.channel.k8s.io", "v4.channel.k8s.io"

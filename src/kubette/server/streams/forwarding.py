@@ -13,11 +13,11 @@ from kubette.api import errors
 from kubette.api.errors import ApiError, quote
 from kubette.api.objects import Obj, name_of, uid_of
 from kubette.api.streams import NodeStreams
-from kubette.server.exchange import Exchange, Stream
-from kubette.server.proxy import READ_BYTES
+from kubette.server.outbound.proxy import READ_BYTES
 from kubette.server.streams import spdy
 from kubette.server.streams.channels import WebSocketChannels
 from kubette.server.tasks import first_to_end, stop_all
+from kubette.server.wire.exchange import Exchange, Stream
 
 PROTOCOL = "portforward.k8s.io"
 TUNNEL_PROTOCOL = f"{spdy.UPGRADE}+{PROTOCOL}"

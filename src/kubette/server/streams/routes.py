@@ -10,18 +10,18 @@ from typing import Any
 from urllib.parse import quote
 
 from kubette.api import errors
+from kubette.api.interfaces import ServiceResolver
 from kubette.api.objects import Obj, dig, name_of
-from kubette.api.ports import ServiceResolver
 from kubette.api.requests import Reply
 from kubette.api.resources import NODES, PODS
 from kubette.api.streams import NodeStreams, StreamOptions
 from kubette.client.tls import client_context
-from kubette.registry.admission.chain import Attempt
+from kubette.registry.admission import Attributes
 from kubette.registry.call import Call, is_true
 from kubette.registry.registry import Registry
-from kubette.server import proxy
-from kubette.server.exchange import TEXT, Document, Exchange, Stream
+from kubette.server.outbound import proxy
 from kubette.server.streams import forwarding, logs, sessions, targets
+from kubette.server.wire.exchange import TEXT, Document, Exchange, Stream
 
 _STREAM_FLAGS = ("stdin", "stdout", "stderr", "tty")
 Dial = Callable[[], Awaitable[proxy.Pipe]]
@@ -30,7 +30,7 @@ Dial = Callable[[], Awaitable[proxy.Pipe]]
 class StreamRoutes:
     def __init__(self, registry: Registry, resolver: ServiceResolver, streams: NodeStreams | None) -> None:
         self._registry, self._resolver, self._streams = registry, resolver, streams
-        self._cache, self._random = registry.store.cache, registry.runtime.random("service proxy")
+        self._cache, self._random = registry.store.cache, registry.scope.random("service proxy")
         self._handlers = {
             "log": self._log,
             "exec": self._session,
@@ -52,7 +52,7 @@ class StreamRoutes:
     async def _admit(self, call: Call, **options: Any) -> None:
         request = call.request
         header = {"kind": call.rules.resource.subresources[request.subresource].kind, "apiVersion": "v1"}
-        attempt = Attempt(
+        attempt = Attributes(
             call, "CONNECT", request.name, header | {key: each for key, each in options.items() if each}, None
         )
         await self._registry.admission.mutate(attempt)
@@ -123,7 +123,7 @@ class StreamRoutes:
         ]
         dial = functools.partial(_with_tls, dial) if target.scheme == "https" else dial
         # How long a pod takes to answer is not the cluster's work.
-        return await self._registry.runtime.outside(proxy.forward(exchange, dial, path or "/", headers, prefix=prefix))
+        return await self._registry.scope.outside(proxy.forward(exchange, dial, path or "/", headers, prefix=prefix))
 
     def _pod_dial(self, pod: Obj, target: targets.ProxyName) -> Dial:
         if not dig(pod, "status", "podIP"):

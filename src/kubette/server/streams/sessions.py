@@ -10,8 +10,6 @@ from aiohttp import web
 from kubette.api.errors import ApiError
 from kubette.api.objects import Obj
 from kubette.api.streams import Session, StreamOptions
-from kubette.server.encoding import encode
-from kubette.server.exchange import Exchange
 from kubette.server.streams.channels import (
     ERROR,
     RESIZE,
@@ -23,6 +21,8 @@ from kubette.server.streams.channels import (
     WebSocketChannels,
 )
 from kubette.server.tasks import first_to_end
+from kubette.server.wire.encoding import encode
+from kubette.server.wire.exchange import Exchange
 
 _SIZE = re.compile(rb"\{[^{}]{0,200}\}")  # several may come in one message
 _MAX_TERMINAL_SIDE = 0xFFFF

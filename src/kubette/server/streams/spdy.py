@@ -10,7 +10,7 @@ from typing import NamedTuple
 from aiohttp import WSMsgType, hdrs, web
 
 from kubette.api import errors
-from kubette.server.exchange import Exchange, Hangup
+from kubette.server.wire.exchange import Exchange, Hangup
 
 UPGRADE = "SPDY/3.1"
 PROTOCOL_HEADER = "X-Stream-Protocol-Version"

@@ -9,7 +9,7 @@ from kubette.api import errors
 from kubette.api.errors import quote
 from kubette.api.objects import Obj, labels_of, name_of, namespace_of
 from kubette.api.resources import ENDPOINT_SLICES, PODS
-from kubette.server.aggregation import SERVICE_NAME_LABEL
+from kubette.server.outbound.aggregation import SERVICE_NAME_LABEL
 from kubette.store import Cache
 
 

@@ -13,7 +13,7 @@ from aetcd import rpc
 
 from kubette.api import errors
 from kubette.api.errors import ApiError
-from kubette.api.files import read_text
+from kubette.formats.files import read_text
 from kubette.store.etcd.settings import EtcdSettings, address_of
 
 CALL_SECONDS, ATTEMPT_SECONDS, PAUSE_SECONDS = 7.0, 3.0, 0.05  # an election takes one or two seconds

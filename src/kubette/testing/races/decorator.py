@@ -12,12 +12,12 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from kubette.api.errors import InputError
-from kubette.api.files import FilePath
-from kubette.cluster.aio import AsyncCluster
-from kubette.cluster.manifests import Source, documents_of
+from kubette.cluster.api.aio import AsyncCluster
+from kubette.cluster.api.manifests import Source, documents_of
 from kubette.cluster.options import Options, split_names
 from kubette.cluster.snapshot import Snapshot
-from kubette.testing.races.chance import DEFAULT_KINDS, KINDS, Fate
+from kubette.formats.files import FilePath
+from kubette.testing.races.fault_plan import DEFAULT_KINDS, KINDS, Fate
 from kubette.testing.races.shrinking import shrink
 from kubette.testing.races.trial import Experiment, Outcome, run_trial
 

@@ -7,9 +7,9 @@ import heapq
 import itertools
 from dataclasses import dataclass, field
 
-from kubette.runtime import Clock
-from kubette.runtime.scope import RETRY_HORIZON
-from kubette.testing.races.chance import Strike
+from kubette.tasks import Clock
+from kubette.tasks.scope import RETRY_HORIZON
+from kubette.testing.races.fault_plan import Strike
 
 
 @dataclass(order=True)

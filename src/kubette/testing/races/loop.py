@@ -12,8 +12,8 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from kubette.cluster.spawning import CURRENT_LIFE, Life
-from kubette.runtime import Activity, Clock, Timer
+from kubette.cluster.api.spawning import CURRENT_LIFE, Life
+from kubette.tasks import Activity, Clock, Timer
 
 _NO_SOCKETS = "an explored test has no sockets: reach the cluster through sim.client()"
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from operator import attrgetter
 
-from kubette.testing.races.chance import SHORT_DELAYS, Fate, Strike
+from kubette.testing.races.fault_plan import SHORT_DELAYS, Fate, Strike
 from kubette.testing.races.trial import Experiment, Outcome, run_trial
 
 # Effort is counted, not timed, so that every machine arrives at the same faults.

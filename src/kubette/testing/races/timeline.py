@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from kubette.api.objects import dig
 from kubette.api.requests import APPLY_PATCH, Request
-from kubette.cluster.matching import name_in, target_of
+from kubette.cluster.faults.matching import name_in, target_of
 from kubette.cluster.users import OWN_USERS
-from kubette.runtime import Clock
 from kubette.store import Change
+from kubette.tasks import Clock
 from kubette.testing.races.summaries import summarize
 
 TEST = "test"

@@ -8,19 +8,19 @@ from collections.abc import Awaitable, Callable, Collection
 from dataclasses import dataclass, replace
 from typing import Any
 
-from kubette.cluster.aio import AsyncCluster
-from kubette.cluster.home import Home
-from kubette.cluster.journal import Journal
+from kubette.cluster.api.aio import AsyncCluster
+from kubette.cluster.api.request_log import Journal
+from kubette.cluster.api.spawning import Spawner
+from kubette.cluster.api.threads import Home
 from kubette.cluster.options import Options
-from kubette.cluster.parts import Parts
-from kubette.cluster.spawning import Spawner
-from kubette.runtime import Clock, NotSettled, Runtime
-from kubette.testing.races.chance import Chance, Fate, Strike
+from kubette.cluster.wiring.parts import Parts
+from kubette.tasks import Clock, NotSettled, Scope
 from kubette.testing.races.delays import Delays
+from kubette.testing.races.fault_injector import CURRENT_REQUEST, FaultInjector
+from kubette.testing.races.fault_plan import Chance, Fate, Strike
 from kubette.testing.races.invariants import Invariants
+from kubette.testing.races.livelock import LivelockDetector
 from kubette.testing.races.loop import ClosedLoop, ExactActivity, no_sockets
-from kubette.testing.races.restlessness import Restlessness
-from kubette.testing.races.saboteur import CURRENT_REQUEST, Saboteur
 from kubette.testing.races.timeline import Timeline
 
 START = 1_767_225_600.0  # 2026-01-01T00:00:00Z
@@ -57,14 +57,14 @@ class _Trial:
     def __init__(self, experiment: Experiment, fate: Fate) -> None:
         self._fate, snapshot = fate, experiment.options.snapshot
         self._clock, self._activity = Clock(snapshot.time if snapshot else START), ExactActivity()
-        self._runtime = Runtime(self._clock, fate.seed, activity=self._activity)
-        self._parts = Parts(replace(experiment.options, serve=False), self._runtime)
-        self._runtime.on_crash = lambda where, error: self._fail(error)
-        self._test, self._spawner = experiment.test, Spawner(self._runtime, self._fail)
+        self._scope = Scope(self._clock, fate.seed, activity=self._activity)
+        self._parts = Parts(replace(experiment.options, serve=False), self._scope)
+        self._scope.on_crash = lambda where, error: self._fail(error)
+        self._test, self._spawner = experiment.test, Spawner(self._scope, self._fail)
         self._chance, self._delays = Chance(fate, experiment.kinds), Delays(self._clock)
         self._timeline, self._journal = Timeline(self._clock), Journal()
-        self._restlessness = Restlessness(self._fail)
-        self._saboteur = Saboteur(
+        self._restlessness = LivelockDetector(self._fail)
+        self._saboteur = FaultInjector(
             self._parts, self._spawner, self._chance, self._delays, self._timeline, self._restlessness
         )
         self._loop = ClosedLoop(self._clock, self._on_turn)

@@ -9,9 +9,9 @@ from kubette.api.errors import ApiError, NotFound
 from kubette.api.objects import Obj, uid_of
 from kubette.api.requests import STRATEGIC_PATCH
 from kubette.api.resources import PODS
+from kubette.scheduler.cycle.reports import condition_patch
 from kubette.scheduler.parts import Parts
-from kubette.scheduler.pod_info import PodInfo
-from kubette.scheduler.reports import condition_patch
+from kubette.scheduler.state.pod_info import PodInfo
 from kubette.telemetry.logs import Logger, Ref
 
 REASON = "PreemptionByScheduler"
@@ -59,7 +59,7 @@ class Evictions:
     def start(self, preemptor: PodInfo, node_name: str, victims: Sequence[PodInfo]) -> None:
         if staying := [victim for victim in victims if not victim.terminating]:
             eviction = self.current[preemptor.uid] = Eviction(preemptor, node_name, staying)
-            self._parts.runtime.spawn(self._run(eviction), f"preemption for {preemptor}")
+            self._parts.scope.spawn(self._run(eviction), f"preemption for {preemptor}")
 
     def _holds(self, eviction: Eviction) -> bool:
         """Until each victim is seen to go. The last one's departure thus finds the hold lifted, and wakes the pod."""
@@ -69,7 +69,7 @@ class Evictions:
 
     async def _run(self, eviction: Eviction) -> None:
         uid, calls = eviction.preemptor.uid, [self._evict(eviction, victim) for victim in eviction.victims]
-        results = await self._parts.runtime.gather(calls, f"preemption for {eviction.preemptor}")
+        results = await self._parts.scope.gather(calls, f"preemption for {eviction.preemptor}")
         eviction.running = False
         errors = [result for result in results if isinstance(result, Exception)]
         for error in errors:
@@ -98,7 +98,7 @@ class Evictions:
         if not parts.permits.reject(victim.uid, "DefaultPreemption", "preempted"):
             message = f"{self._scheduler_name}: preempting to accommodate a higher priority pod"
             condition = {"type": "DisruptionTarget", "status": "True", "reason": REASON, "message": message}
-            patch = {"status": condition_patch(victim.obj, condition, parts.runtime.now())}
+            patch = {"status": condition_patch(victim.obj, condition, parts.scope.now())}
             try:
                 await parts.client.patch(
                     PODS, victim.namespace, victim.name, patch, patch_type=STRATEGIC_PATCH, subresource="status"

@@ -11,15 +11,15 @@ import numpy.typing
 
 from kubette.api.objects import EMPTY, Obj, condition_of
 from kubette.api.resources import POD_DISRUPTION_BUDGETS
-from kubette.scheduler.arguments import DefaultPreemptionArgs
-from kubette.scheduler.diagnosis import Diagnosis, unavailable
-from kubette.scheduler.filtering import Filters
+from kubette.scheduler.config.arguments import DefaultPreemptionArgs
+from kubette.scheduler.cycle.diagnosis import Diagnosis, unavailable
+from kubette.scheduler.cycle.filtering import Filters
 from kubette.scheduler.framework import CycleState, Hint, Status
-from kubette.scheduler.node_info import NodeInfo
 from kubette.scheduler.plugins.base import VectorPlugin
 from kubette.scheduler.plugins.preemption.evictions import REASON, Evictions
 from kubette.scheduler.plugins.preemption.victims import NO_VICTIMS, Budgets, Candidate, select_victims
-from kubette.scheduler.pod_info import PodInfo
+from kubette.scheduler.state.node_info import NodeInfo
+from kubette.scheduler.state.pod_info import PodInfo
 
 HELD = Status.unresolvable("waiting for the preemption for this pod to be finished")
 NEVER = Status.unschedulable("preemption: not eligible due to preemptionPolicy=Never.")
@@ -32,7 +32,7 @@ Rows = np.typing.NDArray[np.intp]
 class DefaultPreemption(VectorPlugin):
     def configure(self, args: DefaultPreemptionArgs) -> None:
         self._args = args
-        self._random = self.parts.runtime.random(f"preemption/{self.scheduler_name}")
+        self._random = self.parts.scope.random(f"preemption/{self.scheduler_name}")
         self._budgets = Budgets(self.parts.informers[POD_DISRUPTION_BUDGETS])
         self._evictions = Evictions(self.parts, self.scheduler_name)
         self._last_failure: tuple[object, Status] | None = None

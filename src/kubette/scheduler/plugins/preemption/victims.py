@@ -11,11 +11,11 @@ from kubette.api.objects import EMPTY, Key, Obj, key_of
 from kubette.api.selectors import Selector
 from kubette.api.times import parse_time
 from kubette.client.informer import Informer
-from kubette.scheduler.filtering import Filters
+from kubette.scheduler.cycle.filtering import Filters
 from kubette.scheduler.framework import Status
-from kubette.scheduler.node_info import NodeInfo
-from kubette.scheduler.pod_info import PodInfo
-from kubette.scheduler.selector_index import SelectorIndex
+from kubette.scheduler.state.node_info import NodeInfo
+from kubette.scheduler.state.pod_info import PodInfo
+from kubette.scheduler.state.selector_index import SelectorIndex
 
 NO_VICTIMS = Status.unresolvable("No preemption victims found for incoming pod")
 _RULES = (

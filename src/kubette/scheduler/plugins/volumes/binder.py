@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 from kubette.api.objects import Obj, annotations_of, key_of, name_of, revision_of, uid_of
 from kubette.api.resources import NODES, PODS
 from kubette.client.informer import Informer
-from kubette.runtime import Signal
 from kubette.scheduler.parts import Parts
 from kubette.scheduler.plugins.base import PluginError
 from kubette.scheduler.plugins.volumes.assumed import AssumeCache
 from kubette.scheduler.plugins.volumes.matching import SELECTED_NODE, Storage, is_bound, is_reserved_for, reach_of
-from kubette.scheduler.pod_info import PodInfo
-from kubette.scheduler.terms import any_matches
+from kubette.scheduler.state.pod_info import PodInfo
+from kubette.scheduler.state.terms import any_matches
+from kubette.tasks import Signal
 
 
 class Choice(NamedTuple):
@@ -47,9 +47,9 @@ class Binder:
 
     async def bind(self, pod: PodInfo, node_name: str, choices: Sequence[Choice]) -> None:
         written = [await self._write(choice) for choice in sorted(choices, key=lambda choice: choice.volume is None)]
-        runtime, changed = self._parts.runtime, self._parts.runtime.signal()
+        scope, changed = self._parts.scope, self._parts.scope.signal()
         names = {pod.name, node_name, *(name_of(obj) for choice in written for obj in choice if obj)}
-        deadline = runtime.call_later(self._timeout, changed.set, label=f"volumes of {pod}")
+        deadline = scope.call_later(self._timeout, changed.set, label=f"volumes of {pod}")
         try:
             while not self._is_complete(pod, node_name, written):
                 if not deadline.pending:

@@ -9,16 +9,16 @@ from typing import NamedTuple
 from kubette.api.objects import EMPTY, Obj, annotations_of, controller_of, is_terminating, name_of, with_value
 from kubette.api.volumes import storage_class_of
 from kubette.client.events import reference_to
-from kubette.scheduler.arguments import VolumeBindingArgs
-from kubette.scheduler.columns import Mask
+from kubette.scheduler.config.arguments import VolumeBindingArgs
 from kubette.scheduler.framework import CycleState, Hint, Status
-from kubette.scheduler.node_info import NodeInfo
 from kubette.scheduler.plugins.base import NODE_CHANGED, SKIP, Rejections, VectorPlugin
 from kubette.scheduler.plugins.volumes import claims
 from kubette.scheduler.plugins.volumes.binder import Binder, Choice
 from kubette.scheduler.plugins.volumes.matching import SELECTED_NODE, Storage, Supply, is_bound, reach_of, size_of
-from kubette.scheduler.pod_info import PodInfo, claim_name
-from kubette.scheduler.terms import NodeTerms, any_matches
+from kubette.scheduler.state.columns import Mask
+from kubette.scheduler.state.node_info import NodeInfo
+from kubette.scheduler.state.pod_info import PodInfo, claim_name
+from kubette.scheduler.state.terms import NodeTerms, any_matches
 
 OUT_OF_REACH = Status.unresolvable("node(s) didn't match PersistentVolume's node affinity")
 NO_VOLUME = Status.unresolvable("node(s) didn't find available persistent volumes to bind")

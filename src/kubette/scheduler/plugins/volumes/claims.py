@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from kubette.api.objects import Obj, key_of
 from kubette.scheduler.framework import Hint, Status
-from kubette.scheduler.pod_info import Claim, PodInfo
+from kubette.scheduler.state.pod_info import Claim, PodInfo
 
 
 def claims_of(pod: PodInfo) -> list[Claim]:

@@ -18,12 +18,12 @@ from kubette.api.resources import (
 )
 from kubette.api.volumes import storage_class_of
 from kubette.client.informer import Informer
-from kubette.scheduler.columns import Mask, Vector
 from kubette.scheduler.framework import CycleState, Hint, Status
-from kubette.scheduler.node_info import NodeInfo
 from kubette.scheduler.plugins.base import SKIP, Rejections, VectorPlugin
 from kubette.scheduler.plugins.volumes.claims import OWN_CLAIM_CHANGED, USER_LEFT, claims_of
-from kubette.scheduler.pod_info import Claim, PodInfo
+from kubette.scheduler.state.columns import Mask, Vector
+from kubette.scheduler.state.node_info import NodeInfo
+from kubette.scheduler.state.pod_info import Claim, PodInfo
 
 TOO_MANY = Status.unschedulable("node(s) exceed max volume count")
 MIGRATED_ANNOTATION = "storage.alpha.kubernetes.io/migrated-plugins"

@@ -19,7 +19,7 @@ from kubette.api.selectors import Requirement, Selector
 from kubette.api.volumes import storage_class_of
 from kubette.client.informer import Informers
 from kubette.scheduler.plugins.volumes.assumed import AssumeCache
-from kubette.scheduler.terms import NodeTerm, NodeTerms, node_terms
+from kubette.scheduler.state.terms import NodeTerm, NodeTerms, node_terms
 
 SELECTED_NODE = "volume.kubernetes.io/selected-node"
 BIND_COMPLETED = "pv.kubernetes.io/bind-completed"

@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from kubette.api.resources import PERSISTENT_VOLUME_CLAIMS
-from kubette.scheduler.columns import Mask
 from kubette.scheduler.framework import CycleState, Hint, Status
-from kubette.scheduler.node_info import NodeInfo
 from kubette.scheduler.plugins.base import SKIP, Rejections, VectorPlugin
 from kubette.scheduler.plugins.volumes.claims import OWN_CLAIM_CHANGED, USER_LEFT, missing, named_claims
-from kubette.scheduler.pod_info import Claim, Disk, PodInfo
+from kubette.scheduler.state.columns import Mask
+from kubette.scheduler.state.node_info import NodeInfo
+from kubette.scheduler.state.pod_info import Claim, Disk, PodInfo
 
 DISK_TAKEN = Status.unschedulable("node(s) had no available disk")
 CLAIM_TAKEN = Status.unschedulable(

@@ -8,12 +8,12 @@ from typing import Any
 from kubette.api.objects import Obj, labels_of
 from kubette.api.resources import PERSISTENT_VOLUME_CLAIMS, PERSISTENT_VOLUMES, STORAGE_CLASSES
 from kubette.api.volumes import storage_class_of
-from kubette.scheduler.columns import Mask
 from kubette.scheduler.framework import CycleState, Hint, Status
-from kubette.scheduler.node_info import NodeInfo
 from kubette.scheduler.plugins.base import NODE_CHANGED, SKIP, Rejections, VectorPlugin
 from kubette.scheduler.plugins.volumes import claims
-from kubette.scheduler.pod_info import PodInfo
+from kubette.scheduler.state.columns import Mask
+from kubette.scheduler.state.node_info import NodeInfo
+from kubette.scheduler.state.pod_info import PodInfo
 
 ELSEWHERE = Status.unresolvable("node(s) had no available volume zone")
 # Each label, and the one that stands in for it on a node that lacks it.

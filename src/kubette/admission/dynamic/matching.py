@@ -1,0 +1,146 @@
+"""Whether a webhook or policy applies to a write, and how that write looks in the version that it asked for."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from kubette.api import errors
+from kubette.api.memo import by_identity
+from kubette.api.objects import EMPTY, Obj, dig
+from kubette.api.resource import split_api_version
+from kubette.api.resources import NAMESPACES
+from kubette.api.selectors import Selector
+from kubette.registry.admission import Attributes
+from kubette.registry.strategy import Strategy
+
+_WRITE_OPTIONS = ("fieldManager", "fieldValidation")
+selector_of = by_identity(Selector.from_spec)
+
+
+@dataclass(frozen=True)
+class Match:
+    attempt: Attributes
+    rules: Strategy  # of the version that was asked for
+
+    async def shown(self, obj: Obj | None) -> Obj | None:
+        return await _converted(obj, self.attempt.call.rules, self.rules)
+
+    async def taken_back(self, obj: Obj) -> Obj | None:
+        return await _converted(obj, self.rules, self.attempt.call.rules)
+
+    async def request(self) -> dict[str, Any]:
+        """The AdmissionRequest, without a uid."""
+        attempt, call = self.attempt, self.attempt.call
+        obj, old = await self.shown(attempt.object), await self.shown(attempt.old)
+        subresource = call.request.subresource
+        optional = {
+            "subResource": subresource,
+            "requestSubResource": subresource,
+            "name": attempt.name,
+            "namespace": namespace_of(attempt),
+        }
+        return {
+            "kind": _kind(obj or old or self.rules.header),
+            "resource": _resource(self.rules),
+            "requestKind": _kind(attempt.object or attempt.old or call.rules.header),
+            "requestResource": _resource(call.rules),
+            **{key: value for key, value in optional.items() if value},
+            "operation": attempt.operation,
+            "userInfo": call.request.user.info,
+            "object": obj,
+            "oldObject": old,
+            "dryRun": call.dry_run,
+            "options": _options(attempt),
+        }
+
+
+async def _converted(obj: Obj | None, source: Strategy, target: Strategy) -> Obj | None:
+    """An object of another kind, such as a Scale, is the same for every version."""
+    if obj is None or source is target or obj["kind"] != source.resource.kind:
+        return obj
+    return (await target.from_storage([await source.to_storage(obj)]))[0]
+
+
+def _kind(header: Obj) -> Obj:
+    group, version = split_api_version(header["apiVersion"])
+    return {"group": group, "version": version, "kind": header["kind"]}
+
+
+def _resource(rules: Strategy) -> Obj:
+    return {"group": rules.resource.group, "version": rules.resource.version, "resource": rules.resource.plural}
+
+
+def _options(attempt: Attributes) -> Obj | None:
+    if attempt.operation == "CONNECT":
+        return None
+    query, dry_run = attempt.call.request.options, {"dryRun": ["All"]} if attempt.call.dry_run else {}
+    given = (
+        attempt.options if attempt.options is not None else {key: query[key] for key in _WRITE_OPTIONS if key in query}
+    )
+    return {**given, **dry_run, "kind": f"{attempt.operation.title()}Options", "apiVersion": "meta.k8s.io/v1"}
+
+
+def namespace_of(attempt: Attributes) -> str:
+    """A Namespace counts as inside itself."""
+    return attempt.name if attempt.resource == NAMESPACES else attempt.namespace
+
+
+def match_rules(attempt: Attributes, rules: Sequence[Obj], match_policy: str) -> Match | None:
+    """An exact match comes before one through another version of the same objects."""
+    own, catalog = attempt.call.rules, attempt.call.registry.catalog
+    if not (relevant := [rule for rule in rules if _covers(rule, attempt)]):
+        return None
+    if any(_names_version(rule, own) for rule in relevant):
+        return Match(attempt, own)
+    if match_policy != "Equivalent":
+        return None
+    plural, subresource = own.resource.plural, attempt.call.request.subresource
+    for rule in relevant:
+        if _lists(rule["apiGroups"], own.resource.group) or plural == "events":  # only Events span two groups
+            for other in (catalog[resource] for resource in catalog.resources() if resource.plural == plural):
+                served = not subresource or subresource in other.resource.subresources
+                if other.collection == own.collection and served and _names_version(rule, other):
+                    return Match(attempt, other)
+    return None
+
+
+def _lists(values: Sequence[str], value: str) -> bool:
+    return value in values or "*" in values
+
+
+def _names_version(rule: Obj, rules: Strategy) -> bool:
+    return _lists(rule["apiGroups"], rules.resource.group) and _lists(rule["apiVersions"], rules.resource.version)
+
+
+def _covers(rule: Obj, attempt: Attributes) -> bool:
+    """In all but the group and version."""
+    resource, subresource = attempt.resource, attempt.call.request.subresource
+    patterns = (pattern.partition("/") for pattern in rule["resources"])
+    return (
+        _lists(rule["operations"], attempt.operation)
+        and any(plural in ("*", resource.plural) and sub in ("*", subresource) for plural, _, sub in patterns)
+        and rule.get("scope", "*") in ("*", "Namespaced" if resource.namespaced else "Cluster")
+        and attempt.name in rule.get("resourceNames", (attempt.name,))
+    )
+
+
+async def selects(attempt: Attributes, criteria: Obj) -> bool:
+    """Whether the objectSelector and the namespaceSelector both do."""
+    if spec := criteria.get("objectSelector"):
+        labelled = (obj["metadata"] for obj in (attempt.object, attempt.old) if obj and "metadata" in obj)
+        if not any(selector_of(spec).matches(metadata.get("labels", EMPTY)) for metadata in labelled):
+            return False
+    if not (spec := criteria.get("namespaceSelector")) or not (attempt.namespace or attempt.resource == NAMESPACES):
+        return True
+    namespace = await namespace_object(attempt) if attempt.namespace else attempt.object or attempt.old
+    return selector_of(spec).matches(dig(namespace, "metadata", "labels") or EMPTY)
+
+
+async def namespace_object(attempt: Attributes) -> Obj:
+    store, name = attempt.call.registry.store, attempt.namespace
+    found = store.cache.get(NAMESPACES.plural, "", name) or await store.latest(NAMESPACES.plural, ("", name))
+    if found is None:
+        raise errors.not_found(NAMESPACES, name)
+    return found

@@ -1,0 +1,234 @@
+"""Calls admission webhooks: the mutating ones in turn, the validating ones at once."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+
+from kubette.admission.dynamic.matching import Match, match_rules, selects
+from kubette.api import errors
+from kubette.api.errors import ApiError, quote
+from kubette.api.interfaces import WebhookFailure
+from kubette.api.objects import Obj, dig, with_metadata
+from kubette.api.resources import MUTATING_WEBHOOK_CONFIGURATIONS
+from kubette.api.schema import named_shape
+from kubette.crds.conversion import REVIEW_VERSIONS, response_to
+from kubette.fieldmanager.json_patch import json_patch
+from kubette.formats.json_text import parse_json
+from kubette.registry import decoding
+from kubette.registry.admission import Attributes
+from kubette.registry.scalars import Mismatch
+from kubette.registry.verbs import writes
+from kubette.tasks import new_uid
+from kubette.telemetry.logs import Logger
+from kubette.telemetry.masking import MASK
+from kubette.telemetry.traces import within
+
+log = Logger("admission")
+# A broken webhook must never stand in the way of its own repair.
+_EXEMPT_GROUP = MUTATING_WEBHOOK_CONFIGURATIONS.group
+
+
+class _Status(msgspec.Struct):
+    code: int | None = None
+    reason: str | None = None
+    message: str | None = None
+    details: dict[str, Any] | None = None
+
+
+class _Response(msgspec.Struct, rename="camel"):
+    allowed: bool | None = None
+    status: _Status | None = None
+    patch: bytes | None = None
+    patch_type: str | None = None
+    warnings: list[str] | None = None
+    audit_annotations: dict[str, str] | None = None
+
+
+@dataclass
+class _FirstPass:
+    """What decides which webhooks run a second time."""
+
+    output: Obj | None = None
+    seen_latest: list[tuple[str, int]] = field(default_factory=list)  # of those that ask to be reinvoked
+    outdated: list[tuple[str, int]] = field(default_factory=list)
+
+    def object_changed(self) -> None:
+        self.outdated += self.seen_latest
+        self.seen_latest = []
+
+
+def _in_order(attempt: Attributes, configurations: Mapping[str, Obj]) -> dict[tuple[str, int], Obj]:
+    names = () if attempt.resource.group == _EXEMPT_GROUP else sorted(configurations)
+    return {
+        (name, index): hook for name in names for index, hook in enumerate(configurations[name].get("webhooks", ()))
+    }
+
+
+async def mutate(attempt: Attributes, configurations: Mapping[str, Obj]) -> None:
+    state = attempt.state = attempt.state or {}
+    again = "webhooks" in state
+    history: _FirstPass = state.setdefault("webhooks", _FirstPass())
+    if again and attempt.object != history.output:
+        history.object_changed()
+    for index, (key, hook) in enumerate(_in_order(attempt, configurations).items()):
+        if (again and key not in history.outdated) or not (found := await _match(attempt, hook)):
+            continue
+        match, request = found
+        slot, changed = f"webhook.admission.k8s.io/round_{int(again)}_index_{index}", False
+        called = {"configuration": key[0], "webhook": hook["name"]}
+        try:
+            if patch := await _ask(attempt, hook, request, f"mutation.{slot}", mutating=True):
+                changed = await _apply(match, hook, request, patch)
+                attempt.annotate(f"patch.{slot}", _json(called | {"patch": patch, "patchType": "JSONPatch"}))
+        finally:
+            attempt.annotate(f"mutation.{slot}", _json(called | {"mutated": changed}))
+        if changed:
+            history.object_changed()
+            attempt.reinvoke = True
+        if hook.get("reinvocationPolicy") == "IfNeeded":
+            history.seen_latest.append(key)
+    history.output = attempt.object
+
+
+async def validate(attempt: Attributes, configurations: Mapping[str, Obj]) -> None:
+    hooks = _in_order(attempt, configurations).values()
+    matching = [(hook, found[1]) for hook in hooks if (found := await _match(attempt, hook))]
+    calls = (
+        _ask(attempt, hook, request, f"validating.webhook.admission.k8s.io/round_0_index_{index}", mutating=False)
+        for index, (hook, request) in enumerate(matching)
+    )
+    for result in await attempt.call.registry.scope.gather(calls, attempt.call.request):
+        if isinstance(result, Exception):
+            raise result
+
+
+async def _match(attempt: Attributes, hook: Obj) -> tuple[Match, Obj] | None:
+    """With the request to send."""
+    match = match_rules(attempt, hook.get("rules", ()), hook.get("matchPolicy", "Equivalent"))
+    if match is None or not await selects(attempt, hook):
+        return None
+    request = await match.request()
+    if conditions := hook.get("matchConditions"):
+        from kubette.admission.dynamic import expressions
+
+        try:
+            if not expressions.conditions_hold(
+                expressions.WEBHOOKS, conditions, expressions.activation_for(match, request)
+            ):
+                return None
+        except expressions.ExpressionFailure as failure:
+            if hook.get("failurePolicy") == "Ignore":
+                return None
+            raise attempt.forbidden(str(failure)) from None
+    return match, request
+
+
+async def _ask(attempt: Attributes, hook: Obj, request: Obj, audit_key: str, *, mutating: bool) -> Any:
+    """The patch, if there is one. Raises if the webhook refuses, or fails and may not be ignored."""
+    call, name = attempt.call, quote(hook["name"])
+    if call.dry_run and hook.get("sideEffects") not in ("None", "NoneOnDryRun"):
+        raise errors.bad_request(f"admission webhook {name} does not support dry run")
+    version = next((each for each in hook["admissionReviewVersions"] if each in REVIEW_VERSIONS), "v1")
+    review = {
+        "kind": "AdmissionReview",
+        "apiVersion": f"admission.k8s.io/{version}",
+        "request": {"uid": new_uid(call.registry.random), **request},
+    }
+    try:
+        calling = call.registry.ports.webhooks().call(hook["clientConfig"], review, hook.get("timeoutSeconds", 10))
+        answer = await within("Call webhook", calling, hook["name"])
+        response, patch = _read(review, answer, mutating=mutating)
+    except WebhookFailure as failure:
+        if hook.get("failurePolicy") != "Ignore":
+            raise errors.internal(f"failed calling webhook {name}: {failure}") from None
+        cause = MASK if call.request.is_confidential else str(failure)  # an error page may repeat the request
+        log.info(0, "Failed calling webhook, failing open", webhook=hook["name"], err=cause)
+        attempt.annotate(f"failed-open.{audit_key}", hook["name"])
+        return None
+    for warning in filter(None, response.warnings or ()):
+        call.warn(warning)
+    for key, value in (response.audit_annotations or {}).items():
+        attempt.annotate(f"{hook['name']}/{key}", value)
+    if not response.allowed:
+        status = response.status or _Status()
+        why = f": {text}" if (text := status.message or status.reason) else " without explanation"
+        code = status.code if status.code and 400 <= status.code < 600 else 400
+        message = f"admission webhook {name} denied the request{why}"
+        raise errors.from_status(
+            {"code": code, "reason": status.reason or "", "message": message, "details": status.details}
+        )
+    return patch
+
+
+def _json(value: Obj) -> str:
+    return msgspec.json.encode(value).decode()
+
+
+def _read(review: Obj, answer: Obj, *, mutating: bool) -> tuple[_Response, Any]:
+    try:
+        response = msgspec.convert(response_to(review, answer), _Response)
+        if review["apiVersion"].endswith("/v1"):
+            _check_patch_type(response, mutating=mutating)
+    except (WebhookFailure, msgspec.ValidationError) as error:
+        raise WebhookFailure(f"received invalid webhook response: {error}") from None
+    if not (mutating and response.allowed and response.patch):
+        return response, None
+    try:
+        if not isinstance(patch := parse_json(response.patch), list | None):
+            raise ValueError("it is not a list of operations")
+    except ValueError as error:
+        raise WebhookFailure(f"received undecodable patch in webhook response: {error}") from None
+    return response, patch
+
+
+def _check_patch_type(response: _Response, *, mutating: bool) -> None:
+    if not mutating and (response.patch or response.patch_type is not None):
+        raise WebhookFailure(f"validating webhook may not return response.{'patch' if response.patch else 'patchType'}")
+    if response.patch and response.patch_type is None:
+        raise WebhookFailure("webhook returned response.patch but not response.patchType")
+    if response.patch_type is not None and not response.patch:
+        raise WebhookFailure("webhook returned response.patchType but not response.patch")
+    if response.patch_type not in (None, "JSONPatch"):
+        raise WebhookFailure(f"unsupported patch type {quote(response.patch_type or '')}")
+
+
+async def _apply(match: Match, hook: Obj, request: Obj, patch: Any) -> bool:
+    """Whether the patch changed the object."""
+    attempt, before = match.attempt, request["object"]
+    if before is None:
+        why = "attempted to modify the object, which is not supported for this operation"
+        raise errors.internal(f"admission webhook {quote(hook['name'])} {why}")
+    try:
+        after = _decoded(match, json_patch(before, patch), before)
+    except (ApiError, Mismatch) as error:
+        raise errors.internal(str(error)) from None
+    if after == before:
+        return False
+    if "metadata" in before:
+        writes.place_in_request(attempt.call, after)
+        if attempt.operation == "CREATE" and not attempt.call.request.subresource:
+            writes.drop_server_owned(after)
+        if "managedFields" in after["metadata"]:
+            after = with_metadata(after, managedFields=dig(before, "metadata", "managedFields"))
+    attempt.object = await match.taken_back(after)
+    return True
+
+
+def _decoded(match: Match, document: Any, before: Obj) -> dict[str, Any]:
+    """Canonical and defaulted again. A subresource's own kind, such as Scale, has the shape of that kind."""
+    header = {key: before[key] for key in ("kind", "apiVersion")}
+    if type(document) is not dict or any(document.get(key, value) != value for key, value in header.items()):
+        raise Mismatch(f"the patched object is not a {header['kind']}")
+    if header == match.rules.header:
+        obj = match.rules.decode(document, before)[0]
+    elif "metadata" in before:
+        group, _, version = header["apiVersion"].rpartition("/")
+        name = f"io.k8s.api.{group.partition('.')[0] or 'core'}.{version}.{header['kind']}"
+        obj = decoding.decode(named_shape(name), document, before)[0]
+    else:
+        return {**header, **document}
+    return {**header, **obj, "metadata": dict(obj.get("metadata") or ())}

@@ -1,0 +1,104 @@
+"""Charges a write to the namespace's ResourceQuotas, by compare-and-swap on their status."""
+
+from __future__ import annotations
+
+import asyncio
+import weakref
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING
+
+from kubette.api import quantities, quota
+from kubette.api.errors import Conflict, NotFound
+from kubette.api.objects import EMPTY, Obj, name_of
+from kubette.api.resources import RESOURCE_QUOTAS
+from kubette.registry.admission import Attributes, Plugin
+
+if TYPE_CHECKING:
+    from kubette.registry.registry import Registry
+
+_MUST_BE_STATED = {f"{side}{name}" for side in ("", "requests.", "limits.") for name in ("cpu", "memory")}
+# Besides creates, only these can use more of a quota.
+_CHARGED_UPDATES = {("pods", ""), ("pods", "resize"), ("services", ""), ("persistentvolumeclaims", "")}
+
+
+class Quotas(Plugin):
+    needs = "resourcequotas"
+    operations = ("CREATE", "UPDATE")
+
+    def __init__(self, registry: Registry) -> None:
+        super().__init__(registry)
+        # Taking turns in a namespace spares a burst of writes from racing each other for the same quota.
+        self._turns: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
+
+    async def validate(self, attempt: Attributes) -> None:
+        request = attempt.call.request
+        if not self.cache.in_namespace("resourcequotas", request.namespace):
+            return
+        target = attempt.resource.qualified_name, request.subresource
+        if target in _CHARGED_UPDATES if attempt.old else not request.subresource:
+            async with self._turns.setdefault(request.namespace, asyncio.Lock()):
+                await self._charge(attempt)
+
+    async def _charge(self, attempt: Attributes) -> None:
+        charged: set[str] = set()
+        while True:
+            quotas = self.cache.in_namespace("resourcequotas", attempt.namespace)
+            uncharged = [quotas[name] for name in sorted(quotas) if name not in charged]
+            now = self.registry.scope.now()
+            updates = [(each, used) for each in uncharged if (used := _used_after(attempt, each, now))]
+            try:
+                for each, used in () if attempt.call.dry_run else updates:
+                    await self.registry.loopback.update_status(RESOURCE_QUOTAS, each, {**each["status"], "used": used})
+                    charged.add(name_of(each))
+                return
+            except (Conflict, NotFound):
+                continue
+
+
+def _used_after(attempt: Attributes, resource_quota: Obj, now: float) -> quota.Usage | None:
+    """None if the write leaves this quota as it is. Raises a 403 if it does not fit."""
+    resource, name = attempt.resource, name_of(resource_quota)
+    hard, used = (resource_quota["status"].get(key, EMPTY) for key in ("hard", "used"))
+    limited = sorted(quota.quota_names_for(resource, hard))
+    if not limited or not quota.in_scope(resource_quota, resource, attempt.object):
+        return None
+    replaces = attempt.old is not None and quota.in_scope(resource_quota, resource, attempt.old)
+    if resource.plural == "pods":
+        if replaces and not attempt.call.request.subresource:
+            return None
+        if unstated := _unstated(attempt.object["spec"], limited):
+            raise attempt.forbidden(f"failed quota: {name}: must specify {unstated}")
+    if any(each not in used for each in limited):
+        raise attempt.forbidden(f"status unknown for quota: {name}, resources: {','.join(limited)}")
+    before = quota.usage_of(resource, attempt.old, now) if replaces else EMPTY
+    after = quota.usage_of(resource, attempt.object, now)
+    changes = {each: quantities.add(after[each], before.get(each, "0"), sign=-1) for each in limited if each in after}
+    requested = {each: amount for each, amount in changes.items() if _nanos(amount) > 0}
+    total = quota.add_usage(dict(used), requested)
+    if over := [each for each in requested if _nanos(total[each]) > _nanos(hard[each])]:
+        figures = f"requested: {_shown(requested, over)}, used: {_shown(used, over)}, limited: {_shown(hard, over)}"
+        raise attempt.forbidden(f"exceeded quota: {name}, {figures}")
+    return total if requested else None
+
+
+def _unstated(spec: Obj, limited: Iterable[str]) -> str:
+    """Which containers leave out a CPU or memory figure that the quota limits."""
+    if any(spec.get("resources", EMPTY).values()):
+        return ""
+    complaints = []
+    for name in filter(_MUST_BE_STATED.__contains__, limited):
+        side, _, resource = name.rpartition(".")
+        containers = (*spec["containers"], *spec.get("initContainers", ()))
+        if silent := [
+            each["name"] for each in containers if resource not in each["resources"].get(side or "requests", ())
+        ]:
+            complaints.append(f"{name} for: {','.join(sorted(silent))}")
+    return "; ".join(complaints)
+
+
+def _nanos(text: str) -> int:
+    return quantities.parse(text).nanos
+
+
+def _shown(amounts: Mapping[str, str], names: Iterable[str]) -> str:
+    return ",".join(f"{name}={amounts[name]}" for name in names)

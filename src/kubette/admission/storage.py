@@ -1,0 +1,55 @@
+"""Claims get the default class, may grow only where their class allows, and are protected while in use."""
+
+from kubette.api import quantities
+from kubette.api.objects import Obj, annotations_of, dig, finalizers_of, with_metadata
+from kubette.api.volumes import BETA_CLASS_ANNOTATION, default_storage_class, storage_class_of
+from kubette.registry.admission import Attributes, Plugin
+
+STORAGE_CLASSES = "storageclasses.storage.k8s.io"
+_PROTECTION = {
+    "persistentvolumes": "kubernetes.io/pv-protection",
+    "persistentvolumeclaims": "kubernetes.io/pvc-protection",
+    "volumeattributesclasses.storage.k8s.io": "kubernetes.io/vac-protection",
+}
+
+
+class DefaultStorageClass(Plugin):
+    targets = ("persistentvolumeclaims",)
+
+    async def mutate(self, attempt: Attributes) -> None:
+        claim = attempt.object
+        if "storageClassName" in claim["spec"] or BETA_CLASS_ANNOTATION in annotations_of(claim):
+            return
+        if default := default_storage_class(self.cache.in_namespace(STORAGE_CLASSES).values()):
+            attempt.replace_spec({**claim["spec"], "storageClassName": default["metadata"]["name"]})
+
+
+class StorageProtection(Plugin):
+    targets = tuple(_PROTECTION)
+
+    async def mutate(self, attempt: Attributes) -> None:
+        finalizer, present = _PROTECTION[attempt.resource.qualified_name], finalizers_of(attempt.object)
+        if finalizer not in present:
+            attempt.object = with_metadata(attempt.object, finalizers=[*present, finalizer])
+
+
+class ClaimResize(Plugin):
+    targets = ("persistentvolumeclaims",)
+    operations = ("UPDATE",)
+
+    async def validate(self, attempt: Attributes) -> None:
+        if _size(attempt.object) <= _size(attempt.old):
+            return
+        if dig(attempt.old, "status", "phase") != "Bound":
+            raise attempt.forbidden("Only bound persistent volume claims can be expanded")
+        name = storage_class_of(attempt.old)
+        storage_class = self.cache.get(STORAGE_CLASSES, "", name) if name == storage_class_of(attempt.object) else None
+        if not dig(storage_class, "allowVolumeExpansion"):
+            raise attempt.forbidden(
+                "only dynamically provisioned pvc can be resized and "
+                "the storageclass that provisions the pvc must support resize"
+            )
+
+
+def _size(claim: Obj) -> int:
+    return quantities.parse(dig(claim, "spec", "resources", "requests", "storage") or "0").nanos

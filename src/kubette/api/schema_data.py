@@ -1,0 +1,40 @@
+"""Reads `schema_data.json`: the resources that Kubernetes serves and their OpenAPI schemas, without prose.
+
+Each property also has `x-go`: whether the field is a pointer or omitted when empty, and its protobuf
+numbers (several, where it sits in an inlined message). `make schema` writes the file.
+"""
+
+import functools
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+KUBERNETES_VERSION = "v1.34.3"
+
+
+class _Facts(msgspec.Struct):
+    resources: list[dict[str, Any]]
+    schemas: dict[str, msgspec.Raw]
+
+
+@functools.cache
+def _facts() -> _Facts:
+    return msgspec.json.decode(Path(__file__).with_name("schema_data.json").read_bytes(), type=_Facts)
+
+
+def resources() -> Sequence[dict[str, Any]]:
+    """In discovery order."""
+    return _facts().resources
+
+
+def schema_names() -> Iterable[str]:
+    return _facts().schemas.keys()
+
+
+@functools.cache
+def schema(name: str) -> dict[str, Any]:
+    """The schema with this OpenAPI name, such as io.k8s.api.core.v1.Pod."""
+    decoded: dict[str, Any] = msgspec.json.decode(_facts().schemas[name])
+    return decoded

@@ -1,0 +1,169 @@
+"""`AsyncCluster`: what a test does to its cluster, beyond reading and writing objects."""
+
+from __future__ import annotations
+
+import builtins
+import math
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Any
+
+from kubette.api.errors import InputError
+from kubette.api.objects import deep_copy
+from kubette.api.requests import AUTHENTICATED, MASTERS, User
+from kubette.cluster.api import nodes, pod_logs, waiting
+from kubette.cluster.api.objects import Client, Object, scope_of
+from kubette.cluster.api.request_log import Journal
+from kubette.cluster.api.spawning import Spawner
+from kubette.cluster.api.threads import Home
+from kubette.cluster.faults.handle import Fault
+from kubette.cluster.faults.matching import Match
+from kubette.cluster.faults.spec import fault_spec
+from kubette.cluster.snapshot import Snapshot
+from kubette.cluster.wiring.identity import COLLECTION as IDENTITY
+from kubette.cluster.wiring.parts import Parts
+from kubette.node.agent import Agent
+
+
+class AsyncCluster(Client):
+    """The type of `Cluster.aio`, and of the `sim` in an explored test. Use it from any event loop."""
+
+    def __init__(self, home: Home, parts: Parts, journal: Journal, spawner: Spawner | None = None) -> None:
+        super().__init__(home, parts.client, parts.scope, "kubette")
+        self._parts, self._journal, self._spawner = parts, journal, spawner or Spawner(parts.scope)
+
+    @property
+    def now(self) -> float:
+        """The cluster's time, in seconds since the epoch."""
+        return self._scope.now()
+
+    async def settle(self, *, timeout: float = 60) -> None:
+        """Wait until the cluster has nothing left to do at this moment. Raises `NotSettled`, naming what is busy."""
+        await self._home.run(self._spawner.checked(self._scope.settle(timeout)))
+
+    async def advance(self, seconds: float, *, timeout: float = 60) -> None:
+        """Move the clock on, settling before, after and between the timers on the way."""
+        if not 0 <= seconds < math.inf:
+            raise InputError(f"the clock moves only forward, by a finite time: cannot advance by {seconds}")
+        await self._home.run(self._spawner.checked(self._scope.advance(seconds, timeout)))
+
+    async def wait(
+        self,
+        kind: str,
+        name: str,
+        until: str | Callable[[Object], object] | None = None,
+        *,
+        namespace: str = "default",
+        timeout: float = 30,
+    ) -> Object:
+        """Wait until the object exists and `until` holds, and return it.
+
+        `until` is a function of the object, a condition such as "Available", a phase such as "Succeeded",
+        or "deleted". Raises `TimeoutError`, with what it saw last.
+        """
+        resource = await self._home.run(self._resource(kind))
+        goal = waiting.Goal(resource, (scope_of(resource, namespace), name), until)
+        states = self._home.call(lambda: waiting.States(self._parts, goal, timeout))
+        try:
+            while not any(map(goal.is_met_by, await self._home.run(self._spawner.checked(states.next())))):
+                pass
+        finally:
+            if not self._home.loop.is_closed():
+                self._home.call(states.close)
+        return goal.last
+
+    async def logs(
+        self, kind: str, name: str, *, namespace: str = "default", container: str | None = None, previous: bool = False
+    ) -> str:
+        """The log of a pod, or of a workload's latest pod, without its last newline."""
+
+        async def read() -> str:
+            resource = await self._resource(kind)
+            pod = await pod_logs.pod_of(self._client, resource, namespace, name)
+            return await pod_logs.read(self._parts.streams, pod, container, previous=previous)
+
+        return await self._home.run(read())
+
+    async def add_nodes(
+        self,
+        count: int = 1,
+        *,
+        cpu: str | float = "32",
+        memory: str | int = "128Gi",
+        pods: int = 110,
+        zone: str | None = None,
+        labels: Mapping[str, str] | None = None,
+        taints: Sequence[str] | None = None,
+        resources: Mapping[str, str | int] | None = None,
+    ) -> builtins.list[str]:
+        """Add Ready nodes, and return their names. A taint reads "key=value:NoSchedule"."""
+        template = {"cpu": cpu, "memory": memory, "pods": pods, "labels": labels, "taints": taints}
+        return await self._home.run(nodes.add(self._parts, count, zone, {**template, "resources": resources}))
+
+    async def fail_node(self, name: str) -> None:
+        """The node stops answering. Its pods are evicted when their tolerations run out, by default in 300 s."""
+        self._agent()
+        await self._home.run(nodes.set_failed(self._parts, name, failed=True))
+
+    async def recover_node(self, name: str) -> None:
+        await self._home.run(nodes.set_failed(self._parts, name, failed=False))
+
+    def script(self, /, **rule: Any) -> None:
+        """Say how simulated containers behave from now on, such as `image="etl:*", seconds=90, logs="done"`."""
+        self._home.call(lambda: self._agent().script(**rule))
+        self._parts.scripts.append(rule)
+
+    def inject(self, /, **rule: Any) -> Fault:
+        """Make matching requests go wrong, such as `status=409, verb="patch", resource="widgets", times=2`."""
+        spec = fault_spec(rule)
+        return Fault(self._home, self._home.call(lambda: self._parts.allow_faults().add(spec)))
+
+    def requests(
+        self,
+        *,
+        verb: str | None = None,
+        resource: str | None = None,
+        namespace: str | None = None,
+        name: str | None = None,
+        user: str | None = None,
+    ) -> builtins.list[Object]:
+        """The requests that code other than the cluster's own has made, oldest first."""
+        match = Match(user=user, verb=verb, resource=resource, namespace=namespace, name=name)
+        return deep_copy(self._home.call(lambda: self._journal.entries(match)))
+
+    def map_service(self, service: str, address: str) -> None:
+        """Send webhook and API calls for "NAMESPACE/NAME" or "NAMESPACE/NAME:PORT" to "HOST:PORT"."""
+        self._parts.services.add(service, address)
+
+    async def snapshot(self) -> Snapshot:
+        """Settle, and capture the objects, the clock and the scripts, for `Cluster(snapshot=...)`."""
+
+        async def capture() -> Snapshot:
+            await self._scope.settle()
+            store = self._parts.store
+            objects = {name: items for name, items in store.snapshot().items() if name != IDENTITY}
+            return Snapshot(objects, self.now, store.cache.revision, tuple(self._parts.scripts))
+
+        return await self._home.run(capture())
+
+    def client(self, *, user: str = "controller", groups: Sequence[str] | None = None) -> Client:
+        """A client for code under test: faults hit it, and its requests are recorded.
+
+        It may do anything, unless it is given `groups`: then RBAC decides.
+        """
+        identity = User(user, (*((MASTERS,) if groups is None else groups), AUTHENTICATED))
+        return Client(self._home, self._parts.registry.client(identity, user), self._scope, user)
+
+    def spawn(self, controller: Callable[..., Awaitable[object]], *arguments: object) -> None:
+        """Run `controller(*arguments)` on the cluster's loop until the cluster stops.
+
+        The race finder crashes it and calls it again. If it raises, so does the next `settle`, `advance` or `wait`.
+        """
+        self._home.call(lambda: self._spawner.spawn(controller, arguments))
+
+    async def _rest(self) -> None:
+        await self._parts.rest()
+
+    def _agent(self) -> Agent:
+        if self._parts.agent is None:
+            raise InputError('this needs the node agent, and the cluster was started with disable="node"')
+        return self._parts.agent

@@ -1,0 +1,188 @@
+"""`Cluster`: a whole cluster on a thread of its own, so that blocking clients in the same process can use it."""
+
+from __future__ import annotations
+
+import asyncio
+import concurrent.futures
+import functools
+import threading
+from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Concatenate, Literal, ParamSpec, Self, TypeVar
+
+from kubette.cluster.api.aio import AsyncCluster
+from kubette.cluster.api.manifests import Source, documents_of
+from kubette.cluster.api.request_log import Journal
+from kubette.cluster.api.spawning import Spawner
+from kubette.cluster.api.threads import BlockingHome, Home
+from kubette.cluster.options import Options, split_names
+from kubette.cluster.snapshot import Snapshot
+from kubette.cluster.wiring.loops import new_loop
+from kubette.cluster.wiring.parts import Parts
+from kubette.cluster.wiring.serving import serving
+from kubette.formats.files import FilePath
+from kubette.node.settings import NodeSettings
+
+P = ParamSpec("P")
+T = TypeVar("T")
+RUNNING_URLS: set[str] = set()  # of every Cluster in this process
+
+
+def _direct(method: Callable[Concatenate[AsyncCluster, P], T]) -> Callable[Concatenate[Cluster, P], T]:
+    @functools.wraps(method)
+    def call(self: Cluster, /, *arguments: P.args, **keywords: P.kwargs) -> T:
+        __tracebackhide__ = True
+        return method(self._started().blocking, *arguments, **keywords)
+
+    return call
+
+
+def _blocking(
+    method: Callable[Concatenate[AsyncCluster, P], Coroutine[Any, Any, T]],
+) -> Callable[Concatenate[Cluster, P], T]:
+    @functools.wraps(method)
+    def call(self: Cluster, /, *arguments: P.args, **keywords: P.kwargs) -> T:
+        __tracebackhide__ = True
+        try:
+            method(self._started().blocking, *arguments, **keywords).send(None)
+        except StopIteration as finished:
+            result: T = finished.value
+            return result
+        raise AssertionError("a call through BlockingHome never suspends")
+
+    return call
+
+
+class _Running:
+    def __init__(self, parts: Parts, journal: Journal, kubeconfig: Path) -> None:
+        self.parts, self.kubeconfig, self.loop = parts, kubeconfig, asyncio.get_running_loop()
+        self.stopping = asyncio.Event()
+        spawner = Spawner(parts.scope)
+        self.aio = AsyncCluster(Home(self.loop), parts, journal, spawner)
+        self.blocking = AsyncCluster(BlockingHome(self.loop), parts, journal, spawner)
+
+
+class Cluster:
+    """Use it in a `with` block, or call `start()` and `stop()`. Bad arguments raise `kubette.InputError`."""
+
+    def __init__(
+        self,
+        *,
+        nodes: int | None = None,
+        manifests: Source | Iterable[Source] = (),
+        disable: str | Sequence[str] = (),
+        seed: int | None = None,
+        snapshot: Snapshot | None = None,
+        data_dir: FilePath | None = None,
+        kubeconfig: FilePath | None = None,
+        port: int = 0,
+        scheduler_config: FilePath | Mapping[str, Any] | None = None,
+        runtime: Literal["simulated", "process"] = "simulated",
+        images: Mapping[str, Sequence[str]] | None = None,
+    ) -> None:
+        self._options = Options(
+            nodes=nodes,
+            manifests=documents_of(manifests),
+            disable=split_names(disable),
+            seed=seed,
+            snapshot=snapshot,
+            data_dir=None if data_dir is None else Path(data_dir).absolute(),
+            port=port,
+            scheduler_config=scheduler_config,
+            node=NodeSettings(runtime=runtime, images=images or {}),
+        )
+        self._kubeconfig = None if kubeconfig is None else Path(kubeconfig)
+        self._running: _Running | None = None
+
+    def start(self) -> Self:
+        """Returns once the cluster is ready."""
+        if self._running:
+            raise RuntimeError("the cluster is already running")
+        ready: concurrent.futures.Future[_Running] = concurrent.futures.Future()
+        self._thread = threading.Thread(target=self._main, args=(ready,), name="kubette", daemon=True)
+        self._thread.start()
+        try:
+            self._running = ready.result()
+        except KeyboardInterrupt:
+            ready.cancel()
+            raise
+        return self
+
+    def stop(self) -> None:
+        """Returns once its tasks and processes have ended, and its port and data directory are free."""
+        if running := self._running:
+            self._running = None
+            running.loop.call_soon_threadsafe(running.stopping.set)
+            self._thread.join()
+
+    def __enter__(self) -> Self:
+        return self if self._running else self.start()
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    @property
+    def aio(self) -> AsyncCluster:
+        """The same methods, to await."""
+        return self._started().aio
+
+    @property
+    def kubeconfig(self) -> Path:
+        return self._started().kubeconfig
+
+    @property
+    def url(self) -> str:
+        return self._started().parts.url()
+
+    @property
+    def env(self) -> dict[str, str]:
+        """What a subprocess needs: `os.environ | cluster.env`."""
+        return {"KUBECONFIG": str(self.kubeconfig)}
+
+    @property
+    def now(self) -> float:
+        """The cluster's time, in seconds since the epoch."""
+        return self.aio.now
+
+    apply: Callable[..., Any] = _blocking(AsyncCluster.apply)
+    create = _blocking(AsyncCluster.create)
+    update = _blocking(AsyncCluster.update)
+    get = _blocking(AsyncCluster.get)
+    list = _blocking(AsyncCluster.list)
+    patch = _blocking(AsyncCluster.patch)
+    delete = _blocking(AsyncCluster.delete)
+    logs = _blocking(AsyncCluster.logs)
+    wait = _blocking(AsyncCluster.wait)
+    settle = _blocking(AsyncCluster.settle)
+    advance = _blocking(AsyncCluster.advance)
+    add_nodes = _blocking(AsyncCluster.add_nodes)
+    fail_node = _blocking(AsyncCluster.fail_node)
+    recover_node = _blocking(AsyncCluster.recover_node)
+    snapshot = _blocking(AsyncCluster.snapshot)
+    script = _direct(AsyncCluster.script)
+    inject = _direct(AsyncCluster.inject)
+    requests = _direct(AsyncCluster.requests)
+    map_service = _direct(AsyncCluster.map_service)
+
+    def _started(self) -> _Running:
+        if self._running is None:
+            raise RuntimeError("the cluster is not running: use it in a `with` block, or call start()")
+        return self._running
+
+    def _main(self, ready: concurrent.futures.Future[_Running]) -> None:
+        try:
+            with asyncio.Runner(loop_factory=new_loop) as runner:
+                runner.run(self._serve(ready))
+        except BaseException as error:
+            if ready.done():
+                raise
+            ready.set_exception(error)
+
+    async def _serve(self, ready: concurrent.futures.Future[_Running]) -> None:
+        parts, journal = Parts(self._options), Journal()
+        async with serving(parts, self._kubeconfig, journal.attach) as kubeconfig:
+            if ready.set_running_or_notify_cancel():
+                RUNNING_URLS.add(parts.url())
+                ready.set_result(running := _Running(parts, journal, kubeconfig))
+                await running.stopping.wait()
+                RUNNING_URLS.discard(parts.url())

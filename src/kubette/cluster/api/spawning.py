@@ -1,0 +1,82 @@
+"""Runs users' controllers on the cluster's loop, and reports their failures to the test."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from contextvars import Context, ContextVar
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from kubette.api.errors import InputError
+from kubette.tasks import Scope
+
+T = TypeVar("T")
+Controller = Callable[..., Awaitable[object]]
+
+
+@dataclass(eq=False)
+class Life:
+    """One run of a controller, from its start to its crash."""
+
+    controller: Controller
+    arguments: Sequence[object]
+    scope: Scope
+    tasks: dict[asyncio.Task[Any], None] = field(default_factory=dict)  # those that it made itself, where tracked
+
+
+CURRENT_LIFE: ContextVar[Life | None] = ContextVar("life", default=None)
+
+
+class Spawner:
+    def __init__(self, scope: Scope, fail: Callable[[BaseException], None] | None = None) -> None:
+        """A controller's exception goes to `fail`, or else waits for the next `checked`."""
+        self.failure: BaseException | None = None
+        self._scope, self._fail = scope, fail
+
+    def spawn(self, controller: Controller, arguments: Sequence[object]) -> None:
+        if not callable(controller):
+            if isinstance(controller, Coroutine):
+                controller.close()
+            raise InputError("spawn takes the function and then its arguments, as in spawn(my_controller, client)")
+        life = Life(controller, arguments, self._scope.child("spawned"))
+        life.scope.on_crash = lambda where, error: self._failed(life, error)
+        Context().run(life.scope.spawn, self._live(life), "a spawned controller")
+
+    def crash(self, life: Life, downtime: Callable[[], Awaitable[None]]) -> None:
+        """End all that it started, and after the downtime call its function again."""
+        life.scope.cancel()
+        for task in list(life.tasks):
+            task.cancel()
+        Context().run(self._scope.spawn, self._revive(life, downtime), "a crashed controller")
+
+    async def _revive(self, life: Life, downtime: Callable[[], Awaitable[None]]) -> None:
+        await downtime()
+        self.spawn(life.controller, life.arguments)
+
+    async def _live(self, life: Life) -> None:
+        CURRENT_LIFE.set(life)
+        # It may wait on anything, so only its requests and queues count as outstanding work.
+        await life.scope.outside(life.controller(*life.arguments))
+
+    def _failed(self, life: Life, error: BaseException) -> None:
+        if life.scope.stopped:
+            return  # from its clean-up, which a process that had crashed would never have run
+        if self._fail:
+            self._fail(error)
+        else:
+            self.failure = self.failure or error
+
+    async def checked(self, work: Coroutine[Any, Any, T]) -> T:
+        """A controller's failure explains any other, so it is raised first."""
+        try:
+            return await work
+        finally:
+            if (failure := self.failure) and not _is_cancelling():
+                self.failure = None
+                raise failure
+
+
+def _is_cancelling() -> bool:
+    task = asyncio.current_task()
+    return task is not None and task.cancelling() > 0

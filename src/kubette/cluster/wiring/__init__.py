@@ -1,0 +1,1 @@
+"""Builds a cluster out of its components, and starts and stops them."""

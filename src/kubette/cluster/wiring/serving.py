@@ -1,0 +1,27 @@
+"""A cluster that clients can reach: its parts, and the kubeconfig that appears once they are ready."""
+
+from __future__ import annotations
+
+import contextlib
+import tempfile
+from collections.abc import AsyncIterator, Callable
+from pathlib import Path
+
+from kubette.cluster.wiring.kubeconfig import check_replaceable, write_kubeconfig
+from kubette.cluster.wiring.parts import Parts
+
+
+@contextlib.asynccontextmanager
+async def serving(
+    parts: Parts, kubeconfig: Path | None, prepare: Callable[[Parts], object] | None = None
+) -> AsyncIterator[Path]:
+    """Without a path, the kubeconfig is in the data directory, or else in a folder that goes with the cluster."""
+    async with contextlib.AsyncExitStack() as stack:
+        if kubeconfig is None:
+            folder = parts.options.data_dir or stack.enter_context(tempfile.TemporaryDirectory(prefix="kubette-"))
+            kubeconfig = Path(folder, "kubeconfig")
+        if kubeconfig.exists():
+            check_replaceable(kubeconfig)
+        await stack.enter_async_context(parts.running(prepare))
+        write_kubeconfig(kubeconfig, parts.url(), parts.identity.credentials)
+        yield kubeconfig.absolute()

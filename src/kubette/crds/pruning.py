@@ -1,0 +1,99 @@
+"""Gives a custom resource its stored form: without unknown fields and forbidden nulls, and with its defaults."""
+
+from typing import Any
+
+from kubette.api.objects import Obj
+from kubette.api.schema import OBJECT_META, named_shape
+from kubette.crds.structural import ABSENT, Structural, field_path, old_field
+from kubette.registry import decoding
+from kubette.registry.scalars import Mismatch
+
+_INT64 = 1 << 63
+_NOTHING_KNOWN = Structural({})
+
+
+class Pruner:
+    """`unknown` collects the paths of the fields that were dropped."""
+
+    def __init__(self, *, defaults: bool = True) -> None:
+        self.unknown: list[str] = []
+        self._defaults = defaults
+
+    def prune(self, schema: Structural, value: Any, old: Any = ABSENT, path: str = "", *, keep: bool = False) -> Any:
+        """Whatever is shared with `old` is in its stored form already. Raises `Mismatch` for bad metadata."""
+        if value is old:
+            return value
+        keep = keep or schema.preserves
+        if type(value) is dict:
+            return self._object(schema, value, old, path, keep=keep)
+        if type(value) is not list:
+            return _plain(value)
+        items = schema.items or _NOTHING_KNOWN
+        if self._defaults and items.default is not None and not items.nullable:
+            value = [items.default if item is None else item for item in value]
+        return [self.prune(items, item, ABSENT, f"{path}[{index}]", keep=keep) for index, item in enumerate(value)]
+
+    def _object(self, schema: Structural, value: Obj, old: Any, path: str, *, keep: bool) -> Obj:
+        if self._defaults and schema.defaulted:
+            value = {**value, **{name: child.default for name, child in schema.defaulted if name not in value}}
+        result = {}
+        for key, item in value.items():
+            child = schema.child(key)
+            if schema.is_resource and key == "metadata":
+                result[key] = self._metadata(child, item, old_field(old, key), field_path(path, key))
+            elif schema.is_resource and key in ("apiVersion", "kind"):
+                if type(item) is not str:
+                    raise Mismatch(f"{field_path(path, key)}: Invalid value: must be a string")
+                result[key] = item
+            elif child is None:
+                if keep:
+                    result[key] = item if item is old_field(old, key) else _plain(item)
+                elif "additionalProperties" in schema.source:
+                    result[key] = self.prune(_NOTHING_KNOWN, item, ABSENT, field_path(path, key))
+                else:
+                    self.unknown.append(field_path(path, key))
+            elif type(item) is str:
+                result[key] = item
+            elif item is not None or child.nullable:
+                result[key] = self.prune(child, item, old_field(old, key), field_path(path, key))
+            elif child.default is not None and self._defaults:
+                result[key] = self.prune(child, child.default, ABSENT, field_path(path, key))
+        return result
+
+    def _metadata(self, schema: Structural | None, value: Any, old: Any, path: str) -> Any:
+        if value is old:
+            return value
+        try:
+            given = {} if value is None else value
+            metadata, unknown = decoding.decode(named_shape(OBJECT_META), given, None if old is ABSENT else old)
+        except Mismatch as mismatch:
+            mismatch.path.append(path)
+            raise
+        self.unknown += (f"{path}.{field}" for field in unknown)
+        if schema and self._defaults and path != "metadata":
+            metadata = Pruner().prune(_keeping(schema), metadata)
+        return metadata
+
+
+def _keeping(schema: Structural) -> Structural:
+    """An embedded resource's metadata takes defaults from its schema, and loses nothing to it."""
+    kept = Structural({**schema.source, "x-kubernetes-preserve-unknown-fields": True})
+    kept.properties = {name: _keeping(child) for name, child in schema.properties.items()}
+    return kept
+
+
+def _plain(value: Any) -> Any:
+    """With numbers as they come back from upstream: 1.0 is 1, and an integer past 64 bits is a float."""
+    kind = type(value)
+    if kind is dict:
+        return {key: _plain(item) for key, item in value.items()}
+    if kind is list:
+        return [_plain(item) for item in value]
+    if kind is float and value.is_integer() and -_INT64 <= value < _INT64:
+        return int(value)
+    if kind is int and not -_INT64 <= value < _INT64:
+        try:
+            return float(value)
+        except OverflowError:
+            raise Mismatch.of_type(value, "float64") from None
+    return value

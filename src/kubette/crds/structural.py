@@ -1,0 +1,111 @@
+"""`Structural`: one node of a structural schema, with the facts that every walk over a custom resource needs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import msgspec
+
+from kubette.api.objects import EMPTY, Obj
+
+EMBEDDED = "x-kubernetes-embedded-resource"
+PRESERVE = "x-kubernetes-preserve-unknown-fields"
+INT_OR_STRING = "x-kubernetes-int-or-string"
+LIST_TYPE = "x-kubernetes-list-type"
+LIST_KEYS = "x-kubernetes-list-map-keys"
+MAP_TYPE = "x-kubernetes-map-type"
+RULES = "x-kubernetes-validations"
+HEADER_FIELDS = ("apiVersion", "kind", "metadata")
+ABSENT: Any = object()  # in place of an old value, since None is one
+canonical = msgspec.json.Encoder(order="sorted").encode
+
+
+class Structural:
+    def __init__(self, source: Obj, *, root: bool = False) -> None:
+        self.source, self.root = source, root
+        self.type: str = source.get("type", "")
+        self.is_resource = root or bool(source.get(EMBEDDED))
+        self.preserves = bool(source.get(PRESERVE))
+        self.nullable = bool(source.get("nullable"))
+        self.list_type: str = source.get(LIST_TYPE, "atomic")
+        self.list_keys: Sequence[str] = source.get(LIST_KEYS, ())
+        self.default: Any = source.get("default")
+
+    @cached_property
+    def properties(self) -> Mapping[str, Structural]:
+        return {name: Structural(source) for name, source in self.source.get("properties", EMPTY).items()}
+
+    @cached_property
+    def items(self) -> Structural | None:
+        return self._child("items")
+
+    @cached_property
+    def values(self) -> Structural | None:
+        """For the values of a map."""
+        return self._child("additionalProperties")
+
+    @cached_property
+    def defaulted(self) -> Sequence[tuple[str, Structural]]:
+        return [(name, schema) for name, schema in self.properties.items() if schema.default is not None]
+
+    @cached_property
+    def junctors(self) -> Mapping[str, Sequence[Structural]]:
+        """The schemas under allOf, anyOf, oneOf and not."""
+        found = {word: self.source[word] for word in ("anyOf", "oneOf", "allOf", "not") if word in self.source}
+        return {
+            word: [Structural(each) for each in ([given] if word == "not" else given)] for word, given in found.items()
+        }
+
+    @cached_property
+    def has_rules(self) -> bool:
+        """Whether there is a CEL rule here or below."""
+        return RULES in self.source or any(child.has_rules for child in self.children())
+
+    @cached_property
+    def has_identities(self) -> bool:
+        """Whether there is a set, a keyed list or an embedded resource here or below."""
+        own = self.list_type != "atomic" or EMBEDDED in self.source
+        return own or any(child.has_identities for child in self.children())
+
+    def children(self) -> Iterator[Structural]:
+        yield from self.properties.values()
+        yield from filter(None, (self.items, self.values))
+
+    def child(self, key: str) -> Structural | None:
+        return self.properties.get(key) or self.values
+
+    def key_of(self, item: Any) -> bytes:
+        """What identifies an item of a set or a keyed list."""
+        keyed = self.list_keys and type(item) is dict
+        return canonical([item.get(key) for key in self.list_keys] if keyed else item)
+
+    def old_items(self, items: Sequence[Any], old: Any) -> Sequence[Any]:
+        """For each item, what it was before. Only the items of a keyed list can be told apart."""
+        if self.list_type != "map" or type(old) is not list:
+            return [ABSENT] * len(items)
+        earlier = {self.key_of(item): item for item in reversed(old)}
+        return [earlier.get(self.key_of(item), ABSENT) for item in items]
+
+    def _child(self, keyword: str) -> Structural | None:
+        source = self.source.get(keyword)
+        return Structural(source) if type(source) is dict else None
+
+
+def old_field(old: Any, key: str) -> Any:
+    return old.get(key, ABSENT) if type(old) is dict else ABSENT
+
+
+def same(value: Any, old: Any) -> bool:
+    """As JSON, in which 1 is not true."""
+    return value is old or (value == old and canonical(value) == canonical(old))
+
+
+def field_path(path: str, key: str) -> str:
+    return f"{path}.{key}" if path else key
+
+
+def keyed_path(schema: Structural, path: str, key: str) -> str:
+    """A map's keys go in brackets."""
+    return field_path(path, key) if key in schema.properties else f"{path}[{key}]"

@@ -1,0 +1,128 @@
+"""Server-side apply: conflicts between managers, and the upgrade from kubectl's client-side apply."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+
+from kubette.api import errors
+from kubette.api.errors import quote
+from kubette.api.objects import Obj, annotations_of, dig, with_metadata, with_value
+from kubette.fieldmanager import fieldsets, managed_fields, merging
+from kubette.fieldmanager.compare import compare_objects, owned_part, specified
+from kubette.fieldmanager.fieldsets import LEAF, FieldSet
+from kubette.formats.json_text import parse_json
+from kubette.registry.call import Call, is_true
+from kubette.registry.metadata import MAX_ANNOTATION_BYTES
+
+LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+_LAST_APPLIED_PATH = ("metadata", "annotations", LAST_APPLIED)
+
+
+def apply(call: Call, config: Any, old: Obj | None) -> Obj:
+    """The object after the apply, with its managedFields, but not yet decoded or defaulted."""
+    _check_configuration(call, config)
+    shape, live = call.rules.shape, old or call.rules.blank
+    claimed = specified(shape, config)
+    mine = managed_fields.entry_for(call, "Apply", managed_fields.trackable(call, owned_part(claimed)))
+    entries = _entries_of(call, old)
+    others = [entry for entry in entries if managed_fields.identity(entry) != managed_fields.identity(mine)]
+    earlier = next(
+        (entry for entry in entries if managed_fields.identity(entry) == managed_fields.identity(mine)), None
+    )
+
+    obj = merging.merged(shape, {"metadata": {}, **live}, config)
+    if earlier and earlier["fieldsV1"] != mine["fieldsV1"]:
+        owned = functools.reduce(fieldsets.union, (entry["fieldsV1"] for entry in others), claimed)
+        obj = merging.pruned(shape, obj, earlier["fieldsV1"], fieldsets.union(owned, {"f:metadata": {"f:uid": LEAF}}))
+    changed, removed = (managed_fields.trackable(call, fields) for fields in compare_objects(shape, live, obj))
+    if old and not is_true(call.request.options.get("force")):
+        _refuse_conflicts(others, fieldsets.difference(changed, _client_side_fields(call, old)))
+    if not changed and not removed:  # only a change to the object moves the time, or gives a new manager one
+        mine.pop("time", None)
+        mine |= {"time": earlier["time"]} if earlier and "time" in earlier else {}
+    entries = [
+        *managed_fields.without_fields(others, fieldsets.union(changed, removed)),
+        *([mine] if mine["fieldsV1"] else []),
+    ]
+    result: Obj = with_metadata(obj, managedFields=managed_fields.in_order(entries))
+    return _with_last_applied(result, config) if call.manager == "kubectl" else result
+
+
+def _check_configuration(call: Call, config: Any) -> None:
+    if type(config) is not dict:
+        raise errors.bad_request("error decoding YAML: the configuration is not an object")
+    header = call.rules.header
+    if (given := {key: config.get(key) for key in header}) != header:
+        raise errors.bad_request(f"invalid object type: {given['apiVersion'] or ''}, Kind={given['kind'] or ''}")
+    if problems := list(itertools.islice(merging.misfits(call.rules.shape, config), 20)):
+        summary = problems[0] if len(problems) == 1 else "errors:\n  " + "\n  ".join(problems)
+        subject = f"{call.request.namespace}/{call.request.name}; {header['apiVersion']}, Kind={header['kind']}"
+        raise errors.unclassified(f"failed to create typed patch object ({subject}): {summary}")
+    if dig(config, "metadata", "managedFields") is not None:
+        raise errors.bad_request("metadata.managedFields must be nil")
+
+
+def _entries_of(call: Call, old: Obj | None) -> Sequence[Obj]:
+    if old is None:
+        return ()
+    if entries := old["metadata"].get("managedFields"):
+        return [entry for entry in entries if entry.get("fieldsV1")]
+    existing = managed_fields.trackable(call, compare_objects(call.rules.shape, call.rules.blank, old)[0])
+    return [managed_fields.entry_for(call, "Update", existing, "before-first-apply")] if existing else []
+
+
+def _client_side_fields(call: Call, old: Obj) -> FieldSet:
+    """What kubectl set by client-side apply and nobody has changed since: it takes these over without a conflict."""
+    if call.manager != "kubectl" or not (text := annotations_of(old).get(LAST_APPLIED)):
+        return LEAF
+    shape = call.rules.shape
+    try:
+        last = parse_json(text.encode())
+    except ValueError:
+        return LEAF
+    if type(last) is not dict or last.get("apiVersion") != old["apiVersion"] or any(merging.misfits(shape, last)):
+        return LEAF
+    return fieldsets.difference(specified(shape, last), fieldsets.union(*compare_objects(shape, last, old)))
+
+
+def _with_last_applied(obj: Obj, config: Obj) -> Obj:
+    """Keep the annotation current, so that going back to client-side apply is safe."""
+    if not dig(obj, *_LAST_APPLIED_PATH):
+        return obj
+    text = msgspec.json.encode(with_value(config, _LAST_APPLIED_PATH, None), order="sorted").decode() + "\n"
+    updated = with_value(obj, _LAST_APPLIED_PATH, text)
+    size = sum(len(key) + len(value or "") for key, value in annotations_of(updated).items())
+    return updated if size <= MAX_ANNOTATION_BYTES else with_value(obj, _LAST_APPLIED_PATH, None)
+
+
+def _refuse_conflicts(others: Sequence[Obj], changed: FieldSet) -> None:
+    conflicts = {
+        _described(entry): found
+        for entry in sorted(others, key=managed_fields.identity)
+        if (found := list(fieldsets.paths(fieldsets.intersection(entry["fieldsV1"], changed))))
+    }
+    causes = [
+        {"reason": "FieldManagerConflict", "message": f"conflict with {owner}", "field": path}
+        for owner, paths in conflicts.items()
+        for path in paths
+    ]
+    if not causes:
+        return
+    if len(causes) == 1:
+        message = f"Apply failed with 1 conflict: {causes[0]['message']}: {causes[0]['field']}"
+    else:
+        lines = ("\n- ".join([f"conflicts with {owner}:", *paths]) for owner, paths in conflicts.items())
+        message = f"Apply failed with {len(causes)} conflicts: " + "\n".join(lines)
+    raise errors.Conflict(409, "Conflict", message, {"causes": causes})
+
+
+def _described(entry: Obj) -> str:
+    text = quote(entry.get("manager", ""))
+    if subresource := entry.get("subresource"):
+        text += f" with subresource {quote(subresource)}"
+    return f"{text} using {entry['apiVersion']}" if entry["operation"] == "Update" else text

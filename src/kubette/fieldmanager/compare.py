@@ -1,0 +1,203 @@
+"""Which fields a value has, and which differ between two values."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+
+from kubette.api.errors import ApiError
+from kubette.api.memo import by_identity
+from kubette.api.objects import EMPTY
+from kubette.api.schema import ANY, Schema
+from kubette.fieldmanager.fieldsets import LEAF, FieldSet
+from kubette.registry.decoding import is_shared
+
+_encode = msgspec.json.Encoder(order="sorted").encode
+_ABSENT: Any = object()
+_CONTAINERS = (dict, list)
+# Fields of the object itself and of its metadata that no manager ever owns.
+_UNOWNED = frozenset(("apiVersion", "kind", "metadata"))
+_UNOWNED_METADATA = frozenset(
+    ("name", "namespace", "creationTimestamp", "selfLink", "uid", "generation", "managedFields", "resourceVersion")
+)
+KEYLESS_ITEM = "k:{}"
+KEYLESS_PROBLEM = "associative list with keys has an element that omits all key fields"
+
+
+class Keyless(ApiError):
+    """An item of a keyed list has no key, so nobody can own it."""
+
+
+def is_granular(shape: Schema, value: Any) -> bool:
+    """Whether the parts of this value can have different owners."""
+    if type(value) is dict:
+        return not shape.atomic
+    return type(value) is list and shape.type == "array" and not shape.atomic
+
+
+def item_key(shape: Schema, item: Any) -> str:
+    """The path element of a list's item."""
+    if not shape.list_keys or type(item) is not dict:
+        return f"v:{_encode(item).decode()}"
+    if len(names := shape.list_keys) == 1 and type(value := item.get(names[0])) is str:
+        return _text_key(names[0], value)
+    key = {}
+    for name in names:
+        if name in item:
+            key[name] = item[name]
+        elif shape.items and (field := shape.items.fields.get(name)) and field.default is not None:
+            key[name] = field.default
+    return f"k:{_encode(key).decode()}"
+
+
+@functools.lru_cache(maxsize=4096)
+def _text_key(name: str, value: str) -> str:
+    return f"k:{_encode({name: value}).decode()}"
+
+
+def parts(shape: Schema, value: Any) -> dict[str, Any]:
+    """The children of a granular value, by path element. Items that share a key count as one atom, a tuple."""
+    if type(value) is dict:
+        return {f"f:{key}": item for key, item in value.items()}
+    items = {item_key(shape, item): item for item in value}
+    if KEYLESS_ITEM in items:
+        raise Keyless(500, "", f"failed to create typed live object: {KEYLESS_PROBLEM}")
+    if len(items) == len(value):
+        return items
+    alike: dict[str, list[Any]] = {}
+    for item in value:
+        alike.setdefault(item_key(shape, item), []).append(item)
+    return {element: group[0] if len(group) == 1 else tuple(group) for element, group in alike.items()}
+
+
+def part_shape(shape: Schema, element: str) -> Schema:
+    return (shape.child(element[2:]) if element[0] == "f" else shape.items) or ANY
+
+
+def everything(shape: Schema, value: Any) -> FieldSet:
+    """The node of a value that is new: it is a member, and so is all below it."""
+    kind = type(value)
+    if (kind is dict or (kind is list and shape.type == "array")) and value and not shape.atomic:
+        return _node_maker(shape)(value)
+    return LEAF
+
+
+@functools.lru_cache(maxsize=4096)
+def _node_maker(shape: Schema) -> Callable[[Any], FieldSet]:
+    known = {name: (f"f:{name}", field.shape) for name, field in shape.fields.items()}
+    item_shape = shape.items or ANY
+
+    def node_of(value: Any) -> FieldSet:
+        node = {".": LEAF}
+        if type(value) is list:
+            for element, item in parts(shape, value).items():
+                node[element] = everything(item_shape, item)
+            return node
+        for key, item in value.items():
+            element, child = known.get(key) or (_element(key), item_shape)
+            node[element] = everything(child, item) if type(item) in _CONTAINERS else LEAF
+        return node
+
+    return by_identity(node_of) if is_shared(shape) else node_of
+
+
+def compare_objects(shape: Schema, old: Any, new: Any) -> tuple[FieldSet, FieldSet]:
+    """The fields that were added or modified, and those that were removed."""
+    changed, removed = _compare_maps(shape, old, new, _UNOWNED)
+    metadata = shape.child("metadata") or ANY
+    before, after = old.get("metadata") or EMPTY, new.get("metadata") or EMPTY
+    for total, fields in zip(
+        (changed, removed), _compare_maps(metadata, before, after, _UNOWNED_METADATA), strict=True
+    ):
+        if fields:
+            total["f:metadata"] = fields
+    return changed, removed
+
+
+def _compare_maps(
+    shape: Schema, old: Any, new: Any, skipped: frozenset[str] = frozenset()
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    changed: dict[str, Any] = {}
+    removed: dict[str, Any] = {}
+    for key, after in new.items():
+        if (before := old.get(key, _ABSENT)) is not after and key not in skipped:
+            if type(after) is str:
+                if before != after:
+                    changed[_element(key)] = LEAF
+            elif before is _ABSENT:
+                is_whole = type(after) not in _CONTAINERS
+                changed[_element(key)] = LEAF if is_whole else everything(shape.child(key) or ANY, after)
+            else:
+                _compare_part(shape.child(key) or ANY, _element(key), before, after, changed, removed)
+    for key, before in old.items():
+        if key not in new and key not in skipped:
+            removed[f"f:{key}"] = everything(shape.child(key) or ANY, before)
+    return changed, removed
+
+
+@functools.lru_cache(maxsize=4096)
+def _element(key: str) -> str:
+    """One string for all the objects that have this field."""
+    return f"f:{key}"
+
+
+def _compare_lists(shape: Schema, old: Any, new: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+    changed: dict[str, Any] = {}
+    removed: dict[str, Any] = {}
+    earlier, item_shape = parts(shape, old), shape.items or ANY
+    for element, after in parts(shape, new).items():
+        if (before := earlier.pop(element, _ABSENT)) is not after:
+            _compare_part(item_shape, element, before, after, changed, removed)
+    for element, before in earlier.items():
+        removed[element] = everything(item_shape, before)
+    return changed, removed
+
+
+def _compare_part(
+    shape: Schema, element: str, before: Any, after: Any, changed: dict[str, Any], removed: dict[str, Any]
+) -> None:
+    if before is _ABSENT:
+        changed[element] = everything(shape, after)
+        return
+    sample = before if after is None else after
+    comparable = before is None or after is None or type(before) is type(after)
+    if comparable and (before or after) and is_granular(shape, sample):
+        empty = type(sample)()
+        inside = (_compare_maps if type(sample) is dict else _compare_lists)(shape, before or empty, after or empty)
+        for total, fields in zip((changed, removed), inside, strict=True):
+            if fields:
+                total[element] = fields
+    elif before != after or (type(before) is bool) != (type(after) is bool):
+        changed[element] = LEAF
+        if type(after) is tuple:
+            removed[element] = everything(shape, before)
+        elif type(before) is tuple:
+            changed[element] = everything(shape, after)
+
+
+def specified(shape: Schema, config: Any) -> FieldSet:
+    """The fields that an applied configuration claims. A struct that merely leads to them is not claimed."""
+    fields = {}
+    for element, value in parts(shape, config).items():
+        child = part_shape(shape, element)
+        if not is_granular(child, value) or value == {}:
+            fields[element] = LEAF
+        elif element[0] == "f" and element[2:] in shape.fields:
+            if below := specified(child, value):
+                fields[element] = below
+        else:
+            below = specified(child, value)
+            fields[element] = {".": LEAF, **below} if below else LEAF
+    return fields
+
+
+def owned_part(fields: FieldSet) -> FieldSet:
+    """Without the fields that no manager ever owns."""
+    result = {element: node for element, node in fields.items() if element[2:] not in _UNOWNED}
+    metadata = fields.get("f:metadata", LEAF).items()
+    if kept := {element: node for element, node in metadata if element != "." and element[2:] not in _UNOWNED_METADATA}:
+        result["f:metadata"] = kept
+    return result

@@ -1,0 +1,56 @@
+from collections.abc import Sequence
+from typing import Any
+
+from kubette.api.errors import FieldError
+from kubette.api.objects import Obj, annotations_of, name_of, with_metadata
+from kubette.kinds.printing import age_of
+from kubette.kinds.workloads import SCALE, WorkloadStrategy, counts, validate_selection, wide_cells
+from kubette.registry import checks
+from kubette.registry.call import Call
+from kubette.registry.checks import Errors
+from kubette.registry.defaults.workloads import ROLLBACK_TO, number_in_annotation
+from kubette.registry.strategy import Draft
+
+
+class DeploymentStrategy(WorkloadStrategy):
+    scale = SCALE
+    status_untracked = (("spec",), ("metadata", "labels"))
+    name_used_in = "Pod names and hostnames"
+    counters = ("replicas", "updatedReplicas", "readyReplicas", "availableReplicas", "unavailableReplicas")
+    ceilings = (*((counter, "replicas") for counter in counters[1:4]), ("availableReplicas", "readyReplicas"))
+
+    def changes_generation(self, obj: Obj, old: Obj) -> bool:
+        """Annotations count, since they are copied to the ReplicaSets."""
+        return super().changes_generation(obj, old) or annotations_of(obj) != annotations_of(old)
+
+    def prepare_status(self, call: Call, obj: Draft, old: Obj) -> None:
+        super().prepare_status(call, obj, old)
+        obj.update(with_metadata(obj, labels=old["metadata"].get("labels")))
+
+    def validate(self, obj: Obj, old: Obj | None) -> Errors:
+        spec = obj["spec"]
+        amounts = ("replicas", "minReadySeconds", "revisionHistoryLimit", "progressDeadlineSeconds")
+        yield from checks.non_negative_fields(spec, "spec", *amounts)
+        yield from validate_selection(spec, "Deployment", old and old["spec"])
+        yield from _validate_strategy(spec["strategy"], "spec.strategy")
+        yield from checks.non_negative(number_in_annotation(obj, ROLLBACK_TO), "spec.rollback.version")
+        if (deadline := spec["progressDeadlineSeconds"]) <= spec.get("minReadySeconds", 0):
+            yield FieldError.invalid("spec.progressDeadlineSeconds", deadline, "must be greater than minReadySeconds")
+
+    def cells(self, obj: Obj, now: float) -> Sequence[Any]:
+        ready, *others = counts(obj["status"], "readyReplicas", "updatedReplicas", "availableReplicas")
+        return [name_of(obj), f"{ready}/{obj['spec']['replicas']}", *others, age_of(obj, now), *wide_cells(obj["spec"])]
+
+
+def _validate_strategy(strategy: Obj, path: str) -> Errors:
+    at = f"{path}.rollingUpdate"
+    if strategy["type"] == "RollingUpdate":
+        unavailable, surge = strategy["rollingUpdate"]["maxUnavailable"], strategy["rollingUpdate"]["maxSurge"]
+        yield from checks.int_or_percent(unavailable, f"{at}.maxUnavailable", at_most_100=True)
+        yield from checks.int_or_percent(surge, f"{at}.maxSurge")
+        if not checks.amount_of(unavailable) and not checks.amount_of(surge):
+            yield FieldError.invalid(f"{at}.maxUnavailable", unavailable, "may not be 0 when `maxSurge` is 0")
+    elif strategy["type"] != "Recreate":
+        yield FieldError.not_supported(path, strategy, ("Recreate", "RollingUpdate"))
+    elif "rollingUpdate" in strategy:
+        yield FieldError.forbidden(at, "may not be specified when strategy `type` is 'Recreate'")

@@ -1,0 +1,82 @@
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from kubette.api import names
+from kubette.api.errors import FieldError
+from kubette.api.objects import EMPTY, Obj, dig, name_of, with_value
+from kubette.kinds.core.persistent_volume_claim_spec import claim_spec_warnings, validate_claim_spec
+from kubette.kinds.core.pod.printing import template_cells
+from kubette.kinds.core.pod.walking import without
+from kubette.kinds.printing import age_of
+from kubette.kinds.workloads import SCALE, WorkloadStrategy, validate_selection
+from kubette.registry import checks
+from kubette.registry.checks import Errors
+from kubette.registry.strategy import Draft
+
+_FIXED = ("selector", "volumeClaimTemplates", "serviceName", "podManagementPolicy")
+_ONLY_THESE = (
+    "updates to statefulset spec for fields other than 'replicas', 'ordinals', 'template', 'updateStrategy', "
+    "'revisionHistoryLimit', 'persistentVolumeClaimRetentionPolicy' and 'minReadySeconds' are forbidden"
+)
+
+
+class StatefulSetStrategy(WorkloadStrategy):
+    name_rule = staticmethod(names.dns_label)
+    scale = SCALE
+    counters = ("replicas", "readyReplicas", "currentReplicas", "updatedReplicas", "availableReplicas")
+    ceilings = (*((counter, "replicas") for counter in counters[1:]), ("availableReplicas", "readyReplicas"))
+
+    def drop_disabled(self, obj: Draft) -> None:
+        super().drop_disabled(obj)
+        if dig(obj, *(path := ("spec", "updateStrategy", "rollingUpdate", "maxUnavailable"))) is not None:
+            obj.update(with_value(obj, path, None))
+
+    def validate(self, obj: Obj, old: Obj | None) -> Errors:
+        spec = obj["spec"]
+        if (policy := spec["podManagementPolicy"]) not in ("OrderedReady", "Parallel"):
+            yield FieldError.invalid("spec.podManagementPolicy", policy, "must be 'OrderedReady' or 'Parallel'")
+        yield from _validate_strategy(spec["updateStrategy"], "spec.updateStrategy")
+        for key, fate in spec["persistentVolumeClaimRetentionPolicy"].items():
+            yield from checks.one_of(fate, ("Retain", "Delete"), f"spec.persistentVolumeClaimRetentionPolicy.{key}")
+        yield from checks.non_negative_fields(spec, "spec", "replicas", "minReadySeconds")
+        yield from checks.non_negative_fields(spec.get("ordinals", EMPTY), "spec.ordinals", "start")
+        yield from validate_selection(_as_controller_fills_it(spec), "StatefulSet", None)
+        if old is None:
+            yield from checks.follows(names.dns_label, spec["serviceName"] or None, "spec.serviceName")
+            for claim, at in checks.items(spec, "volumeClaimTemplates", "spec"):
+                yield from validate_claim_spec(claim["spec"], f"{at}.spec")
+        elif any(self.differs(obj, old, "spec", key) for key in _FIXED):
+            yield FieldError.forbidden("spec", _ONLY_THESE)
+
+    def spec_warnings(self, obj: Obj) -> Iterable[str]:
+        yield from super().spec_warnings(obj)
+        for claim, at in checks.items(obj["spec"], "volumeClaimTemplates", "spec"):
+            yield from claim_spec_warnings(claim["spec"], at)
+        if obj["spec"]["revisionHistoryLimit"] < 0:
+            effect = "a negative value retains all historical revisions"
+            yield f"spec.revisionHistoryLimit: {effect}; a value >= 0 is recommended"
+
+    def cells(self, obj: Obj, now: float) -> Sequence[Any]:
+        ready = f"{obj['status'].get('readyReplicas', 0)}/{obj['spec']['replicas']}"
+        return [name_of(obj), ready, age_of(obj, now), *template_cells(obj["spec"]["template"])]
+
+
+def _as_controller_fills_it(spec: Obj) -> Obj:
+    """With the claims' volumes, so that containers may mount them, and without the names that are overwritten."""
+    pod = without(spec["template"]["spec"], "hostname", "subdomain")
+    if claims := dict.fromkeys(map(name_of, spec.get("volumeClaimTemplates", ()))):
+        own = [volume for volume in pod.get("volumes", ()) if volume["name"] not in claims]
+        pod["volumes"] = [*({"name": name, "persistentVolumeClaim": {"claimName": name}} for name in claims), *own]
+    return with_value(spec, ("template", "spec"), pod)
+
+
+def _validate_strategy(strategy: Obj, path: str) -> Errors:
+    if strategy["type"] == "RollingUpdate":
+        yield from checks.non_negative_fields(
+            strategy.get("rollingUpdate", EMPTY), f"{path}.rollingUpdate", "partition"
+        )
+    elif strategy["type"] != "OnDelete":
+        yield FieldError.invalid(path, strategy, "must be 'RollingUpdate' or 'OnDelete'")
+    elif "rollingUpdate" in strategy:
+        why = "only allowed for updateStrategy 'RollingUpdate'"
+        yield FieldError.invalid(f"{path}.rollingUpdate", strategy["rollingUpdate"], why)

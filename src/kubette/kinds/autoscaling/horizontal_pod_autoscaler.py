@@ -1,0 +1,95 @@
+"""HorizontalPodAutoscaler: stored as v2, and also served as v1."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from kubette.api.objects import EMPTY, Obj, dig, name_of, with_value
+from kubette.kinds.autoscaling.conversion import to_v1, to_v2, without_carriers
+from kubette.kinds.autoscaling.validation import SOURCES, validate_spec
+from kubette.kinds.printing import age_of
+from kubette.registry import checks
+from kubette.registry.call import Call
+from kubette.registry.checks import Errors
+from kubette.registry.strategy import Draft, Strategy
+
+
+class HorizontalPodAutoscalerStrategy(Strategy):
+    def prepare_create(self, call: Call, obj: Draft) -> None:
+        obj.update(_without_gated(without_carriers(obj)))
+
+    def prepare_update(self, call: Call, obj: Draft, old: Obj) -> None:
+        self.prepare_create(call, obj)
+
+    def prepare_status(self, call: Call, obj: Draft, old: Obj) -> None:
+        obj.update(without_carriers(obj), spec=old["spec"])
+
+    def validate(self, obj: Obj, old: Obj | None) -> Errors:
+        return validate_spec(obj["spec"], old["spec"] if old else None)
+
+    def validate_status(self, obj: Obj, old: Obj) -> Errors:
+        return checks.non_negative_fields(obj["status"], "status", "currentReplicas", "desiredReplicas")
+
+    def cells(self, obj: Obj, now: float) -> Sequence[Any]:
+        spec, status = obj["spec"], obj["status"]
+        metrics, readings = spec.get("metrics", ()), status.get("currentMetrics") or ()
+        shown = [_progress(each, readings[i] if i < len(readings) else EMPTY) for i, each in enumerate(metrics[:2])]
+        return [
+            name_of(obj),
+            f"{spec['scaleTargetRef']['kind']}/{spec['scaleTargetRef']['name']}",
+            ", ".join(shown) + (f" + {len(metrics) - 2} more..." if len(metrics) > 2 else "") or "<none>",
+            str(spec["minReplicas"]),
+            spec["maxReplicas"],
+            status.get("currentReplicas", 0),
+            age_of(obj, now),
+        ]
+
+
+class HorizontalPodAutoscalerV1Strategy(HorizontalPodAutoscalerStrategy):
+    """Annotations hold parts of both spec and status, so each step works on the v2 form."""
+
+    converts = True
+
+    def decode(self, document: Obj, old: Obj | None) -> tuple[Draft, list[str]]:
+        obj, unknown = super().decode(document, old)
+        return dict(to_v1(to_v2({"metadata": EMPTY, **obj}, default_behavior=False))), unknown
+
+    async def to_storage(self, obj: Obj) -> Obj:
+        return to_v2(obj)
+
+    async def from_storage(self, objects: Sequence[Obj]) -> Sequence[Obj]:
+        return [to_v1(obj) for obj in objects]
+
+    def prepare_create(self, call: Call, obj: Draft) -> None:
+        obj.update(to_v1({**_without_gated(to_v2(obj)), "status": {"desiredReplicas": 0}}))
+
+    def prepare_update(self, call: Call, obj: Draft, old: Obj) -> None:
+        obj.update(to_v1({**_without_gated(to_v2(obj)), "status": to_v2(old)["status"]}))
+
+    def prepare_status(self, call: Call, obj: Draft, old: Obj) -> None:
+        obj.update(to_v1({**to_v2(obj), "spec": to_v2(old)["spec"]}))
+
+    def validate(self, obj: Obj, old: Obj | None) -> Errors:
+        return super().validate(to_v2(obj), old and to_v2(old))
+
+    def cells(self, obj: Obj, now: float) -> Sequence[Any]:
+        return super().cells(to_v2(obj), now)
+
+
+def _without_gated(obj: Obj) -> Obj:
+    """HPAConfigurableTolerance is off."""
+    for direction in obj["spec"].get("behavior", ()):
+        obj = with_value(obj, ("spec", "behavior", direction, "tolerance"), None)
+    return obj
+
+
+def _progress(metric: Obj, reading: Obj) -> str:
+    key = SOURCES[metric["type"]]
+    source, current = metric[key], dig(reading, key, "current") or EMPTY
+    target, label = source["target"], f"{source['name']}: " if "name" in source else ""
+    if "averageValue" in target:
+        suffix = " (avg)" if key in ("object", "external") else ""
+        return f"{label}{current.get('averageValue', '<unknown>')}/{target['averageValue']}{suffix}"
+    if not label:
+        return f"{current.get('value', '<unknown>')}/{target['value']}"
+    percent = f"{current['averageUtilization']}%" if "averageUtilization" in current else "<unknown>"
+    return f"{label}{percent}/{target['averageUtilization']}%"

@@ -1,0 +1,35 @@
+"""Lease: node heartbeats and leader election."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from kubette.api.errors import FieldError
+from kubette.api.objects import Obj, name_of
+from kubette.kinds.printing import age_of
+from kubette.registry import checks
+from kubette.registry.call import Call
+from kubette.registry.checks import Errors
+from kubette.registry.strategy import Draft, Strategy
+
+_GATED = ("strategy", "preferredHolder")  # CoordinatedLeaderElection is off
+
+
+class LeaseStrategy(Strategy):
+    create_on_update = True
+    unconditional_update = False
+    standard_finalizers = False
+
+    def prepare_create(self, call: Call, obj: Draft) -> None:
+        if not obj["spec"].keys().isdisjoint(_GATED):
+            obj["spec"] = {key: value for key, value in obj["spec"].items() if key not in _GATED}
+
+    def prepare_update(self, call: Call, obj: Draft, old: Obj) -> None:
+        self.prepare_create(call, obj)
+
+    def validate(self, obj: Obj, old: Obj | None) -> Errors:
+        if (seconds := obj["spec"].get("leaseDurationSeconds", 1)) <= 0:
+            yield FieldError.invalid("spec.leaseDurationSeconds", seconds, "must be greater than 0")
+        yield from checks.non_negative(obj["spec"].get("leaseTransitions"), "spec.leaseTransitions")
+
+    def cells(self, obj: Obj, now: float) -> Sequence[Any]:
+        return [name_of(obj), obj["spec"].get("holderIdentity", ""), age_of(obj, now)]

@@ -1,0 +1,76 @@
+"""Namespace: emptied before it goes, which its spec.finalizers wait for."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+from kubette.api import names
+from kubette.api.errors import FieldError
+from kubette.api.objects import Obj, is_terminating, name_of, with_value
+from kubette.api.resource import Resource
+from kubette.kinds.printing import age_of, text_at
+from kubette.registry.call import Call
+from kubette.registry.defaults.core_objects import label_namespace
+from kubette.registry.metadata import check
+from kubette.registry.strategy import Draft, Strategy, SubresourceStrategy
+
+if TYPE_CHECKING:
+    from kubette.registry.registry import Registry
+
+_STANDARD_FINALIZERS = ("kubernetes", "orphan", "foregroundDeletion")
+
+
+class NamespaceStrategy(Strategy):
+    name_rule = staticmethod(names.dns_label)
+    returns_deleted_object = True
+    selectable_fields = {"status.phase": text_at("status", "phase")}
+
+    def __init__(self, registry: Registry, resource: Resource[Any]) -> None:
+        super().__init__(registry, resource)
+        self.sections["finalize"] = SubresourceStrategy(_keep_status, _validate_finalize, untracked=[("status",)])
+
+    def prepare_create(self, call: Call, obj: Draft) -> None:
+        obj["status"] = {"phase": "Active"}
+        if "kubernetes" not in (finalizers := obj["spec"].get("finalizers", ())):
+            obj["spec"] = {"finalizers": [*finalizers, "kubernetes"]}
+        if not self.name_rule(name_of(obj)):
+            label_namespace(obj)  # a generated name was unknown when the defaults ran
+
+    def prepare_update(self, call: Call, obj: Draft, old: Obj) -> None:
+        obj["spec"] = old["spec"]
+
+    def validate(self, obj: Obj, old: Obj | None) -> Iterator[FieldError]:
+        for finalizer in () if old else obj["spec"]["finalizers"]:
+            yield from _validate_finalizer(finalizer, "spec.finalizers")
+
+    def validate_status(self, obj: Obj, old: Obj) -> Iterator[FieldError]:
+        expected, when = ("Terminating", "not empty") if is_terminating(obj) else ("Active", "empty")
+        if (phase := obj["status"]["phase"]) != expected:
+            yield FieldError.invalid(
+                "status.Phase", phase, f"may only be '{expected}' if `deletionTimestamp` is {when}"
+            )
+
+    def first_deletion(self, obj: Obj, now: str) -> Obj:
+        return with_value(obj, ("status", "phase"), "Terminating")
+
+    def holds_deletion(self, obj: Obj) -> bool:
+        return "finalizers" in obj["spec"]
+
+    def cells(self, obj: Obj, now: float) -> Sequence[Any]:
+        return [name_of(obj), obj["status"]["phase"], age_of(obj, now)]
+
+
+def _keep_status(call: Call, obj: Draft, old: Obj) -> None:
+    obj["status"] = old["status"]
+
+
+def _validate_finalize(obj: Obj, old: Obj) -> Iterator[FieldError]:
+    for index, finalizer in enumerate(obj["spec"].get("finalizers", ())):
+        yield from _validate_finalizer(finalizer, f"spec.finalizers[{index}]")
+
+
+def _validate_finalizer(finalizer: str, path: str) -> Iterator[FieldError]:
+    yield from check(names.qualified_name, finalizer, path)
+    if "/" not in finalizer and finalizer not in _STANDARD_FINALIZERS:
+        yield FieldError.invalid(path, finalizer, "name is neither a standard finalizer name nor is it fully qualified")

@@ -1,0 +1,20 @@
+from collections.abc import Sequence
+from typing import Any
+
+from kubette.api.objects import Obj, labels_of, name_of
+from kubette.kinds.core.pod.printing import labels_text, template_cells
+from kubette.kinds.core.pod.spec import validate_template
+from kubette.kinds.workloads import WorkloadStrategy
+from kubette.registry.checks import Errors
+
+
+class PodTemplateStrategy(WorkloadStrategy):
+    returns_deleted_object = True
+    template_path = ("template",)
+
+    def validate(self, obj: Obj, old: Obj | None) -> Errors:
+
+        yield from validate_template(obj["template"], "template")
+
+    def cells(self, obj: Obj, now: float) -> Sequence[Any]:
+        return [name_of(obj), *template_cells(obj["template"]), labels_text(labels_of(obj["template"]))]

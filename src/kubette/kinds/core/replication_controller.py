@@ -1,0 +1,41 @@
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from kubette.api.errors import FieldError
+from kubette.api.objects import EMPTY, Obj
+from kubette.api.selectors import Selector
+from kubette.kinds.apps.replica_set import ReplicatingStrategy
+from kubette.kinds.core.pod.printing import labels_text, template_cells
+from kubette.kinds.core.pod.spec import validate_template
+from kubette.kinds.workloads import SCALE, validate_runs_for_ever, validate_selected
+from kubette.registry import checks
+from kubette.registry.checks import Errors
+
+
+class ReplicationControllerStrategy(ReplicatingStrategy):
+    default_propagation = "Orphan"
+    selectable_fields = {"status.replicas": lambda obj: str(obj["status"]["replicas"])}
+    scale = replace(SCALE, selector=lambda obj: labels_text(obj["spec"]["selector"]))
+
+    def validate(self, obj: Obj, old: Obj | None) -> Errors:
+        spec = obj["spec"]
+
+        yield from checks.non_negative_fields(spec, "spec", "minReadySeconds", "replicas")
+        yield from checks.required(spec, "spec", "selector")
+        if "template" not in spec:
+            yield FieldError.required("spec.template")
+            return
+        yield from validate_selected(
+            Selector.from_labels(spec.get("selector", EMPTY)), spec["template"], "spec.template"
+        )
+        yield from validate_template(spec["template"], "spec.template")
+        yield from validate_runs_for_ever(spec["template"], "ReplicationController")
+
+    def warnings(self, obj: Obj, old: Obj | None) -> Iterable[str]:
+        """On an update, upstream's are about the template that is being replaced."""
+        return super().warnings({**obj, "spec": old["spec"]} if old else obj, old)
+
+    def cells(self, obj: Obj, now: float) -> Sequence[Any]:
+        spec = obj["spec"]
+        return [*self.narrow_cells(obj, now), *template_cells(spec["template"]), labels_text(spec["selector"])]

@@ -1,0 +1,64 @@
+"""Secret: each well-known type calls for its own keys."""
+
+import base64
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import msgspec
+
+from kubette.api.errors import FieldError
+from kubette.api.objects import EMPTY, Obj, annotations_of, name_of
+from kubette.kinds.core.config_map import MAX_DATA_BYTES, decoded_size, validate_frozen, validate_keys
+from kubette.kinds.printing import age_of, text_at
+from kubette.registry import checks
+from kubette.registry.checks import Errors
+from kubette.registry.strategy import Strategy
+
+_ACCOUNT_ANNOTATION = "kubernetes.io/service-account.name"
+_JSON_KEYS = {"kubernetes.io/dockercfg": ".dockercfg", "kubernetes.io/dockerconfigjson": ".dockerconfigjson"}
+
+
+class SecretStrategy(Strategy):
+    selectable_fields = {"type": text_at("type")}
+
+    def validate(self, obj: Obj, old: Obj | None) -> Errors:
+        data = obj.get("data", EMPTY)
+        if old:
+            yield from checks.immutable(obj["type"], old.get("type"), "type")
+        yield from validate_frozen(obj, old, "data")
+        yield from validate_keys(data, "data")
+        if decoded_size(data) > MAX_DATA_BYTES:
+            yield FieldError.too_long("data", MAX_DATA_BYTES)
+        yield from map(FieldError.required, _missing(obj, data))
+        if (key := _JSON_KEYS.get(obj["type"], "")) and key in data:
+            try:
+                msgspec.json.decode(base64.b64decode(data[key] or ""), type=dict[str, msgspec.Raw] | None)
+            except (ValueError, RecursionError, msgspec.DecodeError):
+                yield FieldError.invalid(f"data[{key}]", "<secret contents redacted>", "must be a JSON object")
+
+    def warnings(self, obj: Obj, old: Obj | None) -> Iterator[str]:
+        if obj["type"] == "kubernetes.io/tls":
+            from kubette.kinds import pem
+
+            if problem := pem.key_pair_problem(obj["data"]["tls.crt"], obj["data"]["tls.key"]):
+                yield problem
+
+    def cells(self, obj: Obj, now: float) -> Sequence[Any]:
+        return [name_of(obj), obj["type"], len(obj.get("data", ())), age_of(obj, now)]
+
+
+def _missing(secret: Obj, data: Obj) -> list[str]:
+    """The paths of what the Secret's type calls for and it lacks."""
+    keys = []
+    match secret["type"]:
+        case "kubernetes.io/service-account-token" if not annotations_of(secret).get(_ACCOUNT_ANNOTATION):
+            return [f"metadata.annotations[{_ACCOUNT_ANNOTATION}]"]
+        case "kubernetes.io/basic-auth" if "username" not in data and "password" not in data:
+            keys = ["username", "password"]
+        case "kubernetes.io/ssh-auth" if not data.get("ssh-privatekey"):
+            keys = ["ssh-privatekey"]
+        case "kubernetes.io/tls":
+            keys = [key for key in ("tls.crt", "tls.key") if key not in data]
+        case secret_type if secret_type in _JSON_KEYS and _JSON_KEYS[secret_type] not in data:
+            keys = [_JSON_KEYS[secret_type]]
+    return [f"data[{key}]" for key in keys]

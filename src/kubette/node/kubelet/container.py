@@ -1,0 +1,287 @@
+"""One container's life: pull, start, hooks, probes, stop, and restart with backoff."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from kubette.api.errors import quote
+from kubette.api.objects import EMPTY, Obj, dig, name_of, namespace_of, uid_of
+from kubette.api.times import parse_time, timestamp
+from kubette.node.runtimes.cri import ContainerWaiting, Exit, Instance, ProbeKind, Role
+
+if TYPE_CHECKING:
+    from kubette.node.kubelet.pod_worker import PodWorker
+
+FIRST_BACKOFF, LAST_BACKOFF = 10, 300
+BACKOFF_RESET = 600  # a run this long forgives earlier crashes
+SHORTEST_GRACE = 2  # between SIGTERM and SIGKILL, when a preStop hook has used up the period
+PULL_BACKOFF_AFTER = 1
+
+
+class Container:
+    # Defaults live on the class, so that a container holds only what has happened to it.
+    attempt = -1  # the restart count of the latest instance
+    container_id = ""
+    instance: Instance | None = None
+    waiting: Obj | None = None  # why it does not run yet, or again
+    ended: Obj | None = None  # the terminated state of the latest instance
+    previous: Obj | None = None  # that of the instance before
+    started = False
+    ready = False
+    as_found: Obj | None = None  # the status of a container that something else started
+    _crashes = 0
+    _ended_at = 0.0
+    _pulling_since: float | None = None
+    _post_start_done = False
+    _stop_began = 0.0
+    _kill_at: float | None = None
+    _signalled = False
+    _replace = False  # whatever its exit code
+
+    def __init__(self, worker: PodWorker, spec: Obj, role: Role) -> None:
+        self._worker, self.spec, self.role = worker, spec, role
+        self.name: str = spec["name"]
+        self.image: str = spec.get("image", "")  # of the latest instance
+        self.resources: Obj = spec.get("resources", EMPTY)  # as allocated
+
+    def restore(self, status: Obj, now: float) -> None:
+        """Carry on from a status that was written earlier."""
+        state, last = status.get("state", EMPTY), dig(status, "lastState", "terminated")
+        if "running" not in state and "terminated" not in state and not last:
+            return
+        self.attempt = self._crashes = status.get("restartCount", 0)
+        self.container_id = status.get("containerID", "")
+        self.started, self.ready = status.get("started", "running" in state), status.get("ready", False)
+        self.resources = status.get("resources", self.resources)
+        self.waiting, self._post_start_done = state.get("waiting"), True
+        self.ended, self.previous = (last, None) if "waiting" in state else (state.get("terminated"), last)
+        if self.ended:
+            self._ended_at = _seconds(self.ended.get("finishedAt"), now)
+        sandbox = self._worker.sandbox
+        if "running" in state:
+            started_at = _seconds(state["running"].get("startedAt"), now)
+            self.instance = sandbox.adopt(self.spec, self.role, self.attempt, self.container_id, started_at)
+        if not sandbox.manages(self.spec, self.role, self.container_id):
+            self.as_found = status
+
+    @property
+    def is_done(self) -> bool:
+        """Whether it has ended for good."""
+        if self.ended is None or self._replace:
+            return False
+        policy, failed = self._worker.pod["spec"].get("restartPolicy", "Always"), self.ended["exitCode"] != 0
+        if self.role == "sidecar" or (self.role == "main" and policy == "Always"):
+            return False
+        return self.role == "ephemeral" or policy == "Never" or not failed
+
+    @property
+    def has_succeeded(self) -> bool:
+        return self.ended is not None and self.ended["exitCode"] == 0
+
+    def update(self, spec: Obj, now: float) -> None:
+        image_changed, self.spec = spec.get("image") != self.spec.get("image"), spec
+        if image_changed and not self.is_done:
+            self.as_found, self._crashes, self._pulling_since = None, 0, None
+            self.replace(f"Container {self.name} definition changed, will be restarted", now)
+        elif self.as_found and self._worker.sandbox.manages(spec, self.role, self.container_id):
+            self.as_found = None
+
+    def resize(self, now: float) -> None:
+        old, self.resources = self.resources, self.spec.get("resources", EMPTY)
+        if self.as_found and old != self.resources:
+            self.as_found = None
+        for policy in self.spec.get("resizePolicy", ()):
+            name = policy["resourceName"]
+            changed = any(dig(old, part, name) != dig(self.resources, part, name) for part in ("requests", "limits"))
+            if changed and policy["restartPolicy"] == "RestartContainer":
+                self.replace(f"Container {self.name} resize requires restart", now)
+
+    def replace(self, why: str, now: float, grace: float | None = None) -> None:
+        if self.instance:
+            self._replace = True
+            self.stop(now + (grace or self._worker.grace_seconds), now, why)
+
+    async def advance(self, now: float) -> None:
+        """Do all that is due. Restarts end by themselves, since the second one backs off."""
+        while not self.as_found:
+            self.supervise(now)
+            if self.instance or self.is_done or not await self._start(now):
+                return
+
+    def stop(self, kill_at: float, now: float, why: str = "") -> None:
+        """Begin to stop the running instance. A later call can only bring the deadline forward."""
+        if not self.instance:
+            return
+        self.as_found = None
+        if self._kill_at is None:
+            self._stop_began, self._kill_at = now, kill_at
+            self._record("Normal", "Killing", why or f"Stopping container {self.name}")
+        elif not self._signalled or kill_at > now:
+            self._kill_at = min(self._kill_at, kill_at)
+
+    def supervise(self, now: float) -> None:
+        if not (instance := self.instance) or self.as_found:
+            return
+        if (outcome := instance.exit(now)) is None:
+            if self._kill_at is None:
+                self._examine(instance, now)
+            if self._kill_at is not None:
+                self._wind_down(instance, self._kill_at, now)
+                outcome = instance.exit(now)
+        if outcome is not None:
+            self._note_exit(instance, outcome, now)
+
+    async def _start(self, now: float) -> bool:
+        worker = self._worker
+        if self.ended and self._crashes:
+            delay = min(FIRST_BACKOFF * 2 ** min(self._crashes - 1, 5), LAST_BACKOFF)
+            if now < self._ended_at + delay:
+                self._back_off(delay)
+                return False
+        try:
+            if not self._pull(now):
+                return False
+            await worker.check_environment(self.spec)
+            instance = await worker.sandbox.start(self.spec, self.role, self.attempt + 1, now)
+        except ContainerWaiting as held:
+            self._hold(held, now)
+            return False
+        self._record("Normal", "Created", f"Created container: {self.name}")
+        if instance.start_error:
+            self._record("Warning", "Failed", f"Error: {instance.start_error}")
+        else:
+            self._record("Normal", "Started", f"Started container {self.name}")
+        if self.ended:
+            self._crashes += 1
+            self.previous, self.ended, self._replace = self.ended, None, False
+        self.instance, self.container_id, self.image = instance, instance.id, self.spec.get("image", "")
+        self.attempt += 1
+        self.waiting, self._pulling_since, self._post_start_done = None, None, False
+        return True
+
+    def _back_off(self, delay: int) -> None:
+        pod = self._worker.pod
+        described = f"{name_of(pod)}_{namespace_of(pod)}({uid_of(pod)})"
+        duration = f"{delay // 60}m{delay % 60}s" if delay >= 60 else f"{delay}s"
+        message = f"back-off {duration} restarting failed container={self.name} pod={described}"
+        if self._wait("CrashLoopBackOff", message):
+            self._record("Warning", "BackOff", f"Back-off restarting failed container {self.name} in pod {described}")
+        self._worker.wake_at(self._ended_at + delay)
+
+    def _pull(self, now: float) -> bool:
+        """Whether the image is there."""
+        if self.waiting and self.waiting["reason"].startswith("CreateContainer"):
+            return True
+        image, first = quote(self.spec.get("image", "")), self._pulling_since is None
+        since = self._pulling_since = now if self._pulling_since is None else self._pulling_since
+        try:
+            seconds = self._worker.sandbox.pull_seconds(self.spec, self.role)
+        except ContainerWaiting as held:
+            if first and held.reason == "ErrImagePull":
+                self._record("Normal", "Pulling", f"Pulling image {image}")
+            raise
+        if seconds is None:
+            self._record("Normal", "Pulled", f"Container image {image} already present on machine")
+            return True
+        if first:
+            self._record("Normal", "Pulling", f"Pulling image {image}")
+        if now < since + seconds:
+            self._wait("ContainerCreating")
+            self._worker.wake_at(since + seconds)
+            return False
+        took = f"{seconds:g}s ({seconds:g}s including waiting)"
+        self._record("Normal", "Pulled", f"Successfully pulled image {image} in {took}")
+        return True
+
+    def _hold(self, held: ContainerWaiting, now: float) -> None:
+        self._worker.sources.follow()
+        image = quote(self.spec.get("image", ""))
+        if held.reason != "ErrImagePull" or self._pulling_since is None:
+            if self._wait(held.reason, held.message):
+                self._record("Warning", "Failed", f"Error: {held.message}")
+        elif now < self._pulling_since + PULL_BACKOFF_AFTER:
+            self._worker.wake_at(self._pulling_since + PULL_BACKOFF_AFTER)
+            if self._wait(held.reason, held.message):
+                self._record("Warning", "Failed", f"Failed to pull image {image}: {held.message}")
+                self._record("Warning", "Failed", "Error: ErrImagePull")
+        elif self._wait("ImagePullBackOff", f"Back-off pulling image {image}: ErrImagePull: {held.message}"):
+            self._record("Normal", "BackOff", f"Back-off pulling image {image}")
+            self._record("Warning", "Failed", "Error: ImagePullBackOff")
+
+    def _wait(self, reason: str, message: str = "") -> bool:
+        """True if this is news."""
+        before, self.waiting = self.waiting, {"reason": reason, "message": message} if message else {"reason": reason}
+        return before != self.waiting
+
+    def _examine(self, instance: Instance, now: float) -> None:
+        if not self._post_start_done:
+            failure = self._run_hook(instance, "postStart", instance.started_at, now)
+            if failure is None:
+                self._wait("ContainerCreating")
+                return
+            self.waiting, self._post_start_done = None, True
+            if failure:
+                self._record("Warning", "FailedPostStartHook", f"PostStartHook failed: {failure}")
+                self._restart_unhealthy("FailedPostStartHook", EMPTY, now)
+                return
+        self.started = self.started or bool(self._probe(instance, "startup", now))
+        if self.started and self._probe(instance, "liveness", now) is not False and self.role in ("main", "sidecar"):
+            verdict = instance.probe("readiness", self.spec.get("readinessProbe"), now)
+            self.ready = self.ready if verdict is None else verdict
+
+    def _probe(self, instance: Instance, kind: ProbeKind, now: float) -> bool | None:
+        if (probe := self.spec.get(f"{kind}Probe")) is None:
+            return True
+        if (verdict := instance.probe(kind, probe, now)) is False:
+            self._restart_unhealthy(f"Container {self.name} failed {kind} probe", probe, now)
+        return verdict
+
+    def _restart_unhealthy(self, why: str, probe: Obj, now: float) -> None:
+        grace = probe.get("terminationGracePeriodSeconds") or self._worker.grace_seconds
+        if self.role == "sidecar" or self._worker.pod["spec"].get("restartPolicy") != "Never":
+            self.replace(f"{why}, will be restarted" if probe else why, now, grace)
+        else:
+            self.stop(now + grace, now, why)
+
+    def _run_hook(self, instance: Instance, name: str, since: float, now: float) -> str | None:
+        if (handler := dig(self.spec, "lifecycle", name)) is None:
+            return ""
+        if "sleep" not in handler:
+            return instance.hook(name, handler)
+        if now < (until := since + handler["sleep"].get("seconds", 0)):
+            self._worker.wake_at(until)
+            return None
+        return ""
+
+    def _wind_down(self, instance: Instance, kill_at: float, now: float) -> None:
+        if not self._signalled:
+            failure = self._run_hook(instance, "preStop", self._stop_began, now)
+            if failure:
+                self._record("Warning", "FailedPreStopHook", f"PreStopHook failed: {failure}")
+            if failure is not None or now >= kill_at:
+                self._signalled = True
+                kill_at = self._kill_at = max(kill_at, now + SHORTEST_GRACE)
+                instance.terminate(now)
+        if now >= kill_at:
+            instance.kill()
+        else:
+            self._worker.wake_at(kill_at)
+
+    def _note_exit(self, instance: Instance, outcome: Exit, now: float) -> None:
+        ended: dict[str, Any] = {"exitCode": outcome.code}
+        ended["reason"] = outcome.reason or ("Error" if outcome.code else "Completed")
+        if outcome.message:
+            ended["message"] = outcome.message
+        ended |= {"startedAt": timestamp(instance.started_at), "finishedAt": timestamp(now)}
+        self.ended, self._ended_at = ended | ({"containerID": instance.id} if instance.id else {}), now
+        if now - instance.started_at >= BACKOFF_RESET:
+            self._crashes = 0
+        self.instance = self.waiting = self._kill_at = None
+        self.started = self.ready = self._signalled = False
+
+    def _record(self, event_type: str, reason: str, message: str) -> None:
+        self._worker.record(event_type, reason, message, self.name)
+
+
+def _seconds(time: str | None, default: float) -> float:
+    return parse_time(time) if time else default

@@ -1,0 +1,110 @@
+"""`NodeStreams` for the nodes of this agent: a kubelet's checks, and then the container runtime."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+from asyncio import StreamReader, StreamWriter
+from collections.abc import AsyncGenerator, Sequence
+
+from kubette.api.errors import ApiError, bad_request, internal, quote, unavailable
+from kubette.api.objects import EMPTY, Obj, dig, name_of
+from kubette.api.pods import node_name_of
+from kubette.api.streams import LogOptions, Session, StreamOptions
+from kubette.node.kubelet import metrics
+from kubette.node.kubelet.nodes import Nodes
+from kubette.node.kubelet.pods import Pods
+from kubette.node.runtimes.cri import ContainerRuntime, statuses_of
+from kubette.tasks import Scope
+
+_WAITING_FOR = {"ErrImagePull": "image can't be pulled", "ImagePullBackOff": "trying and failing to pull image"}
+
+
+class LocalStreams:
+    def __init__(self, scope: Scope, nodes: Nodes, pods: Pods, containers: ContainerRuntime) -> None:
+        self._scope, self._nodes, self._pods, self._containers = scope, nodes, pods, containers
+
+    async def logs(self, pod: Obj, container: str, options: LogOptions) -> AsyncGenerator[bytes, None]:
+        await self._reach(pod)
+        attempt, state = _logged_instance(pod, container, options.previous)
+        if options.since_seconds is not None:
+            options = dataclasses.replace(options, since_time=self._scope.now() - options.since_seconds)
+        chunks = self._containers.logs(pod, container, attempt, state, options)
+        return chunks if options.limit_bytes is None else _limited(chunks, options.limit_bytes)
+
+    async def exec(self, pod: Obj, container: str, command: Sequence[str], options: StreamOptions) -> Session:
+        await self._reach_running(pod, container)
+        if not command:
+            raise bad_request("you must specify at least one command for the container")
+        return await self._containers.exec(pod, container, command, options)
+
+    async def attach(self, pod: Obj, container: str, options: StreamOptions) -> Session:
+        await self._reach_running(pod, container)
+        return self._containers.attach(pod, container, options)
+
+    async def connect(self, pod: Obj, port: int) -> tuple[StreamReader, StreamWriter]:
+        await self._reach(pod)
+        return await self._containers.connect(pod, port)
+
+    async def node_metrics(self, nodes: Sequence[Obj]) -> list[Obj]:
+        now = self._scope.now()
+        return [
+            metrics.node_metrics(node, self._pods.on_node[name_of(node)], self._containers, now)
+            for node in nodes
+            if self._nodes.is_up(name_of(node))
+        ]
+
+    async def pod_metrics(self, pods: Sequence[Obj]) -> list[Obj]:
+        now = self._scope.now()
+        found = (
+            metrics.pod_metrics(pod, self._containers, now) for pod in pods if self._nodes.is_up(node_name_of(pod))
+        )
+        return [each for each in found if each]
+
+    async def _reach(self, pod: Obj) -> None:
+        name = node_name_of(pod)
+        if not self._nodes.is_up(name):
+            await self._nodes.refreshed(name)
+            if not self._nodes.is_up(name):
+                raise unavailable(f"error dialing backend: node {quote(name)} is not ready")
+
+    async def _reach_running(self, pod: Obj, container: str) -> None:
+        await self._reach(pod)
+        if dig(statuses_of(pod).get(container), "state", "running") is None:
+            raise internal(f"unable to upgrade connection: container not found ({quote(container)})")
+
+
+def _logged_instance(pod: Obj, container: str, previous: bool) -> tuple[int, Obj]:
+    """The restart count and the state of the instance whose log is meant."""
+
+    def refusal(problem: str, prefix: str = "") -> ApiError:
+        return bad_request(f"{prefix}container {quote(container)} in pod {quote(name_of(pod))} {problem}")
+
+    if (status := statuses_of(pod).get(container)) is None:
+        raise refusal(
+            "is not available" if "startTime" in pod.get("status", EMPTY) else "is waiting to start: ContainerCreating"
+        )
+    state, last = status.get("state", EMPTY), dig(status, "lastState", "terminated")
+    attempt = status.get("restartCount", 0)
+    if "waiting" in state and last:
+        return attempt, last
+    if previous:
+        if not last:
+            raise refusal("not found", "previous terminated ")
+        return attempt - 1, last
+    if "running" in state:
+        return attempt, state["running"]
+    if "terminated" in state:
+        if not state["terminated"].get("containerID"):
+            raise refusal("is terminated")
+        return attempt, state["terminated"]
+    reason = dig(state, "waiting", "reason") or "no logs yet"
+    raise refusal(f"is waiting to start: {_WAITING_FOR.get(reason, reason)}")
+
+
+async def _limited(chunks: AsyncGenerator[bytes, None], limit: int) -> AsyncGenerator[bytes, None]:
+    async with contextlib.aclosing(chunks):
+        async for chunk in chunks:
+            yield chunk[:limit]
+            if (limit := limit - len(chunk)) <= 0:
+                return

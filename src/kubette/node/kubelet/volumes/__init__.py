@@ -1,0 +1,1 @@
+"""The folders behind a pod's volumes."""

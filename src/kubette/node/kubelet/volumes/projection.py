@@ -1,0 +1,88 @@
+"""ConfigMap, Secret, downward API and projected volumes, kept up to date as a kubelet keeps them."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+from kubette.api.client import Client
+from kubette.api.objects import Obj, name_of, namespace_of, uid_of
+from kubette.api.resources import SERVICE_ACCOUNTS
+from kubette.api.times import parse_time
+from kubette.node.kubelet.environment import downward_value
+from kubette.node.kubelet.folders import inside
+from kubette.node.kubelet.sources import projections_of, referenced
+from kubette.node.runtimes.cri import PodHost
+
+KINDS = ("configMap", "secret", "downwardAPI", "projected")
+DEFAULT_MODE = 0o644
+TOKEN_RENEWAL = 0.8  # of its lifetime
+_CURRENT = "..data"
+Files = dict[str, tuple[bytes, int | None]]
+
+
+class Projection:
+    def __init__(self, folder: Path, volume: Obj, host: PodHost, client: Client) -> None:
+        self._folder, self._volume, self._host, self._client = folder, volume, host, client
+        self._written: Files | None = None
+        self._tokens: dict[str, tuple[bytes, float]] = {}  # by path, with the time to renew
+
+    async def refresh(self, address: str, now: float) -> None:
+        """Raises LookupError, OSError or `ApiError`."""
+        files: Files = {}
+        for source in projections_of(self._volume):
+            if found := referenced(source, "configMap", "secret"):
+                files |= await self._host.sources.files(*found)
+            elif "downwardAPI" in source:
+                for item in source["downwardAPI"].get("items", ()):
+                    files[item["path"]] = downward_value(item, self._host, address).encode(), item.get("mode")
+            elif token := source.get("serviceAccountToken"):
+                files[token["path"]] = await self._token(token, now), None
+        if files != self._written:
+            settings = next(self._volume[kind] for kind in KINDS if kind in self._volume)
+            _swap_in(self._folder, files, settings.get("defaultMode", DEFAULT_MODE))
+            self._written = files
+
+    async def _token(self, source: Obj, now: float) -> bytes:
+        token, renew_at = self._tokens.get(source["path"], (b"", now))
+        if now >= renew_at:
+            pod = self._host.pod
+            spec = {
+                "audiences": [source["audience"]] if source.get("audience") else [],
+                "expirationSeconds": source.get("expirationSeconds", 3600),
+                "boundObjectRef": {"kind": "Pod", "apiVersion": "v1", "name": name_of(pod), "uid": uid_of(pod)},
+            }
+            request = {"kind": "TokenRequest", "apiVersion": "authentication.k8s.io/v1", "spec": spec}
+            account = pod["spec"].get("serviceAccountName") or "default"
+            reply = await self._client.call("create", SERVICE_ACCOUNTS, namespace_of(pod), account, "token", request)
+            lifetime = min(parse_time(reply["status"]["expirationTimestamp"]) - now, spec["expirationSeconds"])
+            token, renew_at = reply["status"]["token"].encode(), now + max(lifetime * TOKEN_RENEWAL, 60)
+            self._tokens[source["path"]] = token, renew_at
+        self._host.wake_at(renew_at)
+        return token
+
+
+def _swap_in(folder: Path, files: Files, default_mode: int) -> None:
+    """Every visible name is a link through one more link, so a reader sees all files change at once."""
+    folder.mkdir(parents=True, exist_ok=True)
+    fresh = Path(tempfile.mkdtemp(prefix="..", dir=folder))
+    fresh.chmod(0o755)
+    for relative, (content, mode) in files.items():
+        path = inside(fresh, relative)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content)
+        path.chmod((default_mode if mode is None else mode) & 0o777)
+    staged = folder / f"{fresh.name}.link"
+    staged.symlink_to(fresh.name)
+    staged.replace(folder / _CURRENT)
+    names = os.listdir(fresh)
+    for path in folder.iterdir():
+        if path.is_symlink() and path.name not in names and os.readlink(path).startswith(f"{_CURRENT}/"):
+            path.unlink()
+        elif path.name.startswith("..") and path.name not in (_CURRENT, fresh.name):
+            shutil.rmtree(path, ignore_errors=True)
+    for name in names:
+        if not os.path.lexists(folder / name):
+            (folder / name).symlink_to(f"{_CURRENT}/{name}")

@@ -1,0 +1,1 @@
+"""Pod addresses, and the ways in which Services reach pods."""

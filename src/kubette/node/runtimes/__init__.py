@@ -1,0 +1,1 @@
+"""Container runtimes: they start, signal, exec and measure containers for the kubelet."""

@@ -1,0 +1,1 @@
+"""The changes that a question can make to a cluster."""

@@ -1,0 +1,72 @@
+"""Loses nodes. They stay in the cluster as unreachable, and their pods go as they would once their time has run out."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from kubette.api.objects import Obj, controller_of, dig, key_of, key_text, revision_of, with_condition, with_value
+from kubette.api.resources import NODES
+from kubette.api.times import timestamp
+from kubette.controllers.nodes.eviction import tolerated_seconds
+from kubette.controllers.nodes.lifecycle import silent_conditions
+from kubette.controllers.nodes.taints import wanted_taints
+from kubette.planner.dumps.dump import is_tied_to_node
+from kubette.planner.simulation.cluster import Simulation
+
+_NOT_READY = {"type": "Ready", "status": "False", "lastProbeTime": None}
+_BY_LOSS = {"type": "DisruptionTarget", "status": "True", "reason": "DeletionByTaintManager", "lastProbeTime": None}
+
+
+async def fail(simulation: Simulation, names: Sequence[str]) -> None:
+    now = timestamp(simulation.parts.scope.now())
+    doomed: list[Obj] = []
+    evicting: list[Obj] = []
+    for name in names:
+        if (node := simulation.cache.get("nodes", "", name)) is None:
+            continue
+        node = with_value(node, ("status", "conditions"), silent_conditions(node, now))
+        await simulation.put(NODES, with_value(node, ("spec", "taints"), wanted_taints(node, now, evict=False)))
+        evicting.append(node := with_value(node, ("spec", "taints"), wanted_taints(node, now, evict=True)))
+        simulation.node_states[name] = "failed"
+        for pod in simulation.pods_on(name):
+            if is_tied_to_node(pod) or tolerated_seconds(pod, node) == math.inf:
+                await _strand(simulation, pod, now)
+            else:
+                simulation.outcomes.record(pod, "lost", "its node is lost")
+                doomed.append(pod)
+    # The scheduler hears of the nodes first, as it would by minutes.
+    await simulation.settle()
+    await remove(simulation, doomed)
+    for node in evicting:  # only now, or each pod would first get a timer
+        await simulation.put(NODES, node)
+    await simulation.rest()
+
+
+async def remove(simulation: Simulation, pods: Sequence[Obj]) -> None:
+    """Of nodes that cannot report their end."""
+    now = timestamp(simulation.parts.scope.now())
+    for lost in pods:
+        pod = simulation.cache.get("pods", *key_of(lost))
+        if pod is None or pod["metadata"]["uid"] != lost["metadata"]["uid"]:
+            continue
+        kind = dig(controller_of(pod), "kind")
+        if kind == "Job":  # its failure policy may forgive this
+            pod = with_value(
+                pod, ("status", "conditions"), with_condition(pod["status"].get("conditions"), _BY_LOSS, now)
+            )
+        elif kind == "StatefulSet" and simulation.cache.get("nodes", "", pod["spec"]["nodeName"]):
+            text = "Assumed to be force-deleted, without which a StatefulSet never replaces a lost node's pods"
+            simulation.notes.add(text, key_text(key_of(pod)))
+        elif kind is None:
+            simulation.notes.add("Nothing replaces these lost pods", key_text(key_of(pod)))
+        await simulation.kubelets.remove(pod)
+
+
+async def _strand(simulation: Simulation, pod: Obj, now: str) -> None:
+    why = "it belongs to its node" if is_tied_to_node(pod) else "it tolerates that for ever, so nothing replaces it"
+    simulation.outcomes.record(pod, "lost", f"its node is lost, and {why}")
+    if not is_tied_to_node(pod):
+        simulation.notes.add("Never replaced, since they tolerate an unreachable node", key_text(key_of(pod)))
+    conditions = with_condition(pod["status"].get("conditions"), _NOT_READY, now)
+    await simulation.parts.store.put("pods", with_value(pod, ("status", "conditions"), conditions), revision_of(pod))

@@ -1,0 +1,1 @@
+"""Takes, reads and completes dumps of a cluster."""

@@ -1,0 +1,210 @@
+"""Makes a dump's workloads agree with their pods, so that no controller sees a reason to replace one."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from kubette.api.objects import (
+    EMPTY,
+    Obj,
+    annotations_of,
+    controller_of,
+    controller_reference,
+    dig,
+    key_of,
+    key_text,
+    labels_of,
+    name_of,
+    namespace_of,
+    newest,
+    uid_of,
+    with_metadata,
+    with_value,
+)
+from kubette.api.pods import is_active, is_finished
+from kubette.api.resource import Resource
+from kubette.api.resources import (
+    CONTROLLER_REVISIONS,
+    DAEMON_SETS,
+    DEPLOYMENTS,
+    JOBS,
+    POD_DISRUPTION_BUDGETS,
+    PODS,
+    REPLICA_SETS,
+    STATEFUL_SETS,
+)
+from kubette.api.selectors import Selector
+from kubette.controllers.cluster.disruption import desired_healthy, needs_scale
+from kubette.controllers.workloads.deployment_sizes import revision_number
+from kubette.controllers.workloads.revisions import REVISION_LABEL, template_in
+from kubette.controllers.workloads.templates import HASH_LABEL, same_template
+from kubette.planner.dumps.dump import WORKLOADS, Dump, decoded, label_of, template_of
+from kubette.registry.scalars import Mismatch
+
+Groups = defaultdict[str, list[Obj]]  # by their controller's UID, or by namespace
+
+
+def complete(dump: Dump) -> None:
+    for resource in (*WORKLOADS, POD_DISRUPTION_BUDGETS):
+        for obj in dump.all(resource):
+            if "generation" not in obj["metadata"]:
+                dump.put(resource, with_metadata(obj, generation=obj["status"].get("observedGeneration") or 1))
+    pods = _by_controller(dump, PODS)
+    deployments: Groups = defaultdict(list)
+    for deployment in dump.all(DEPLOYMENTS):
+        deployments[namespace_of(deployment)].append(deployment)
+    for group in pods.values():
+        _assume_replica_set(dump, group, deployments)
+        _note_injections(dump, group[0])
+    for job in dump.all(JOBS):
+        _assume_selector(dump, job, pods[uid_of(job)])
+    sets = _by_controller(dump, REPLICA_SETS)
+    for deployment in dump.all(DEPLOYMENTS):
+        _align_newest_set(dump, deployment, sets[uid_of(deployment)])
+    for revision in dump.all(CONTROLLER_REVISIONS):
+        _decode_revision(dump, revision)
+    revisions = _by_controller(dump, CONTROLLER_REVISIONS)
+    for owner in (*dump.all(STATEFUL_SETS), *dump.all(DAEMON_SETS)):
+        _align_revision(dump, owner, pods[uid_of(owner)], revisions[uid_of(owner)])
+    everything = [obj for resource in dump for obj in dump.all(resource)]
+    named = {owner["uid"] for obj in everything for owner in obj["metadata"].get("ownerReferences", ())}
+    dump.absent_owners = named.difference(map(uid_of, everything))
+    _fix_budgets(dump)
+
+
+def _by_controller(dump: Dump, resource: Resource[Any]) -> Groups:
+    groups: Groups = defaultdict(list)
+    for obj in dump.all(resource):
+        if owner := controller_of(obj):
+            groups[owner["uid"]].append(obj)
+    return groups
+
+
+def _is_observed(workload: Obj) -> bool:
+    """Whether its controller had acted on its spec. One that states nothing is taken to be at rest."""
+    generation = workload["metadata"]["generation"]
+    return bool(workload["status"].get("observedGeneration", generation) >= generation)
+
+
+def _assume_replica_set(dump: Dump, pods: Sequence[Obj], deployments: Groups) -> None:
+    """Between a Deployment and its pods, or it would make them all again."""
+    reference, namespace = controller_of(pods[0]) or EMPTY, namespace_of(pods[0])
+    if reference["kind"] != "ReplicaSet" or (key := (namespace, reference["name"])) in dump[REPLICA_SETS]:
+        return
+    named, labels = dump[DEPLOYMENTS].get((namespace, key[1].rpartition("-")[0])), labels_of(pods[0])
+    candidates = [named] if named else deployments[namespace]
+    deployment = next(
+        (each for each in candidates if Selector.from_spec(each["spec"]["selector"]).matches(labels)), None
+    )
+    if deployment is None:
+        return
+    selector, template = deployment["spec"]["selector"], template_of(deployment)
+    if digest := labels.get(HASH_LABEL):
+        selector = with_value(selector, ("matchLabels", HASH_LABEL), digest)
+        template = with_value(template, ("metadata", "labels", HASH_LABEL), digest)
+    metadata = {
+        "uid": reference["uid"],
+        "generation": 1,
+        "labels": labels_of(template),
+        "ownerReferences": [controller_reference(deployment)],
+    }
+    spec = {"replicas": sum(map(is_active, pods)), "selector": selector, "template": template}
+    dump.assume(REPLICA_SETS, key, metadata, spec=spec)
+    dump.notes.add("Assumed ReplicaSets that the dump lacks, from their Deployments", key_text(key))
+
+
+def _note_injections(dump: Dump, pod: Obj) -> None:
+    def count(spec: Obj) -> int:
+        return len(spec["containers"]) + len(spec.get("initContainers", ()))
+
+    if (owner := dump.controller(pod)) and count(pod["spec"]) > count(template_of(owner)["spec"]):
+        text = "Their pods have containers that their templates lack, as from a webhook, and new pods will not"
+        dump.notes.add(text, label_of(owner))
+
+
+def _assume_selector(dump: Dump, job: Obj, pods: Sequence[Obj]) -> None:
+    if "selector" not in job["spec"]:
+        labels = {"batch.kubernetes.io/controller-uid": uid_of(job)}
+        job = with_value(job, ("spec", "selector"), {"matchLabels": labels})
+        path = ("spec", "template", "metadata", "labels")
+        dump.put(JOBS, with_value(job, path, {**labels_of(template_of(job)), **labels}))
+        for pod in pods:
+            dump.put(PODS, with_metadata(pod, labels={**labels_of(pod), **labels}))
+
+
+def _align_newest_set(dump: Dump, deployment: Obj, sets: Sequence[Obj]) -> None:
+    template = template_of(deployment)
+    if not sets or not _is_observed(deployment) or deployment["spec"].get("paused"):
+        return
+    if not any(same_template(template_of(each), template) for each in sets):
+        latest = max(sets, key=revision_number)  # type: ignore[arg-type]
+        labels = {**labels_of(template), **labels_of(template_of(latest))}
+        dump.put(REPLICA_SETS, with_value(latest, ("spec", "template"), with_metadata(template, labels=labels)))
+        dump.notes.add("Assumed to be rolled out, although no ReplicaSet has their template", label_of(deployment))
+
+
+def _recording(template: Obj) -> Obj:
+    return {"spec": {"template": {**template, "$patch": "replace"}}}
+
+
+def _decode_revision(dump: Dump, revision: Any) -> None:
+    """Its template must lose and gain the same fields as its owner's did."""
+    if template := template_in(revision):
+        try:
+            template = template_of(decoded(DAEMON_SETS, {"spec": {"template": template}}))
+        except Mismatch:
+            return
+        dump.put(CONTROLLER_REVISIONS, {**revision, "data": _recording(template)})
+
+
+def _align_revision(dump: Dump, owner: Obj, pods: Sequence[Obj], revisions: Sequence[Any]) -> None:
+    """Without a revision that records its template, a set would take all its pods for outdated."""
+    template = template_of(owner)
+    if not pods or not _is_observed(owner) or any(same_template(template_in(each), template) for each in revisions):
+        return
+    if revisions:
+        latest = max(revisions, key=lambda each: each["revision"])
+        dump.put(CONTROLLER_REVISIONS, {**latest, "data": _recording(template)})
+        return
+    is_stateful, youngest = owner["kind"] == "StatefulSet", newest(pods) or pods[0]
+    label = owner["status"].get("updateRevision") or labels_of(youngest).get(REVISION_LABEL)
+    label = label or (f"{name_of(owner)}-assumed" if is_stateful else "assumed")
+    metadata = {
+        "labels": {**labels_of(template), REVISION_LABEL: label},
+        "annotations": annotations_of(owner),
+        "ownerReferences": [controller_reference(owner)],
+    }
+    key = namespace_of(owner), label if is_stateful else f"{name_of(owner)}-{label}"
+    dump.assume(CONTROLLER_REVISIONS, key, metadata, data=_recording(template), revision=1)
+    dump.notes.add("Assumed to run their present template, since the dump lacks their revisions", label_of(owner))
+    for pod in pods:
+        if REVISION_LABEL not in labels_of(pod):
+            dump.put(PODS, with_value(pod, ("metadata", "labels", REVISION_LABEL), label))
+
+
+def _has_known_scale(dump: Dump, pod: Obj) -> bool:
+    if (owner := dump.controller(pod)) is None:
+        return controller_of(pod) is None
+    return dig(controller_of(owner), "kind") != "Deployment" or dump.controller(owner) is not None
+
+
+def _fix_budgets(dump: Dump) -> None:
+    """A budget that counts on the scale of an absent workload would refuse every eviction."""
+    unscaled: defaultdict[str, list[Obj]] = defaultdict(list)
+    everyone: defaultdict[str, list[Obj]] = defaultdict(list)
+    for pod in dump.all(PODS) if dump.absent_owners and dump[POD_DISRUPTION_BUDGETS] else ():
+        everyone[namespace_of(pod)].append(pod)
+        if not is_finished(pod) and not _has_known_scale(dump, pod):
+            unscaled[namespace_of(pod)].append(pod)
+    for budget in dump.all(POD_DISRUPTION_BUDGETS):
+        spec, namespace = budget["spec"], namespace_of(budget)
+        selector = Selector.from_spec(spec.get("selector"))
+        if needs_scale(spec) and any(selector.matches(labels_of(pod)) for pod in unscaled[namespace]):
+            present = sum(is_active(pod) and selector.matches(labels_of(pod)) for pod in everyone[namespace])
+            expected = budget["status"]["expectedPods"] or present
+            spec = with_value({**spec, "minAvailable": desired_healthy(spec, expected)}, ("maxUnavailable",), None)
+            dump.put(POD_DISRUPTION_BUDGETS, {**budget, "spec": spec})
+            text = "Assumed the number of pods that these budgets expect, since the dump lacks their workloads"
+            dump.notes.add(text, f"{key_text(key_of(budget))} ({expected})")

@@ -1,0 +1,248 @@
+"""Reads the objects of a dump one at a time, so that a JSON file is never in memory as a whole."""
+
+from __future__ import annotations
+
+import contextlib
+import gzip
+import io
+import json
+import os
+import re
+import sys
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NoReturn, TextIO
+
+from kubette.api.errors import InputError
+from kubette.formats import files
+from kubette.formats.files import Document, FilePath
+from kubette.formats.json_text import TOO_DEEP
+
+SUFFIXES = (*files.SUFFIXES, ".jsonl", ".ndjson")
+MAX_JSON_CHARACTERS = 16 << 30  # of one file, after decompression
+MAX_OBJECT_CHARACTERS = 32 << 20
+CHUNK, MARGIN = 1 << 20, 1 << 16
+# Is told the step under way, and how far it has come out of how much. A total of 0 is unknown.
+Progress = Callable[[str, int, int], object]
+
+_LOGS_START, _LOGS_END = "==== START logs for ", "==== END logs for "  # in `kubectl cluster-info dump`
+_LOGS = re.compile(rf"^{_LOGS_START}.*?{_LOGS_END}[^\n]*", re.DOTALL | re.MULTILINE)
+_JSON_START = re.compile(r'[\s\ufeff]*(\[\s*)?\{\s*["}]')
+_SPACE = re.compile(r"[\s\ufeff]*")
+_YAML_ITEMS = re.compile(r"items:\s*(#.*)?")
+
+
+def silent(step: str, done: int, total: int) -> None:
+    """The `Progress` that shows nothing."""
+
+
+def read_dump(paths: Iterable[FilePath], progress: Progress = silent) -> Iterator[Document]:
+    """Every object with its line, lists opened. Raises `InputError`."""
+    for path in paths:
+        for file in files.files_under(path, SUFFIXES):
+            source = files.source_name(file)
+            try:
+                with _opened(file) as (text, position, size):
+                    for count, document in enumerate(_documents(text, source)):
+                        if count % 1000 == 0:
+                            progress("Reading the dump", position(), size)
+                        yield from _objects(document)
+            except (OSError, EOFError, zlib.error) as error:
+                raise InputError(f"cannot read {source}: {getattr(error, 'strerror', None) or error}") from None
+
+
+@contextlib.contextmanager
+def _opened(path: FilePath) -> Iterator[tuple[TextIO, Callable[[], int], int]]:
+    with open(sys.stdin.fileno(), "rb", closefd=False) if path == "-" else open(path, "rb") as file:
+        data: Any = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
+        # Container logs hold any bytes, and no name that matters is outside ASCII.
+        text = io.TextIOWrapper(data, files.encoding_of(data.peek(4)[:4]), errors="replace")
+        yield (text, file.tell, os.fstat(file.fileno()).st_size) if file.seekable() else (text, int, 0)
+
+
+def _objects(document: Document) -> Iterable[Document]:
+    """An object of an unknown kind need not have a name."""
+    value = document.value
+    if type(value) is dict and "items" not in value and type(value.get("kind")) is type(value.get("apiVersion")) is str:
+        return (document,)
+    document.check_depth()  # the parser's own limit differs between versions of Python
+    return files.objects_in([document])
+
+
+def _documents(stream: TextIO, source: str) -> Iterator[Document]:
+    start = stream.read(CHUNK)
+    if _JSON_START.match(start):
+        return _JsonReader(stream, start, source).documents()
+    if "\0" in start.partition(_LOGS_START)[0]:
+        raise InputError(f"cannot read {source}: it is not a text file")
+    text = start + stream.read(files.MAX_FILE_BYTES)
+    if len(text) > files.MAX_FILE_BYTES:
+        raise InputError(f"cannot read {source}: YAML is limited to {files.MAX_FILE_BYTES >> 20} MiB, so use -o json")
+    return _yaml_documents(text.lstrip("\ufeff").replace("\n\ufeff", "\n"), source)
+
+
+def _yaml_documents(text: str, source: str) -> Iterator[Document]:
+    text = _LOGS.sub(lambda logs: "\n" * logs[0].count("\n"), text)
+    lines = text.split("\n")
+    for document in files.parse_documents(text, source):
+        value = document.value
+        if type(value) is dict and str(value.get("kind")).endswith("List") and type(value.get("items")) is list:
+            starts = _item_lines(lines, document.line)
+            for item, line in zip(value["items"], starts, strict=False):
+                yield Document(source, line, _with_header(value, item))
+        else:
+            yield document
+
+
+def _item_lines(lines: list[str], first: int) -> Iterator[int]:
+    """Where each item of the list on line `first` starts. If its layout hides that, the list's own line."""
+    inside, marker = False, None
+    for index in range(first - 1, len(lines)):
+        line = lines[index]
+        if line.startswith("---") and index >= first:
+            break
+        if not inside:
+            inside = bool(_YAML_ITEMS.fullmatch(line))
+        elif marker is None and line.lstrip().startswith("-"):
+            marker = line[: line.index("-") + 1]
+        if marker and line.startswith(marker):
+            yield index + 1
+    while True:
+        yield first
+
+
+def _with_header(listing: dict[str, Any], item: Any) -> Any:
+    """The items of a typed list, such as a PodList, leave out their own."""
+    if type(item) is not dict or ("kind" in item and "apiVersion" in item):
+        return item
+    return {"apiVersion": listing.get("apiVersion"), "kind": str(listing.get("kind", "")).removesuffix("List")} | item
+
+
+def _is_end(error: json.JSONDecodeError) -> bool:
+    return error.msg.startswith("Unterminated") or not error.doc[error.pos :].strip()
+
+
+def _refuse_constant(text: str) -> NoReturn:
+    raise ValueError(f"{text} is not a JSON number")
+
+
+class _JsonReader:
+    """Walks the outermost arrays and objects itself, and leaves each item to the standard parser."""
+
+    def __init__(self, stream: TextIO, start: str, source: str) -> None:
+        self._stream, self._text, self._source = stream, start, source
+        self._parse = json.JSONDecoder(parse_constant=_refuse_constant).raw_decode
+        self._at = self._counted = 0
+        self._line, self._total = 1, len(start)
+
+    def documents(self) -> Iterator[Document]:
+        while following := self._next():
+            if following == "{":
+                yield from self._object()
+            elif following == "[":
+                yield from self._items()
+            elif self._text.startswith(_LOGS_START, self._at):
+                self._skip_past(_LOGS_END)
+                self._skip_past("\n")
+            elif self._text.startswith("---", self._at):  # YAML, with JSON for its documents
+                self._at += 3
+            elif following == "#":
+                self._skip_past("\n")
+            else:
+                self._fail("expected a Kubernetes object")
+
+    def _object(self) -> Iterator[Document]:
+        line, is_list = self._line_here(), False
+        fields: dict[str, Any] = {}
+        waiting: list[Document] = []  # for the list's kind, which may come after them
+        for _ in self._members("}"):
+            if self._next() != '"':
+                self._fail("expected a key in double quotes")
+            key = self._value()
+            self._take(":")
+            if key == "items" and self._next() == "[" and str(fields.get("kind", "List")).endswith("List"):
+                is_list = True
+                for item in self._items():
+                    if "kind" in fields and "apiVersion" in fields:
+                        yield item._replace(value=_with_header(fields, item.value))
+                    elif _with_header(fields, item.value) is item.value:
+                        yield item
+                    else:
+                        waiting.append(item)
+            else:
+                fields[key] = self._value()
+        if is_list:
+            yield from (item._replace(value=_with_header(fields, item.value)) for item in waiting)
+        else:
+            yield Document(self._source, line, fields)
+
+    def _items(self) -> Iterator[Document]:
+        for _ in self._members("]"):
+            self._next()
+            yield Document(self._source, self._line_here(), self._value())
+
+    def _members(self, end: str) -> Iterator[None]:
+        """From an opening bracket to its end, stopping before each member."""
+        self._at += 1
+        if self._next() != end:
+            yield
+            while self._next() == ",":
+                self._at += 1
+                yield
+        self._take(end)
+
+    def _value(self) -> Any:
+        self._next()
+        while True:
+            try:
+                value, self._at = self._parse(self._text, self._at)
+                return value
+            except json.JSONDecodeError as error:
+                held, offset = len(self._text) - self._at, error.pos - self._at
+                is_cut_off = held - offset < 16 or error.msg.startswith("Unterminated")
+                if is_cut_off and held > MAX_OBJECT_CHARACTERS:
+                    self._fail(f"the object is larger than {MAX_OBJECT_CHARACTERS >> 20} MiB")
+                if not (is_cut_off and self._read_more(max(held, CHUNK))):
+                    self._at += offset
+                    self._fail("the file ends in the middle of an object" if _is_end(error) else error.msg)
+            except (RecursionError, ValueError) as error:
+                self._fail(TOO_DEEP if type(error) is RecursionError else str(error))
+
+    def _next(self) -> str:
+        """The next character that is no space, with a margin read beyond it. Empty at the end."""
+        while True:
+            space = _SPACE.match(self._text, self._at)
+            self._at = space.end() if space else self._at
+            if len(self._text) - self._at > MARGIN or not self._read_more(CHUNK):
+                return self._text[self._at : self._at + 1]
+
+    def _take(self, expected: str) -> None:
+        if (found := self._next()) != expected:
+            self._fail(f"expected {expected!r}, found {found!r}" if found else "the file ends in the middle of a list")
+        self._at += 1
+
+    def _skip_past(self, marker: str) -> None:
+        while (found := self._text.find(marker, self._at)) < 0:
+            self._at = max(self._at, len(self._text) - len(marker))
+            if not self._read_more(CHUNK):
+                self._at = len(self._text)
+                return
+        self._at = found + len(marker)
+
+    def _read_more(self, count: int) -> bool:
+        if not (more := self._stream.read(count)):
+            return False
+        self._line_here()
+        self._text, self._at, self._counted = self._text[self._at :] + more, 0, 0
+        self._total += len(more)
+        if self._total > MAX_JSON_CHARACTERS:
+            self._fail(f"the file is larger than {MAX_JSON_CHARACTERS >> 30} GiB")
+        return True
+
+    def _line_here(self) -> int:
+        self._line += self._text.count("\n", self._counted, self._at)
+        self._counted = self._at
+        return self._line
+
+    def _fail(self, problem: str) -> NoReturn:
+        raise InputError(f"{self._source}:{self._line_here()}: {problem}") from None

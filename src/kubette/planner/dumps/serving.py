@@ -1,0 +1,55 @@
+"""A dump as the starting state of a cluster that clients can reach."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from dataclasses import replace
+
+from kubette.api.errors import InputError
+from kubette.cluster.options import COMPONENTS, Options
+from kubette.cluster.users import OWN_USERS
+from kubette.cluster.wiring.parts import Parts
+from kubette.formats.files import FilePath
+from kubette.planner.dumps.assumptions import complete
+from kubette.planner.dumps.dump import Dump
+from kubette.planner.dumps.loading import load_dump
+from kubette.planner.dumps.notes import Notes
+from kubette.planner.simulation.existing_pods import Keeper
+from kubette.registry.registry import APISERVER
+
+# They would act on time or on measurements alone, or undo what the dump's cloud has done.
+_RESTLESS = (
+    *("cronjob", "horizontalpodautoscaling", "ttl-after-finished", "event-expiry"),
+    *("service", "attachdetach", "csrapproving", "csrsigning"),
+)
+
+
+def starting_from(dump: Dump, options: Options) -> Options:
+    return replace(
+        options,
+        snapshot=dump.snapshot(),
+        controllers=replace(options.controllers, assumed_owners=dump.absent_owners, terminated_pod_limit=0),
+        node=replace(options.node, assume_present=True, pods_finish=False),
+    )
+
+
+def serving_dump(paths: Sequence[FilePath], options: Options) -> tuple[Options, list[str]]:
+    """The options, changed to serve the dump, and what was assumed or ignored. Raises `InputError`."""
+    if options.node.runtime != "simulated":
+        raise InputError("a dump's pods are only simulated: leave out --runtime process")
+    if options.data_dir or options.etcd:
+        raise InputError("a dump is served from memory: leave out --data-dir and --etcd")
+    complete(dump := load_dump(paths, everything=True))
+    options = replace(
+        starting_from(dump, options),
+        disable=[*options.disable, *_RESTLESS],
+        prepare=functools.partial(guard, dump, Notes()),
+    )
+    return options, dump.notes.lines()
+
+
+def guard(dump: Dump, notes: Notes, parts: Parts) -> None:
+    """Keep the cluster's own parts from moving, or stumbling over, what the dump holds."""
+    parts.registry.trusted_users = frozenset([APISERVER.name, *(OWN_USERS[name][0] for name in COMPONENTS)])
+    Keeper(dump, parts.registry, notes)

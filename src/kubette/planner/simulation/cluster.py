@@ -1,0 +1,138 @@
+"""A dump, running in the real API server, scheduler and controllers under a frozen clock."""
+
+from __future__ import annotations
+
+import contextlib
+from collections import defaultdict
+from collections.abc import AsyncIterator, Iterator
+from typing import Any
+
+from kubette.api.objects import Obj, dig, key_of, revision_of, with_metadata
+from kubette.api.pods import is_finished, node_name_of
+from kubette.api.resource import Resource
+from kubette.api.resources import PODS
+from kubette.api.times import timestamp
+from kubette.cluster.options import Options
+from kubette.cluster.users import OWN_USERS
+from kubette.cluster.wiring.parts import Parts
+from kubette.controllers.names import CONTROLLERS
+from kubette.planner.changes.questions import Change
+from kubette.planner.dumps.dump import WORKLOADS, Dump, made_up_uid
+from kubette.planner.dumps.reading import Progress
+from kubette.planner.dumps.serving import guard, starting_from
+from kubette.planner.simulation.controllers import controllers_for
+from kubette.planner.simulation.outcomes import Outcomes
+from kubette.planner.simulation.stand_ins import AbsentControllers, Kubelets, Provisioners
+from kubette.scheduler.engine import Engine
+from kubette.store import Change as StoreChange
+from kubette.tasks import NotSettled
+
+PATIENCE = 660  # seconds without news after which nothing more is expected: a Job's longest backoff, and a minute
+MAX_SHORT_LIVED = 1000  # pods that come and go, beyond one for each pod there is
+
+
+class Simulation:
+    engine: Engine
+
+    def __init__(self, dump: Dump, change: Change, progress: Progress) -> None:
+        self.dump, self.notes, self.progress = dump, dump.notes, progress
+        self.node_states: dict[str, str] = {}  # what the change has made of nodes
+        self._on_node: defaultdict[str, dict[tuple[str, str], None]] | None = None
+        owners = [*(obj for kind in WORKLOADS for obj in dump.all(kind)), *(each.obj for each in change.apply)]
+        self._patience = PATIENCE + max((dig(obj, "spec", "minReadySeconds") or 0 for obj in owners), default=0)
+        needed = set(controllers_for(dump, change))
+        options = Options(
+            disable=["node", "scheduler", *(name for name in CONTROLLERS if name not in needed)],
+            seed=change.question.seed,
+            frozen_at=dump.time,
+            serve=False,
+            scheduler_config=change.question.scheduler_config,
+        )
+        self.parts = Parts(starting_from(dump, options))
+        self.parts.scope.event_reasons = ["Preempted"]
+
+    @contextlib.asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        """Enters once the cluster has caught up with the dump, in which no pod is preempted."""
+        self.progress("Starting the cluster", 0, 0)
+        async with self.parts.running(self._prepare):
+            self.parts.start("scheduler")
+            assert self.parts.scheduler is not None
+            self.engine = self.parts.scheduler.engine()
+            with self.without_preemption():
+                await self.engine.ready.wait()
+                await self.rest()
+            yield
+
+    def _prepare(self, parts: Parts) -> None:
+        self.cache, self.client = parts.store.cache, parts.client
+        guard(self.dump, self.notes, parts)
+        parts.registry.trusted_users |= {OWN_USERS["cluster"][0]}
+        self.outcomes = Outcomes(self.dump, parts.registry, self.progress)
+        self.kubelets = Kubelets(parts)
+        self._stand_ins = (
+            self.kubelets,
+            AbsentControllers(parts, self.dump, self.notes),
+            Provisioners(parts, self.notes),
+        )
+
+    @contextlib.contextmanager
+    def without_preemption(self) -> Iterator[None]:
+        kept = [(profile, profile.post_filter) for profile in self.engine.profiles.values()]
+        for profile, _ in kept:
+            profile.post_filter = []
+        try:
+            yield
+        finally:
+            for profile, plugins in kept:
+                profile.post_filter = plugins
+
+    async def retry_pending(self) -> None:
+        queue = self.engine.parts.queue
+        for uid in list(queue.entries):
+            queue.activate(uid)
+        await self.rest()
+
+    async def rest(self) -> None:
+        """Run, and let time pass, until nothing more happens to any pod."""
+        outcomes, clock = self.outcomes, self.parts.scope.clock
+        limit = outcomes.short_lived + MAX_SHORT_LIVED + len(self.dump[PODS]) + outcomes.created
+        waited_at = None
+        while outcomes.short_lived <= limit:
+            await self.settle()
+            if self.engine.parts.queue.catch_up() or any([await each.step() for each in self._stand_ins]):
+                continue
+            if waited_at == outcomes.changes or not clock.awaits_more_than_routine():
+                return
+            waited_at = outcomes.changes
+            clock.jump_to(clock.now() + self._patience)
+        self.notes.add("The cluster never came to rest: a controller keeps making pods that another removes")
+
+    async def settle(self) -> None:
+        try:
+            await self.parts.scope.settle(None)
+        except NotSettled as error:
+            self.notes.add("The cluster never came to rest", str(error))
+        if self.parts.crashes:
+            raise self.parts.crashes[0]
+
+    def pods_on(self, node_name: str) -> list[Obj]:
+        """Those that have not finished."""
+        if self._on_node is None:
+            self._on_node = defaultdict(dict)
+            for pod in self.cache.list("pods"):
+                self._on_node[node_name_of(pod)][key_of(pod)] = None
+            self.cache.observe("pods", self._index)
+        found = (self.cache.get("pods", *key) for key in self._on_node[node_name])
+        return [pod for pod in found if pod and node_name_of(pod) == node_name and not is_finished(pod)]
+
+    def _index(self, change: StoreChange) -> None:
+        if self._on_node is not None and (node_name := node_name_of(change.object)):
+            self._on_node[node_name][change.key] = None
+
+    async def put(self, resource: Resource[Any], obj: Obj) -> None:
+        """Store it as it is, past admission, as the cloud or a kubelet would have left it."""
+        if not (old := self.cache.get(resource.qualified_name, *key_of(obj))):
+            born = timestamp(self.parts.scope.now())
+            obj = with_metadata(obj, uid=made_up_uid(resource.kind, key_of(obj)), creationTimestamp=born)
+        await self.parts.store.put(resource.qualified_name, obj, revision_of(old) if old else 0)

@@ -1,0 +1,142 @@
+"""What a plugin is, and the chain that runs those that apply to a request."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal
+
+from kubette.api import errors
+from kubette.api.objects import Obj
+from kubette.api.resource import Resource
+from kubette.telemetry import traces
+
+if TYPE_CHECKING:
+    from kubette.registry.call import Call
+    from kubette.registry.registry import Registry
+    from kubette.store import Cache, Change
+
+Operation = Literal["CREATE", "UPDATE", "DELETE", "CONNECT"]
+
+
+@dataclass(slots=True)
+class Attributes:
+    """A write that awaits admission. A mutating plugin replaces `object`; it never mutates it."""
+
+    call: Call
+    operation: Operation
+    name: str
+    object: Any  # None for a delete
+    old: Any  # None for a create
+    options: Obj | None = None  # DeleteOptions
+    reinvoke: bool = False  # a webhook changed the object, so the mutating plugins run once more
+    state: dict[str, Any] | None = None  # what a plugin keeps for its second run
+
+    @property
+    def resource(self) -> Resource[Any]:
+        return self.call.rules.resource
+
+    @property
+    def namespace(self) -> str:
+        return self.call.request.namespace
+
+    def replace_spec(self, spec: Obj) -> None:
+        if spec is not self.object["spec"]:
+            self.object = {**self.object, "spec": spec}
+
+    @property
+    def is_audited(self) -> bool:
+        return self.call.request.annotations is not None
+
+    def annotate(self, key: str, value: str) -> None:
+        """For the audit log. A key keeps its first value."""
+        if (annotations := self.call.request.annotations) is not None:
+            annotations.setdefault(key, value)
+
+    def forbidden(self, why: str, causes: Sequence[Obj] = ()) -> errors.ApiError:
+        name = self.name or (self.object["metadata"].get("generateName", "") if self.object else "")
+        return errors.forbidden(self.resource, name, why, causes)
+
+
+class Plugin:
+    """Plugins read committed state from `self.cache`."""
+
+    targets: Collection[str] | None = None  # such as "pods" or "pods/resize"; None for all
+    operations: Collection[str] = ("CREATE",)
+    needs = ""  # a collection: while it is empty, the plugin has nothing to do and is not called
+
+    def __init__(self, registry: Registry) -> None:
+        self.registry, self.cache = registry, registry.store.cache
+
+    async def look_up(self, collection: str, namespace: str, name: str) -> Obj | None:
+        """An object that seems absent may just have been created through another server."""
+        return self.cache.get(collection, namespace, name) or await self.registry.store.latest(
+            collection, (namespace, name)
+        )
+
+    async def mutate(self, attempt: Attributes) -> None:
+        pass
+
+    async def validate(self, attempt: Attributes) -> None:
+        pass
+
+
+class _Traced(Plugin):
+    """Stands for all the plugins of a phase while a request is traced, and makes each one a step."""
+
+    def __init__(self, plugins: Sequence[Plugin]) -> None:
+        self._plugins = plugins
+
+    async def mutate(self, attempt: Attributes) -> None:
+        await traces.within("Mutating admission", self._run("mutate", attempt))
+
+    async def validate(self, attempt: Attributes) -> None:
+        await traces.within("Validating admission", self._run("validate", attempt))
+
+    async def _run(self, phase: str, attempt: Attributes) -> None:
+        for plugin in self._plugins:
+            try:
+                await getattr(plugin, phase)(attempt)
+            finally:
+                traces.step(type(plugin).__name__)
+
+
+class Chain:
+    def __init__(self, plugins: Sequence[Plugin], cache: Cache) -> None:
+        self._plugins, self._cache = plugins, cache
+        self._applicable: dict[tuple[str, str, str, str], list[Plugin]] = {}
+        self._filled = {plugin.needs: cache.has_any(plugin.needs) for plugin in plugins if plugin.needs}
+        for collection in self._filled:
+            cache.observe(collection, self._changed)
+
+    def _changed(self, change: Change) -> None:
+        if (filled := self._cache.has_any(change.collection)) != self._filled[change.collection]:
+            self._filled[change.collection] = filled
+            self._applicable = {}
+
+    async def mutate(self, attempt: Attributes) -> None:
+        plugins = self._plugins_for("mutate", attempt)
+        for plugin in plugins:
+            await plugin.mutate(attempt)
+        if attempt.reinvoke:
+            for plugin in plugins:
+                await plugin.mutate(attempt)
+
+    async def validate(self, attempt: Attributes) -> None:
+        for plugin in self._plugins_for("validate", attempt):
+            await plugin.validate(attempt)
+
+    def _plugins_for(self, phase: str, attempt: Attributes) -> list[Plugin]:
+        name, subresource = attempt.resource.qualified_name, attempt.call.request.subresource
+        key = phase, name, subresource, attempt.operation
+        if (plugins := self._applicable.get(key)) is None:
+            target = f"{name}/{subresource}" if subresource else name
+            plugins = self._applicable[key] = [
+                plugin
+                for plugin in self._plugins
+                if getattr(type(plugin), phase) is not getattr(Plugin, phase)
+                and attempt.operation in plugin.operations
+                and self._filled.get(plugin.needs, True)
+                and (plugin.targets is None or target in plugin.targets)
+            ]
+        return [_Traced(plugins)] if traces.current() else plugins

@@ -1,5 +1,0 @@
-"""Importing this package defines every function."""
-
-from kubette.registry.cel.libraries import authorizer, collections, network, operators, strings, times, versions
-
-__all__ = ["authorizer", "collections", "network", "operators", "strings", "times", "versions"]

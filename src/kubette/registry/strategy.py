@@ -1,0 +1,180 @@
+"""`Strategy`: all that sets one kind apart. The verbs are shared, and ask these."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal
+
+from kubette.api import names
+from kubette.api.errors import FieldError
+from kubette.api.objects import Obj
+from kubette.api.requests import Reply, Watch
+from kubette.api.resource import Resource
+from kubette.api.schema import Schema, named_shape
+from kubette.api.times import age, parse_time
+from kubette.registry import decoding
+
+if TYPE_CHECKING:
+    from kubette.registry.call import Call
+    from kubette.registry.registry import Registry
+
+# An object on its way to the store. Its top level and its "metadata" dict may be assigned to;
+# everything deeper is shared, and must be replaced instead (see `with_value`).
+Draft = dict[str, Any]
+Path = tuple[str, ...]
+Handler = Callable[["Call"], Awaitable[Reply]]
+Settlement = Callable[[bool], Awaitable[None]]  # told whether the write was stored
+
+
+@dataclass(frozen=True)
+class SubresourceStrategy:
+    """One way to update an object: as a whole, or through a subresource such as status."""
+
+    prepare: Callable[[Call, Draft, Obj], None]  # undoes what this section may not change
+    validate: Callable[[Obj, Obj], Iterable[FieldError]]
+    untracked: Sequence[Path] = ()  # fields that this section's managers never own
+    only: Sequence[Path] = ()  # if given, the only fields that they can own
+
+
+@dataclass(frozen=True)
+class ScalePaths:
+    spec_replicas: Path
+    status_replicas: Path
+    selector: Callable[[Obj], str]
+
+
+class Strategy:
+    name_rule: Callable[[str], Sequence[str]] = staticmethod(names.dns_subdomain)
+    tracks_generation = False
+    create_on_update = False  # a PUT of an absent object creates it
+    unconditional_update = True  # a PUT needs no resourceVersion
+    returns_deleted_object = False  # rather than a Status
+    default_propagation: Literal["Background", "Orphan", "Unsupported"] = "Background"
+    keeps_status_on_create = False
+    status_untracked: Sequence[Path] = (("spec",),)
+    strategic_patch = True
+    standard_finalizers = True  # a finalizer of the user's own needs a domain
+    metadata_checked_last = False  # its errors are reported only when there are no others
+    scale: ScalePaths | None = None
+    # Beyond metadata.name and metadata.namespace.
+    selectable_fields: Mapping[str, Callable[[Obj], str]] = {}
+    # Whether `to_storage` and `from_storage` do anything. All other methods see the served version.
+    converts = False
+    deprecation = ""  # a warning for every request
+
+    def __init__(self, registry: Registry, resource: Resource[Any]) -> None:
+        self.registry, self.resource = registry, resource
+        self.collection = resource.qualified_name
+        self.has_status = "status" in resource.subresources
+        self.header = {"kind": resource.kind, "apiVersion": resource.api_version}
+        self.list_kind = f"{resource.kind}List"
+        self.watches: dict[Watch, None] = {}  # the open ones, which end when these rules are withdrawn
+        # By subresource. A subclass adds its own, such as "resize".
+        self.sections = {
+            "": SubresourceStrategy(self._prepare_whole, self.validate, [("status",)] if self.has_status else [])
+        }
+        if self.has_status:
+            self.sections["status"] = SubresourceStrategy(
+                self.prepare_status, self.validate_status, self.status_untracked
+            )
+        # By verb and subresource, for requests that are not plain storage, such as ("create", "eviction").
+        self.handlers: dict[tuple[str, str], Handler] = {}
+
+    @functools.cached_property
+    def shape(self) -> Schema:
+        return named_shape(self.resource.schema_name)
+
+    def decode(self, document: Obj, old: Obj | None) -> tuple[Draft, list[str]]:
+        """The canonical, defaulted object and the paths of unknown fields. Raises `Mismatch`."""
+        return decoding.decode(self.shape, document, old)
+
+    @functools.cached_property
+    def blank(self) -> Obj:
+        """What a new object is compared with, to find the fields that its creator set."""
+        blank: Obj = decoding.zero_of(self.shape)
+        return blank
+
+    async def to_storage(self, obj: Obj) -> Obj:
+        return obj
+
+    async def from_storage(self, objects: Sequence[Obj]) -> Sequence[Obj]:
+        return objects
+
+    def prepare_create(self, call: Call, obj: Draft) -> None:
+        """Runs after mutating admission. The name, UID and generation are set, and the status is reset."""
+
+    def prepare_update(self, call: Call, obj: Draft, old: Obj) -> None:
+        """Runs after mutating admission, with the old status restored and before the generation is judged."""
+
+    def changes_generation(self, obj: Obj, old: Obj) -> bool:
+        return bool(obj.get("spec") != old.get("spec"))
+
+    def prepare_status(self, call: Call, obj: Draft, old: Obj) -> None:
+        if "spec" in old:
+            obj["spec"] = old["spec"]
+
+    async def allocate(self, call: Call, obj: Draft, old: Obj | None) -> Settlement | None:
+        """Claim what the object needs, such as addresses, before it is prepared and validated."""
+        return None
+
+    def validate(self, obj: Obj, old: Obj | None) -> Iterable[FieldError]:
+        """For a create, or an update of the whole. Metadata is checked elsewhere, with `name_rule`."""
+        return ()
+
+    def validate_status(self, obj: Obj, old: Obj) -> Iterable[FieldError]:
+        return ()
+
+    def needs_rewrite(self, obj: Obj) -> bool:
+        """Whether an update that changes nothing must still be stored, as to migrate it to a new version."""
+        return False
+
+    def warnings(self, obj: Obj, old: Obj | None) -> Iterable[str]:
+        return ()
+
+    async def authorize_write(self, call: Call, obj: Obj, old: Obj | None) -> None:
+        """Refuse content that this user may not write, as RBAC does for escalation."""
+
+    def grace_seconds(self, obj: Obj, requested: int | None) -> int | None:
+        """How long a deletion waits. None for a kind that is not deleted gracefully."""
+        return None
+
+    def first_deletion(self, obj: Obj, now: str) -> Obj | None:
+        """For a kind that must be emptied first: the object as its first DELETE leaves it."""
+        return None
+
+    def holds_deletion(self, obj: Obj) -> bool:
+        """Whether something other than metadata.finalizers keeps a terminating object."""
+        return False
+
+    async def after_delete(self, obj: Obj) -> None:
+        """The object has really gone. It has the deletion's revision."""
+
+    @property
+    def columns(self) -> Sequence[Mapping[str, Any]]:
+        """Each with name, type, format and priority."""
+        return self.resource.columns
+
+    def cells(self, obj: Obj, now: float) -> Sequence[Any]:
+        """One row of `kubectl get -o wide`. The default suits a kind with only Name and Created At, or Age."""
+        created = obj["metadata"].get("creationTimestamp")
+        return [obj["metadata"]["name"], since(created, now) if self.columns[-1]["name"] == "Age" else created]
+
+    def row_conditions(self, obj: Obj) -> Sequence[Obj]:
+        return ()
+
+    def _prepare_whole(self, call: Call, obj: Draft, old: Obj) -> None:
+        if self.has_status:
+            if "status" in old:
+                obj["status"] = old["status"]
+            else:
+                obj.pop("status", None)
+        self.prepare_update(call, obj, old)
+        if self.tracks_generation and self.changes_generation(obj, old):
+            obj["metadata"]["generation"] = old["metadata"].get("generation", 0) + 1
+
+
+def since(timestamp: str | None, now: float) -> str:
+    """For an age column."""
+    return age(now - parse_time(timestamp)) if timestamp else "<unknown>"

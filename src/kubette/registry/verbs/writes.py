@@ -1,0 +1,264 @@
+"""Create and update: default, track field owners, admit, validate, store."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import replace
+
+import msgspec
+
+from kubette.api import errors
+from kubette.api.errors import FieldError
+from kubette.api.objects import Obj, key_of, uid_of
+from kubette.api.requests import Reply
+from kubette.fieldmanager import managed_fields
+from kubette.registry import metadata
+from kubette.registry.admission import Attributes
+from kubette.registry.call import Call
+from kubette.registry.strategy import Draft
+from kubette.registry.verbs import deletes
+from kubette.store import StaleWrite, WriteInDoubt
+from kubette.tasks import new_uid, random_suffix
+
+MAX_PREFIX_LENGTH = 58
+NAME_ATTEMPTS = 8
+_SERVER_OWNED = ("uid", "creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds", "selfLink")
+_IN_DOUBT = (WriteInDoubt, asyncio.CancelledError)  # the write may yet be stored, so what it claimed stays claimed
+_REPEATED_OWNERS = (
+    ".metadata.ownerReferences contains duplicate entries; API server dedups owner references in 1.20+, and may "
+    "reject such requests as early as 1.24; please fix your requests; duplicate UID(s) observed: "
+)
+
+# Gives the wished-for object, with its field owners, from the current one or from None.
+Revise = Callable[[Obj | None], Awaitable[Draft]]
+
+
+def decoded(call: Call, document: object, old: Obj | None = None) -> Draft:
+    rules = call.rules
+    obj = call.decode(document, rules.header, lambda document: rules.decode(document, old))
+    place_in_request(call, obj)
+    if call.request.verb != "create":
+        check_name(call, obj)
+    if len(obj["metadata"].get("ownerReferences", ())) > 1:
+        _drop_repeated_owners(call, obj["metadata"])
+    return obj
+
+
+def _drop_repeated_owners(call: Call, meta: Draft) -> None:
+    distinct: dict[bytes, Obj] = {}
+    repeated = []
+    for owner in meta["ownerReferences"]:
+        if (text := msgspec.json.encode(owner, order="sorted")) in distinct:
+            repeated.append(owner["uid"])
+        distinct[text] = owner
+    if repeated:
+        meta["ownerReferences"] = list(distinct.values())
+        call.warn(f"{_REPEATED_OWNERS}{', '.join(repeated)}")
+
+
+def check_name(call: Call, obj: Obj) -> None:
+    if (name := obj["metadata"].get("name", "")) != (expected := call.request.name):
+        raise errors.bad_request(f"the name of the object ({name}) does not match the name on the URL ({expected})")
+
+
+def place_in_request(call: Call, obj: Draft) -> None:
+    namespace = call.request.namespace
+    if not call.rules.resource.namespaced:
+        obj["metadata"].pop("namespace", None)
+    elif obj["metadata"].setdefault("namespace", namespace) != namespace:
+        raise errors.bad_request(
+            "the namespace of the provided object does not match the namespace sent on the request"
+        )
+
+
+def drop_server_owned(obj: Draft) -> None:
+    for key in _SERVER_OWNED:
+        obj["metadata"].pop(key, None)
+
+
+async def create(call: Call) -> Reply:
+    obj = decoded(call, call.request.body)
+    drop_server_owned(obj)
+    managed_fields.track_update(call, obj, None)
+    return await _admit_and_create(call, obj)
+
+
+async def update(call: Call) -> Reply:
+    body = call.request.body
+
+    async def revise(old: Obj | None) -> Draft:
+        obj = decoded(call, body, old)
+        if old and uid_of(obj):
+            deletes.check_preconditions(call, old, {"uid": uid_of(obj)})
+        managed_fields.track_update(call, obj, old, body)
+        return obj
+
+    return await revise_object(call, revise, may_create=call.rules.create_on_update)
+
+
+async def revise_object(call: Call, revise: Revise, *, may_create: bool = False, admit: bool = True) -> Reply:
+    """Read, revise and write, again if another write came between. Without `admit`, the caller does that."""
+    while True:
+        old = await call.read()
+        try:
+            if old is not None:
+                return Reply(200, await _replace(call, await revise(old), old, admit=admit))
+            if not may_create or call.request.subresource:
+                if call.request.verb == "update":
+                    await revise(None)  # a bad body is reported first
+                raise errors.not_found(call.rules.resource, call.request.name)
+            return await _create_instead(call, await revise(None))
+        except StaleWrite:
+            continue
+
+
+async def _create_instead(call: Call, obj: Draft) -> Reply:
+    call.registry.authorizer.require(replace(call.request, verb="create"))
+    if uid := uid_of(obj):
+        why = f"uid mismatch: the provided object specified UID {uid}, and no existing object was found"
+        raise errors.conflict(call.rules.resource, call.request.name, why)
+    drop_server_owned(obj)
+    obj["metadata"].pop("resourceVersion", None)
+    try:
+        return await _admit_and_create(call, obj)
+    except errors.AlreadyExists:
+        raise StaleWrite from None
+
+
+async def _mutated(call: Call, attempt: Attributes, obj: Draft) -> Draft:
+    await call.registry.admission.mutate(attempt)
+    if (changed := attempt.object) is obj or changed is None:
+        return obj
+    return {**changed, "metadata": dict(changed["metadata"])}
+
+
+async def _admit_and_create(call: Call, obj: Draft) -> Reply:
+    attempt = call.attempt("CREATE", obj)
+    obj = await _mutated(call, attempt, obj)
+    await call.rules.authorize_write(call, obj, None)
+    prefix = "" if "name" in obj["metadata"] else obj["metadata"].get("generateName", "")
+    for _ in range(NAME_ATTEMPTS if prefix else 1):
+        named: Draft = {**obj, "metadata": dict(obj["metadata"])}
+        if prefix:
+            named["metadata"]["name"] = prefix[:MAX_PREFIX_LENGTH] + random_suffix(call.registry.random)
+        try:
+            return Reply(201, await _insert(call, attempt, named))
+        except StaleWrite:
+            continue
+    taken = call.registry.store.cache.get(call.rules.collection, *key_of(named))
+    leaving = taken is not None and "deletionTimestamp" in taken["metadata"]
+    raise errors.already_exists(call.rules.resource, named["metadata"]["name"], "object is being deleted: " * leaving)
+
+
+async def _insert(call: Call, attempt: Attributes, obj: Draft) -> Obj:
+    rules, meta = call.rules, obj["metadata"]
+    meta["uid"], meta["creationTimestamp"] = new_uid(call.registry.random), call.now()
+    if rules.tracks_generation:
+        meta["generation"] = 1
+    if rules.has_status and not rules.keeps_status_on_create:
+        obj.pop("status", None)
+        if "status" in rules.blank:
+            obj["status"] = rules.blank["status"]
+    settlement, stored = await rules.allocate(call, obj, None), False
+    try:
+        rules.prepare_create(call, obj)
+        meta = obj["metadata"]
+        attempt.name, attempt.object = meta.get("name", ""), obj
+        if call.request.user.name not in call.registry.trusted_users:
+            in_metadata = metadata.validate_new(meta, rules.name_rule, namespaced=rules.resource.namespaced)
+            _require_valid(call, meta, in_metadata, rules.validate(obj, None))
+            for warning in rules.warnings(obj, None):
+                call.warn(warning)
+        await call.registry.admission.validate(attempt)
+        if call.dry_run:
+            if await call.registry.store.latest(rules.collection, key_of(obj)):
+                raise StaleWrite
+        elif meta.get("resourceVersion", "0") != "0":
+            raise errors.unclassified("resourceVersion should not be set on objects to be created")
+        created = await call.write(obj, None)
+        stored = not call.dry_run
+        return created
+    except _IN_DOUBT:
+        settlement = None
+        raise
+    finally:
+        if settlement:
+            await settlement(stored)
+
+
+async def _replace(call: Call, obj: Draft, old: Obj, *, admit: bool) -> Obj:
+    rules, subresource = call.rules, call.request.subresource
+    attempt = call.attempt("UPDATE", obj, old)
+    if admit:
+        obj = await _mutated(call, attempt, obj)
+    await rules.authorize_write(call, obj, old)
+    _carry_over(call, obj["metadata"], old["metadata"])
+    section = rules.sections.get(subresource) or rules.sections[""]
+    settlement, stored = None if subresource else await rules.allocate(call, obj, old), False
+    try:
+        section.prepare(call, obj, old)
+        if call.request.user.name not in call.registry.trusted_users:
+            in_metadata = metadata.validate_update(obj["metadata"], old["metadata"], rules.name_rule)
+            _require_valid(call, obj["metadata"], in_metadata, section.validate(obj, old))
+            for warning in () if subresource else rules.warnings(obj, old):
+                call.warn(warning)
+        if admit:
+            attempt.object = obj
+            await call.registry.admission.validate(attempt)
+        if deletes.is_released(rules, obj, old):
+            await deletes.remove(call, old)
+            return obj
+        if _unchanged(obj, old) and not rules.needs_rewrite(old):
+            return old
+        updated = await call.write(obj, old)
+        stored = not call.dry_run
+        return updated
+    except _IN_DOUBT:
+        settlement = None
+        raise
+    finally:
+        if settlement:
+            await settlement(stored)
+
+
+def _require_valid(call: Call, meta: Obj, in_metadata: Iterable[FieldError], elsewhere: Iterable[FieldError]) -> None:
+    first, second = list(in_metadata), list(elsewhere)
+    if "finalizers" in meta and call.rules.standard_finalizers:
+        first += metadata.validate_standard_finalizers(meta)
+    if first or second:
+        problems = second if second and call.rules.metadata_checked_last else first + second
+        raise call.invalid(meta.get("name", ""), problems)
+
+
+def _carry_over(call: Call, meta: Draft, old: Obj) -> None:
+    """Check the resourceVersion, and restore what clients may not set."""
+    resource, name = call.rules.resource, call.request.name
+    version = meta.get("resourceVersion", "0")
+    if not (version.isascii() and version.isdigit()):
+        raise errors.unclassified(f"strconv.ParseUint: parsing {errors.quote(version)}: invalid syntax")
+    if version == "0":
+        if not call.rules.unconditional_update:
+            problem = FieldError.invalid("metadata.resourceVersion", 0, "must be specified for an update")
+            raise errors.invalid(resource.group, resource.plural, name, [problem])
+    elif version != old["resourceVersion"]:
+        raise errors.conflict(resource, name)
+    meta.pop("generation", None)
+    meta.pop("selfLink", None)
+    for key in ("resourceVersion", "generation", "creationTimestamp", "deletionTimestamp"):
+        if key in old:
+            meta[key] = old[key]
+    for key in ("uid", "deletionGracePeriodSeconds"):
+        if key in old:
+            meta.setdefault(key, old[key])
+
+
+def _unchanged(obj: Obj, old: Obj) -> bool:
+    """Whether nothing differs but the times in managedFields."""
+    entries, old_entries = obj["metadata"].get("managedFields"), old["metadata"].get("managedFields")
+    if entries is not old_entries:
+        if obj.get("status") != old.get("status") or not managed_fields.same_owners(entries, old_entries):
+            return False
+        obj = {**obj, "metadata": {**obj["metadata"], "managedFields": old_entries}}
+    # Python holds 1 and true to be equal, and JSON does not.
+    return obj == old and msgspec.json.encode(obj, order="sorted") == msgspec.json.encode(old, order="sorted")

@@ -1,0 +1,1 @@
+"""KubeSchedulerConfiguration, and the profiles that it describes."""

@@ -1,0 +1,1 @@
+"""The scheduling and binding cycles of one pod."""

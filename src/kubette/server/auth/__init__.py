@@ -1,0 +1,1 @@
+"""Authentication: certificates, service account tokens and impersonation."""

@@ -1,0 +1,1 @@
+"""What the server says about itself: discovery, OpenAPI and its version."""

@@ -1,0 +1,141 @@
+"""OpenAPI v2, derived from v3: as JSON, and as the protobuf message (gnostic's `openapi.v2.Document`) that Go reads."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+from kubette.api.objects import Obj
+from kubette.server.discovery.openapi_paths import SCHEMAS
+from kubette.server.wire.encoding import encode
+
+DEFINITIONS = "#/definitions/"
+_NOT_IN_V2 = ("allOf", "anyOf", "oneOf", "not", "nullable", "default")
+_METHOD_FIELDS = {"get": 2, "put": 3, "post": 4, "delete": 5, "patch": 8}
+
+
+def from_v3(specification: Obj) -> Obj:
+    components = specification["components"]
+    paths = {
+        path: {key: _parameters(value) if key == "parameters" else _operation(value) for key, value in item.items()}
+        for path, item in specification["paths"].items()
+    }
+    return {
+        "swagger": "2.0",
+        "info": specification["info"],
+        "paths": paths,
+        "definitions": {name: _schema(schema) for name, schema in components["schemas"].items()},
+        "securityDefinitions": components["securitySchemes"],
+        "security": [{"BearerToken": []}],
+    }
+
+
+def _parameters(parameters: Iterable[Obj]) -> list[Obj]:
+    return [{key: value for key, value in each.items() if key != "schema"} | each["schema"] for each in parameters]
+
+
+def _first_schema(holder: Obj) -> Obj:
+    return {"schema": _schema(next(iter(holder["content"].values()))["schema"])} if "content" in holder else {}
+
+
+def _operation(operation: Obj) -> Obj:
+    converted = {key: value for key, value in operation.items() if key != "requestBody"}
+    converted["parameters"] = _parameters(operation["parameters"])
+    converted["responses"] = {
+        code: {"description": response["description"], **_first_schema(response)}
+        for code, response in operation["responses"].items()
+    }
+    if body := operation.get("requestBody"):
+        converted["consumes"] = list(body["content"])
+        required = body.get("required", False)
+        converted["parameters"].insert(0, {"name": "body", "in": "body", "required": required, **_first_schema(body)})
+    return converted
+
+
+def _schema(schema: Obj) -> Obj:
+    """Where v2 cannot say what v3 does, it says less, so that no client refuses a valid object."""
+    converted = {key: value for key, value in schema.items() if key not in _NOT_IN_V2}
+    if target := (schema.get("allOf") or [schema])[0].get("$ref"):
+        return converted | {"$ref": target.replace(SCHEMAS, DEFINITIONS)}
+    if "type" not in schema and any(choice.get("type") == "string" for choice in schema.get("oneOf", ())):
+        converted["type"] = "string"  # a Quantity or an IntOrString
+    if schema.get("nullable") or schema.get("x-kubernetes-preserve-unknown-fields"):
+        for key in ("items", "properties", *["type"] * (schema.get("type") != "object" or "nullable" in schema)):
+            converted.pop(key, None)
+    for key in ("items", "additionalProperties"):
+        if isinstance(converted.get(key), dict):
+            converted[key] = _schema(schema[key])
+    if fields := converted.get("properties"):
+        converted["properties"] = {name: _schema(field) for name, field in fields.items()}
+        if required := schema.get("required"):
+            converted["required"] = [name for name in required if not fields.get(name, {}).get("nullable")]
+    return converted
+
+
+def _varint(number: int) -> bytes:
+    data = bytearray()
+    while number > 0x7F:
+        data.append(number & 0x7F | 0x80)
+        number >>= 7
+    return bytes((*data, number))
+
+
+def _field(number: int, *parts: bytes | str) -> bytes:
+    data = b"".join(part.encode() if isinstance(part, str) else part for part in parts)
+    return _varint(number << 3 | 2) + _varint(len(data)) + data
+
+
+def _each(number: int, values: Iterable[bytes | str]) -> bytes:
+    return b"".join(_field(number, value) for value in values)
+
+
+def _named(number: int, pairs: Iterable[tuple[str, bytes]]) -> bytes:
+    return _each(number, (_field(1, name) + _field(2, value) for name, value in pairs))
+
+
+def _extensions(number: int, holder: Obj) -> bytes:
+    """Each value travels as YAML text, which JSON is."""
+    return _named(number, ((key, _field(2, encode(value))) for key, value in holder.items() if key.startswith("x-")))
+
+
+def as_protobuf(document: Obj) -> bytes:
+    """With what Go clients read: the definitions, and each operation's kind, media types and query parameters."""
+    paths = ((path, _path_message(item)) for path, item in document["paths"].items())
+    definitions = ((name, _schema_message(schema)) for name, schema in document["definitions"].items())
+    return (
+        _field(1, document["swagger"])
+        + _field(2, _field(1, document["info"]["title"]), _field(2, document["info"]["version"]))
+        + _field(8, _named(2, paths))
+        + _field(9, _named(1, definitions))
+    )
+
+
+def _path_message(item: Obj) -> bytes:
+    operations = ((number, item[method]) for method, number in _METHOD_FIELDS.items() if method in item)
+    return b"".join(_field(number, _operation_message(operation)) for number, operation in operations)
+
+
+def _operation_message(operation: Obj) -> bytes:
+    # ParametersItem.parameter.non_body_parameter.query_parameter_sub_schema
+    queries = (
+        _field(1, _field(2, _field(3, _field(2, "query"), _field(4, parameter["name"]), _field(6, parameter["type"]))))
+        for parameter in operation["parameters"]
+        if parameter["in"] == "query"
+    )
+    identity = _field(5, operation["operationId"]) + _each(7, operation.get("consumes", ()))
+    return identity + _each(8, queries) + _extensions(13, operation)
+
+
+def _schema_message(schema: Any) -> bytes:
+    texts = ((1, "$ref"), (2, "format"), (4, "description"))
+    message = b"".join(_field(number, schema[key]) for number, key in texts if key in schema)
+    message += _each(19, schema.get("required", ()))
+    if isinstance(values := schema.get("additionalProperties"), dict):
+        message += _field(21, _field(1, _schema_message(values)))
+    if "type" in schema:
+        message += _field(22, _field(1, schema["type"]))
+    if isinstance(schema.get("items"), dict):
+        message += _field(23, _field(1, _schema_message(schema["items"])))
+    if fields := schema.get("properties"):
+        message += _field(25, _named(1, ((name, _schema_message(field)) for name, field in fields.items())))
+    return message + _extensions(31, schema)

@@ -1,0 +1,1 @@
+"""Calls that the API server makes: webhooks, aggregated APIs and proxies."""

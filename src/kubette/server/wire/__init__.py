@@ -1,0 +1,1 @@
+"""HTTP connections, and the encodings of requests and answers."""

@@ -1,0 +1,224 @@
+"""`Exchange`: one HTTP request with its answer, and the kinds of answer that a route can give."""
+
+from __future__ import annotations
+
+import asyncio
+import functools
+import hashlib
+import re
+import zlib
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, cast
+
+from aiohttp import hdrs, web
+from multidict import CIMultiDict, istr
+
+from kubette.api.errors import ApiError, bad_request
+from kubette.api.requests import Reply
+from kubette.server.wire import encoding
+from kubette.server.wire.connection import Connection
+from kubette.server.wire.negotiation import JSON, PLAIN, YAML, choose_form
+from kubette.server.wire.paths import parse_target
+
+if TYPE_CHECKING:
+    from kubette.server.request_telemetry import RequestTelemetry
+
+GZIP_FROM_BYTES = 128 << 10
+MAX_WARNING_CHARACTERS, SHORTENED_WARNING_CHARACTERS = 4096, 256
+CLOSE_SECONDS = 5  # for a client to answer the end of an upgraded stream
+# A browser cannot set headers on a WebSocket, so it sends its token as a subprotocol.
+BEARER_PROTOCOL = "base64url.bearer.authorization.k8s.io."
+TEXT = "text/plain; charset=utf-8"
+AUDIT_ID = istr("Audit-Id")
+CONTROLS = re.compile(r"[\x00-\x1f\x7f]")
+_AGENTS_THAT_PEOPLE_READ = ("curl", "Wget", "Mozilla")
+
+
+class Hangup(Exception):
+    """End the connection with no further word, so that the client sees a broken stream. It is not a bug."""
+
+
+@dataclass
+class Document:
+    """The body of a reply that is already encoded."""
+
+    data: bytes
+    content_type: str = JSON
+    headers: Mapping[str, str] = field(default_factory=dict)
+    tagged: bool = False
+
+    @functools.cached_property
+    def etag(self) -> str:
+        return f'"{hashlib.sha256(self.data).hexdigest().upper()}"'
+
+
+@dataclass(frozen=True)
+class Stream:
+    """The body of a reply that goes on after the request has passed the registry, and so is not outstanding work."""
+
+    send: Callable[[], Awaitable[web.StreamResponse]]
+
+
+def text_reply(code: int, text: str) -> Reply:
+    return Reply(code, Document(text.encode(), TEXT, {"X-Content-Type-Options": "nosniff"}))
+
+
+def page_not_found() -> Reply:
+    return text_reply(404, "404 page not found\n")
+
+
+class Exchange:
+    __slots__ = (
+        "audit_id",
+        "cleanups",
+        "connection",
+        "flow_headers",
+        "form",
+        "http",
+        "request",
+        "rest",
+        "started",
+        "witness",
+    )
+
+    def __init__(self, http: web.BaseRequest, audit_id: str) -> None:
+        self.http, self.audit_id = http, audit_id
+        self.connection = cast(Connection, http.protocol)
+        self.request, self.rest = parse_target(http.method, http.raw_path)
+        agent = http.headers.get(hdrs.USER_AGENT, "")
+        self.request.user_agent = agent if agent.isprintable() else "".join(filter(str.isprintable, agent))
+        self.form = PLAIN
+        self.flow_headers: tuple[tuple[istr, str], ...] = ()
+        self.started: web.StreamResponse | None = None  # once its headers are on the wire
+        self.cleanups: list[Callable[[], object]] = []  # run and awaited at the end, whatever the outcome
+        self.witness: RequestTelemetry | None = None
+
+    @property
+    def accept(self) -> str:
+        return self.http.headers.get(hdrs.ACCEPT, "")
+
+    @property
+    def accepts_gzip(self) -> bool:
+        return "gzip" in self.http.headers.get(hdrs.ACCEPT_ENCODING, "")
+
+    @property
+    def wants_pretty(self) -> bool:
+        if option := self.request.options.get("pretty"):
+            return option.lower() in ("1", "t", "true")
+        return self.request.user_agent.startswith(_AGENTS_THAT_PEOPLE_READ)
+
+    @property
+    def wants_websocket(self) -> bool:
+        return self.http.headers.get(hdrs.UPGRADE, "").lower() == "websocket"
+
+    @property
+    def websocket_protocols(self) -> list[str]:
+        lines = self.http.headers.getall(hdrs.SEC_WEBSOCKET_PROTOCOL, ()) if self.wants_websocket else ()
+        return [protocol.strip() for line in lines for protocol in line.split(",") if protocol.strip()]
+
+    def headers(self, content_type: str = "") -> CIMultiDict[str]:
+        headers = CIMultiDict(
+            ((AUDIT_ID, self.audit_id), (hdrs.CACHE_CONTROL, "no-cache, private"), *self.flow_headers)
+        )
+        if content_type:
+            headers[hdrs.CONTENT_TYPE] = content_type
+        if self.request.warnings:
+            headers.extend([(hdrs.WARNING, value) for value in _warning_values(self.request.warnings)])
+        return headers
+
+    async def body(self) -> AsyncIterator[bytes]:
+        """As it arrives."""
+        if self.http.headers.get(hdrs.EXPECT, "").lower() == "100-continue" and self.http.transport:
+            self.http.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+        while data := await self.http.content.readany():
+            yield data
+
+    def respond(self, code: int, data: bytes, headers: CIMultiDict[str]) -> web.Response:
+        if len(data) >= GZIP_FROM_BYTES and self.accepts_gzip:
+            data = zlib.compress(data, 1, wbits=31)
+            mark_gzipped(headers)
+        return web.Response(status=code, body=data, headers=headers)
+
+    def respond_object(self, code: int, obj: Any) -> web.Response:
+        if self.form.media == YAML:
+            return self.respond(code, encoding.to_yaml(obj), self.headers(YAML))
+        data = encoding.encode(obj)
+        return self.respond(code, encoding.pretty(data) if self.wants_pretty else data + b"\n", self.headers(JSON))
+
+    def respond_document(self, code: int, document: Document) -> web.Response:
+        headers = self.headers(document.content_type)
+        headers.update(document.headers)
+        if document.tagged:
+            headers[hdrs.ETAG] = document.etag
+            if self.http.headers.get(hdrs.IF_NONE_MATCH) == document.etag:
+                return web.Response(status=304, headers=headers)
+        return self.respond(code, document.data, headers)
+
+    def respond_error(self, error: ApiError) -> web.StreamResponse:
+        if self.witness:
+            self.witness.answer = error.status
+        if self.started:
+            return self.hang_up()
+        self.form = choose_form(self.accept) or PLAIN
+        response = self.respond_object(error.code, error.status)
+        if seconds := (error.details or {}).get("retryAfterSeconds"):
+            response.headers[hdrs.RETRY_AFTER] = str(seconds)
+        return response
+
+    def hang_up(self) -> web.StreamResponse:
+        """What was written still arrives. The returned response never does."""
+        self.connection.force_close()
+        return self.started or web.Response(status=503)
+
+    async def start(self, response: web.StreamResponse) -> None:
+        """Send the headers of a response whose body will follow."""
+        await response.prepare(self.http)
+        self.started = response
+        if self.witness:
+            self.witness.started(response.status)
+
+    async def switch_protocols(self, headers: CIMultiDict[str]) -> tuple[asyncio.StreamReader, web.StreamResponse]:
+        """Answer 101. The reader and the response then carry raw bytes."""
+        response, reader = web.StreamResponse(status=101, headers=headers), self.connection.leave_http()
+        response.force_close()
+        await self.start(response)
+        return reader, response
+
+    def websocket(self, protocols: Collection[str] | None = None) -> tuple[web.WebSocketResponse, str]:
+        """A socket to `start`, and the first of the client's subprotocols that is one of ours. None allows any."""
+        offered = [name for name in self.websocket_protocols if not name.startswith(BEARER_PROTOCOL)] or [""]
+        chosen = next((name for name in offered if protocols is None or name in protocols), None)
+        if chosen is None:
+            raise bad_request(f"requested protocol(s) are not supported: {offered}; supports {list(protocols or ())}")
+        socket = web.WebSocketResponse(protocols=(chosen,), compress=False, timeout=CLOSE_SECONDS)
+        if not socket.can_prepare(self.http):
+            raise bad_request("the WebSocket handshake is malformed")
+        socket.headers.extend(self.headers())
+        return socket, chosen
+
+    def cancel_when_abandoned(self) -> None:
+        """For a request that changes nothing and may last long."""
+        task = asyncio.current_task()
+        if task is None or self.connection.is_closing:
+            raise Hangup
+        self.connection.on_lost = task.cancel
+
+
+def mark_gzipped(headers: CIMultiDict[str]) -> None:
+    headers[hdrs.CONTENT_ENCODING] = "gzip"
+    headers.add(hdrs.VARY, "Accept-Encoding")
+
+
+def _warning_values(warnings: list[str]) -> list[str]:
+    """Past a total length, each is shortened and the rest are left out, as upstream does."""
+    texts = list(dict.fromkeys(filter(None, warnings)))
+    if sum(map(len, texts)) > MAX_WARNING_CHARACTERS:
+        room, shortened = MAX_WARNING_CHARACTERS, []
+        for text in texts:
+            if room > 0:
+                shortened.append(text[:SHORTENED_WARNING_CHARACTERS])
+                room -= len(shortened[-1])
+        texts = shortened
+    escaped = (CONTROLS.sub(" ", text).replace("\\", "\\\\").replace('"', '\\"') for text in texts)
+    return [f'299 - "{text}"' for text in escaped]

@@ -1,0 +1,8 @@
+"""Time, chance and tasks, injected so that a run can be settled, advanced and replayed."""
+
+from kubette.tasks.activity import Activity, Signal
+from kubette.tasks.clock import Clock, Timer, TimerKind
+from kubette.tasks.randomness import new_uid, random_suffix
+from kubette.tasks.scope import NotSettled, Scope
+
+__all__ = ["Activity", "Clock", "NotSettled", "Scope", "Signal", "Timer", "TimerKind", "new_uid", "random_suffix"]

@@ -1,0 +1,49 @@
+"""Tells a run that will never come to rest from one that is only busy, by counting and never by the wall clock."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable
+
+from kubette.api.requests import Request
+from kubette.cluster.faults.matching import target_of
+from kubette.cluster.faults.spec import WRITES
+from kubette.tasks import NotSettled
+from kubette.testing.races.timeline import TEST, actor_of, call_text, is_built_in
+
+# Each limit holds between two moments of rest.
+MAX_WRITES = 500  # by one controller under test, of one verb to one resource
+MAX_CALLS = 5_000  # the same for reads and the test's own calls, and for a built-in component to one object
+CALLS_PER_TEST_WRITE = 10  # a test that asks for much may be given more
+MAX_TURNS = 200_000
+
+
+class LivelockDetector:
+    def __init__(self, fail: Callable[[Exception], None]) -> None:
+        self._fail = fail
+        self._calls: Counter[str] = Counter()
+        self._allowance = self._turns = 0
+
+    def note_rest(self) -> None:
+        self._calls.clear()
+        self._turns = 0
+
+    def note_turn(self) -> None:
+        self._turns += 1
+        if self._turns == MAX_TURNS:
+            self._give_up("a task spins without ever waiting")
+
+    def note_call(self, request: Request) -> None:
+        actor, is_write = actor_of(request), request.verb in WRITES
+        if actor == TEST:
+            self._allowance += CALLS_PER_TEST_WRITE * is_write
+        if is_built_in(request):
+            what, limit = call_text(request), MAX_CALLS
+        else:
+            what, limit = f"{request.verb} {target_of(request)}", MAX_WRITES if is_write else MAX_CALLS
+        self._calls[key := f"{actor}: {what}"] += 1
+        if self._calls[key] > (MAX_CALLS if actor == TEST else limit + self._allowance):
+            self._give_up("; ".join(f"{call} ({count} times)" for call, count in self._calls.most_common(3)))
+
+    def _give_up(self, doing: str) -> None:
+        self._fail(NotSettled(f"the cluster never comes to rest: {doing}"))
