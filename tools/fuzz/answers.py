@@ -13,6 +13,7 @@ from kubette.api.objects import Obj, with_metadata
 from kubette.api.requests import Request
 from kubette.registry.strategy import Strategy
 
+NO_REPLY, CRASHED = 598, 599  # in place of an HTTP code
 _MASKS = [
     (re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"), "<uid>"),
     (re.compile(r"kube-api-access-\w{5}"), "kube-api-access-<suffix>"),
@@ -32,11 +33,15 @@ class Answer:
     warnings: list[str]
 
     def causes(self, *, messages: bool) -> set[str]:
-        return {
-            f"{cause.get('reason')} {cause.get('field')}"
-            + messages * f" | {_STRUCTURED_VALUE.sub('', cause['message'])}"
-            for cause in self.body.get("details", {}).get("causes", ())
-        }
+        found = set()
+        for cause in self.body.get("details", {}).get("causes", ()) if self.code >= 400 else ():
+            text = f"{cause.get('reason')} {cause.get('field')}"
+            found.add(f"{text} | {_STRUCTURED_VALUE.sub('', cause['message'])}" if messages else text)
+        return found
+
+    @property
+    def reason(self) -> str:
+        return self.body.get("reason", "") if self.code >= 400 else ""
 
     def wording(self, cause: str) -> str:
         return next(each for each in self.causes(messages=True) if each.startswith(f"{cause} |"))[:400]
@@ -52,9 +57,10 @@ async def ask(client: Client, request: Request) -> Answer:
         reply = await client.send(request)
         code, body = reply.code, reply.body
     except ApiError as error:
-        code, body = error.code, error.status
+        # The client reports a dropped connection as a 503 of its own making.
+        code, body = NO_REPLY if str(error).startswith("cannot reach") else error.code, error.status
     except Exception as error:
-        code, body = 599, {"message": f"crashed: {error!r}"}
+        code, body = CRASHED, {"message": f"crashed: {error!r}"}
     if entries := body.get("metadata", {}).get("managedFields"):
         by_manager = {f"{entry.get('manager')}/{entry.get('subresource', '')}": entry for entry in entries}
         body = with_metadata(body, managedFields=by_manager)
@@ -88,22 +94,22 @@ def row_differences(theirs: Answer, rules: Strategy, obj: Obj) -> Iterator[tuple
 
 def differences(theirs: Answer, ours: Answer, *, messages: bool = False) -> Iterator[tuple[str, str]]:
     """Each difference as its kind, which leaves out indexes and values, and its details."""
-    if theirs.code == 503:  # it drops the connection on the few objects that make its validation panic
-        return
     both = f"upstream: {theirs.summary}\n    kubette:  {ours.summary}"
-    their_causes, our_causes = (
-        each.causes(messages=messages) if each.code == 422 else set() for each in (theirs, ours)
-    )
-    if theirs.code != ours.code and not (422 in (theirs.code, ours.code) and min(theirs.code, ours.code) < 400):
+    their_causes, our_causes = theirs.causes(messages=messages), ours.causes(messages=messages)
+    if theirs.code == NO_REPLY and 400 <= ours.code < 500:
+        return  # a few objects make upstream's validation panic and drop the connection, and we refuse those
+    if theirs.code != ours.code:
         yield f"code {ours.code} for {theirs.code}", both
-    elif their_causes != our_causes or theirs.code != ours.code:
+    elif theirs.reason != ours.reason:
+        yield f"reason {ours.reason} for {theirs.reason}", both
+    if their_causes != our_causes:
         for side, causes in (("missing", their_causes - our_causes), ("extra", our_causes - their_causes)):
             for cause in sorted(causes):
                 yield (
                     f"{side} cause {_general(cause.partition(' | ')[0])}",
                     cause[:400] if messages else (theirs if side == "missing" else ours).wording(cause),
                 )
-    elif theirs.code < 400:
+    elif theirs.code == ours.code < 400:
         for path, left, right in _unequal(theirs.body, ours.body, ""):
             kind = f"value of {_general(path.partition('.fieldsV1')[0])}"
             yield kind, f"{path}\n    upstream: {left!r:.300}\n    kubette:  {right!r:.300}"
