@@ -2,8 +2,11 @@ PYTHON ?= python3
 BIN := .venv/bin
 # Tests start kubette many times, and without cached bytecode each start compiles it again.
 unexport PYTHONDONTWRITEBYTECODE
+TEST_TOOLS := hypothesis py-rattler pytest pytest-asyncio pytest-timeout
+LOWEST_TESTS := tests/formats tests/server/test_requests.py tests/server/test_identity.py tests/client/test_http.py \
+	tests/cli/test_up.py tests/scheduler/test_placement.py tests/store/test_formats.py tests/telemetry/test_metrics.py
 
-.PHONY: run test bench fuzz faults lint format schema constraints
+.PHONY: run test lowest bench fuzz faults lint format schema constraints
 
 run: .venv/.installed ## Start a cluster in the foreground
 	$(BIN)/kubette up
@@ -11,6 +14,13 @@ run: .venv/.installed ## Start a cluster in the foreground
 test: lint ## Everything that CI runs
 	$(BIN)/python -m tools.binaries
 	$(BIN)/pytest -n auto --dist loadfile
+	$(MAKE) lowest
+
+lowest: .venv/.installed ## A quick subset of the tests, on the lowest version of each direct dependency
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python build/lowest
+	$(BIN)/uv pip install --quiet --python build/lowest --resolution lowest-direct --editable '.[etcd,otel]'
+	$(BIN)/uv pip install --quiet --python build/lowest --constraint constraints.txt $(TEST_TOOLS)
+	build/lowest/bin/pytest --quiet $(LOWEST_TESTS)
 
 bench: .venv/.installed ## Measure kubette beside upstream, into build/bench
 	$(BIN)/python -m tools.bench
