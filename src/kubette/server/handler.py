@@ -19,7 +19,6 @@ from kubette.registry.strategy import Strategy
 from kubette.server.auth.authentication import authenticate
 from kubette.server.metrics import ServerMetrics
 from kubette.server.wire import bodies, encoding, listing
-from kubette.server.wire.connection import Answer
 from kubette.server.wire.exchange import AUDIT_ID, Document, Exchange, Hangup, Stream
 from kubette.server.wire.negotiation import PLAIN, choose_form, not_acceptable
 from kubette.server.wire.overload import MAX_ADMIN_IN_FLIGHT, MAX_IN_FLIGHT, Allowance
@@ -33,7 +32,6 @@ from kubette.telemetry.traces import Tracer, step
 
 STOP_SECONDS = 1.0
 _VERBS_WITH_BODIES = ("create", "update", "patch", "delete", "deletecollection")
-_VERBS_FOR_ONE = ("get", "create", "update", "patch", "delete")
 
 # The body of a route's reply is an API object, a `Document` or a `Stream`.
 Route = Callable[[Exchange], Awaitable[Reply]]
@@ -62,21 +60,8 @@ class Handler:
         scope.shared[ServerMetrics] = ServerMetrics(self._running, registry.metrics)
 
     async def __call__(self, http: web.BaseRequest) -> web.StreamResponse:
-        return await self._serve(self._exchange_for(http), self._route_of)
-
-    def shortcut(self, http: web.BaseRequest) -> Answer | None:
-        """Takes a request for one stored object, whose reply is never streamed."""
-        exchange = self._exchange_for(http)
-        if exchange.request.verb in _VERBS_FOR_ONE and self._route_of(exchange) is None:
-            return self._serve(exchange, None)
-        return None
-
-    def _exchange_for(self, http: web.BaseRequest) -> Exchange:
         given_id = http.headers.get(AUDIT_ID, "")
-        return Exchange(http, given_id if given_id and given_id.isprintable() else new_uid(self._random))
-
-    async def _serve(self, exchange: Exchange, route_of: Router | None) -> web.StreamResponse:
-        """Every request begins and ends here."""
+        exchange = Exchange(http, given_id if given_id and given_id.isprintable() else new_uid(self._random))
         self._running[exchange] = asyncio.current_task()
         began, response = self._scope.now(), None
         if (tracer := self._scope.shared.get(Tracer)) or self._registry.audit:
@@ -84,7 +69,7 @@ class Handler:
 
             exchange.witness = RequestTelemetry(exchange, began, tracer, self._registry.audit)
         try:
-            response = await self._answer(exchange, route_of)
+            response = await self._answer(exchange)
         except (ReplyLost, Hangup):
             response = exchange.hang_up()
         except ApiError as error:
@@ -135,12 +120,12 @@ class Handler:
             await asyncio.wait(tasks)
         self._items.clear()
 
-    async def _answer(self, exchange: Exchange, route_of: Router | None) -> web.StreamResponse:
+    async def _answer(self, exchange: Exchange) -> web.StreamResponse:
         request, registry = exchange.request, self._registry
         request.user = authenticate(exchange, registry)
         is_admin = MASTERS in request.user.groups
         exchange.flow_headers = self._flow_headers[is_admin]
-        if route_of and (route := route_of(exchange)):
+        if route := self._route_of(exchange):
             return await self._send(exchange, await registry.handle(request, lambda _: route(exchange)), None)
         rules = registry.catalog.find(request.group, request.version, request.plural)
         if request.verb != "watch":  # like the server's own routes, health among them, a watch is not counted

@@ -13,7 +13,7 @@ from kubette.server.handler import Handler
 from kubette.server.health import Health
 from kubette.server.outbound.aggregation import Aggregator
 from kubette.server.routes import Routes
-from kubette.server.wire.connection import Listener, server_context
+from kubette.server.wire.connection import Connections, bind, server_context
 from kubette.tasks import Scope
 
 _STANDARD_NAMES = (
@@ -44,42 +44,42 @@ class Server:
         self._registry, self._scope, self._credentials = registry, scope.child("server"), credentials
         self._host, self.port, self._names = host, port, names
         self._resolver, self._streams = resolver, streams
-        self._running: tuple[Listener, Handler, Aggregator] | None = None
+        self._running: tuple[Connections, Handler, Aggregator] | None = None
 
     async def start(self) -> None:
         """Raises `InputError` if the address cannot be used."""
-        registry, credentials = self._registry, self._credentials
         address = _LOOPBACK_FOR.get(self._host, self._host)
+        hosts = tuple(dict.fromkeys((*_STANDARD_NAMES, address, *self._names)))
         try:
-            tls = server_context(credentials.authority, tuple(dict.fromkeys((*_STANDARD_NAMES, address, *self._names))))
+            tls = server_context(self._credentials.authority, hosts)
         except ValueError as error:
             raise InputError(f"cannot make a certificate for {', '.join((address, *self._names))}: {error}") from None
-        listener = Listener(self._host, self.port)
-        self.port = listener.port
-        self.url = f"https://[{address}]:{self.port}" if ":" in address else f"https://{address}:{self.port}"
+        listening = bind(self._host, self.port)
+        self.port = listening.getsockname()[1]
+        url = f"https://[{address}]:{self.port}" if ":" in address else f"https://{address}:{self.port}"
+        await self.start_without_socket(url).accept_from(listening, tls)
+
+    def start_without_socket(self, url: str) -> Connections:
+        """The result's `new()` gives the protocol for one connection, which speaks HTTP over any transport."""
+        registry, credentials, self.url = self._registry, self._credentials, url
         aggregator = Aggregator(registry, self._scope, credentials, self._resolver)
-        health = Health(registry.store, lambda: listener.closed)
+        health = Health(registry.store, lambda: self._running is None)
         self.routes = Routes(
-            registry,
-            aggregator,
-            health,
-            self._resolver,
-            self._streams,
-            url=self.url,
-            signing_key=credentials.signing_key,
+            registry, aggregator, health, self._resolver, self._streams, url=url, signing_key=credentials.signing_key
         )
         handler = Handler(registry, self._scope, self.routes.find)
-        self._running = listener, handler, aggregator
+        connections = Connections(handler)
+        self._running = connections, handler, aggregator
         aggregator.start()
-        await listener.serve(handler, tls, handler.shortcut)
+        return connections
 
     async def stop(self) -> None:
         if self._running is None:
             return
-        (listener, handler, aggregator), self._running = self._running, None
-        listener.stop_accepting()
+        (connections, handler, aggregator), self._running = self._running, None
+        connections.stop_accepting()
         await handler.stop()
-        await listener.abort_connections()
+        await connections.abort_all()
         await handler.stop()  # for a request that came in meanwhile, on a connection that was still open
         await self._scope.stop()
         await aggregator.close()

@@ -12,7 +12,7 @@ from kubette.api.client import Client
 from kubette.api.errors import ApiError
 from kubette.api.resources import SUBJECT_ACCESS_REVIEWS, TOKEN_REVIEWS
 from kubette.server.auth.credentials import new_credentials
-from kubette.server.wire.connection import Listener, server_context
+from kubette.server.wire.connection import Connections, bind, server_context
 from kubette.tasks import Scope
 from kubette.telemetry.health import Checks
 from kubette.telemetry.logs import Logger
@@ -85,11 +85,12 @@ async def serving_status(
 ) -> AsyncIterator[int]:
     """Over TLS, with a certificate made for the occasion. Gives the port. Raises `InputError`."""
     tls = server_context(new_credentials().authority, ("localhost", "127.0.0.1", "::1"))
-    listener = Listener(host, port)
+    listening, connections = bind(host, port), Connections(_Status(scope, checks, client))
+    port = listening.getsockname()[1]
     try:
-        await listener.serve(_Status(scope, checks, client), tls)
-        log.info(0, "Serving health and metrics", host=host, port=listener.port)
-        yield listener.port
+        await connections.accept_from(listening, tls)
+        log.info(0, "Serving health and metrics", host=host, port=port)
+        yield port
     finally:
-        listener.stop_accepting()
-        await listener.abort_connections()
+        connections.stop_accepting()
+        await connections.abort_all()

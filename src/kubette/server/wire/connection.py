@@ -1,4 +1,8 @@
-"""The listening socket and its TLS connections. aiohttp parses all but the plainest HTTP; there is no router."""
+"""The listening socket and its connections. aiohttp parses the HTTP; there is no router.
+
+A connection that is not being answered has a deadline, so that idle and half-open clients cannot use up the process's
+descriptors. The limits are kube-apiserver's.
+"""
 
 from __future__ import annotations
 
@@ -8,7 +12,7 @@ import functools
 import os
 import socket
 import ssl
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable
 from typing import Any, cast
 
 from aiohttp import web
@@ -18,52 +22,48 @@ from kubette.api.errors import InputError
 from kubette.api.requests import AUTHENTICATED, User
 from kubette.client.tls import load_identity
 from kubette.server.auth.credentials import KeyPair, issue
-from kubette.server.shortcut import on_the_wire, whole_request
 
 MAX_LINE_BYTES = 64 << 10  # the request line, and each header
 BACKLOG = 1024
 CLOSING_TURNS = 10  # of the loop, in which aborted connections report that they are lost
-NEVER_SECONDS = 10**8  # aiohttp would take a connection that only the shortcut uses for an idle one
-
-Answer = Coroutine[Any, Any, web.StreamResponse]
-# Answers a request with a whole `web.Response`, or gives None to leave it to aiohttp.
-Shortcut = Callable[[web.BaseRequest], Answer | None]
+HEADER_SECONDS = 32  # for a TLS handshake, and for a request's line and headers
+IDLE_SECONDS = 90  # between requests
 
 
 class Connection(web.RequestHandler):
     """Losing one does not cancel its request, which may be a write. A stream asks to be told through `on_lost`."""
 
-    def __init__(self, listener: Listener) -> None:
+    def __init__(self, owner: Connections) -> None:
         super().__init__(
-            listener.http,
+            owner.http,
             loop=asyncio.get_running_loop(),
             access_log=None,  # type: ignore[arg-type]
             auto_decompress=False,
-            keepalive_timeout=NEVER_SECONDS,
             max_line_size=MAX_LINE_BYTES,
             max_field_size=MAX_LINE_BYTES,
         )
-        self._listener = listener
+        self._owner = owner
         self.on_lost: Callable[[], object] | None = None
         self.certified_user: User | None = None
         self._upgraded_input: asyncio.StreamReader | None = None
-        self._between_requests = listener.shortcut is not None  # the next byte is known to begin a request
-        self._ends_between_requests = False  # aiohttp has been given one whole request, and nothing since
-        self._short_answer: asyncio.Task[None] | None = None
-        self._sent_ahead = b""  # what arrived before that answer had gone out
+        self._is_idle = False
+        self._deadline: float | None = None
+        self._timer: asyncio.TimerHandle | None = None
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
-        self._listener.open[self] = cast(asyncio.Transport, transport)
-        self._socket: socket.socket = transport.get_extra_info("socket")
-        self.peer_address: str = (transport.get_extra_info("peername") or [""])[0]
+        self._owner.open[self] = cast(asyncio.Transport, transport)
+        self._socket: socket.socket | None = transport.get_extra_info("socket")
         self.certified_user = _user_of(transport.get_extra_info("peercert"))
-        if self._listener.closed:
+        self._abort_after(HEADER_SECONDS)
+        if self._owner.closed:
             self.abort()
 
     def connection_lost(self, exc: BaseException | None) -> None:
         super().connection_lost(exc)
-        self._listener.open.pop(self, None)
+        self._owner.open.pop(self, None)
+        if self._timer:
+            self._timer.cancel()
         if self._upgraded_input:
             self._upgraded_input.feed_eof()
         if self.on_lost:
@@ -72,41 +72,35 @@ class Connection(web.RequestHandler):
     def data_received(self, data: bytes) -> None:
         if self._upgraded_input:
             self._upgraded_input.feed_data(data)
-        elif self._short_answer:
-            if data and self.transport:
-                self._sent_ahead += data
-                self.transport.pause_reading()
-        elif not data or not self._take_shortcut(data):
-            super().data_received(data)
+            return
+        if self._is_idle and data:
+            self._is_idle = False
+            self._abort_after(HEADER_SECONDS)
+        super().data_received(data)
 
-    def _take_shortcut(self, data: bytes) -> bool:
-        request = whole_request(self, data) if self._between_requests else None
-        shortcut = None if self.writing_paused or self.is_closing else self._listener.shortcut
-        if request is not None and shortcut and (answer := shortcut(request)):
-            self._short_answer = self._loop.create_task(self._send_short(answer))
-            return True
-        self._between_requests, self._ends_between_requests = False, request is not None
-        return False
+    def request_began(self) -> None:
+        self._is_idle, self._deadline = False, None
 
-    async def _send_short(self, answer: Answer) -> None:
-        try:
-            response = await answer
-            if self.transport and not self.transport.is_closing():
-                self.transport.write(on_the_wire(cast(web.Response, response)))
-        except BaseException:
-            self.force_close()
-            raise
-        finally:
-            self._short_answer = None
-        if self._sent_ahead and self.transport:
-            data, self._sent_ahead = self._sent_ahead, b""
-            self.transport.resume_reading()
-            self.data_received(data)
+    def request_ended(self) -> None:
+        """The deadline also covers a client that does not read its response."""
+        self._is_idle = True
+        if self in self._owner.open:
+            self._abort_after(IDLE_SECONDS)
 
-    async def finish_response(self, *args: Any, **kwargs: Any) -> tuple[web.StreamResponse, bool]:
-        response, reset = await super().finish_response(*args, **kwargs)
-        self._between_requests = self._ends_between_requests and bool(response.keep_alive) and not reset
-        return response, reset
+    def _abort_after(self, seconds: float) -> None:
+        # One timer serves many requests. It never sleeps past the shortest limit, so it need not be set again here.
+        self._deadline = self._loop.time() + seconds
+        if self._timer is None:
+            self._timer = self._loop.call_later(HEADER_SECONDS, self._check_deadline)
+
+    def _check_deadline(self) -> None:
+        self._timer = None
+        if self._deadline is None:
+            return
+        if (left := self._deadline - self._loop.time()) > 0.001:
+            self._timer = self._loop.call_later(min(left, HEADER_SECONDS), self._check_deadline)
+        else:
+            self.abort()
 
     @property
     def is_closing(self) -> bool:
@@ -122,10 +116,11 @@ class Connection(web.RequestHandler):
 
     def abort(self) -> None:
         """Close at once, even if the peer has not read what was sent."""
-        if transport := self._listener.open.get(self):
+        if transport := self._owner.open.get(self):
             # asyncio forgets how to abort a TLS transport that was closed twice. uvloop's socket has no shutdown.
             with contextlib.suppress(OSError, TypeError):
-                self._socket.shutdown(socket.SHUT_RDWR)
+                if self._socket:
+                    self._socket.shutdown(socket.SHUT_RDWR)
             transport.abort()
             self.transport = None
         self.force_close()
@@ -144,37 +139,48 @@ def _user_of(certificate: Any) -> User | None:
     return User(names[-1], tuple(dict.fromkeys((*groups, AUTHENTICATED)))) if names else None
 
 
-class Listener:
-    def __init__(self, host: str, port: int) -> None:
-        """Binds the port. Connections wait until `serve`."""
-        family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        try:
-            self._socket = socket.create_server((host, port), family=family, backlog=BACKLOG)
-        except (OSError, OverflowError) as error:
-            code = getattr(error, "errno", None) or 0
-            why = os.strerror(code).lower() if code > 0 else str(error)
-            raise InputError(f"cannot listen on port {port} of {host}: {why}") from None
-        self.port: int = self._socket.getsockname()[1]
+def bind(host: str, port: int) -> socket.socket:
+    """Port 0 is any free one. Raises `InputError`."""
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        return socket.create_server((host, port), family=family, backlog=BACKLOG)
+    except (OSError, OverflowError) as error:
+        code = getattr(error, "errno", None) or 0
+        why = os.strerror(code).lower() if code > 0 else str(error)
+        raise InputError(f"cannot listen on port {port} of {host}: {why}") from None
+
+
+class Connections:
+    """All the connections whose requests go to one handler."""
+
+    def __init__(self, handler: Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]) -> None:
+        self._handler, self.http = handler, web.Server(self._handle)
         self.open: dict[Connection, asyncio.Transport] = {}
         self.closed = False
-        self.shortcut: Shortcut | None = None
         self._server: asyncio.Server | None = None
 
-    async def serve(
-        self,
-        handler: Callable[[Any], Awaitable[web.StreamResponse]],
-        tls: ssl.SSLContext,
-        shortcut: Shortcut | None = None,
-    ) -> None:
-        self.http, self.shortcut = web.Server(handler), shortcut
-        loop = asyncio.get_running_loop()
-        self._server = await loop.create_server(lambda: Connection(self), sock=self._socket, ssl=tls, backlog=BACKLOG)
+    def new(self) -> Connection:
+        return Connection(self)
+
+    async def accept_from(self, listening: socket.socket, tls: ssl.SSLContext) -> None:
+        self._server = await asyncio.get_running_loop().create_server(
+            self.new, sock=listening, ssl=tls, backlog=BACKLOG, ssl_handshake_timeout=HEADER_SECONDS
+        )
+
+    async def _handle(self, http: web.BaseRequest) -> web.StreamResponse:
+        connection = cast(Connection, http.protocol)
+        connection.request_began()
+        try:
+            return await self._handler(http)
+        finally:
+            connection.request_ended()
 
     def stop_accepting(self) -> None:
         self.closed = True
-        (self._server or self._socket).close()
+        if self._server:
+            self._server.close()
 
-    async def abort_connections(self) -> None:
+    async def abort_all(self) -> None:
         for connection in list(self.open):
             connection.abort()
         for _ in range(CLOSING_TURNS):
