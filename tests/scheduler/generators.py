@@ -11,6 +11,8 @@ from tests.scheduler.objects import (
     manifest,
     node,
     pod,
+    profile,
+    shape,
     spread,
     storage_class,
     term,
@@ -132,3 +134,21 @@ def random_storage(random, hosts):
         *(csi_node(host, random.randint(1, 2)) for host in hosts[::2]),
     ]
     return objects + claims, [each["metadata"]["name"] for each in claims]
+
+
+THREE = [{"name": "cpu", "weight": 3}, {"name": "memory"}, {"name": GPU, "weight": 2}]
+STRATEGIES = [
+    {"type": "LeastAllocated"},
+    {"type": "MostAllocated", "resources": THREE},
+    {**shape((10, 0), (40, 10), (95, 3)), "resources": THREE},
+]
+
+
+def configuration(seed):
+    balanced = {"resources": [{"name": each["name"]} for each in THREE]} if seed % 2 else {}
+    return profile(
+        args={
+            "NodeResourcesFit": {"scoringStrategy": STRATEGIES[seed % 3]},
+            "NodeResourcesBalancedAllocation": balanced,
+        }
+    )

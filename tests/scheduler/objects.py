@@ -88,3 +88,8 @@ def profile(*enabled, disabled=(), args=None, **points):
     plugins = {"multiPoint": {"enabled": enabled, "disabled": [{"name": name} for name in disabled]}, **points}
     config = [{"name": name, "args": values} for name, values in (args or {}).items()]
     return {"profiles": [{"plugins": plugins, "pluginConfig": config}]}
+
+
+def shape(*points):
+    ratio = {"shape": [{"utilization": utilization, "score": score} for utilization, score in points]}
+    return {"type": "RequestedToCapacityRatio", "requestedToCapacityRatio": ratio}

@@ -17,9 +17,8 @@ from kubette.client.kubeconfig import load_connection
 from kubette.scheduler.config.loading import API_VERSION, KIND, load_config
 from kubette.scheduler.service import start_scheduler
 from kubette.tasks import Scope
-from tests.scheduler.generators import random_node, random_pod
+from tests.scheduler.generators import configuration, random_node, random_pod
 from tests.scheduler.objects import manifest, pod, priority_class
-from tests.scheduler.test_agreement import configuration
 from tests.support.polling import eventually
 from tools.upstream import program
 
@@ -149,7 +148,7 @@ async def compare(stage, ours, probe, variant):
 
 
 async def test_the_command_schedules_under_its_own_name_and_releases_its_lease(upstream_api, stage):
-    """#71490"""
+    """A scheduler that stops releases its Lease, so that the next one need not wait (kubernetes#71490)."""
     await stage.create(NODES, random_node(Random(1), "scheduling-only"))
     probe = pod(
         "probe", None, nodeSelector={"kubernetes.io/hostname": "scheduling-only"}, tolerations=[{"operator": "Exists"}]

@@ -8,26 +8,8 @@ from kubette.api.resources import NODES
 from kubette.scheduler import CycleState, PodInfo
 from kubette.scheduler.cycle.filtering import Filters
 from kubette.scheduler.plugins.preemption.plugin import DefaultPreemption
-from tests.scheduler.generators import GPU, random_node, random_pod, random_storage
-from tests.scheduler.objects import manifest, profile
-from tests.scheduler.test_config import shape
-
-THREE = [{"name": "cpu", "weight": 3}, {"name": "memory"}, {"name": GPU, "weight": 2}]
-STRATEGIES = [
-    {"type": "LeastAllocated"},
-    {"type": "MostAllocated", "resources": THREE},
-    {**shape((10, 0), (40, 10), (95, 3)), "resources": THREE},
-]
-
-
-def configuration(seed):
-    balanced = {"resources": [{"name": each["name"]} for each in THREE]} if seed % 2 else {}
-    return profile(
-        args={
-            "NodeResourcesFit": {"scoringStrategy": STRATEGIES[seed % 3]},
-            "NodeResourcesBalancedAllocation": balanced,
-        }
-    )
+from tests.scheduler.generators import configuration, random_node, random_pod, random_storage
+from tests.scheduler.objects import manifest
 
 
 def judge(profile, pod):

@@ -4,9 +4,8 @@ import pytest
 
 from kubette.api.errors import InputError
 from kubette.scheduler import Plugin
-from kubette.scheduler.config.loading import default_config, load_config
-from kubette.scheduler.standalone import lease_for
-from tests.scheduler.objects import REQUIRED, ZONE, among, manifest, node, pod, profile
+from kubette.scheduler.config.loading import default_config, lease_for, load_config
+from tests.scheduler.objects import REQUIRED, ZONE, among, manifest, node, pod, profile, shape
 
 HEADER = "apiVersion: kubescheduler.config.k8s.io/v1\nkind: KubeSchedulerConfiguration\n"
 
@@ -52,11 +51,6 @@ def test_plugins_named_at_a_point_run_before_the_other_defaults():
 
 def arguments(plugin, **args):
     return profile(args={plugin: args})
-
-
-def shape(*points):
-    ratio = {"shape": [{"utilization": utilization, "score": score} for utilization, score in points]}
-    return {"type": "RequestedToCapacityRatio", "requestedToCapacityRatio": ratio}
 
 
 @pytest.mark.parametrize(

@@ -80,7 +80,7 @@ async def test_a_resize_holds_the_larger_size_until_the_node_has_shrunk_the_pod(
 
 @pytest.mark.parametrize("relief", ["finishes", "is deleted", "capacity grows"])
 async def test_an_extended_resource_counts_while_its_binding_is_held(world, relief):
-    """#31652"""
+    """Extended resources are counted in whole units, and never overcommitted (kubernetes#31652)."""
     await world.add(node("a"))
     patch = [
         {"op": "add", "path": f"/status/{side}/example.com~1dongle", "value": "4"}
@@ -109,14 +109,14 @@ async def test_an_extended_resource_counts_while_its_binding_is_held(world, reli
     ],
 )
 async def test_extended_resources_are_whole_and_never_overcommitted(world, resources, problem):
-    """#31652"""
+    """Extended resources are counted in whole units, and never overcommitted (kubernetes#31652)."""
     with pytest.raises(ApiError, match=problem) as refusal:
         await world.add(pod("bad", container={"resources": resources}))
     assert refusal.value.code == 422
 
 
 async def test_a_limit_alone_asks_for_an_extended_resource_that_other_nodes_have_none_of(world):
-    """#31652"""
+    """Extended resources are counted in whole units, and never overcommitted (kubernetes#31652)."""
     await world.add(node("without", "64"), node("with", offers={DONGLE: "3"}))
     await world.add(pod("p", container={"resources": {"limits": {DONGLE: "3000m"}}}))
     assert await world.node_of("p") == "with"

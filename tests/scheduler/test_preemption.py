@@ -32,7 +32,7 @@ async def full_node(world, **victim):
 
 
 async def test_post_filters_run_in_order_until_one_succeeds_and_that_binds_nothing(world, named):
-    """#91314"""
+    """Preemption is a PostFilter plugin, and follows that extension point's rules (kubernetes#91314)."""
     calls = []
     answers = {"X": Status.unschedulable("no"), "Y": Status().nominating("a"), "Z": Status()}
     await world.start(post_filters(*(answering(named, calls, *each) for each in answers.items())))
@@ -51,7 +51,7 @@ async def test_post_filters_run_in_order_until_one_succeeds_and_that_binds_nothi
     ],
 )
 async def test_only_unschedulable_passes_on_to_the_next_post_filter(world, named, first, ran, text):
-    """#91314"""
+    """Preemption is a PostFilter plugin, and follows that extension point's rules (kubernetes#91314)."""
     calls = []
     names = answering(named, calls, "X", first), answering(named, calls, "Y", Status.unschedulable("nor I"))
     await world.start(post_filters(*names))
@@ -62,7 +62,7 @@ async def test_only_unschedulable_passes_on_to_the_next_post_filter(world, named
 
 
 async def test_no_post_filter_runs_if_a_node_fits_or_a_filter_raises(world, named):
-    """#91314"""
+    """Preemption is a PostFilter plugin, and follows that extension point's rules (kubernetes#91314)."""
 
     class Raises(Plugin):
         def filter(self, state, pod, node):
@@ -76,7 +76,7 @@ async def test_no_post_filter_runs_if_a_node_fits_or_a_filter_raises(world, name
 
 
 async def test_nothing_is_deleted_with_preemption_disabled_or_declined(world):
-    """#91314"""
+    """Preemption is a PostFilter plugin, and follows that extension point's rules (kubernetes#91314)."""
     await full_node(world)
     await world.start(profile(disabled=["DefaultPreemption"]))
     await world.add(pod("urgent", priority=10))
@@ -86,7 +86,7 @@ async def test_nothing_is_deleted_with_preemption_disabled_or_declined(world):
 
 
 async def test_a_node_whose_victims_break_no_budget_is_preferred(world):
-    """#56178"""
+    """Preemption respects PodDisruptionBudgets where it can, but is not stopped by them (kubernetes#56178)."""
     await world.add(node("a"), node("b"), budget("guard", GUARDED, 0))
     await world.add(pod("protected", "4", on="a", priority=1, labels=GUARDED), pod("plain", "4", on="b", priority=5))
     await world.add(pod("urgent", priority=10))
@@ -94,7 +94,7 @@ async def test_a_node_whose_victims_break_no_budget_is_preferred(world):
 
 
 async def test_a_protected_pod_is_deleted_directly_if_there_is_no_other_way(world):
-    """#56178"""
+    """Preemption respects PodDisruptionBudgets where it can, but is not stopped by them (kubernetes#56178)."""
     await world.add(budget("guard", GUARDED, 0))
     await full_node(world, priority=1, labels=GUARDED)
     await world.add(pod("urgent", priority=10))
@@ -103,7 +103,7 @@ async def test_a_protected_pod_is_deleted_directly_if_there_is_no_other_way(worl
 
 
 async def test_within_a_node_the_protected_pod_is_spared_first(world):
-    """#56178"""
+    """Preemption respects PodDisruptionBudgets where it can, but is not stopped by them (kubernetes#56178)."""
     await world.add(node("a"), budget("guard", GUARDED, 0))
     await world.add(pod("protected", "2", on="a", priority=1, labels=GUARDED), pod("plain", "2", on="a", priority=5))
     await world.add(pod("urgent", "2", priority=10))
@@ -112,7 +112,7 @@ async def test_within_a_node_the_protected_pod_is_spared_first(world):
 
 @pytest.mark.parametrize(("disrupted", "violations"), [([], 2), (["a-0"], 1)])
 async def test_each_node_spends_its_own_copy_of_a_budget(world, disrupted, violations):
-    """#56178"""
+    """Preemption respects PodDisruptionBudgets where it can, but is not stopped by them (kubernetes#56178)."""
     await world.add(node("a"), node("b"), budget("guard", GUARDED, 1, disrupted))
     await world.add(*(pod(f"{name}-{n}", on=name, labels=GUARDED) for name in "ab" for n in range(3)))
     candidates = (await world.scheduler.explain(pod("urgent", "4", priority=10))).preemption.candidates
@@ -151,7 +151,7 @@ async def default_preemption(world):
 
 
 async def test_the_sample_is_a_tenth_of_the_nodes_but_at_least_a_hundred(world):
-    """#94814"""
+    """Preemption looks at a sample of the nodes, not at all of them (kubernetes#94814)."""
     plugin = await default_preemption(world)
     assert [plugin.wanted_candidates(count) for count in (50, 1000, 5000)] == [50, 100, 500]
 
@@ -163,7 +163,7 @@ async def test_the_sample_is_a_tenth_of_the_nodes_but_at_least_a_hundred(world):
 async def test_the_scan_wraps_and_stops_at_enough_candidates_if_one_is_clean(
     world, monkeypatch, offset, protected, simulated, chosen
 ):
-    """#94814"""
+    """Preemption looks at a sample of the nodes, not at all of them (kubernetes#94814)."""
     await world.add(budget("guard", GUARDED, 0))
     for n in range(1000):  # straight into the cache, as the API would take seconds
         resident = pod(f"low-{n}", "4", on=f"n{n}", labels=GUARDED if n < protected else None)
@@ -179,7 +179,7 @@ async def test_the_scan_wraps_and_stops_at_enough_candidates_if_one_is_clean(
 
 
 async def test_a_node_that_arrives_after_filter_is_not_nominated_and_wakes_the_pod(world, named):
-    """#72895"""
+    """Preemption must see the same nodes as Filter did (kubernetes#72895)."""
     tried = []
 
     class AddsNode(Plugin):
@@ -221,7 +221,7 @@ async def victim_goes_while_high_backs_off(world, rival):
 @pytest.mark.parametrize("relabelled", [False, True])
 @pytest.mark.parametrize("priority", [50, 100])
 async def test_a_nomination_counts_before_it_is_written(world, priority, relabelled):
-    """#72504"""
+    """A nominated pod keeps its room before its status says so (kubernetes#72504)."""
     await nominated_but_unseen(world)
     if relabelled:
         await world.patch("high", {"metadata": {"labels": {"touched": "yes"}}})
@@ -231,14 +231,14 @@ async def test_a_nomination_counts_before_it_is_written(world, priority, relabel
 
 
 async def test_a_pod_of_higher_priority_may_take_a_nominated_node(world):
-    """#72504"""
+    """A nominated pod keeps its room before its status says so (kubernetes#72504)."""
     await nominated_but_unseen(world)
     await victim_goes_while_high_backs_off(world, pod("higher", priority=200))
     assert await world.placement() == {"high": None, "higher": "a"}
 
 
 async def test_nominations_are_rebuilt_from_status_before_the_first_cycle(world):
-    """#72504"""
+    """A nominated pod keeps its room before its status says so (kubernetes#72504)."""
     await full_node(world, **SLOW)
     await world.add(pod("high", "4", priority=100))
     await world.stop()
@@ -267,7 +267,7 @@ async def test_a_more_urgent_preemptor_takes_over_a_nomination(world):
 
 @pytest.mark.parametrize("change", ["relabelled", "deleted"])
 async def test_a_simulation_keeps_one_version_of_a_nominated_pod(world, named, change):
-    """#116439"""
+    """Preemption's simulations work on copies, which updates and deletions must not corrupt (kubernetes#116439)."""
     records = []
 
     async def meddle():
@@ -295,7 +295,7 @@ async def test_a_simulation_keeps_one_version_of_a_nominated_pod(world, named, c
 
 
 async def test_a_preemptor_deleted_during_its_cycle_leaves_no_nomination(world):
-    """#116439"""
+    """Preemption's simulations work on copies, which updates and deletions must not corrupt (kubernetes#116439)."""
     await full_node(world, **SLOW)
     report = world.plane.hold(verb="patch", name="high")
     await world.add(pod("high", "4", priority=100))
@@ -306,7 +306,7 @@ async def test_a_preemptor_deleted_during_its_cycle_leaves_no_nomination(world):
 
 
 async def test_a_simulation_leaves_the_cache_as_it_was(world):
-    """#116439"""
+    """Preemption's simulations work on copies, which updates and deletions must not corrupt (kubernetes#116439)."""
     await world.add(node("a"), pod("x", "2", on="a", labels=GUARDED), pod("y", "2", on="a"))
     world.plane.hold(verb="patch", times=-1)
     cached = world.parts.cache.nodes["a"]
@@ -322,7 +322,7 @@ QOS = {"BestEffort": {}, "Burstable": {"requests": AMOUNTS}, "Guaranteed": {"lim
 
 @pytest.mark.parametrize(("victim_class", "preemptor_class"), list(itertools.permutations(QOS, 2)))
 async def test_the_victims_patch_holds_one_condition_and_precedes_its_deletion(world, victim_class, preemptor_class):
-    """#126691"""
+    """Marking a victim must not send fields that the API server would refuse (kubernetes#126691)."""
     running = {"phase": "Running", "podIP": "10.0.0.1", "conditions": [{"type": "Ready", "status": "True"}]}
     victim = {**pod("victim", on="a", container={"resources": QOS[victim_class]}), "status": running}
     await world.add(node("a", offers={"pods": "1"}), victim)
@@ -348,7 +348,7 @@ async def test_the_victims_patch_holds_one_condition_and_precedes_its_deletion(w
 
 
 async def test_a_victim_that_cannot_be_marked_is_not_deleted_and_the_cluster_still_settles(world, logged):
-    """#126691"""
+    """Marking a victim must not send fields that the API server would refuse (kubernetes#126691)."""
     records = logged(0)
     await full_node(world)
     patches = world.plane.fail(internal("no"), verb="patch", name="victim", times=-1)
@@ -361,7 +361,7 @@ async def test_a_victim_that_cannot_be_marked_is_not_deleted_and_the_cluster_sti
 
 
 async def test_a_victim_that_is_already_terminating_gets_no_call(world):
-    """#133167"""
+    """A preemptor must be requeued however its victims go (kubernetes#133167)."""
     await full_node(world, **SLOW)
     await world.client.delete(PODS, "default", "victim")
     await world.add(pod("urgent", priority=10))
@@ -374,7 +374,7 @@ async def test_a_victim_that_is_already_terminating_gets_no_call(world):
 
 
 async def test_a_victim_that_vanishes_under_the_hold_does_not_strand_the_preemptor(world):
-    """#133167"""
+    """A preemptor must be requeued however its victims go (kubernetes#133167)."""
     await full_node(world)
     patch = world.plane.hold(verb="patch", name="victim")
     await world.add(pod("urgent", priority=10))
@@ -385,7 +385,7 @@ async def test_a_victim_that_vanishes_under_the_hold_does_not_strand_the_preempt
 
 
 async def test_the_preemptor_is_activated_when_every_victim_proves_to_be_gone(world):
-    """#133167"""
+    """A preemptor must be requeued however its victims go (kubernetes#133167)."""
     await full_node(world)
     patch = world.plane.hold(verb="patch", name="victim")
     await world.add(pod("urgent", priority=10))
@@ -401,7 +401,7 @@ async def test_the_preemptor_is_activated_when_every_victim_proves_to_be_gone(wo
 
 
 async def test_the_last_victims_event_wakes_the_preemptor_before_the_call_returns(world):
-    """#133167"""
+    """A preemptor must be requeued however its victims go (kubernetes#133167)."""
     await full_node(world)
     reply = world.plane.hold(verb="delete", after=True)
     await world.add(pod("urgent", priority=10))
@@ -409,7 +409,7 @@ async def test_the_last_victims_event_wakes_the_preemptor_before_the_call_return
 
 
 async def test_a_failed_deletion_lifts_the_hold_and_activates_the_preemptor(world, logged):
-    """#133167"""
+    """A preemptor must be requeued however its victims go (kubernetes#133167)."""
     logged(0)
     await full_node(world)
     world.plane.fail(internal("no"), verb="delete")
@@ -418,7 +418,7 @@ async def test_a_failed_deletion_lifts_the_hold_and_activates_the_preemptor(worl
 
 
 async def test_a_blocked_deletion_holds_up_no_other_pod_and_is_not_repeated(world):
-    """#134730"""
+    """A preemptor has one eviction in flight, and other pods do not wait for it (kubernetes#134730)."""
     await full_node(world)
     deletion = world.plane.hold(verb="delete", name="victim")
     await world.add(node("small", "1"), pod("urgent", "4", priority=10))
@@ -460,7 +460,7 @@ async def test_a_burst_of_preemptors_evicts_no_more_than_it_needs(world):
 
 
 async def test_preemptions_are_logged_with_one_message_and_references(world, logged):
-    """#105967"""
+    """The scheduler's logs are structured, and cost nothing below their level (kubernetes#105967)."""
     records = logged(2)
     await world.add(node("a"), pod("x", "2", on="a"), pod("y", "2", on="a"), pod("urgent", "4", priority=10))
     preemptions = [record for record in records() if "victim" in record]
@@ -472,7 +472,7 @@ async def test_preemptions_are_logged_with_one_message_and_references(world, log
 
 @pytest.mark.parametrize(("verbosity", "scored"), [(2, []), (10, ["a", "b"])])
 async def test_costly_values_are_logged_only_at_their_level(world, named, logged, verbosity, scored):
-    """#105967"""
+    """The scheduler's logs are structured, and cost nothing below their level (kubernetes#105967)."""
     note = 'a "quoted"\nline'
 
     class Logs(Plugin):

@@ -82,7 +82,7 @@ def test_only_the_plugins_that_refused_a_pod_can_wake_it():
 
 
 def test_a_pod_activated_during_its_own_attempt_is_retried_once_that_fails():
-    """#133167"""
+    """A preemptor must be requeued however its victims go (kubernetes#133167)."""
     _, queue = queue_of("p")
     entry = queue.pop()
     queue.activate("p")

@@ -72,7 +72,7 @@ async def test_provisioning_goes_where_the_driver_reports_capacity(world):
 
 
 async def test_a_claim_with_a_selected_node_fits_no_other(world):
-    """#72045"""
+    """Volume choices belong to one attempt, so no later cycle or stale cache may disturb them (kubernetes#72045)."""
     await world.add(with_metadata(claim("data", "dynamic"), annotations={SELECTED_NODE: "a"}))
     explanation = await world.scheduler.explain(pod("p", claims=["data"]))
     assert [each.name for each in explanation.nodes if each.feasible] == ["a"]
@@ -116,7 +116,7 @@ async def test_the_user_of_a_read_write_once_pod_claim_can_be_preempted(world):
 
 
 async def test_a_pod_updated_during_pre_bind_keeps_its_choices_and_is_bound_once(world):
-    """#72045"""
+    """Volume choices belong to one attempt, so no later cycle or stale cache may disturb them (kubernetes#72045)."""
     await world.add(volume("one", "a"), volume("two", "b"), claim("data"))
     write = world.plane.hold(verb="update", plural="persistentvolumes")
     await world.add(pod("p", claims=["data"]))
@@ -132,7 +132,7 @@ async def test_a_pod_updated_during_pre_bind_keeps_its_choices_and_is_bound_once
 
 
 async def test_a_volume_whose_write_is_held_is_not_given_to_a_second_pod(world):
-    """#72045"""
+    """Volume choices belong to one attempt, so no later cycle or stale cache may disturb them (kubernetes#72045)."""
     await world.add(volume("only", "a"), claim("first"), claim("second"))
     world.plane.hold(verb="update", plural="persistentvolumes")
     await world.add(pod("first", claims=["first"]))
@@ -143,7 +143,7 @@ async def test_a_volume_whose_write_is_held_is_not_given_to_a_second_pod(world):
 
 
 async def test_a_stale_copy_of_the_volume_is_not_taken_for_a_failure(world):
-    """#72045"""
+    """Volume choices belong to one attempt, so no later cycle or stale cache may disturb them (kubernetes#72045)."""
     await world.add(volume("disk", "a"), claim("data"))
     world.plane.pause_watches("persistentvolumes")
     await world.add(pod("p", claims=["data"]))
@@ -156,7 +156,7 @@ async def test_a_stale_copy_of_the_volume_is_not_taken_for_a_failure(world):
 
 
 async def test_the_pod_is_requeued_when_the_provisioner_gives_up(world):
-    """#72045"""
+    """Volume choices belong to one attempt, so no later cycle or stale cache may disturb them (kubernetes#72045)."""
     await world.add(claim("data", "dynamic"), pod("p", claims=["data"]))
     await world.patch("data", {"metadata": {"annotations": {SELECTED_NODE: None}}}, CLAIMS)
     assert (await world.refusal("p")).endswith('binding volumes: provisioning failed for PVC "data"')
@@ -165,7 +165,7 @@ async def test_the_pod_is_requeued_when_the_provisioner_gives_up(world):
 
 @pytest.mark.parametrize(("name", "resource"), [("p", PODS), ("b", NODES)])
 async def test_the_wait_ends_without_a_binding_when_the_pod_or_its_node_goes(world, name, resource):
-    """#72045"""
+    """Volume choices belong to one attempt, so no later cycle or stale cache may disturb them (kubernetes#72045)."""
     await world.add(claim("data", "dynamic"), pod("p", claims=["data"]))
     await world.delete(name, resource=resource)
     await world.add(volume("made"))
@@ -175,7 +175,7 @@ async def test_the_wait_ends_without_a_binding_when_the_pod_or_its_node_goes(wor
 
 
 async def test_after_a_conflict_the_written_volume_is_reused_and_the_other_is_free(world):
-    """#72045"""
+    """Volume choices belong to one attempt, so no later cycle or stale cache may disturb them (kubernetes#72045)."""
     await world.add(volume("one", "a"), volume("two", "a", size="2Gi"), claim("small"), claim("large", size="2Gi"))
     world.plane.pause_watches("persistentvolumes")
     writes = world.plane.fail(conflict(VOLUMES, "two"), verb="update", name="two", times=-1)

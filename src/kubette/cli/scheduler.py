@@ -42,9 +42,8 @@ def command(
       kubette scheduler --kubeconfig cluster.yaml --scheduler-config scheduler.yaml
     """
     from kubette.api.errors import InputError
-    from kubette.scheduler.config.loading import default_config, load_config
+    from kubette.scheduler.config.loading import default_config, lease_for, load_config
     from kubette.scheduler.service import start_scheduler
-    from kubette.scheduler.standalone import lease_for
 
     if scheduler_config and scheduler_name:
         raise InputError("give --scheduler-name or --scheduler-config, not both: the file's profiles have the names")

@@ -5,11 +5,12 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import TypedDict
+from typing import TypedDict, cast
 
 from kubette.api.objects import Obj, key_of, key_text, name_of
 from kubette.api.pods import amounts_of, is_finished, node_name_of, untolerated_taints
 from kubette.api.resources import NODES, PODS
+from kubette.api.types import Pod
 from kubette.cluster.options import Options
 from kubette.cluster.wiring.loops import new_loop
 from kubette.cluster.wiring.parts import Parts
@@ -86,7 +87,7 @@ async def _explain(dump: Dump, pod: Obj, config: FilePath | None) -> Explanation
     options = Options(disable=["controllers", "node"], seed=0, frozen_at=dump.time, serve=False)
     async with Parts(replace(starting_from(dump, options), scheduler_config=config)).running() as parts:
         assert parts.scheduler is not None
-        return await parts.scheduler.explain(pod)
+        return await parts.scheduler.explain(cast(Pod, pod))
 
 
 def _worded(dump: Dump, pod: Obj, explanation: Explanation) -> Why:

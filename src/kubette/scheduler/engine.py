@@ -12,6 +12,7 @@ from kubette.api.objects import EMPTY, Obj, annotations_of, name_of
 from kubette.api.pods import is_finished
 from kubette.api.resource import Resource, built_ins
 from kubette.api.resources import NODES, PODS
+from kubette.api.types import Node, Pod
 from kubette.client.informer import Informers
 from kubette.scheduler.config.loading import SchedulerConfig
 from kubette.scheduler.config.profile import Profile
@@ -23,7 +24,7 @@ from kubette.scheduler.state.pod_info import PodInfo
 from kubette.tasks import Scope
 from kubette.telemetry.logs import Logger
 
-DISCOVERY_RETRY_SECONDS, SYNC_PATIENCE_SECONDS = 5, 30
+DISCOVERY_RETRY_SECONDS, SYNC_WARNING_SECONDS = 5, 30
 
 log = Logger("scheduler")
 
@@ -43,7 +44,7 @@ class Engine:
                 parts.watched[name] = parts.informers[_named(name, built_ins().values()) or await self._discover(name)]
                 parts.watched[name].subscribe(functools.partial(self._on_other, name))
         complaint = "Scheduling still waits for its first lists; verbosity 2 shows which fail, and why"
-        overdue = parts.scope.call_later(SYNC_PATIENCE_SECONDS, lambda: log.error(complaint))
+        overdue = parts.scope.call_later(SYNC_WARNING_SECONDS, lambda: log.error(complaint))
         await parts.informers.synced()
         overdue.cancel()
         parts.informers[NODES].subscribe(self._on_node)
@@ -64,15 +65,19 @@ class Engine:
     def _on_other(self, resource: str, old: Obj | None, new: Obj | None) -> None:
         self.parts.queue.notify(Change(resource, _action(old, new), old, new))
 
-    def _on_node(self, old: Obj | None, new: Obj | None) -> None:
+    def _on_node(self, old: Node | None, new: Node | None) -> None:
         if new is None:
             assert old is not None
             self.parts.cache.remove_node(name_of(old))
-        elif not self.parts.cache.set_node(new) and old is not None and _other_traits(old) == _other_traits(new):
+        elif (
+            not self.parts.cache.set_node(new)
+            and old is not None
+            and _annotations_and_conditions(old) == _annotations_and_conditions(new)
+        ):
             return  # a heartbeat
         self._on_other("nodes", old, new)
 
-    def _on_pod(self, old: Obj | None, new: Obj | None) -> None:
+    def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
         if new is not None and "nodeName" in new["spec"] and not is_finished(new):
             self._on_bound(old, PodInfo(new))
         elif new is None or "deletionTimestamp" in new["metadata"] or is_finished(new):
@@ -81,7 +86,7 @@ class Engine:
         elif profile := self.profiles.get(new["spec"].get("schedulerName", "")):
             self._on_pending(old, PodInfo(new), profile)
 
-    def _on_bound(self, old: Obj | None, pod: PodInfo) -> None:
+    def _on_bound(self, old: Pod | None, pod: PodInfo) -> None:
         cache, queue, node_name = self.parts.cache, self.parts.queue, pod.obj["spec"]["nodeName"]
         before, assumed_on = cache.pod(pod.uid), cache.placed.get(pod.uid)
         misplaced = assumed_on is not None and assumed_on.name != node_name
@@ -91,10 +96,10 @@ class Engine:
             if misplaced and before:
                 queue.notify(Change("pods", "delete", before.obj, None))
             queue.notify(Change("pods", "add", None, pod.obj))
-        elif before is None or not pod.weighs_like(before):
+        elif before is None or not pod.looks_the_same_as(before):
             queue.notify(Change("pods", "update", old, pod.obj))
 
-    def _on_gone(self, old: Obj) -> None:
+    def _on_gone(self, old: Pod) -> None:
         uid = old["metadata"]["uid"]
         self._leave_queue(uid, "")
         if self.parts.cache.remove(uid):
@@ -107,7 +112,7 @@ class Engine:
         parts.end_nomination(entry.pod, node_name)
         parts.permits.reject(uid, "", "the pod is no longer pending")
 
-    def _on_pending(self, old: Obj | None, pod: PodInfo, profile: Profile) -> None:
+    def _on_pending(self, old: Pod | None, pod: PodInfo, profile: Profile) -> None:
         parts = self.parts
         if (entry := parts.queue.entries.get(pod.uid)) is None:
             old = None
@@ -118,7 +123,7 @@ class Engine:
         if entry is None or old is None:
             parts.queue.add(pod, profile)
         else:
-            parts.queue.update(entry, pod, matters=_wishes(old) != _wishes(pod.obj))
+            parts.queue.update(entry, pod, matters=_scheduling_inputs(old) != _scheduling_inputs(pod.obj))
 
 
 def _action(old: Obj | None, new: Obj | None) -> Action:
@@ -129,12 +134,12 @@ def _named(name: str, resources: Iterable[Resource[Any]]) -> Resource[Any] | Non
     return next((resource for resource in resources if name in (resource.plural, resource.qualified_name)), None)
 
 
-def _other_traits(node: Obj) -> object:
+def _annotations_and_conditions(node: Node) -> object:
     """What a plugin of the user's may care about, besides what the built-in ones read."""
     conditions = node.get("status", EMPTY).get("conditions", ())
     return annotations_of(node), [(condition["type"], condition["status"]) for condition in conditions]
 
 
-def _wishes(pod: Obj) -> object:
+def _scheduling_inputs(pod: Pod) -> object:
     metadata = pod["metadata"]
     return pod["spec"], metadata.get("labels"), metadata.get("annotations"), metadata.get("ownerReferences")

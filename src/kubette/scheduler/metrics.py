@@ -29,7 +29,6 @@ PREEMPTIONS = Family("scheduler_preemption_attempts_total", "counter", "Attempts
 VICTIMS = Family("scheduler_preemption_victims", "histogram", "The victims of a preemption.")
 TIME_BUCKETS, POD_TIME_BUCKETS = exponential(0.001, 2, 15), exponential(0.01, 2, 20)
 MANY_ATTEMPTS = 15  # and more share one label
-_QUEUES = {"active": "active", "backoff": "backoff", "error backoff": "backoff", "parked": "unschedulable"}
 
 
 class SchedulerMetrics:
@@ -56,7 +55,7 @@ class SchedulerMetrics:
             yield ATTEMPTS, outcome, histogram.count
             yield ATTEMPT_TIME, outcome, histogram
         for attempts, histogram in self._pod_times.items():
-            yield POD_TIME, (f"{attempts}{'+' * (attempts == MANY_ATTEMPTS)}",), histogram
+            yield POD_TIME, (f"{attempts}+" if attempts == MANY_ATTEMPTS else str(attempts),), histogram
         yield DECISION_TIME, (), self.deciding
         yield POD_ATTEMPTS, (), self._pod_attempts
         yield PREEMPTIONS, (), self.preemptions
@@ -65,11 +64,11 @@ class SchedulerMetrics:
 
     def _pending(self) -> Iterator[Sample]:
         parts = self.parts()
-        queues, refused = Counter[str | None](), Counter[tuple[str, str]]()
+        queues, refused = Counter[str](), Counter[tuple[str, str]]()
         for entry in parts.queue.entries.values() if parts and not parts.scope.stopped else ():
-            is_parked = entry.place == "parked"
-            queues["gated" if is_parked and entry.gated else _QUEUES.get(entry.place)] += 1
-            if is_parked:
+            is_unschedulable = entry.place == "unschedulable"
+            queues["gated" if is_unschedulable and entry.gated else entry.place.removeprefix("error ")] += 1
+            if is_unschedulable:
                 refused.update((plugin, entry.pod.obj["spec"]["schedulerName"]) for plugin in entry.waits_for)
         for name in ("active", "backoff", "unschedulable", "gated"):
             yield PENDING, (name,), queues[name]

@@ -17,7 +17,7 @@ from kubette.scheduler.queue import Change, Queue
 from kubette.scheduler.state.cache import Cache
 from kubette.scheduler.state.columns import Columns
 from kubette.scheduler.state.nominations import Nominations
-from kubette.scheduler.state.pod_counts import Census
+from kubette.scheduler.state.pod_counts import PodCounts
 from kubette.scheduler.state.pod_info import PodInfo
 from kubette.tasks import Scope
 from kubette.telemetry.metrics import metrics_of
@@ -31,7 +31,7 @@ class Parts:
         self.watched: dict[str, Informer[Any]] = {}  # by the name that a plugin used
         self.cache = Cache()
         self.columns = Columns(self.cache)
-        self.census = Census(self.cache)
+        self.pod_counts = PodCounts(self.cache)
         self.nominations = Nominations(self.cache)
         self.queue = Queue(scope, config.first_backoff, config.max_backoff)
         self.permits = Permits(scope)

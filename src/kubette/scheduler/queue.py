@@ -1,4 +1,8 @@
-"""Pending pods: active ones, those serving a backoff, and those parked until something changes that may help them."""
+"""The scheduling queue.
+
+A pending pod is active, in backoff or unschedulable. An unschedulable pod stays so until a plugin that refused it says,
+through a queueing hint, that some change in the cluster may help. Each pod has one attempt in flight at a time.
+"""
 
 from __future__ import annotations
 
@@ -15,11 +19,11 @@ from kubette.scheduler.framework import Action
 from kubette.scheduler.state.pod_info import PodInfo
 from kubette.tasks import Scope, Timer, TimerKind
 
-MAX_PARKED_SECONDS, FLUSH_SECONDS = 300, 30
+MAX_UNSCHEDULABLE_SECONDS, FLUSH_SECONDS = 300, 30
 QUICK_RETRIES = 5  # after that many errors in a row, settling no longer waits for the next try
 HINTS_PER_ATTEMPT = 100  # that cost as much as one
 NO_NODES = "(no nodes)"  # stands for a plugin, when there was no node to refuse
-Place = Literal["active", "backoff", "error backoff", "parked", "in flight", "gone"]
+Place = Literal["active", "backoff", "error backoff", "unschedulable", "in flight", "gone"]
 _Item = tuple[Any, int, "Entry"]
 
 
@@ -63,7 +67,7 @@ class Entry:
     errors: int = 0  # in a row
     backoff_until: float = 0.0
     waits_for: Sequence[str] = ()  # the plugins whose hints can wake it
-    gated: bool = False  # it is parked because a plugin keeps it out, not because one refused it
+    gated: bool = False  # it is unschedulable because a plugin keeps it out, not because one refused it
     skips_backoff: Sequence[str] = ()  # those among them that said Pending
     woken: Literal["", "updated", "activated"] = ""  # while in flight
     item: _Item | None = None  # any other item of this entry in a heap is stale
@@ -78,7 +82,7 @@ class Queue:
         self.ready = scope.signal()
         self._active: list[_Item] = []
         self._backoff: list[_Item] = []
-        self._parked: dict[Entry, float] = {}  # since when, oldest first
+        self._unschedulable: dict[Entry, float] = {}  # since when, oldest first
         self._waiting_for: dict[tuple[Policy, str], dict[Entry, None]] = {}  # by profile and plugin
         self._flush: Timer | None = None
         self._order = itertools.count()
@@ -155,20 +159,20 @@ class Queue:
         elif helped or entry.woken:
             self._enqueue(entry, at_once=any(plugin in entry.skips_backoff for plugin in helped))
         else:
-            self._park(entry, list(refused_by))
+            self._mark_unschedulable(entry, list(refused_by))
 
     def notify(self, change: Change, only: Callable[[PodInfo], bool] | None = None) -> None:
-        """Ask the plugins that refused each parked pod whether this change may help it."""
+        """Ask the plugins that refused each unschedulable pod whether this change may help it."""
         self.changes_seen += 1
         if self._looking_back:
             self._changes.append(change)
-        if self._parked and self._gathered is not None:
+        if self._unschedulable and self._gathered is not None:
             self._gathered.append((change, only))
-        elif self._parked:
+        elif self._unschedulable:
             self._ask_hints(change, only)
 
     def catch_up(self) -> bool:
-        """From the first call on, parked pods hear of changes only in these calls, never by time. True if one is due.
+        """Run the queueing hints now, and from now on only in this call. True if some pod is then due.
 
         For a simulation, where asking each of thousands of pods about each of thousands of changes would take longest.
         """
@@ -177,7 +181,7 @@ class Queue:
             if waiting and sum(policy.listens(plugin, change) for change, _ in gathered) > HINTS_PER_ATTEMPT:
                 for entry in list(waiting):
                     self._enqueue(entry)
-        for change, only in gathered if self._parked else ():
+        for change, only in gathered if self._unschedulable else ():
             self._ask_hints(change, only)
         return bool(_head(self._active) or _head(self._backoff))
 
@@ -194,7 +198,7 @@ class Queue:
 
     def _enqueue(self, entry: Entry, *, at_once: bool = False) -> None:
         if gate := entry.policy.gate(entry.pod):
-            self._park(entry, [gate], gated=True)
+            self._mark_unschedulable(entry, [gate], gated=True)
         else:
             self._push(entry, "active" if at_once or entry.backoff_until <= self._scope.now() else "backoff")
 
@@ -212,20 +216,20 @@ class Queue:
             self._deadline(failures), lambda: self._enqueue(entry, at_once=True), kind, f"scheduling of {entry.pod}"
         )
 
-    def _park(self, entry: Entry, plugins: Sequence[str], *, gated: bool = False) -> None:
-        self._move(entry, "parked")
+    def _mark_unschedulable(self, entry: Entry, plugins: Sequence[str], *, gated: bool = False) -> None:
+        self._move(entry, "unschedulable")
         entry.gated = gated
-        entry.waits_for, self._parked[entry] = plugins, self._scope.now()
+        entry.waits_for, self._unschedulable[entry] = plugins, self._scope.now()
         for plugin in plugins:
             self._waiting_for.setdefault((entry.policy, plugin), {})[entry] = None
         self._plan_flush()
 
     def _move(self, entry: Entry, place: Place) -> None:
-        if entry.place == "parked":
-            del self._parked[entry]
+        if entry.place == "unschedulable":
+            del self._unschedulable[entry]
             for plugin in entry.waits_for:
                 del self._waiting_for[entry.policy, plugin][entry]
-            if not self._parked and self._flush:
+            if not self._unschedulable and self._flush:
                 self._flush.cancel()
         elif entry.place == "in flight":
             self.stop_looking_back(entry)
@@ -234,15 +238,15 @@ class Queue:
         entry.place, entry.item, entry.timer = place, None, None
 
     def _plan_flush(self) -> None:
-        if self._parked and self._gathered is None and not (self._flush and self._flush.pending):
-            overdue = next(iter(self._parked.values())) + MAX_PARKED_SECONDS
+        if self._unschedulable and self._gathered is None and not (self._flush and self._flush.pending):
+            overdue = next(iter(self._unschedulable.values())) + MAX_UNSCHEDULABLE_SECONDS
             when = (overdue // FLUSH_SECONDS + 1) * FLUSH_SECONDS
             self._flush = self._scope.call_at(when, self._flush_overdue, "periodic", "unschedulable pods")
 
     def _flush_overdue(self) -> None:
         """A safety net, for a change that no hint covers."""
-        limit = self._scope.now() - MAX_PARKED_SECONDS
-        for entry, _ in list(itertools.takewhile(lambda each: each[1] < limit, self._parked.items())):
+        limit = self._scope.now() - MAX_UNSCHEDULABLE_SECONDS
+        for entry, _ in list(itertools.takewhile(lambda each: each[1] < limit, self._unschedulable.items())):
             self._enqueue(entry)
         if self._flush:
             self._flush.cancel()

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from kubette.api.client import Client
-from kubette.api.objects import Obj
 from kubette.api.resources import PODS
+from kubette.api.types import Pod
 from kubette.client.informer import Informers
 from kubette.scheduler.config.loading import SchedulerConfig, default_config
 from kubette.scheduler.metrics import SchedulerMetrics
@@ -36,7 +36,7 @@ class Scheduler:
         await engine.ready.wait()
         return engine
 
-    async def explain(self, pod: Obj) -> Explanation:
+    async def explain(self, pod: Pod) -> Explanation:
         """What would happen to the pod if it were tried now, and why. Nothing changes.
 
         The pod may be pending, bound (it is then judged as if it had left its node) or not in the cluster at all.
@@ -46,7 +46,7 @@ class Scheduler:
         engine = await self.ready()
         return explain(engine.profiles, pod)
 
-    def _on_pod(self, old: Obj | None, new: Obj | None) -> None:
+    def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
         if new is not None and "nodeName" not in new["spec"] and new["spec"].get("schedulerName") in self._names:
             self.engine()
 
@@ -61,5 +61,5 @@ class Scheduler:
 
 
 def start_scheduler(client: Client, scope: Scope, config: SchedulerConfig | None = None) -> Scheduler:
-    """It stops with the runtime. Raises `InputError` if a Python plugin cannot start."""
+    """It stops with the scope. Raises `InputError` if a Python plugin cannot start."""
     return Scheduler(client, scope, config or default_config())

@@ -68,7 +68,7 @@ class Need(NamedTuple):
 
 def need_of(simulation: Simulation, names: Sequence[str]) -> Need:
     new, parts = set(names), simulation.engine.parts
-    waiting = [entry.pod for entry in parts.queue.entries.values() if target_node(entry.pod.obj) not in new]  # type: ignore[arg-type]
+    waiting = [entry.pod for entry in parts.queue.entries.values() if target_node(entry.pod.obj) not in new]
     if not names or not waiting:
         return Need(len(waiting), bool(waiting))
     if any(all(map(is_daemon, simulation.pods_on(name))) for name in names):

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from kubette.api.errors import ApiError
 from kubette.api.objects import Obj, dig, key_of, name_of, namespace_of, with_metadata, with_value
 from kubette.api.pods import node_name_of
 from kubette.api.resources import PERSISTENT_VOLUME_CLAIMS, PODS
+from kubette.api.types import Pod
 from kubette.controllers.workloads.daemon_plan import pinned
 from kubette.planner.changes.edit import OPERATOR
 from kubette.planner.changes.questions import Manifest
@@ -133,7 +134,7 @@ class _Copier:
             raise _NoRoom(error.message.partition("is forbidden: ")[2] or error.message) from None
         await simulation.rest()
         if not node_name_of(pod := simulation.cache.get("pods", namespace, name) or draft):
-            self._node_for(PodInfo(pod))
+            self._node_for(PodInfo(cast(Pod, pod)))
             raise _NoRoom("its volumes, or a plugin, hold it back")
 
 

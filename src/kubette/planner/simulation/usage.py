@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from kubette.api.objects import Obj, labels_of, name_of, uid_of
 from kubette.api.pods import ZONE_LABEL, amounts_of, is_finished, node_name_of
 from kubette.api.resources import NODES
+from kubette.api.types import Pod
 from kubette.controllers.nodes.taints import is_down
 from kubette.planner.dumps.dump import is_tied_to_node
 from kubette.planner.report import NodeEntry
@@ -26,7 +27,7 @@ class Usage:
         counts: Counter[tuple[str, Demand]] = Counter()
         for pod in pods:
             if (node_name := node_name_of(pod)) and not is_finished(pod):
-                counts[node_name, demand_of(pod)] += 1
+                counts[node_name, demand_of(cast(Pod, pod))] += 1
                 if node_name not in self.busy_nodes and not is_tied_to_node(pod):
                     self.busy_nodes.add(node_name)
         for (node_name, demand), count in counts.items():

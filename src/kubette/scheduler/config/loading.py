@@ -15,6 +15,7 @@ from msgspec import Meta
 
 from kubette.api.durations import parse_duration
 from kubette.api.errors import InputError
+from kubette.client.election import LeaseOptions
 from kubette.formats.files import read_documents
 from kubette.scheduler.config.arguments import Natural, Percentage, Section, require
 from kubette.scheduler.config.catalog import BUILT_IN, POINTS, points_of
@@ -214,7 +215,7 @@ def _kept(names: Iterable[str], given: _PluginSet) -> list[str]:
 
 
 def _at_point(point: str, given: _PluginSet, everywhere: Iterable[str]) -> tuple[str, ...]:
-    """First those named both here and for every point, then the rest of the latter, then the rest of the former."""
+    """Upstream's order: plugins in both this point and multiPoint, then in multiPoint alone, then in this alone."""
     inherited = [name for name in _kept(everywhere, given) if point in points_of(name)]
     named = [each.name for each in given.enabled]
     for name in named:
@@ -236,3 +237,15 @@ def _arguments(given: _PluginConfig) -> object:
         raise InputError(f"args of {given.name}: {error}") from None
     require(parsed.kind in (None, f"{given.name}Args"), f"args of {given.name} cannot be of kind {parsed.kind!r}")
     return parsed
+
+
+def lease_for(config: SchedulerConfig) -> LeaseOptions:
+    """Schedulers of the same pods contend for one Lease, so the default scheduler's is that of upstream's."""
+    election, names = config.leader_election, [profile.name for profile in config.profiles]
+    return LeaseOptions(
+        election.resource_name or ("kube-scheduler" if DEFAULT_NAME in names else names[0]),
+        election.resource_namespace,
+        lease_seconds=seconds(election.lease_duration),
+        renew_deadline=seconds(election.renew_deadline),
+        retry_period=seconds(election.retry_period),
+    )

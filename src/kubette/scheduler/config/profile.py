@@ -23,7 +23,7 @@ class Profile:
         self.plugins = {name: self._start(name, config.arguments.get(name)) for name in config.plugin_names}
 
         def at(*points: str) -> list[VectorPlugin]:
-            """Those enabled at any of the points that have a method for the first."""
+            """The plugins that are enabled at any of these points and implement the first one."""
             named = dict.fromkeys(name for point in points for name in config.plugins[point])
             return [self.plugins[name] for name in named if implements(self._kind(name), points[0])]
 

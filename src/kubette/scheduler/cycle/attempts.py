@@ -19,7 +19,7 @@ from kubette.scheduler.queue import Change, Entry
 from kubette.scheduler.state.pod_info import PodInfo
 from kubette.telemetry.logs import Logger, Ref
 
-ATTEMPTS_PER_TURN = 16  # then other tasks get theirs
+ATTEMPTS_PER_TURN = 16  # before yielding to other tasks
 FAILURE_COST = 4  # a refusal, which may simulate preemption, counts as this many attempts
 
 log = Logger("scheduler")
@@ -58,7 +58,7 @@ class Attempts:
                 await asyncio.sleep(0)
 
     def _begin(self, attempt: Attempt) -> bool:
-        """The part of an attempt that sees the cluster stand still. True if the pod goes on to binding."""
+        """The scheduling cycle. It never awaits, so the cache cannot change. True if the pod goes on to binding."""
         try:
             decision = decide(attempt.profile, attempt.state, attempt.pod, self._random)
             self._parts.metrics.deciding.observe(self._parts.scope.now() - attempt.began)
@@ -109,7 +109,7 @@ class Attempts:
     async def _permitted(self, attempt: Attempt, wait: Wait) -> Refusal | None:
         await wait.over.wait()
         if wait.refusal:
-            # Whoever refused it, a hint of a plugin that was holding it may now help.
+            # The hints of the plugins that made the pod wait can requeue it too, whichever plugin refused it.
             holders = dict.fromkeys(wait.holds, False)
             refusal = _refused_on_node(wait.refusal[0], Status.unschedulable(wait.refusal[1]))
             return refusal._replace(plugins={**holders, **refusal.plugins})

@@ -46,7 +46,7 @@ def best_rows(profile: Profile, state: CycleState, pod: PodInfo, feasible: Mask)
     """Every feasible node is scored, unless there is only one."""
     if np.count_nonzero(feasible) == 1:
         return feasible.nonzero()[0]
-    total = feasible.astype(np.float64)  # a head start that keeps any feasible node above 0
+    total = feasible.astype(np.float64)  # so that every feasible node scores above 0
     for plugin, weight in profile.score:
         if (scores := plugin.scores(state, pod, feasible)) is not None:
             total += scores if weight == 1 else scores * weight
@@ -57,7 +57,7 @@ def best_rows(profile: Profile, state: CycleState, pod: PodInfo, feasible: Mask)
 
 def _post_filter(filters: Filters, diagnosis: Diagnosis) -> Refusal:
     profile, pod = filters.profile, filters.pod
-    state = CycleState({**filters.state, Filters: filters})  # a copy, or the two would wait for the cycle collector
+    state = CycleState({**filters.state, Filters: filters})  # a copy, to avoid a reference cycle
     reasons: list[str] = []
     nomination = None if profile.post_filter else ""
     for plugin in profile.post_filter:

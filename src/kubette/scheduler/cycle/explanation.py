@@ -6,7 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
-from kubette.api.objects import Obj, with_value
+from kubette.api.objects import with_value
+from kubette.api.types import Pod
 from kubette.scheduler.config.profile import Profile
 from kubette.scheduler.cycle.decision import NO_NODES_REFUSAL
 from kubette.scheduler.cycle.diagnosis import Diagnosis, Rejection
@@ -47,7 +48,7 @@ class Preemption:
         return self.candidates[0].node_name
 
     @property
-    def victims(self) -> list[Obj]:
+    def victims(self) -> list[Pod]:
         return [victim.obj for victim in self.candidates[0].victims]
 
 
@@ -60,7 +61,7 @@ class Explanation:
     held_by: str = ""  # why the pod would not be tried at all for now, such as a scheduling gate
 
 
-def explain(profiles: Mapping[str, Profile], obj: Obj) -> Explanation:
+def explain(profiles: Mapping[str, Profile], obj: Pod) -> Explanation:
     name = obj["spec"].get("schedulerName") or next(iter(profiles))
     if (profile := profiles.get(name)) is None:
         return Explanation(held_by=f"the pod is left to the scheduler {name!r}")

@@ -108,7 +108,7 @@ class Filters:
 
         def number(node: NodeInfo, ignoring: str = "") -> int:
             nominated = parts.nominations.ahead_of(pod.priority, node.name, ignoring) if node.exists else ()
-            rejection = Trial(self, self.state, node, nominated).rejection() if nominated else None
+            rejection = NodeSimulation(self, self.state, node, nominated).rejection() if nominated else None
             return numbers.setdefault(rejection, len(numbers) + 1) if rejection else 0
 
         def every(only: Mask | None = None) -> Vector:
@@ -146,8 +146,8 @@ class Filters:
     def seeing_pods(self) -> list[VectorPlugin]:
         return [plugin for plugin in self.plugins if plugin.sees_pods]
 
-    def trial(self, node: NodeInfo) -> Trial:
-        return Trial(
+    def trial(self, node: NodeInfo) -> NodeSimulation:
+        return NodeSimulation(
             self, self.state, node, self.parts.nominations.ahead_of(self.pod.priority, node.name, self.pod.uid)
         )
 
@@ -157,7 +157,7 @@ class Filters:
         return _first_rejection(self.plugins, self.state, self.pod, node)
 
 
-class Trial:
+class NodeSimulation:
     """Private copies of a node and of the cycle's state, for pods to be added to and removed from."""
 
     __slots__ = ("_filters", "_nominated", "node", "state")
@@ -178,10 +178,10 @@ class Trial:
         for plugin in self._filters.trackers:
             plugin.remove_pod(self.state, self._filters.pod, other, self.node)
 
-    def with_nominated(self) -> Trial:
+    def with_nominated(self) -> NodeSimulation:
         if not self._nominated:
             return self
-        crowded = Trial(self._filters, self.state, self.node)
+        crowded = NodeSimulation(self._filters, self.state, self.node)
         for other in self._nominated:
             crowded.add(other)
         return crowded

@@ -10,6 +10,7 @@ from kubette.api.objects import EMPTY, Obj, condition_of, with_condition
 from kubette.api.requests import STRATEGIC_PATCH
 from kubette.api.resources import PODS
 from kubette.api.times import timestamp
+from kubette.api.types import Pod
 from kubette.client.events import EventRecorder
 from kubette.scheduler.queue import Entry, Report
 from kubette.scheduler.state.nominations import nomination_of
@@ -22,7 +23,7 @@ WRITE_TRIES = 5
 log = Logger("scheduler")
 
 
-def condition_patch(pod: Obj, condition: Obj, now: float) -> dict[str, Any]:
+def condition_patch(pod: Pod, condition: Obj, now: float) -> dict[str, Any]:
     """A strategic merge patch of the pod's status that sets this one condition."""
     if generation := pod["metadata"].get("generation"):
         condition = {**condition, "observedGeneration": generation}
@@ -30,7 +31,7 @@ def condition_patch(pod: Obj, condition: Obj, now: float) -> dict[str, Any]:
     return {"conditions": with_condition([old] if old else [], condition, timestamp(now))}
 
 
-def _shown_by(pod: Obj) -> Report:
+def _shown_by(pod: Pod) -> Report:
     condition = condition_of(pod, "PodScheduled") or EMPTY
     generation = condition.get("observedGeneration", 0)
     return Report(condition.get("reason", ""), condition.get("message", ""), nomination_of(pod), generation)
@@ -83,7 +84,7 @@ class Reporter:
         finally:
             self.writing.pop(entry).set()
 
-    async def _write(self, pod: Obj, report: Report) -> None:
+    async def _write(self, pod: Pod, report: Report) -> None:
         condition = {"type": "PodScheduled", "status": "False", "reason": report.reason, "message": report.message}
         status = condition_patch(pod, condition, self._scope.now()) if report.reason else {}
         metadata = pod["metadata"]
@@ -91,7 +92,7 @@ class Reporter:
         # landed, so an error is written only on the version that we know.
         guards = ("uid", "resourceVersion") if report.reason == "SchedulerError" else ("uid",)
         patch = {
-            "metadata": {key: metadata[key] for key in guards},
+            "metadata": {key: value for key, value in metadata.items() if key in guards},
             "status": status | {"nominatedNodeName": report.nomination or None},
         }
         await self._client.patch(

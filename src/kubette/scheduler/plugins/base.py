@@ -46,7 +46,7 @@ class VectorPlugin(Plugin):
         return None
 
     def swayed(self, state: CycleState, pod: PodInfo) -> Mask | None:
-        """The nodes with a pod whose leaving could change what `filter` says of them. None if any could."""
+        """The nodes where removing a pod could change the result of `filter`. None means all nodes."""
         return None
 
     def rejections(self, state: CycleState, pod: PodInfo, among: Mask) -> Rejections:

@@ -9,8 +9,9 @@ from collections.abc import Hashable, Iterable
 
 import numpy as np
 
-from kubette.api.objects import EMPTY, Obj
+from kubette.api.objects import EMPTY
 from kubette.api.pods import Amounts, amounts_of, is_extended_resource
+from kubette.api.types import Node, Pod
 from kubette.scheduler.config.arguments import NodeResourcesFitArgs
 from kubette.scheduler.framework import CycleState, Hint, Status
 from kubette.scheduler.plugins import resources
@@ -58,13 +59,13 @@ class NodeResourcesFit(VectorPlugin):
         return resources.scored_resources(self._args.scoring_strategy.resources, demand.scored)
 
     def hints(self) -> Iterable[Hint]:
-        def grew(pod: PodInfo, old: Obj | None, new: Obj) -> bool:
+        def grew(pod: PodInfo, old: Node | None, new: Node) -> bool:
             before, after = _allocatable(old), _allocatable(new)
             needs = [("pods", 1), *self._checked(pod.demand)]
             large_enough = all(amount <= after.get(name, 0) for name, amount in needs)
             return large_enough and any(after[name] > before.get(name, 0) for name, _ in needs)
 
-        def shrank(pod: PodInfo, old: Obj, new: Obj) -> bool:
+        def shrank(pod: PodInfo, old: Pod, new: Pod) -> bool:
             before, after = demand_of(old).requests, demand_of(new).requests
             return any(after.get(name, 0) < before.get(name, 0) for name in pod.requests)
 
@@ -162,7 +163,7 @@ class NodeResourcesFit(VectorPlugin):
         return np.floor(total, out=total)
 
 
-def _allocatable(node: Obj | None) -> Amounts:
+def _allocatable(node: Node | None) -> Amounts:
     return amounts_of((node or EMPTY).get("status", EMPTY).get("allocatable"))
 
 

@@ -6,7 +6,9 @@ from collections.abc import Hashable, Iterable, Sequence
 
 import msgspec
 
-from kubette.api.objects import EMPTY, Obj, labels_of, name_of
+from kubette.api.objects import EMPTY, labels_of, name_of
+from kubette.api.types import Node, NodeSelectorTerm
+from kubette.api.types import NodeAffinity as NodeAffinitySpec
 from kubette.scheduler.config.arguments import NodeAffinityArgs
 from kubette.scheduler.framework import CycleState, Hint, Status
 from kubette.scheduler.plugins.base import SKIP, Rejections, VectorPlugin, share_of_highest, shares_of_highest
@@ -26,7 +28,7 @@ from kubette.scheduler.state.terms import (
 
 NOT_SELECTED = Status.unresolvable("node(s) didn't match Pod's node affinity/selector")
 NOT_ENFORCED = Status.unresolvable("node(s) didn't match scheduler-enforced node affinity")
-_Rules = tuple[tuple[NodeTerms, Status], ...]
+_HardConstraints = tuple[tuple[NodeTerms, Status], ...]
 
 
 class NodeAffinity(VectorPlugin):
@@ -34,11 +36,11 @@ class NodeAffinity(VectorPlugin):
 
     def configure(self, args: NodeAffinityArgs) -> None:
         added = msgspec.to_builtins(args.added_affinity)
-        self._enforced: _Rules = ((node_terms(added[REQUIRED]), NOT_ENFORCED),) if REQUIRED in added else ()
+        self._enforced: _HardConstraints = ((node_terms(added[REQUIRED]), NOT_ENFORCED),) if REQUIRED in added else ()
         self._added_preferences = _preferences(added)
 
     def hints(self) -> Iterable[Hint]:
-        def selected(pod: PodInfo, node: Obj) -> bool:
+        def selected(pod: PodInfo, node: Node) -> bool:
             return all(any_matches(terms, name_of(node), labels_of(node)) for terms, _ in self._rules(pod))
 
         return [
@@ -49,7 +51,7 @@ class NodeAffinity(VectorPlugin):
             )
         ]
 
-    def _rules(self, pod: PodInfo) -> _Rules:
+    def _rules(self, pod: PodInfo) -> _HardConstraints:
         own = required_node_terms(pod.obj["spec"])
         return self._enforced if own is None else (*self._enforced, (own, NOT_SELECTED))
 
@@ -66,17 +68,17 @@ class NodeAffinity(VectorPlugin):
         return tuple(state[self])
 
     def filter(self, state: CycleState, pod: PodInfo, node: NodeInfo) -> Status | None:
-        rules: _Rules = state[self]
+        rules: _HardConstraints = state[self]
         return next((status for terms, status in rules if not any_matches(terms, node.name, node.labels)), None)
 
     def rejections(self, state: CycleState, pod: PodInfo, among: Mask) -> Rejections:
         return [(~self.columns.matching(terms), status) for terms, status in state[self]]
 
-    def _wishes(self, pod: PodInfo) -> list[tuple[NodeTerm, int]]:
+    def _scheduling_inputs(self, pod: PodInfo) -> list[tuple[NodeTerm, int]]:
         return self._added_preferences + _preferences(_affinity(pod))
 
     def pre_score(self, state: CycleState, pod: PodInfo, nodes: Sequence[NodeInfo]) -> Status | None:
-        state[self, "score"] = self._wishes(pod)
+        state[self, "score"] = self._scheduling_inputs(pod)
         return None if self._added_preferences or _affinity(pod).get(PREFERRED) else SKIP
 
     def score(self, state: CycleState, pod: PodInfo, node: NodeInfo) -> int:
@@ -86,7 +88,7 @@ class NodeAffinity(VectorPlugin):
         return share_of_highest(scores)
 
     def scores(self, state: CycleState, pod: PodInfo, feasible: Mask) -> Vector | None:
-        if not (wishes := self._wishes(pod)):
+        if not (wishes := self._scheduling_inputs(pod)):
             return None
         raw = self.columns.zeros()
         for term, weight in wishes:
@@ -94,19 +96,19 @@ class NodeAffinity(VectorPlugin):
         return shares_of_highest(raw, feasible)
 
 
-def _affinity(pod: PodInfo) -> Obj:
-    affinity: Obj = pod.obj["spec"].get("affinity", EMPTY).get("nodeAffinity", EMPTY)
+def _affinity(pod: PodInfo) -> NodeAffinitySpec:
+    affinity: NodeAffinitySpec = pod.obj["spec"].get("affinity", {}).get("nodeAffinity", {})
     return affinity
 
 
-def _preferences(affinity: Obj) -> list[tuple[NodeTerm, int]]:
+def _preferences(affinity: NodeAffinitySpec) -> list[tuple[NodeTerm, int]]:
     if PREFERRED not in affinity:
         return []
     parsed = [(node_term(each["preference"]), each["weight"]) for each in affinity[PREFERRED]]
     return [(term, weight) for term, weight in parsed if term]
 
 
-def _names_allowed(terms: Sequence[Obj]) -> set[str] | None:
+def _names_allowed(terms: Sequence[NodeSelectorTerm]) -> set[str] | None:
     """If every term names its nodes, as a DaemonSet's pods do, then all those names."""
     allowed: set[str] = set()
     for term in terms:

@@ -10,6 +10,7 @@ import numpy as np
 from kubette.api.objects import EMPTY, Obj, labels_of, name_of
 from kubette.api.resources import NAMESPACES
 from kubette.api.selectors import Selector
+from kubette.api.types import Pod
 from kubette.scheduler.config.arguments import InterPodAffinityArgs
 from kubette.scheduler.framework import CycleState, Hint, Status
 from kubette.scheduler.plugins.base import MAX_SCORE, SKIP, Rejections, VectorPlugin
@@ -52,7 +53,7 @@ class InterPodAffinity(VectorPlugin):
         self._namespaces.subscribe(lambda old, new: self._selected.clear())
 
     def hints(self) -> Iterable[Hint]:
-        def bears_on(pod: PodInfo, other: Obj | None) -> list[bool]:
+        def bears_on(pod: PodInfo, other: Pod | None) -> list[bool]:
             """For each of the pod's rules whether the other pod meets it, and then whether that one repels the pod."""
             required = [term for term in pod.terms if term.required]
             if other is None:
@@ -61,7 +62,7 @@ class InterPodAffinity(VectorPlugin):
             met = [self._query(term).matches(placed) for term in required]
             return [*met, bool(self._selecting(pod, placed.terms, _repels))]
 
-        def pod_helps(pod: PodInfo, old: Obj | None, new: Obj | None) -> bool:
+        def pod_helps(pod: PodInfo, old: Pod | None, new: Pod | None) -> bool:
             attracts = [term.weight > 0 for term in pod.terms if term.required] + [False]
             # A pod that leaves can also end a group, which this one may then start anew.
             return any(
@@ -105,18 +106,18 @@ class InterPodAffinity(VectorPlugin):
         return total
 
     def pre_filter(self, state: CycleState, pod: PodInfo) -> Status | None:
-        census = self.parts.census
-        against = self._selecting(pod, near, _repels) if (near := census.terms_near(pod)) else ()
+        pod_counts = self.parts.pod_counts
+        against = self._selecting(pod, near, _repels) if (near := pod_counts.terms_near(pod)) else ()
         required = [term for term in pod.terms if term.required] if pod.terms else ()
         if not against and not required:
             return SKIP
         repelling = [(term.key, self._query(term)) for term in required if term.weight < 0]
-        repels = self._totals((key, census.matching(query)) for key, query in repelling)
-        repelled = self._totals((term.key, census.holding(term)) for term in against)
+        repels = self._totals((key, pod_counts.matching(query)) for key, query in repelling)
+        repelled = self._totals((term.key, pod_counts.holding(term)) for term in against)
         counts = state[self] = _Counts(None, [], False, repelling, repels, repelled)
         if attracting := [term for term in required if term.weight > 0]:
             query = counts.attracting = _all_of([self._query(term) for term in attracting])
-            counts.may_be_first, matching = query.matches(pod), census.matching(query)
+            counts.may_be_first, matching = query.matches(pod), pod_counts.matching(query)
             for term in attracting:
                 domains = self.columns.label(term.key)
                 counts.attracted.append((term.key, domains.totals(matching)))
@@ -152,11 +153,11 @@ class InterPodAffinity(VectorPlugin):
         return REPELLED if placed + counts.repelled_change > 0 else None
 
     def swayed(self, state: CycleState, pod: PodInfo) -> Mask | None:
-        counts, census = state[self], self.parts.census
+        counts, pod_counts = state[self], self.parts.pod_counts
         if counts.attracting:
             return None
-        avoided = [census.matching(query) for _, query in counts.repelling]
-        avoiding = [census.holding(term) for term in self._selecting(pod, census.terms_near(pod), _repels)]
+        avoided = [pod_counts.matching(query) for _, query in counts.repelling]
+        avoiding = [pod_counts.holding(term) for term in self._selecting(pod, pod_counts.terms_near(pod), _repels)]
         return sum(avoided + avoiding, self.columns.zeros()) > 0
 
     def rejections(self, state: CycleState, pod: PodInfo, among: Mask) -> Rejections:
@@ -170,16 +171,19 @@ class InterPodAffinity(VectorPlugin):
             yield counts.repelled > 0, REPELLED
 
     def _attraction(self, pod: PodInfo) -> Vector | None:
-        census, hard_weight = self.parts.census, self._args.hard_pod_affinity_weight
+        pod_counts, hard_weight = self.parts.pod_counts, self._args.hard_pod_affinity_weight
         own = [term for term in pod.terms if not term.required] if pod.terms else ()
         if not own and self._args.ignore_preferred_terms_of_existing_pods:
             return None
-        theirs = self._selecting(pod, near, lambda term: not _repels(term)) if (near := census.terms_near(pod)) else ()
+        theirs = (
+            self._selecting(pod, near, lambda term: not _repels(term)) if (near := pod_counts.terms_near(pod)) else ()
+        )
         if not own and not theirs:
             return None
-        weighted = [(term.key, census.matching(self._query(term)) * term.weight) for term in own]
+        weighted = [(term.key, pod_counts.matching(self._query(term)) * term.weight) for term in own]
         weighted += [
-            (term.key, census.holding(term) * (term.weight * (hard_weight if term.required else 1))) for term in theirs
+            (term.key, pod_counts.holding(term) * (term.weight * (hard_weight if term.required else 1)))
+            for term in theirs
         ]
         return self._totals(weighted)
 

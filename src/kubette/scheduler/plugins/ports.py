@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable
 
-from kubette.api.objects import Obj
+from kubette.api.types import Pod
 from kubette.scheduler.framework import CycleState, Hint, Status
 from kubette.scheduler.plugins.base import SKIP, Rejections, VectorPlugin
 from kubette.scheduler.state.columns import Mask
@@ -23,7 +23,7 @@ def _clashing(pod: PodInfo) -> tuple[Port, ...]:
     )
 
 
-def _frees_one(pod: PodInfo, old: Obj, new: Obj | None) -> bool:
+def _frees_one(pod: PodInfo, old: Pod, new: Pod | None) -> bool:
     wanted = _clashing(pod)
     return any(port in wanted or port.somewhere() in wanted for port in PodInfo(old).ports)
 

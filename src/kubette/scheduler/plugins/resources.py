@@ -34,7 +34,7 @@ def allocatable(columns: Columns, name: str) -> Vector:
 
 
 def divisor(columns: Columns, name: str) -> Vector:
-    """The same, but infinite where there is none, so that any share of it is 0."""
+    """The allocatable amounts, with infinity in place of 0 so that dividing by them is safe."""
     return columns.of_nodes(("divisor", name), lambda node: node.allocatable.get(name, np.inf))
 
 

@@ -8,6 +8,7 @@ from kubette.api.memo import by_identity
 from kubette.api.objects import Key, Obj, controller_of, key_of
 from kubette.api.resources import REPLICA_SETS, REPLICATION_CONTROLLERS, SERVICES, STATEFUL_SETS
 from kubette.api.selectors import Selector
+from kubette.api.types import Service
 from kubette.client.informer import Informer, Informers
 from kubette.scheduler.state.pod_info import PodInfo
 from kubette.scheduler.state.selector_index import SelectorIndex
@@ -16,7 +17,7 @@ _EVERYTHING = Selector()
 _parsed = by_identity(Selector.from_spec)
 
 
-class Siblings:
+class DefaultSelectors:
     def __init__(self, informers: Informers) -> None:
         self._owners: dict[tuple[str, str], Informer[Obj]] = {
             (resource.api_version, resource.kind): informers[resource]
@@ -26,7 +27,7 @@ class Siblings:
         self._index: SelectorIndex[Key] = SelectorIndex()
         self._services.subscribe(self._on_service)
 
-    def _on_service(self, old: Obj | None, new: Obj | None) -> None:
+    def _on_service(self, old: Service | None, new: Service | None) -> None:
         if old is not None:
             self._index.discard(key_of(old))
         if new is not None and (labels := new["spec"].get("selector")):

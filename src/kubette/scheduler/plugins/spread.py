@@ -11,13 +11,14 @@ import msgspec
 import numpy as np
 
 from kubette.api.memo import by_identity
-from kubette.api.objects import EMPTY, Obj, labels_of, namespace_of
+from kubette.api.objects import EMPTY, labels_of, namespace_of
 from kubette.api.pods import HOSTNAME_LABEL, ZONE_LABEL
 from kubette.api.selectors import Selector
+from kubette.api.types import Node, Pod, TopologySpreadConstraint
 from kubette.scheduler.config.arguments import PodTopologySpreadArgs
 from kubette.scheduler.framework import CycleState, Hint, Status
 from kubette.scheduler.plugins.base import MAX_SCORE, SKIP, Rejections, VectorPlugin
-from kubette.scheduler.plugins.siblings import Siblings, with_labels
+from kubette.scheduler.plugins.siblings import DefaultSelectors, with_labels
 from kubette.scheduler.plugins.taints import tolerations_of
 from kubette.scheduler.state.columns import Domains, Mask, Vector
 from kubette.scheduler.state.node_info import NodeInfo
@@ -27,7 +28,7 @@ from kubette.scheduler.state.terms import required_node_terms
 
 SKEWED = Status.unschedulable("node(s) didn't match pod topology spread constraints")
 UNLABELLED = Status.unresolvable("node(s) didn't match pod topology spread constraints (missing required label)")
-SYSTEM_DEFAULTS = [
+SYSTEM_DEFAULTS: list[TopologySpreadConstraint] = [
     {"topologyKey": HOSTNAME_LABEL, "maxSkew": 3, "whenUnsatisfiable": "ScheduleAnyway"},
     {"topologyKey": ZONE_LABEL, "maxSkew": 5, "whenUnsatisfiable": "ScheduleAnyway"},
 ]
@@ -46,7 +47,7 @@ class Constraint(NamedTuple):
 
 
 @by_identity
-def _parse(constraints: Sequence[Obj]) -> list[Constraint]:
+def _parse(constraints: Sequence[TopologySpreadConstraint]) -> list[Constraint]:
     return [
         Constraint(
             Selector.from_spec(each.get("labelSelector")),
@@ -63,7 +64,7 @@ def _parse(constraints: Sequence[Obj]) -> list[Constraint]:
 
 
 @dataclass(slots=True)
-class _Rule:
+class _HardConstraint:
     """A hard constraint, with the count of matching pods in each domain."""
 
     constraint: Constraint
@@ -91,12 +92,12 @@ class _Rule:
         return (self.counts > lowest + self.limit).take(self.domains.ids)
 
 
-class _Rules(list[_Rule]):
-    def copy(self) -> _Rules:
-        return _Rules(map(replace, self))
+class _HardConstraints(list[_HardConstraint]):
+    def copy(self) -> _HardConstraints:
+        return _HardConstraints(map(replace, self))
 
 
-class _Pull(NamedTuple):
+class _SoftConstraint(NamedTuple):
     """A soft constraint: a node's cost is its count times the weight, plus the base."""
 
     domains: Domains
@@ -111,14 +112,14 @@ class PodTopologySpread(VectorPlugin):
         self._by_system = args.defaulting_type == "System"
         self._defaults = _parse(SYSTEM_DEFAULTS if self._by_system else msgspec.to_builtins(args.default_constraints))
         self._default_kinds = [constraint.hard for constraint in self._defaults]
-        self._siblings = Siblings(self.parts.informers)
+        self._siblings = DefaultSelectors(self.parts.informers)
 
     def _defaults_for(self, selector: Selector, hard: bool) -> list[Constraint]:
         return [Constraint(selector, *each[1:]) for each in self._defaults if each.hard == hard]
 
     def hints(self) -> Iterable[Hint]:
-        def counts_changed(pod: PodInfo, old: Obj | None, new: Obj | None) -> bool:
-            def is_counted(other: Obj | None, selector: Selector) -> bool:
+        def counts_changed(pod: PodInfo, old: Pod | None, new: Pod | None) -> bool:
+            def is_counted(other: Pod | None, selector: Selector) -> bool:
                 if other is None or namespace_of(other) != pod.namespace:
                     return False
                 return selector.matches(labels_of(other)) and (
@@ -130,7 +131,7 @@ class PodTopologySpread(VectorPlugin):
                 for each in self._constraints(pod, True)
             )
 
-        def domains_changed(pod: PodInfo, old: Obj | None, new: Obj | None) -> bool:
+        def domains_changed(pod: PodInfo, old: Node | None, new: Node | None) -> bool:
             if old is None or new is None:
                 return True
             return labels_of(old) != labels_of(new) or old.get("spec", EMPTY).get("taints") != new.get(
@@ -154,7 +155,7 @@ class PodTopologySpread(VectorPlugin):
     def _matching(self, pod: PodInfo, constraint: Constraint) -> Vector:
         if constraint.selector.everything:  # upstream counts no pod for an empty selector
             return self.columns.zeros()
-        return self.parts.census.matching(PodQuery((pod.namespace,), constraint.selector, with_terminating=False))
+        return self.parts.pod_counts.matching(PodQuery((pod.namespace,), constraint.selector, with_terminating=False))
 
     def _labelled(self, constraints: Sequence[Constraint]) -> Mask:
         mask = self.columns.label(constraints[0].key).present
@@ -173,13 +174,15 @@ class PodTopologySpread(VectorPlugin):
     def pre_filter(self, state: CycleState, pod: PodInfo) -> Status | None:
         if not (constraints := self._constraints(pod, True)):
             return SKIP
-        labelled, rules = self._labelled(constraints), _Rules()
+        labelled, rules = self._labelled(constraints), _HardConstraints()
         for each in constraints:
             domains, counted = self.columns.label(each.key), self._counted(pod, each, labelled)
             counts, reached = domains.sums(self._matching(pod, each), counted), domains.reached(counted)
             enough = int(np.count_nonzero(reached)) >= each.min_domains
             limit = each.max_skew - each.selector.matches(pod.labels)
-            rules.append(_Rule(each, domains, counted, counts, np.where(reached, counts, np.inf), enough, limit))
+            rules.append(
+                _HardConstraint(each, domains, counted, counts, np.where(reached, counts, np.inf), enough, limit)
+            )
         state[self] = rules
         return None
 
@@ -189,7 +192,7 @@ class PodTopologySpread(VectorPlugin):
     def remove_pod(self, state: CycleState, pod: PodInfo, other: PodInfo, node: NodeInfo) -> None:
         self._shift(state[self], pod, other, node, -1)
 
-    def _shift(self, rules: _Rules, pod: PodInfo, other: PodInfo, node: NodeInfo, change: int) -> None:
+    def _shift(self, rules: _HardConstraints, pod: PodInfo, other: PodInfo, node: NodeInfo, change: int) -> None:
         if other.namespace == pod.namespace:
             for rule in rules:
                 if rule.counted[node.row] and rule.constraint.selector.matches(other.labels):
@@ -211,7 +214,9 @@ class PodTopologySpread(VectorPlugin):
             yield ~rule.domains.present, UNLABELLED
             yield rule.skewed(), SKEWED
 
-    def _pulls(self, pod: PodInfo, constraints: Sequence[Constraint], feasible: Mask) -> tuple[list[_Pull], Mask]:
+    def _pulls(
+        self, pod: PodInfo, constraints: Sequence[Constraint], feasible: Mask
+    ) -> tuple[list[_SoftConstraint], Mask]:
         """Also the feasible nodes that are scored. Under the system's defaults, a node needs none of the labels."""
         needs_labels = not self._by_system or pod.obj["spec"].get("topologySpreadConstraints")
         nodes = self._labelled(constraints) if needs_labels else self.columns.exists()
@@ -226,7 +231,7 @@ class PodTopologySpread(VectorPlugin):
                 counted = self._counted(pod, each, nodes)
                 counts = domains.sums(matching, None if counted is nodes and not needs_labels else counted)
             size = np.count_nonzero(scored if by_node else domains.reached(scored))
-            pulls.append(_Pull(domains, counts, by_node, math.log(size + 2), each.max_skew - 1))
+            pulls.append(_SoftConstraint(domains, counts, by_node, math.log(size + 2), each.max_skew - 1))
         return pulls, scored
 
     def pre_score(self, state: CycleState, pod: PodInfo, nodes: Sequence[NodeInfo]) -> Status | None:
@@ -276,7 +281,7 @@ class PodTopologySpread(VectorPlugin):
         return below
 
 
-def _cost(pull: _Pull) -> Vector:
+def _cost(pull: _SoftConstraint) -> Vector:
     cost = pull.counts * pull.weight
     cost += pull.base
     if pull.by_node:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Hashable, Iterable, Sequence
-from typing import Any
+from typing import Any, cast
 
 from numpy.typing import NDArray
 
 from kubette.api.memo import by_identity
-from kubette.api.objects import EMPTY, Obj
 from kubette.api.pods import tolerates, untolerated_taints
+from kubette.api.types import Node, NodeSpec, Toleration
 from kubette.scheduler.framework import CycleState, Hint, Status
 from kubette.scheduler.plugins.base import (
     MAX_SCORE,
@@ -31,7 +31,7 @@ CORDON: Taint = ("node.kubernetes.io/unschedulable", "", "NoSchedule")
 class Tolerations:
     """Pods with the same tolerations share one, which can then key a cache."""
 
-    def __init__(self, tolerations: Sequence[Obj]) -> None:
+    def __init__(self, tolerations: Sequence[Toleration]) -> None:
         self._tolerations = tolerations
         self.untolerated = functools.lru_cache(maxsize=256)(self._untolerated)
         self.allow_cordon = not self.untolerated((CORDON,), HARD)
@@ -65,13 +65,13 @@ def tolerations_of(pod: PodInfo) -> Tolerations:
 
 
 @by_identity
-def _parse(tolerations: Sequence[Obj]) -> Tolerations:
+def _parse(tolerations: Sequence[Toleration]) -> Tolerations:
     return _shared(tuple([tuple(each.items()) for each in tolerations]))
 
 
 @functools.lru_cache(maxsize=256)
 def _shared(tolerations: tuple[tuple[tuple[str, object], ...], ...]) -> Tolerations:
-    return Tolerations([dict(each) for each in tolerations])
+    return Tolerations([cast(Toleration, dict(each)) for each in tolerations])
 
 
 class NodeUnschedulable(VectorPlugin):
@@ -79,7 +79,7 @@ class NodeUnschedulable(VectorPlugin):
     CORDONED = Status.unresolvable("node(s) were unschedulable")
 
     def hints(self) -> Iterable[Hint]:
-        def opened(pod: PodInfo, old: Obj | None, new: Obj) -> bool:
+        def opened(pod: PodInfo, old: Node | None, new: Node) -> bool:
             return not _spec(new).get("unschedulable") and (old is None or bool(_spec(old).get("unschedulable")))
 
         return [Hint("nodes", ("add", "update"), opened)]
@@ -102,10 +102,10 @@ class TaintToleration(VectorPlugin):
     TAINTED = Status.unresolvable("node(s) had untolerated taint(s)")
 
     def hints(self) -> Iterable[Hint]:
-        def opened(pod: PodInfo, old: Obj | None, new: Obj) -> bool:
+        def opened(pod: PodInfo, old: Node | None, new: Node) -> bool:
             return not barred(pod, new) and (old is None or barred(pod, old))
 
-        def barred(pod: PodInfo, node: Obj) -> bool:
+        def barred(pod: PodInfo, node: Node) -> bool:
             return bool(untolerated_taints(pod.obj["spec"], _spec(node).get("taints", ())))
 
         return [Hint("nodes", ("add", "update"), opened)]
@@ -135,6 +135,6 @@ class TaintToleration(VectorPlugin):
         return None if shares is None else MAX_SCORE - shares
 
 
-def _spec(node: Obj) -> Obj:
-    spec: Obj = node.get("spec", EMPTY)
+def _spec(node: Node) -> NodeSpec:
+    spec: NodeSpec = node.get("spec", {})
     return spec

@@ -8,14 +8,15 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable
 
-from kubette.api.objects import Obj, name_of
+from kubette.api.objects import name_of
+from kubette.api.types import Node
 from kubette.scheduler.state.node_info import NodeInfo
 from kubette.scheduler.state.pod_info import PodInfo
 
-JOURNAL_LENGTH = 4096
+CHANGE_LOG_LENGTH = 4096
 
 
-class Journal:
+class ChangeLog:
     """The rows that changed lately, so that a cached vector can catch up instead of being rebuilt."""
 
     __slots__ = ("_rows", "position")
@@ -27,8 +28,8 @@ class Journal:
     def note(self, row: int) -> None:
         self._rows.append(row)
         self.position += 1
-        if len(self._rows) > 2 * JOURNAL_LENGTH:
-            del self._rows[:JOURNAL_LENGTH]
+        if len(self._rows) > 2 * CHANGE_LOG_LENGTH:
+            del self._rows[:CHANGE_LOG_LENGTH]
 
     def since(self, position: int, limit: int) -> list[int] | None:
         """None if there are more than `limit`, or they are forgotten."""
@@ -45,8 +46,8 @@ class Cache:
         self.assumed: set[str] = set()
         self.images: dict[str, tuple[int, int]] = {}  # size, and how many nodes have it
         self.cordoned = self.hard_taints = self.soft_taints = 0  # with none, there is nothing for a plugin to do
-        self.node_changes = Journal()
-        self.all_changes = Journal()  # of nodes and of their pods
+        self.node_changes = ChangeLog()
+        self.all_changes = ChangeLog()  # of nodes and of their pods
         self.on_pod: Callable[[PodInfo, int, int], None] | None = None  # with its row, and 1 or -1
         self._spare: list[int] = []
         self._versions = itertools.count(1)
@@ -62,7 +63,7 @@ class Cache:
         node = self.placed.get(uid)
         return None if node is None else node.by_uid[uid]
 
-    def set_node(self, obj: Obj) -> bool:
+    def set_node(self, obj: Node) -> bool:
         """Whether anything changed that a built-in plugin reads."""
         return self._describe(self._node(name_of(obj)), obj)
 
@@ -74,7 +75,12 @@ class Cache:
     def place(self, pod: PodInfo, node_name: str, *, assumed: bool = False) -> None:
         """Add the pod, or replace the version that is there."""
         uid, node = pod.uid, self.placed.get(pod.uid)
-        if node and node.name == node_name and pod.weighs_like(node.by_uid[uid]) and node.ports.issuperset(pod.ports):
+        if (
+            node
+            and node.name == node_name
+            and pod.looks_the_same_as(node.by_uid[uid])
+            and node.ports.issuperset(pod.ports)
+        ):
             node.by_uid[uid] = pod
             node.version = next(self._versions)
         else:
@@ -107,7 +113,7 @@ class Cache:
         if self.on_pod:
             self.on_pod(pod, node.row, sign)
 
-    def _describe(self, node: NodeInfo, obj: Obj | None) -> bool:
+    def _describe(self, node: NodeInfo, obj: Node | None) -> bool:
         before = node.copy()
         node.describe(obj)
         if node.traits == before.traits:

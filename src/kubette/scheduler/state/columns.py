@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kubette.api.selectors import Requirement
-from kubette.scheduler.state.cache import JOURNAL_LENGTH, Cache, Journal
+from kubette.scheduler.state.cache import CHANGE_LOG_LENGTH, Cache, ChangeLog
 from kubette.scheduler.state.node_info import NodeInfo
 from kubette.scheduler.state.terms import NodeTerm, NodeTerms
 
@@ -119,7 +119,7 @@ class Columns:
 
     def _column(
         self,
-        journal: Journal,
+        changes: ChangeLog,
         key: Hashable,
         one: Callable[[NodeInfo], object],
         dtype: type,
@@ -129,35 +129,35 @@ class Columns:
         rows, column = self._cache.rows, self._columns.get(key)
         if column is not None and len(values := column.values) == len(rows):
             self._columns.move_to_end(key)
-            if column.position == journal.position:
+            if column.position == changes.position:
                 return values
-            if changed := journal.since(column.position, patch if every else len(rows)):
+            if changed := changes.since(column.position, patch if every else len(rows)):
                 for row in changed if len(changed) < 3 else dict.fromkeys(changed):
                     values[row] = one(rows[row])
-                column.position = journal.position
+                column.position = changes.position
                 return values
         values = every() if every else np.fromiter(map(one, rows), dtype, len(rows))
-        self._columns[key] = _Column(values, journal.position)
+        self._columns[key] = _Column(values, changes.position)
         if len(self._columns) > REMEMBERED:
             self._columns.popitem(last=False)
         return values
 
     def domains(self, key: Hashable, value_of: Callable[[NodeInfo], Hashable]) -> Domains:
-        rows, journal = self._cache.rows, self._cache.node_changes
+        rows, changes = self._cache.rows, self._cache.node_changes
         known, position = self._domains.get(key, (None, 0))
         changed: Iterable[int] | None = None
         # Values that no node has any longer pile up, so now and then the numbering starts afresh.
         if known is not None and len(known.ids) == len(rows) and known.count <= 2 * len(rows):
-            if position == journal.position:
+            if position == changes.position:
                 return known
-            changed, ids, id_of = journal.since(position, JOURNAL_LENGTH), known.ids, known.id_of
+            changed, ids, id_of = changes.since(position, CHANGE_LOG_LENGTH), known.ids, known.id_of
         if changed is None:
             changed, ids, id_of = range(len(rows)), np.zeros(len(rows), np.intp), {None: 0}
             if len(self._domains) >= REMEMBERED:
                 self._domains.clear()
         for row in changed:
             ids[row] = id_of.setdefault(value_of(rows[row]), len(id_of))
-        self._domains[key] = (domains := Domains(ids, id_of)), journal.position
+        self._domains[key] = (domains := Domains(ids, id_of)), changes.position
         return domains
 
     def label(self, key: str) -> Domains:

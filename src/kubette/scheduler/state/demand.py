@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from kubette.api.objects import EMPTY, Obj, with_value
 from kubette.api.pods import Amounts, pod_requests
+from kubette.api.types import Pod, PodSpec, PodStatus
 
 SCORING_DEFAULTS: Amounts = {"cpu": 100, "memory": 200 << 20}
 MAX_AMOUNT = 2**63 - 1
@@ -27,9 +28,9 @@ def bounded(amounts: Amounts) -> Amounts:
     return {name: min(amount, MAX_AMOUNT) for name, amount in amounts.items() if amount > 0}
 
 
-def demand_of(pod: Obj) -> Demand:
+def demand_of(pod: Pod) -> Demand:
     spec = pod["spec"]
-    if _is_resizing(spec, pod.get("status", EMPTY)):
+    if "status" in pod and _is_resizing(spec, pod["status"]):
         return _compute(pod)
     key: tuple[Hashable, ...] = tuple([_requests(container) for container in spec["containers"]])
     if "initContainers" in spec or "overhead" in spec or "resources" in spec:
@@ -46,19 +47,20 @@ def _requests(holder: Obj) -> tuple[tuple[str, str], ...]:
     return tuple(holder.get("resources", EMPTY).get("requests", EMPTY).items())
 
 
-def _is_resizing(spec: Obj, status: Obj) -> bool:
+def _is_resizing(spec: PodSpec, status: PodStatus) -> bool:
     """Whether some container's status reports other requests than its spec."""
-    for statuses, containers in (("containerStatuses", "containers"), ("initContainerStatuses", "initContainers")):
-        for entry in status.get(statuses, ()):
+    for statuses in (status.get("containerStatuses", ()), status.get("initContainerStatuses", ())):
+        for entry in statuses:
             if "resources" in entry:
-                named = next((each for each in spec.get(containers, ()) if each["name"] == entry["name"]), EMPTY)
+                containers = (*spec["containers"], *spec.get("initContainers", ()))
+                named = next((each for each in containers if each["name"] == entry["name"]), EMPTY)
                 wanted = named.get("resources", EMPTY).get("requests", EMPTY)
                 if not entry["resources"].get("requests", EMPTY) == entry.get("allocatedResources", wanted) == wanted:
                     return True
     return False
 
 
-def _compute(pod: Obj) -> Demand:
+def _compute(pod: Pod) -> Demand:
     spec, requests = pod["spec"], pod_requests(pod)
     scored = held = pod_requests(pod, SCORING_DEFAULTS)
     if _requests(spec):

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 
-from kubette.api.objects import EMPTY, Obj
+from kubette.api.objects import EMPTY
 from kubette.api.pods import Amounts, amounts_of
+from kubette.api.types import Node
 from kubette.scheduler.state.demand import bounded
 from kubette.scheduler.state.pod_info import PodInfo, Port
 
 Taint = tuple[str, str, str]  # key, value and effect
-_ABSENT: Obj = {"metadata": {}}
+_ABSENT: Node = {"metadata": {}}
 
 
 class NodeInfo:
@@ -42,7 +43,7 @@ class NodeInfo:
         self.ports: frozenset[Port] = frozenset()  # each also as taken somewhere
         self.describe(None)
 
-    def describe(self, node: Obj | None) -> None:
+    def describe(self, node: Node | None) -> None:
         """None stands for a node that is gone, or that pods have named before it was seen."""
         self.exists = node is not None
         self.obj = node = node or _ABSENT
@@ -50,7 +51,7 @@ class NodeInfo:
         self.labels: Mapping[str, str] = node["metadata"].get("labels", EMPTY)
         self.allocatable = bounded(amounts_of(status.get("allocatable")))
         self.unschedulable = bool(spec.get("unschedulable"))
-        taints: Sequence[Obj] = spec.get("taints", ())
+        taints = spec.get("taints", ())
         self.taints: tuple[Taint, ...] = tuple((each["key"], each.get("value", ""), each["effect"]) for each in taints)
         self.images: Mapping[str, int] = {
             name: image.get("sizeBytes", 0) for image in status.get("images", ()) for name in image.get("names") or ()

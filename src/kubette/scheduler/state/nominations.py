@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from kubette.api.objects import EMPTY, Obj
+from kubette.api.objects import EMPTY
+from kubette.api.types import Pod
 from kubette.scheduler.state.cache import Cache
 from kubette.scheduler.state.pod_info import PodInfo
 
 
-def nomination_of(pod: Obj) -> str:
+def nomination_of(pod: Pod) -> str:
     name: str = pod.get("status", EMPTY).get("nominatedNodeName", "")
     return name
 
@@ -41,7 +42,7 @@ class Nominations:
             self._touch(node_name)
         return before not in ("", node_name)
 
-    def after_update(self, old: Obj | None, new: PodInfo) -> str:
+    def after_update(self, old: Pod | None, new: PodInfo) -> str:
         """The pod's status overrules memory only when it changes, since our own write may still be on its way."""
         written = nomination_of(new.obj)
         return written if old is None or written != nomination_of(old) else self.node_of(new)

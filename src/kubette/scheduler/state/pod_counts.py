@@ -1,4 +1,8 @@
-"""How many pods of some sort each node has. The counts follow pods as they come and go, so no cycle walks them all."""
+"""For each node, the number of pods that match a selector, or that hold a host port, claim, disk or affinity term.
+
+A count is built when a plugin first asks for it, and then follows pods as they come and go. So no scheduling cycle
+walks all pods.
+"""
 
 from __future__ import annotations
 
@@ -32,19 +36,19 @@ class PodQuery(NamedTuple):
         )
 
 
-class _Tally:
+class _Counts:
     __slots__ = ("counts", "query")
 
     def __init__(self, query: PodQuery | None, counts: Vector) -> None:
         self.query, self.counts = query, counts
 
 
-class Census:
+class PodCounts:
     def __init__(self, cache: Cache) -> None:
         self._cache = cache
         self._size = 0
-        self._tallies: OrderedDict[Hashable, _Tally] = OrderedDict()  # by query or by mark
-        self._queries: SelectorIndex[_Tally] = SelectorIndex()
+        self._cached: OrderedDict[Hashable, _Counts] = OrderedDict()  # by query or by mark
+        self._queries: SelectorIndex[_Counts] = SelectorIndex()
         self._holders: dict[Hashable, _Rows] = {}  # by mark
         self._terms: SelectorIndex[PodTerm] = SelectorIndex()
         # By label key, value and namespace, for the keys that selectors have used. Every pod has the key "".
@@ -52,42 +56,42 @@ class Census:
         cache.on_pod = self._count
 
     def matching(self, query: PodQuery) -> Vector:
-        if (tally := self._recall(query)) is None:
+        if (counted := self._recall(query)) is None:
             rows, pod = self._cache.rows, self._cache.placed
             found = [row for uid, row in self._candidates(query) if query.matches(pod[uid].by_uid[uid])]
-            tally = self._remember(query, _Tally(query, _counted(found, len(rows))))
-            self._queries.add(tally, query.namespaces, query.selector)
-        return tally.counts
+            counted = self._remember(query, _Counts(query, _counted(found, len(rows))))
+            self._queries.add(counted, query.namespaces, query.selector)
+        return counted.counts
 
     def holders(self, mark: Hashable) -> Mapping[str, int]:
         """The uid and the row of each pod with this mark."""
         return self._holders.get(mark, EMPTY)
 
     def holding(self, mark: Hashable) -> Vector:
-        if (tally := self._recall(mark)) is None:
-            tally = self._remember(mark, _Tally(None, _counted(self.holders(mark).values(), len(self._cache.rows))))
-        return tally.counts
+        if (counted := self._recall(mark)) is None:
+            counted = self._remember(mark, _Counts(None, _counted(self.holders(mark).values(), len(self._cache.rows))))
+        return counted.counts
 
     def terms_near(self, pod: PodInfo) -> list[PodTerm]:
         """The affinity terms of placed pods that may select this one."""
         return self._terms.candidates(pod.namespace, pod.labels)
 
-    def _recall(self, key: Hashable) -> _Tally | None:
+    def _recall(self, key: Hashable) -> _Counts | None:
         self._fit_to_rows()
-        if (tally := self._tallies.get(key)) is not None:
-            self._tallies.move_to_end(key)
-        return tally
+        if (counted := self._cached.get(key)) is not None:
+            self._cached.move_to_end(key)
+        return counted
 
-    def _remember(self, key: Hashable, tally: _Tally) -> _Tally:
-        self._tallies[key] = tally
-        if len(self._tallies) > REMEMBERED:
-            self._queries.discard(self._tallies.popitem(last=False)[1])
-        return tally
+    def _remember(self, key: Hashable, counted: _Counts) -> _Counts:
+        self._cached[key] = counted
+        if len(self._cached) > REMEMBERED:
+            self._queries.discard(self._cached.popitem(last=False)[1])
+        return counted
 
     def _fit_to_rows(self) -> None:
         if self._size != len(self._cache.rows):
             self._size, self._queries = len(self._cache.rows), SelectorIndex()
-            self._tallies.clear()
+            self._cached.clear()
 
     def _candidates(self, query: PodQuery) -> Iterator[tuple[str, int]]:
         if query.selector.nothing:
@@ -128,18 +132,18 @@ class Census:
     def _count(self, pod: PodInfo, row: int, sign: int) -> None:
         for key in self._labelled:
             self._file(key, pod, row, sign)
-        if self._tallies:
+        if self._cached:
             self._fit_to_rows()
-            for tally in self._queries.candidates(pod.namespace, pod.labels):
-                if tally.query is not None and tally.query.matches(pod):
-                    tally.counts[row] += sign
+            for counted in self._queries.candidates(pod.namespace, pod.labels):
+                if counted.query is not None and counted.query.matches(pod):
+                    counted.counts[row] += sign
         if pod.marks:
             self._count_marks(pod, row, sign)
 
     def _count_marks(self, pod: PodInfo, row: int, sign: int) -> None:
         for mark in dict.fromkeys(pod.marks):
-            if (tally := self._tallies.get(mark)) is not None:
-                tally.counts[row] += sign
+            if (counted := self._cached.get(mark)) is not None:
+                counted.counts[row] += sign
             holders = self._holders.setdefault(mark, {})
             if sign < 0:
                 del holders[pod.uid]

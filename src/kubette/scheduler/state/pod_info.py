@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from kubette.api.objects import EMPTY, Obj
+from kubette.api.objects import EMPTY
 from kubette.api.pods import is_sidecar
+from kubette.api.types import Pod, PodSpec, Volume
 from kubette.scheduler.state.demand import demand_of
 from kubette.scheduler.state.terms import PodTerm, pod_terms
 
@@ -41,7 +42,7 @@ class PodInfo:
 
     __slots__ = ("demand", "labels", "marks", "namespace", "obj", "ports", "priority", "terminating", "terms", "uid")
 
-    def __init__(self, obj: Obj) -> None:
+    def __init__(self, obj: Pod) -> None:
         metadata, spec = obj["metadata"], obj["spec"]
         self.obj = obj
         self.uid: str = metadata.get("uid", "")
@@ -68,7 +69,7 @@ class PodInfo:
     def __repr__(self) -> str:
         return f"{self.namespace}/{self.name}"
 
-    def weighs_like(self, other: PodInfo) -> bool:
+    def looks_the_same_as(self, other: PodInfo) -> bool:
         """Whether the two versions look the same to the filters and scores of every other pod."""
         return (
             (self.demand is other.demand or (self.requests, self.demand.held) == (other.requests, other.demand.held))
@@ -78,19 +79,19 @@ class PodInfo:
         )
 
 
-def claim_name(pod: PodInfo, volume: Obj) -> str | None:
+def claim_name(pod: PodInfo, volume: Volume) -> str | None:
     if "persistentVolumeClaim" in volume:
         name: str = volume["persistentVolumeClaim"]["claimName"]
         return name
     return f"{pod.name}-{volume['name']}" if "ephemeral" in volume else None
 
 
-def _disk_of(kind: str, source: Obj) -> Disk:
+def _disk_of(kind: str, source: Any) -> Disk:
     writable = kind == "awsElasticBlockStore" or not source.get("readOnly")
     return Disk(kind, source.get(_DISK_FIELDS[kind], ""), source.get("pool", ""), writable)
 
 
-def _ports(spec: Obj) -> tuple[Port, ...]:
+def _ports(spec: PodSpec) -> tuple[Port, ...]:
     found: tuple[Port, ...] = ()
     containers = spec["containers"]
     if "initContainers" in spec:
@@ -103,12 +104,12 @@ def _ports(spec: Obj) -> tuple[Port, ...]:
     return found
 
 
-def _volumes(pod: PodInfo, spec: Obj) -> tuple[Claim | Disk, ...]:
+def _volumes(pod: PodInfo, spec: PodSpec) -> tuple[Claim | Disk, ...]:
     found: list[Claim | Disk] = []
     for volume in spec.get("volumes", ()):
-        for kind in volume:
+        for kind, source in volume.items():
             if kind in _DISK_FIELDS:
-                found.append(_disk_of(kind, volume[kind]))
+                found.append(_disk_of(kind, source))
             elif kind in ("persistentVolumeClaim", "ephemeral") and (name := claim_name(pod, volume)):
                 found.append(Claim(pod.namespace, name))
     return tuple(found)

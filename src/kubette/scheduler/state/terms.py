@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
 from kubette.api.memo import by_identity
-from kubette.api.objects import EMPTY, Obj
+from kubette.api.objects import EMPTY
 from kubette.api.selectors import Requirement, Selector, requirements_of
+from kubette.api.types import Affinity, NodeSelector, NodeSelectorTerm, PodAffinityTerm, PodSpec
 
-REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
-PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
+REQUIRED: Final = "requiredDuringSchedulingIgnoredDuringExecution"
+PREFERRED: Final = "preferredDuringSchedulingIgnoredDuringExecution"
 
 
 class PodTerm(NamedTuple):
@@ -29,7 +30,7 @@ class PodTerm(NamedTuple):
         ) and self.selector.matches(labels)
 
 
-def pod_terms(affinity: Obj, namespace: str) -> tuple[PodTerm, ...]:
+def pod_terms(affinity: Affinity, namespace: str) -> tuple[PodTerm, ...]:
     parsed = _terms_by_namespace(affinity)
     if (terms := parsed.get(namespace)) is None:
         terms = parsed[namespace] = _shared(tuple(_parse_pod_terms(affinity, namespace)))
@@ -37,7 +38,7 @@ def pod_terms(affinity: Obj, namespace: str) -> tuple[PodTerm, ...]:
 
 
 @by_identity
-def _terms_by_namespace(affinity: Obj) -> dict[str, tuple[PodTerm, ...]]:
+def _terms_by_namespace(affinity: Affinity) -> dict[str, tuple[PodTerm, ...]]:
     return {}
 
 
@@ -46,10 +47,9 @@ def _shared(terms: tuple[PodTerm, ...]) -> tuple[PodTerm, ...]:
     return terms
 
 
-def _parse_pod_terms(affinity: Obj, namespace: str) -> Iterator[PodTerm]:
+def _parse_pod_terms(affinity: Affinity, namespace: str) -> Iterator[PodTerm]:
     weights: dict[PodTerm, int] = {}  # a term that is given twice becomes one, with twice the weight
-    for kind, sign in (("podAffinity", 1), ("podAntiAffinity", -1)):
-        section = affinity.get(kind, EMPTY)
+    for section, sign in ((affinity.get("podAffinity", EMPTY), 1), (affinity.get("podAntiAffinity", EMPTY), -1)):
         given = [(term, True, 1) for term in section.get(REQUIRED, ())]
         given += [(each["podAffinityTerm"], False, each["weight"]) for each in section.get(PREFERRED, ())]
         for term, required, weight in given:
@@ -58,7 +58,7 @@ def _parse_pod_terms(affinity: Obj, namespace: str) -> Iterator[PodTerm]:
     return (term._replace(weight=weight) for term, weight in weights.items())
 
 
-def _pod_term(term: Obj, namespace: str, required: bool, weight: int) -> PodTerm:
+def _pod_term(term: PodAffinityTerm, namespace: str, required: bool, weight: int) -> PodTerm:
     by_label = Selector.from_spec(term["namespaceSelector"]) if "namespaceSelector" in term else None
     names = tuple(term.get("namespaces") or (() if by_label else (namespace,)))
     return PodTerm(
@@ -81,17 +81,17 @@ class NodeTerm(NamedTuple):
 NodeTerms = tuple[NodeTerm, ...]  # any one of them must match
 
 
-def node_term(term: Obj) -> NodeTerm | None:
+def node_term(term: NodeSelectorTerm) -> NodeTerm | None:
     """None for an empty term, which matches no node."""
     labels, names = requirements_of(term.get("matchExpressions")), requirements_of(term.get("matchFields"))
     return NodeTerm(tuple(labels), tuple(names)) if labels or names else None
 
 
-def node_terms(selector: Obj) -> NodeTerms:
+def node_terms(selector: NodeSelector) -> NodeTerms:
     return tuple(filter(None, map(node_term, selector.get("nodeSelectorTerms") or ())))
 
 
-def required_node_terms(spec: Obj) -> NodeTerms | None:
+def required_node_terms(spec: PodSpec) -> NodeTerms | None:
     """The pod's nodeSelector and required node affinity in one, or None if any node will do."""
     required = spec.get("affinity", EMPTY).get("nodeAffinity", EMPTY).get(REQUIRED)
     if required is None and not spec.get("nodeSelector"):

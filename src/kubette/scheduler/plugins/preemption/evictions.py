@@ -1,4 +1,8 @@
-"""Evicts a preemptor's victims off the scheduling loop, holding the preemptor back meanwhile, but never for good."""
+"""Evicts a preemptor's victims in the background, so that the scheduling loop goes on.
+
+The preemptor is kept out of the queue until the cache shows every victim as terminating or gone. Normally the last
+victim's deletion then requeues it. If no such event will come, as when an eviction fails, it is requeued from here.
+"""
 
 from __future__ import annotations
 
@@ -6,9 +10,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from kubette.api.errors import ApiError, NotFound
-from kubette.api.objects import Obj, uid_of
+from kubette.api.objects import uid_of
 from kubette.api.requests import STRATEGIC_PATCH
 from kubette.api.resources import PODS
+from kubette.api.types import Pod
 from kubette.scheduler.cycle.reports import condition_patch
 from kubette.scheduler.parts import Parts
 from kubette.scheduler.state.pod_info import PodInfo
@@ -25,7 +30,7 @@ class Eviction:
     node_name: str
     victims: Sequence[PodInfo]
     running: bool = True
-    missed_turn: bool = False  # the preemptor was kept from an attempt, or from preempting in one
+    attempt_skipped: bool = False  # the preemptor was kept from an attempt, or from preempting in one
 
 
 class Evictions:
@@ -35,7 +40,7 @@ class Evictions:
         self._failures: dict[str, int] = {}  # evictions in a row that failed, or found no victim left
         parts.informers[PODS].subscribe(self._on_pod)
 
-    def _on_pod(self, old: Obj | None, new: Obj | None) -> None:
+    def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
         if (self.current or self._failures) and old is not None and (new is None or "nodeName" in new["spec"]):
             self.current.pop(uid_of(old), None)
             self._failures.pop(uid_of(old), None)
@@ -44,16 +49,16 @@ class Evictions:
         """Whether the pod may enter the queue."""
         if (eviction := self.current.get(pod.uid)) is None:
             return True
-        eviction.missed_turn = self._holds(eviction)
-        if not eviction.missed_turn and not eviction.running:
+        eviction.attempt_skipped = self._victims_remain(eviction)
+        if not eviction.attempt_skipped and not eviction.running:
             del self.current[pod.uid]
-        return not eviction.missed_turn
+        return not eviction.attempt_skipped
 
     def may_start(self, pod: PodInfo) -> bool:
         """A preemptor has one eviction at a time."""
         if (eviction := self.current.get(pod.uid)) is None or not eviction.running:
             return True
-        eviction.missed_turn = True
+        eviction.attempt_skipped = True
         return False
 
     def start(self, preemptor: PodInfo, node_name: str, victims: Sequence[PodInfo]) -> None:
@@ -61,8 +66,8 @@ class Evictions:
             eviction = self.current[preemptor.uid] = Eviction(preemptor, node_name, staying)
             self._parts.scope.spawn(self._run(eviction), f"preemption for {preemptor}")
 
-    def _holds(self, eviction: Eviction) -> bool:
-        """Until each victim is seen to go. The last one's departure thus finds the hold lifted, and wakes the pod."""
+    def _victims_remain(self, eviction: Eviction) -> bool:
+        """Read from the cache, so this is already false when the last victim's deletion requeues the preemptor."""
         node = self._parts.cache.nodes.get(eviction.node_name)
         seen = (node.by_uid.get(victim.uid) for victim in eviction.victims) if node else ()
         return any(victim is not None and not victim.terminating for victim in seen)
@@ -82,9 +87,9 @@ class Evictions:
         if errors or not any(results):
             self._failures[uid] = earlier_failures + 1
             self._wake(eviction, earlier_failures)
-        elif not self._holds(eviction):
+        elif not self._victims_remain(eviction):
             del self.current[uid]
-            if eviction.missed_turn:
+            if eviction.attempt_skipped:
                 self._wake(eviction, 0)
 
     def _wake(self, eviction: Eviction, earlier_failures: int) -> None:

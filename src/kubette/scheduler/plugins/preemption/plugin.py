@@ -9,15 +9,16 @@ from collections.abc import Iterable, Iterator, Mapping
 import numpy as np
 import numpy.typing
 
-from kubette.api.objects import EMPTY, Obj, condition_of
+from kubette.api.objects import EMPTY, condition_of
 from kubette.api.resources import POD_DISRUPTION_BUDGETS
+from kubette.api.types import Pod
 from kubette.scheduler.config.arguments import DefaultPreemptionArgs
 from kubette.scheduler.cycle.diagnosis import Diagnosis, unavailable
 from kubette.scheduler.cycle.filtering import Filters
 from kubette.scheduler.framework import CycleState, Hint, Status
 from kubette.scheduler.plugins.base import VectorPlugin
 from kubette.scheduler.plugins.preemption.evictions import REASON, Evictions
-from kubette.scheduler.plugins.preemption.victims import NO_VICTIMS, Budgets, Candidate, select_victims
+from kubette.scheduler.plugins.preemption.victims import NO_VICTIMS, Candidate, DisruptionBudgets, select_victims
 from kubette.scheduler.state.node_info import NodeInfo
 from kubette.scheduler.state.pod_info import PodInfo
 
@@ -33,12 +34,12 @@ class DefaultPreemption(VectorPlugin):
     def configure(self, args: DefaultPreemptionArgs) -> None:
         self._args = args
         self._random = self.parts.scope.random(f"preemption/{self.scheduler_name}")
-        self._budgets = Budgets(self.parts.informers[POD_DISRUPTION_BUDGETS])
+        self._budgets = DisruptionBudgets(self.parts.informers[POD_DISRUPTION_BUDGETS])
         self._evictions = Evictions(self.parts, self.scheduler_name)
         self._last_failure: tuple[object, Status] | None = None
 
     def hints(self) -> Iterable[Hint]:
-        def on_its_node(pod: PodInfo, old: Obj, new: Obj | None) -> bool:
+        def on_its_node(pod: PodInfo, old: Pod, new: Pod | None) -> bool:
             eviction = self._evictions.current.get(pod.uid)
             return eviction is None or old["spec"].get("nodeName", eviction.node_name) == eviction.node_name
 
@@ -112,7 +113,7 @@ class DefaultPreemption(VectorPlugin):
         return clean + violating or Status.unschedulable(f"preemption: {unavailable(total, reasons)}").nominating("")
 
     def _without_settled(self, filters: Filters, diagnosis: Diagnosis, rows: Rows, reasons: Counter[str]) -> Rows:
-        """A refusal that rests on other nodes' pods alone would survive any simulation, so it is only counted."""
+        """Nodes refused because of pods on other nodes are not simulated: evicting their own pods cannot help."""
         for plugin in filters.trackers:
             refused = diagnosis.refused_by(plugin.name)
             if len(rows) and refused and (swayed := plugin.swayed(filters.state, filters.pod)) is not None:

@@ -7,9 +7,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from kubette.api.objects import EMPTY, Key, Obj, key_of
+from kubette.api.objects import Key, key_of
 from kubette.api.selectors import Selector
 from kubette.api.times import parse_time
+from kubette.api.types import PodDisruptionBudget, PodDisruptionBudgetStatus
 from kubette.client.informer import Informer
 from kubette.scheduler.cycle.filtering import Filters
 from kubette.scheduler.framework import Status
@@ -43,25 +44,25 @@ def deciding_rule(ranked: Sequence[Candidate]) -> str:
     return next(differing, f"it ties with {ranked[1].node_name}, which could be chosen as well")
 
 
-class Budgets:
+class DisruptionBudgets:
     def __init__(self, informer: Informer[Any]) -> None:
         self.version = 0
-        self._known: dict[Key, tuple[Selector, Obj]] = {}  # with the status
+        self._known: dict[Key, tuple[Selector, PodDisruptionBudgetStatus]] = {}  # with the status
         self._index: SelectorIndex[Key] = SelectorIndex()
         informer.subscribe(self._on_change)
 
-    def _on_change(self, old: Obj | None, new: Obj | None) -> None:
+    def _on_change(self, old: PodDisruptionBudget | None, new: PodDisruptionBudget | None) -> None:
         self.version += 1
         if old is not None:
             self._index.discard(key_of(old))
             self._known.pop(key_of(old), None)
         # To the scheduler, unlike the eviction API, an empty selector selects no pod.
         if new is not None and (selector := Selector.from_spec(new["spec"].get("selector"))).requirements:
-            self._known[key_of(new)] = selector, new.get("status", EMPTY)
+            self._known[key_of(new)] = selector, new.get("status", {})
             self._index.add(key_of(new), [key_of(new)[0]], selector)
 
     def violating(self, pods: Sequence[PodInfo]) -> list[PodInfo]:
-        """Those that would overdraw a budget, if the pods went in this order."""
+        """The pods whose eviction, in this order, would violate a PodDisruptionBudget."""
         spent: defaultdict[Key, int] = defaultdict(int)
         found = []
         for pod in pods if self._known else ():
@@ -78,11 +79,11 @@ class Budgets:
 
 def _importance(pod: PodInfo) -> tuple[int, float, str]:
     """The most important sorts first. A pod that has not started counts as the newest."""
-    started = pod.obj.get("status", EMPTY).get("startTime")
+    started = pod.obj.get("status", {}).get("startTime")
     return -pod.priority, parse_time(started) if started else math.inf, pod.uid
 
 
-def select_victims(filters: Filters, node: NodeInfo, budgets: Budgets) -> Candidate | Status:
+def select_victims(filters: Filters, node: NodeInfo, budgets: DisruptionBudgets) -> Candidate | Status:
     """Take out every pod of lower priority, then spare as many as can stay: the protected and important ones first."""
     priority = filters.pod.priority
     if not (lower := [pod for pod in node.pods if pod.priority < priority]):

@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 
 from kubette.api.objects import Obj, annotations_of, key_of, name_of, revision_of, uid_of
 from kubette.api.resources import NODES, PODS
+from kubette.api.types import Node, PersistentVolume, PersistentVolumeClaim
 from kubette.client.informer import Informer
 from kubette.scheduler.parts import Parts
 from kubette.scheduler.plugins.base import PluginError
 from kubette.scheduler.plugins.volumes.assumed import AssumeCache
-from kubette.scheduler.plugins.volumes.matching import SELECTED_NODE, Storage, is_bound, is_reserved_for, reach_of
+from kubette.scheduler.plugins.volumes.matching import SELECTED_NODE, Storage, is_bound, is_reserved_for, node_terms_of
 from kubette.scheduler.state.pod_info import PodInfo
 from kubette.scheduler.state.terms import any_matches
 from kubette.tasks import Signal
@@ -20,10 +21,10 @@ from kubette.tasks import Signal
 class Choice(NamedTuple):
     """As assumed: a volume with its claimRef, or else a claim with its selected node."""
 
-    claim: Obj
-    volume: Obj | None
+    claim: PersistentVolumeClaim
+    volume: PersistentVolume | None
 
-    def change(self, storage: Storage) -> tuple[AssumeCache, Obj]:
+    def change(self, storage: Storage) -> tuple[AssumeCache[Any], Obj]:
         return (storage.claims, self.claim) if self.volume is None else (storage.volumes, self.volume)
 
 
@@ -83,7 +84,7 @@ class Binder:
         done = [self._is_done(choice, node) for choice in choices]  # all of them, since any may raise
         return all(done)
 
-    def _is_done(self, choice: Choice, node: Obj) -> bool:
+    def _is_done(self, choice: Choice, node: Node) -> bool:
         storage, claim_name = self._storage, name_of(choice.claim)
         cache, written = choice.change(storage)
         seen, claim = cache.informer.get(*key_of(written)), storage.claims.informer.get(*key_of(choice.claim))
@@ -97,10 +98,10 @@ class Binder:
             raise _failure(f'provisioning failed for PVC "{claim_name}"')
         if not (volume := storage.volumes.informer.get("", claim["spec"].get("volumeName", ""))):
             return False
-        if not any_matches(reach_of(volume), name_of(node), node["metadata"].get("labels", {})):
+        if not any_matches(node_terms_of(volume), name_of(node), node["metadata"].get("labels", {})):
             raise _failure(f'pv "{name_of(volume)}" node affinity doesn\'t match node "{name_of(node)}"')
         return is_bound(claim)
 
     def _predates(self, seen: Obj, written: Obj) -> bool:
-        """A copy from before our own write says nothing of how that write fared."""
+        """Whether the cached copy is older than our own write, and so cannot show its result."""
         return revision_of(seen) < revision_of(written)

@@ -6,7 +6,8 @@ import itertools
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from kubette.api.objects import EMPTY, Obj, annotations_of, controller_of, is_terminating, name_of, with_value
+from kubette.api.objects import EMPTY, annotations_of, controller_of, is_terminating, name_of, with_value
+from kubette.api.types import PersistentVolumeClaim
 from kubette.api.volumes import storage_class_of
 from kubette.client.events import reference_to
 from kubette.scheduler.config.arguments import VolumeBindingArgs
@@ -14,7 +15,14 @@ from kubette.scheduler.framework import CycleState, Hint, Status
 from kubette.scheduler.plugins.base import NODE_CHANGED, SKIP, Rejections, VectorPlugin
 from kubette.scheduler.plugins.volumes import claims
 from kubette.scheduler.plugins.volumes.binder import Binder, Choice
-from kubette.scheduler.plugins.volumes.matching import SELECTED_NODE, Storage, Supply, is_bound, reach_of, size_of
+from kubette.scheduler.plugins.volumes.matching import (
+    SELECTED_NODE,
+    Storage,
+    VolumeOptions,
+    is_bound,
+    node_terms_of,
+    size_of,
+)
 from kubette.scheduler.state.columns import Mask
 from kubette.scheduler.state.node_info import NodeInfo
 from kubette.scheduler.state.pod_info import PodInfo, claim_name
@@ -31,7 +39,7 @@ class _Needs(NamedTuple):
     reaches: list[NodeTerms]  # of the bound claims' volumes, up to the first that is missing
     lacks_volume: bool
     selected: list[str]  # the nodes that claims are already being provisioned for
-    supplies: list[Supply]  # of the unbound claims: those first, then the smallest
+    supplies: list[VolumeOptions]  # of the unbound claims: those first, then the smallest
 
 
 class VolumeBinding(VectorPlugin):
@@ -59,15 +67,15 @@ class VolumeBinding(VectorPlugin):
             if not delayed or claim["spec"].get("volumeName"):
                 return Status.unresolvable("pod has unbound immediate PersistentVolumeClaims")
         volumes = [storage.volumes.get("", claim["spec"]["volumeName"]) for claim in found if is_bound(claim)]
-        reaches = [reach_of(volume or EMPTY) for volume in itertools.takewhile(bool, volumes)]
+        reaches = [node_terms_of(volume) for volume in itertools.takewhile(bool, volumes) if volume]
         unbound.sort(key=lambda claim: -1 if _selected_node(claim) else size_of(claim))
-        supplies = [storage.supply(claim, provision_only=bool(_selected_node(claim))) for claim in unbound]
+        supplies = [storage.options_for(claim, provision_only=bool(_selected_node(claim))) for claim in unbound]
         selected = [name for name in map(_selected_node, unbound) if name]
         state[self] = _Needs(reaches, len(reaches) < len(volumes), selected, supplies)
         return None
 
-    def _usable_claims(self, pod: PodInfo) -> list[Obj] | Status:
-        found: dict[str, Obj] = {}
+    def _usable_claims(self, pod: PodInfo) -> list[PersistentVolumeClaim] | Status:
+        found: dict[str, PersistentVolumeClaim] = {}
         for volume in pod.obj["spec"]["volumes"]:
             if (name := claim_name(pod, volume)) is None:
                 continue
@@ -114,21 +122,21 @@ class VolumeBinding(VectorPlugin):
             going = going & columns.named([name])
         no_volume, no_space = among > going, columns.nothing()
         taken: dict[str, Mask] = {}
-        for supply in needs.supplies:
-            unserved = self._unserved(supply, going, taken, is_last=supply is needs.supplies[-1])
-            provisioned = unserved & columns.matching(supply.provisioned_on)
+        for options_for in needs.supplies:
+            unserved = self._unserved(options_for, going, taken, is_last=options_for is needs.supplies[-1])
+            provisioned = unserved & columns.matching(options_for.provisioned_on)
             no_volume |= unserved > provisioned
-            no_space |= provisioned > columns.matching(supply.with_capacity_on)
+            no_space |= provisioned > columns.matching(options_for.with_capacity_on)
             going = going > (no_volume | no_space)
         yield no_volume, NO_VOLUME
         yield no_space, NO_SPACE
         if needs.lacks_volume:
             yield reached, VOLUME_GONE
 
-    def _unserved(self, supply: Supply, nodes: Mask, taken: dict[str, Mask], *, is_last: bool) -> Mask:
+    def _unserved(self, options_for: VolumeOptions, nodes: Mask, taken: dict[str, Mask], *, is_last: bool) -> Mask:
         """Give each node the first volume that it reaches and has not used. `taken` records on which nodes."""
-        for volume in supply.volumes:
-            served, name = nodes & self.columns.matching(reach_of(volume)), name_of(volume)
+        for volume in options_for.volumes:
+            served, name = nodes & self.columns.matching(node_terms_of(volume)), name_of(volume)
             if name in taken:
                 served = served > taken[name]
             if not is_last:
@@ -167,7 +175,7 @@ class VolumeBinding(VectorPlugin):
         return None
 
 
-def _selected_node(claim: Obj) -> str:
+def _selected_node(claim: PersistentVolumeClaim) -> str:
     return annotations_of(claim).get(SELECTED_NODE, "")
 
 
@@ -175,15 +183,15 @@ def _choose(needs: _Needs, node: NodeInfo) -> list[Choice] | Status:
     if any(name != node.name for name in needs.selected):
         return NO_VOLUME
     choices: list[Choice] = []
-    for supply in needs.supplies:
+    for options_for in needs.supplies:
         taken = [choice.volume for choice in choices]
-        usable = (each for each in supply.volumes if any_matches(reach_of(each), node.name, node.labels))
+        usable = (each for each in options_for.volumes if any_matches(node_terms_of(each), node.name, node.labels))
         volume = next((each for each in usable if each not in taken), None)
-        if volume is None and not any_matches(supply.provisioned_on, node.name, node.labels):
+        if volume is None and not any_matches(options_for.provisioned_on, node.name, node.labels):
             return NO_VOLUME
-        if volume is None and not any_matches(supply.with_capacity_on, node.name, node.labels):
+        if volume is None and not any_matches(options_for.with_capacity_on, node.name, node.labels):
             return NO_SPACE
-        choices.append(Choice(supply.claim, volume))
+        choices.append(Choice(options_for.claim, volume))
     return choices
 
 

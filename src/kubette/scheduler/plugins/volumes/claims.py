@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from kubette.api.objects import Obj, key_of
+from kubette.api.objects import key_of
+from kubette.api.types import PersistentVolumeClaim, Pod, StorageClass
 from kubette.scheduler.framework import Hint, Status
 from kubette.scheduler.state.pod_info import Claim, PodInfo
 
@@ -24,15 +25,15 @@ def missing(kind: str, name: str) -> Status:
     return Status.unresolvable(f'{kind} "{name}" not found')
 
 
-def waits_for_consumer(storage_class: Obj | None) -> bool:
+def waits_for_consumer(storage_class: StorageClass | None) -> bool:
     return storage_class is not None and storage_class.get("volumeBindingMode") == "WaitForFirstConsumer"
 
 
-def _is_own(pod: PodInfo, old: Obj | None, new: Obj) -> bool:
+def _is_own(pod: PodInfo, old: PersistentVolumeClaim | None, new: PersistentVolumeClaim) -> bool:
     return key_of(new) in pod.marks
 
 
-def _had_storage(pod: PodInfo, old: Obj, new: Obj | None) -> bool:
+def _had_storage(pod: PodInfo, old: Pod, new: Pod | None) -> bool:
     return bool(old["spec"].get("volumes"))
 
 

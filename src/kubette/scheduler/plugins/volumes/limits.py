@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kubette.api.objects import EMPTY, Obj, annotations_of, key_of, name_of
+from kubette.api.objects import Obj, T, annotations_of, key_of, name_of
 from kubette.api.resources import (
     CSI_NODES,
     PERSISTENT_VOLUME_CLAIMS,
@@ -16,6 +16,7 @@ from kubette.api.resources import (
     STORAGE_CLASSES,
     VOLUME_ATTACHMENTS,
 )
+from kubette.api.types import CSINodeDriver, PersistentVolume, PersistentVolumeClaim, VolumeAttachment
 from kubette.api.volumes import storage_class_of
 from kubette.client.informer import Informer
 from kubette.scheduler.framework import CycleState, Hint, Status
@@ -51,15 +52,15 @@ def _from_source(spec: Obj) -> _Attachable | None:
     return None
 
 
-def _node_of(attachment: Obj) -> list[str]:
+def _node_of(attachment: VolumeAttachment) -> list[str]:
     return [attachment["spec"]["nodeName"]]
 
 
-def _volume_name(claim: Obj) -> list[str]:
+def _volume_name(claim: PersistentVolumeClaim) -> list[str]:
     return [claim["spec"].get("volumeName", "")]
 
 
-def _attached_volume(attachment: Obj) -> list[str]:
+def _attached_volume(attachment: VolumeAttachment) -> list[str]:
     return [attachment["spec"]["source"].get("persistentVolumeName", "")]
 
 
@@ -73,7 +74,7 @@ class NodeVolumeLimits(VectorPlugin):
         attachments_by_volume = informers[VOLUME_ATTACHMENTS].index(_attached_volume)
 
         # The room left on each node is a cached column, so whatever it depends on must outdate the right rows.
-        def around_volume(volume: Obj) -> list[str]:
+        def around_volume(volume: PersistentVolume) -> list[str]:
             users = [name for claim in claims_by_volume[name_of(volume)] for name in self._users(claim)]
             return users + [each["spec"]["nodeName"] for each in attachments_by_volume[name_of(volume)]]
 
@@ -83,25 +84,25 @@ class NodeVolumeLimits(VectorPlugin):
         self._outdate_on(informers[VOLUME_ATTACHMENTS], _node_of)
         self._outdate_on(self._classes, lambda _: [name for _, name in self._csi_nodes.objects])
 
-    def _outdate_on(self, informer: Informer[Any], nodes_of: Callable[[Obj], Iterable[str]]) -> None:
-        def outdate(old: Obj | None, new: Obj | None) -> None:
+    def _outdate_on(self, informer: Informer[T], nodes_of: Callable[[T], Iterable[str]]) -> None:
+        def outdate(old: T | None, new: T | None) -> None:
             cache = self.parts.cache
-            for name in nodes_of(new or old or EMPTY):
+            for name in nodes_of(obj) if (obj := new or old) else ():
                 if node := cache.nodes.get(name):
                     cache.touch(node)
 
         informer.subscribe(outdate)
 
-    def _users(self, claim: Obj) -> list[str]:
-        return [self.parts.cache.rows[row].name for row in self.parts.census.holders(key_of(claim)).values()]
+    def _users(self, claim: PersistentVolumeClaim) -> list[str]:
+        return [self.parts.cache.rows[row].name for row in self.parts.pod_counts.holders(key_of(claim)).values()]
 
     def hints(self) -> Iterable[Hint]:
         attachment_gone, node_added = Hint("volumeattachments", ("delete",)), Hint("nodes", ("add",))
         return [USER_LEFT, OWN_CLAIM_CHANGED, Hint("csinodes"), attachment_gone, node_added]
 
     def _attachables(self, pod: PodInfo) -> Iterator[_Attachable]:
-        for volume in pod.obj["spec"].get("volumes", ()):
-            if attachable := _from_source(volume):
+        for inline in pod.obj["spec"].get("volumes", ()):
+            if attachable := _from_source(inline):
                 yield attachable
         for key in claims_of(pod):
             if (claim := self._claims.get(*key)) is None:
@@ -125,7 +126,7 @@ class NodeVolumeLimits(VectorPlugin):
     def _room(self, node: NodeInfo, wanted: Iterable[_Attachable] = ()) -> dict[str, int]:
         """For each driver with a limit, what would be left after attaching these volumes too."""
         csi_node = self._csi_nodes.get("", node.name)
-        drivers: Iterable[Obj] = csi_node["spec"].get("drivers") or () if csi_node else ()
+        drivers: Iterable[CSINodeDriver] = csi_node["spec"].get("drivers") or () if csi_node else ()
         room = {
             each["name"]: each["allocatable"]["count"] for each in drivers if "count" in each.get("allocatable", ())
         }

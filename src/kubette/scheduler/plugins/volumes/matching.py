@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from kubette.api import quantities
 from kubette.api.memo import by_identity
-from kubette.api.objects import EMPTY, Obj, dig, is_terminating, key_of, labels_of, uid_of
+from kubette.api.objects import EMPTY, dig, is_terminating, key_of, labels_of, uid_of
 from kubette.api.resources import (
     CSI_DRIVERS,
     CSI_STORAGE_CAPACITIES,
@@ -16,6 +16,7 @@ from kubette.api.resources import (
     STORAGE_CLASSES,
 )
 from kubette.api.selectors import Requirement, Selector
+from kubette.api.types import CSIStorageCapacity, NodeSelector, PersistentVolume, PersistentVolumeClaim, StorageClass
 from kubette.api.volumes import storage_class_of
 from kubette.client.informer import Informers
 from kubette.scheduler.plugins.volumes.assumed import AssumeCache
@@ -27,49 +28,49 @@ NO_PROVISIONER = "kubernetes.io/no-provisioner"
 ANYWHERE: NodeTerms = (NodeTerm(()),)
 
 
-class Supply(NamedTuple):
-    claim: Obj
-    volumes: Sequence[Obj]  # the smallest first
+class VolumeOptions(NamedTuple):
+    claim: PersistentVolumeClaim
+    volumes: Sequence[PersistentVolume]  # the smallest first
     provisioned_on: NodeTerms
     with_capacity_on: NodeTerms
 
 
-def is_bound(claim: Obj) -> bool:
+def is_bound(claim: PersistentVolumeClaim) -> bool:
     return bool(claim["spec"].get("volumeName")) and BIND_COMPLETED in claim["metadata"].get("annotations", EMPTY)
 
 
-def is_reserved_for(volume: Obj, claim: Obj) -> bool:
+def is_reserved_for(volume: PersistentVolume, claim: PersistentVolumeClaim) -> bool:
     reference = volume["spec"].get("claimRef", EMPTY)
     same_name = (reference.get("namespace", ""), reference.get("name")) == key_of(claim)
     return same_name and reference.get("uid", "") in ("", uid_of(claim))
 
 
-def size_of(claim: Obj) -> int:
+def size_of(claim: PersistentVolumeClaim) -> int:
     return quantities.value(dig(claim, "spec", "resources", "requests", "storage") or "0")
 
 
-def reach_of(volume: Obj) -> NodeTerms:
+def node_terms_of(volume: PersistentVolume) -> NodeTerms:
     required = dig(volume, "spec", "nodeAffinity", "required")
-    return ANYWHERE if required is None else _reach(required)
+    return ANYWHERE if required is None else _label_terms(required)
 
 
 @by_identity
-def _reach(required: Obj) -> NodeTerms:
+def _label_terms(required: NodeSelector) -> NodeTerms:
     """A volume's affinity goes by labels alone."""
     return tuple(NodeTerm(term.labels) for term in node_terms(required))
 
 
-def _capacity(volume: Obj) -> int:
+def _capacity(volume: PersistentVolume) -> int:
     return quantities.value(volume["spec"].get("capacity", EMPTY).get("storage", "0"))
 
 
-def _shelf(volume: Obj) -> list[object]:
+def _class_or_claim(volume: PersistentVolume) -> list[object]:
     """A claim need only look at the free volumes of its class and at those reserved for it."""
     reference = volume["spec"].get("claimRef")
     return [(reference.get("namespace", ""), reference.get("name")) if reference else storage_class_of(volume)]
 
 
-def _class_name(capacity: Obj) -> list[str]:
+def _class_name(capacity: CSIStorageCapacity) -> list[str]:
     return [capacity["storageClassName"]]
 
 
@@ -78,21 +79,23 @@ class Storage:
         self.volumes = AssumeCache(informers[PERSISTENT_VOLUMES])
         self.claims = AssumeCache(informers[PERSISTENT_VOLUME_CLAIMS])
         self.classes, self._drivers = informers[STORAGE_CLASSES], informers[CSI_DRIVERS]
-        self._shelves = informers[PERSISTENT_VOLUMES].index(_shelf)
+        self._by_class_or_claim = informers[PERSISTENT_VOLUMES].index(_class_or_claim)
         self._capacities = informers[CSI_STORAGE_CAPACITIES].index(_class_name)
 
-    def supply(self, claim: Obj, *, provision_only: bool) -> Supply:
-        storage_class: Obj = self.classes.get("", storage_class_of(claim)) or EMPTY
+    def options_for(self, claim: PersistentVolumeClaim, *, provision_only: bool) -> VolumeOptions:
+        storage_class = self.classes.get("", storage_class_of(claim)) or {}
         volumes = [] if provision_only else self._volumes_for(claim)
         if storage_class.get("provisioner", NO_PROVISIONER) == NO_PROVISIONER:
-            return Supply(claim, volumes, (), ())
-        return Supply(claim, volumes, _topologies(storage_class), self._with_capacity(claim, storage_class))
+            return VolumeOptions(claim, volumes, (), ())
+        return VolumeOptions(claim, volumes, _topologies(storage_class), self._with_capacity(claim, storage_class))
 
-    def _volumes_for(self, claim: Obj) -> list[Obj]:
+    def _volumes_for(self, claim: PersistentVolumeClaim) -> list[PersistentVolume]:
         spec, size, class_name = claim["spec"], size_of(claim), storage_class_of(claim)
         selector = Selector.from_spec(spec.get("selector", EMPTY))
         free = []
-        for volume in map(self.volumes.latest, self._shelves[key_of(claim)] + self._shelves[class_name]):
+        for volume in map(
+            self.volumes.latest, self._by_class_or_claim[key_of(claim)] + self._by_class_or_claim[class_name]
+        ):
             offer = volume["spec"]
             if (
                 _capacity(volume) < size
@@ -113,7 +116,7 @@ class Storage:
                 free.append(volume)
         return sorted(free, key=_capacity)
 
-    def _with_capacity(self, claim: Obj, storage_class: Obj) -> NodeTerms:
+    def _with_capacity(self, claim: PersistentVolumeClaim, storage_class: StorageClass) -> NodeTerms:
         driver = self._drivers.get("", storage_class["provisioner"])
         if not dig(driver, "spec", "storageCapacity"):
             return ANYWHERE
@@ -125,7 +128,7 @@ class Storage:
         return tuple(terms)
 
 
-def _topologies(storage_class: Obj) -> NodeTerms:
+def _topologies(storage_class: StorageClass) -> NodeTerms:
     if not (allowed := storage_class.get("allowedTopologies")):
         return ANYWHERE
     return tuple(

@@ -52,7 +52,7 @@ class VolumeRestrictions(VectorPlugin):
             if isinstance(mark, Disk)
             for writable in ((True, False) if mark.writable else (True,))
         ]
-        users = sum(len(self.parts.census.holders(claim)) for claim in exclusive)
+        users = sum(len(self.parts.pod_counts.holders(claim)) for claim in exclusive)
         if not disks and not users:
             return SKIP
         state[self] = _Needs(disks, exclusive, users)
@@ -77,7 +77,7 @@ class VolumeRestrictions(VectorPlugin):
         needs: _Needs = state[self]
         suspects = self.columns.nothing()
         for disk in needs.disks:
-            suspects |= self.parts.census.holding(disk) > 0
+            suspects |= self.parts.pod_counts.holding(disk) > 0
         yield from super().rejections(state, pod, among & suspects)
         if needs.claim_users:
             yield among, CLAIM_TAKEN

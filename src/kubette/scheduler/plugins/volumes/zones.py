@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable
 from typing import Any
 
-from kubette.api.objects import Obj, labels_of
+from kubette.api.objects import labels_of
 from kubette.api.resources import PERSISTENT_VOLUME_CLAIMS, PERSISTENT_VOLUMES, STORAGE_CLASSES
+from kubette.api.types import PersistentVolume
 from kubette.api.volumes import storage_class_of
 from kubette.scheduler.framework import CycleState, Hint, Status
 from kubette.scheduler.plugins.base import NODE_CHANGED, SKIP, Rejections, VectorPlugin
@@ -50,7 +51,7 @@ class VolumeZone(VectorPlugin):
         state[self] = tuple(topology)
         return None if topology else SKIP
 
-    def _volume_of(self, namespace: str, name: str) -> Obj | Status | None:
+    def _volume_of(self, namespace: str, name: str) -> PersistentVolume | Status | None:
         """None for a claim that waits for its pod."""
         if (claim := self._claims.get(namespace, name)) is None:
             return claims.missing("persistentvolumeclaim", name)
