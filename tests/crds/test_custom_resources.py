@@ -35,10 +35,10 @@ async def test_a_name_in_use_is_accepted_once_it_is_free(plane):
     second = await defined(plane, kind="Wheel", names={"shortNames": ["w"]})
     assert condition_of(second, "NamesAccepted")["reason"] == "ShortNamesConflict"
     assert not has_condition(second, "Established")
-    assert [rules.resource.kind for rules in plane.registry.catalog.custom()] == ["Widget"]
+    assert [strategy.resource.kind for strategy in plane.registry.catalog.custom()] == ["Widget"]
     await plane.delete(first)
     await plane.settle()
-    assert [rules.resource.short_names for rules in plane.registry.catalog.custom()] == [("w",)]
+    assert [strategy.resource.short_names for strategy in plane.registry.catalog.custom()] == [("w",)]
     assert has_condition(await plane.current(second), "Established")
 
 

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kubette.api.errors import ApiError
-from kubette.api.schema import ANY, named_shape
+from kubette.api.schema import ANY, named_schema
 from kubette.fieldmanager import fieldsets
 from kubette.fieldmanager.compare import compare_objects, specified
 from kubette.fieldmanager.json_patch import MAX_OPERATIONS, json_patch
@@ -15,7 +15,7 @@ from kubette.fieldmanager.merge_patch import merge_patch
 from kubette.fieldmanager.strategic_patch import strategic_patch
 from tests.support.values import json_objects, json_values, keys
 
-CONTAINER = named_shape("io.k8s.api.core.v1.Container")
+CONTAINER = named_schema("io.k8s.api.core.v1.Container")
 environments = st.dictionaries(st.sampled_from("ABCDE"), st.sampled_from("xyz"))
 
 

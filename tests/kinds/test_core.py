@@ -144,11 +144,11 @@ async def test_kinds_read_without_their_own_rules_would_read_the_same_with_them(
         plain, own = catalog.find_to_read(*key), catalog.find(*key)
         facts = [
             (
-                rules.collection,
-                rules.converts,
-                rules.deprecation,
-                {"list", "watch"} & {verb for verb, _ in rules.handlers},
+                strategy.collection,
+                strategy.converts,
+                strategy.deprecation,
+                {"list", "watch"} & {verb for verb, _ in strategy.handlers},
             )
-            for rules in (plain, own)
+            for strategy in (plain, own)
         ]
         assert facts[0] == facts[1], key

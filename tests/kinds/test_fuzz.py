@@ -4,7 +4,7 @@ from random import Random
 
 import pytest
 
-from kubette.api.schema import named_shape
+from kubette.api.schema import named_schema
 from kubette.kinds.apps.deployment import DeploymentStrategy
 from tools.fuzz.mutations import Mutator
 from tools.fuzz.session import fuzz, load_seeds, resource_of
@@ -40,8 +40,8 @@ async def test_a_missing_rule_is_found(upstream_api, monkeypatch):
 
 def test_a_seed_decides_the_mutations_and_the_original_is_kept():
     [original], [kept] = seeds_of("Deployment"), seeds_of("Deployment")
-    shape = named_shape(resource_of(original).schema_name)
-    mutator = Mutator([(original, shape)])
-    runs = [[mutator.mutate(original, shape, random) for _ in range(20)] for random in map(Random, (1, 1, 2))]
+    schema = named_schema(resource_of(original).schema_name)
+    mutator = Mutator([(original, schema)])
+    runs = [[mutator.mutate(original, schema, random) for _ in range(20)] for random in map(Random, (1, 1, 2))]
     assert runs[0] == runs[1] != runs[2]
     assert original == kept

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kubette.api.objects import has_condition
-from kubette.api.schema import named_shape
+from kubette.api.schema import named_schema
 from kubette.registry import decoding
 from kubette.server.discovery.openapi_v2 import _field
 from kubette.server.kinds import schemas_by_kind
@@ -76,8 +76,8 @@ PATHS = [
 
 
 def canonical(obj):
-    shape = named_shape(schemas_by_kind()[(*obj["apiVersion"].rpartition("/")[::2], obj["kind"])])
-    decoded, unknown = decoding.decode(shape, obj)
+    schema = named_schema(schemas_by_kind()[(*obj["apiVersion"].rpartition("/")[::2], obj["kind"])])
+    decoded, unknown = decoding.decode(schema, obj)
     assert not unknown
     return decoded
 

@@ -154,8 +154,8 @@ async def test_rbac_and_admission_come_before_the_node(wire, node):
     class NoShells(Plugin):
         operations = ("CONNECT",)
 
-        async def validate(self, attempt):
-            raise attempt.forbidden(json.dumps(attempt.object))
+        async def validate(self, attributes):
+            raise attributes.forbidden(json.dumps(attributes.object))
 
     for subresource in ("log", "exec", "attach", "portforward", "proxy/"):
         assert (await wire.get(f"{POD}/{subresource}", headers={"Impersonate-User": "ann"})).status == 403

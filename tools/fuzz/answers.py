@@ -79,17 +79,17 @@ def masked(value: Any) -> Any:
     return json.loads(text)
 
 
-def row_differences(theirs: Answer, rules: Strategy, obj: Obj) -> Iterator[tuple[str, str]]:
+def row_differences(theirs: Answer, strategy: Strategy, obj: Obj) -> Iterator[tuple[str, str]]:
     """Between upstream's Table of one object and our row for the same. Ages are left out, since time passes."""
     if "rows" not in theirs.body:  # some subresources print no table
         return
-    row, now = theirs.body["rows"][0], rules.registry.scope.now()
-    cells = masked(rules.cells(obj, now))
+    row, now = theirs.body["rows"][0], strategy.registry.scope.now()
+    cells = masked(strategy.cells(obj, now))
     for index, (left, right) in enumerate(itertools.zip_longest(row["cells"], cells, fillvalue="<absent>")):
         if left != right and not all(_RECENT.fullmatch(str(cell)) for cell in (left, right)):
-            yield f"{rules.resource.kind} column {index}", f"upstream: {left!r}\n    kubette:  {right!r}"
-    if row.get("conditions", []) != list(rules.row_conditions(obj)):
-        yield f"{rules.resource.kind} row conditions", f"upstream: {row.get('conditions')}"
+            yield f"{strategy.resource.kind} column {index}", f"upstream: {left!r}\n    kubette:  {right!r}"
+    if row.get("conditions", []) != list(strategy.row_conditions(obj)):
+        yield f"{strategy.resource.kind} row conditions", f"upstream: {row.get('conditions')}"
 
 
 def differences(theirs: Answer, ours: Answer, *, messages: bool = False) -> Iterator[tuple[str, str]]:

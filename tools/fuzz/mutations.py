@@ -38,7 +38,7 @@ _ABSENT = object()
 class Place(NamedTuple):
     path: tuple[str | int, ...]
     holder: Any  # the dict or list that has, or could have, a value here
-    shape: Schema
+    schema: Schema
 
     @property
     def value(self) -> Any:
@@ -50,13 +50,13 @@ class Place(NamedTuple):
         return next(step for step in reversed(self.path) if isinstance(step, str))
 
 
-def places(value: Any, shape: Schema, path: tuple[str | int, ...] = ()) -> Iterator[Place]:
+def places(value: Any, schema: Schema, path: tuple[str | int, ...] = ()) -> Iterator[Place]:
     """Every value in an object, and every unset field of the structs that it has."""
     children: list[tuple[Any, Schema | None]] = []
     if type(value) is dict:
-        children = [(key, shape.child(key)) for key in {**shape.fields, **value} if key not in _LEFT_ALONE]
+        children = [(key, schema.child(key)) for key in {**schema.fields, **value} if key not in _LEFT_ALONE]
     elif type(value) is list:
-        children = [(index, shape.items) for index in range(len(value))]
+        children = [(index, schema.items) for index in range(len(value))]
     for step, child in children:
         if child and (*path, step) not in _LEFT_ALONE_AT_TOP:
             yield (place := Place((*path, step), value, child))
@@ -67,18 +67,18 @@ class Mutator:
     def __init__(self, examples: Iterable[tuple[Obj, Schema]]) -> None:
         """Values found in the examples are tried wherever a field has the same name and type."""
         self._known: dict[tuple[str, ...], list[Any]] = defaultdict(list)
-        for obj, shape in examples:
-            for place in places(obj, shape):
-                known = self._known[_signature(place.label, place.shape)]
+        for obj, schema in examples:
+            for place in places(obj, schema):
+                known = self._known[_signature(place.label, place.schema)]
                 if place.value is not _ABSENT and place.value not in known:
                     known.append(place.value)
 
-    def mutate(self, obj: Obj, shape: Schema, random: Random, focus: str = "") -> tuple[Obj, list[str]]:
+    def mutate(self, obj: Obj, schema: Schema, random: Random, focus: str = "") -> tuple[Obj, list[str]]:
         """A changed copy, and what was done to it. Most changes fall within the top-level field `focus`."""
         obj, notes = copy.deepcopy(obj), []
         near: tuple[str | int, ...] = (focus,) if focus and random.random() < 0.9 else ()
         for _ in range(random.choice((1, 1, 1, 2, 2, 3))):
-            every = list(places(obj, shape))
+            every = list(places(obj, schema))
             nearby = [place for place in every if place.path[: len(near)] == near] or every
             unset = random.random() < 0.35
             place = random.choice([each for each in nearby if (each.value is _ABSENT) == unset] or nearby)
@@ -88,44 +88,44 @@ class Mutator:
         return obj, notes
 
     def _change(self, place: Place, random: Random) -> str:
-        value, shape, roll = place.value, place.shape, random.random()
+        value, schema, roll = place.value, place.schema, random.random()
         if value is not _ABSENT and roll < 0.2:
             del place.holder[place.path[-1]]
             return "dropped"
-        if type(value) is list and value and shape.items and roll < 0.8:
-            item = random.choice(value) if roll < 0.5 else self._value(place.label, shape.items, random)
+        if type(value) is list and value and schema.items and roll < 0.8:
+            item = random.choice(value) if roll < 0.5 else self._value(place.label, schema.items, random)
             value.insert(random.randint(0, len(value)), copy.deepcopy(item))
             return f"gained {item!r}"
-        value = place.holder[place.path[-1]] = self._value(place.label, shape, random, value)
+        value = place.holder[place.path[-1]] = self._value(place.label, schema, random, value)
         return f"= {value!r}"
 
-    def _value(self, label: str, shape: Schema, random: Random, old: Any = None, depth: int = 0) -> Any:
-        known = [*self._known.get(_signature(label, shape), ()), *shape.schema.get("enum", ())]
+    def _value(self, label: str, schema: Schema, random: Random, old: Any = None, depth: int = 0) -> Any:
+        known = [*self._known.get(_signature(label, schema), ()), *schema.source.get("enum", ())]
         if known and random.random() < (0.8 if depth else 0.5):
             return copy.deepcopy(random.choice(known))
-        if shape.type in _SCALARS:
-            return copy.deepcopy(random.choice(_SCALARS[shape.type]))
+        if schema.type in _SCALARS:
+            return copy.deepcopy(random.choice(_SCALARS[schema.type]))
         if depth > 4 or random.random() < 0.15:
-            return [] if shape.type == "array" else {}
-        if shape.items is None:
-            share = min(0.5, 2 / max(len(shape.fields), 1))
+            return [] if schema.type == "array" else {}
+        if schema.items is None:
+            share = min(0.5, 2 / max(len(schema.fields), 1))
             return {
-                key: self._value(key, field.shape, random, depth=depth + 1)
-                for key, field in shape.fields.items()
+                key: self._value(key, field.schema, random, depth=depth + 1)
+                for key, field in schema.fields.items()
                 if key not in _LEFT_ALONE and random.random() < (share if field.omit_empty else 0.9)
             }
-        item = self._value(label, shape.items, random, depth=depth + 1)
-        if shape.type == "array":
+        item = self._value(label, schema.items, random, depth=depth + 1)
+        if schema.type == "array":
             return [item] * random.choice((1, 1, 1, 2))
-        keys = _RESOURCE_NAMES if shape.items.type == "quantity" and random.random() < 0.7 else _STRINGS
+        keys = _RESOURCE_NAMES if schema.items.type == "quantity" and random.random() < 0.7 else _STRINGS
         return {**(old if type(old) is dict else {}), random.choice(keys): item}
 
 
-def _signature(label: str, shape: Schema) -> tuple[str, ...]:
-    if shape.fields:
-        return (shape.name or label,)
+def _signature(label: str, schema: Schema) -> tuple[str, ...]:
+    if schema.fields:
+        return (schema.name or label,)
     return (
         label,
-        shape.type,
-        *((shape.items.name, shape.items.type) if shape.type in ("array", "object") and shape.items else ()),
+        schema.type,
+        *((schema.items.name, schema.items.type) if schema.type in ("array", "object") and schema.items else ()),
     )

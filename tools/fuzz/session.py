@@ -15,7 +15,7 @@ from kubette.api.objects import EMPTY, Obj, annotations_of, key_of, name_of, rev
 from kubette.api.requests import ADMIN, Request
 from kubette.api.resource import Resource, built_ins
 from kubette.api.resources import NAMESPACES, SERVICE_ACCOUNTS
-from kubette.api.schema import named_shape
+from kubette.api.schema import named_schema
 from kubette.client.http import HttpClient
 from kubette.client.kubeconfig import load_connection
 from kubette.formats.files import read_objects
@@ -102,9 +102,9 @@ class Session:
         updates = count // 2 if stores and CREATE_ONLY not in annotations_of(seed) else 0
         if await self._compare(replace(request, body=seed), seed, ["unchanged"]) == 403:
             updates = 0  # the namespace's labels forbid the seed itself
-        shape, bare = named_shape(resource.schema_name), {key: seed[key] for key in seed if key != "status"}
+        schema, bare = named_schema(resource.schema_name), {key: seed[key] for key in seed if key != "status"}
         for _ in range(count - updates):
-            body, notes = self.mutator.mutate(bare if "status" in resource.subresources else seed, shape, random)
+            body, notes = self.mutator.mutate(bare if "status" in resource.subresources else seed, schema, random)
             await self._compare(replace(request, body=body), seed, notes)
         if not updates:
             return
@@ -112,7 +112,7 @@ class Session:
         async with self._stored(resource, seed) as stored:
             for _ in range(updates):
                 section = random.choice(sections)
-                body, notes = self.mutator.mutate(stored, shape, random, _SECTIONS[section])
+                body, notes = self.mutator.mutate(stored, schema, random, _SECTIONS[section])
                 update = replace(request, verb="update", name=name_of(stored), subresource=section, body=body)
                 await self._compare(update, seed, notes)
 
@@ -120,7 +120,7 @@ class Session:
         """Records how the answers differ, and returns upstream's code."""
         theirs, sent = await ask(self.upstream, request), request
         if request.verb == "update" and "resourceVersion" in request.body.get("metadata", ()):
-            stored = self.registry.store.cache.get(self.registry.rules_for(request).collection, *key_of(seed))
+            stored = self.registry.store.cache.get(self.registry.strategy_for(request).collection, *key_of(seed))
             request = replace(
                 request, body=with_metadata(request.body, resourceVersion=str(revision_of(stored or seed)))
             )
@@ -128,7 +128,7 @@ class Session:
         report, found = self.report, dict(differences(theirs, ours, messages=self.messages))
         if theirs.code == 200 and not found:
             obj = (await self.kubette.send(request)).body
-            found = dict(row_differences(await ask(self.upstream_tables, sent), self.registry.rules_for(sent), obj))
+            found = dict(row_differences(await ask(self.upstream_tables, sent), self.registry.strategy_for(sent), obj))
         report.codes[theirs.code] += 1
         report.differing += bool(found)
         report.counts.update(found.keys())
@@ -141,14 +141,14 @@ class Session:
     @asynccontextmanager
     async def _stored(self, resource: Resource[Any], seed: Obj) -> AsyncIterator[Obj]:
         """Upstream stores the seed and we take a copy, so that generated names and UIDs agree."""
-        upstream, store, rules = self.upstream, self.registry.store, self.registry.catalog[resource]
+        upstream, store, strategy = self.upstream, self.registry.store, self.registry.catalog[resource]
         stored = await upstream.create(resource, seed)
         try:
             if "status" in seed and "status" in resource.subresources:
                 stored = await upstream.patch(resource, *key_of(seed), {"status": seed["status"]}, subresource="status")
-            ours = await store.put(rules.collection, await rules.to_storage(stored), 0)
+            ours = await store.put(strategy.collection, await strategy.to_storage(stored), 0)
             yield stored
-            await store.remove(rules.collection, ours)
+            await store.remove(strategy.collection, ours)
         finally:
             await upstream.delete(resource, *key_of(seed), grace_seconds=0, propagation="Background")
             with suppress(errors.NotFound):
@@ -163,7 +163,7 @@ async def session(kubeconfig: Path, *, messages: bool = False, labels: Obj = EMP
     registry = Registry(store, scope, Ports(_no_port, _no_port))
     connection, tables = (kind(load_connection(kubeconfig), scope) for kind in (HttpClient, _TableClient))
     upstream = connection.named(_AGENT)
-    mutator = Mutator((seed, named_shape(resource_of(seed).schema_name)) for seed in load_seeds())
+    mutator = Mutator((seed, named_schema(resource_of(seed).schema_name)) for seed in load_seeds())
     try:
         for client in (upstream, registry.loopback):
             await client.create(NAMESPACES, {"metadata": {"name": namespace, "labels": labels}})

@@ -12,17 +12,17 @@ class CertificateApproval(Plugin):
     targets = (f"{_REQUESTS}/approval",)
     operations = ("UPDATE",)
 
-    async def validate(self, attempt: Attributes) -> None:
-        _require_signer(attempt, "approve")
+    async def validate(self, attributes: Attributes) -> None:
+        _require_signer(attributes, "approve")
 
 
 class CertificateSigning(Plugin):
     targets = (f"{_REQUESTS}/status",)
     operations = ("UPDATE",)
 
-    async def validate(self, attempt: Attributes) -> None:
-        if attempt.object["status"] != attempt.old["status"]:
-            _require_signer(attempt, "sign")
+    async def validate(self, attributes: Attributes) -> None:
+        if attributes.object["status"] != attributes.old["status"]:
+            _require_signer(attributes, "sign")
 
 
 class CertificateSubjectRestriction(Plugin):
@@ -30,24 +30,24 @@ class CertificateSubjectRestriction(Plugin):
 
     targets = (_REQUESTS,)
 
-    async def validate(self, attempt: Attributes) -> None:
+    async def validate(self, attributes: Attributes) -> None:
         from kubette.kinds import pem
 
-        spec = attempt.object["spec"]
+        spec = attributes.object["spec"]
         if spec["signerName"] != _CLIENT_SIGNER:
             return
         try:
             groups = pem.organizations_of(spec["request"])
         except ValueError as error:
-            raise attempt.forbidden(f"failed to parse CSR: {error}") from None
+            raise attributes.forbidden(f"failed to parse CSR: {error}") from None
         if MASTERS in groups:
-            raise attempt.forbidden(f"use of {_CLIENT_SIGNER} signer with {MASTERS} group is not allowed")
+            raise attributes.forbidden(f"use of {_CLIENT_SIGNER} signer with {MASTERS} group is not allowed")
 
 
-def _require_signer(attempt: Attributes, verb: str) -> None:
-    signer, user = attempt.old["spec"]["signerName"], attempt.call.request.user
+def _require_signer(attributes: Attributes, verb: str) -> None:
+    signer, user = attributes.old["spec"]["signerName"], attributes.call.request.user
     for name in (signer, f"{signer.partition('/')[0]}/*"):
         request = Request(verb, "certificates.k8s.io", "*", "signers", name=name, user=user)
-        if attempt.call.registry.authorizer.decide(request).allowed:
+        if attributes.call.registry.authorizer.decide(request).allowed:
             return
-    raise attempt.forbidden(f"user not permitted to {verb} requests with signerName {quote(signer)}")
+    raise attributes.forbidden(f"user not permitted to {verb} requests with signerName {quote(signer)}")

@@ -9,10 +9,10 @@ DEFAULT_ANNOTATION = "ingressclass.kubernetes.io/is-default-class"
 class DefaultIngressClass(Plugin):
     targets = ("ingresses.networking.k8s.io",)
 
-    async def mutate(self, attempt: Attributes) -> None:
-        ingress = attempt.object
+    async def mutate(self, attributes: Attributes) -> None:
+        ingress = attributes.object
         if "ingressClassName" in ingress["spec"] or "kubernetes.io/ingress.class" in annotations_of(ingress):
             return
         classes = self.cache.in_namespace("ingressclasses.networking.k8s.io").values()
         if default := newest(each for each in classes if annotations_of(each).get(DEFAULT_ANNOTATION) == "true"):
-            attempt.replace_spec({**ingress["spec"], "ingressClassName": name_of(default)})
+            attributes.replace_spec({**ingress["spec"], "ingressClassName": name_of(default)})

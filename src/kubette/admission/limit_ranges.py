@@ -19,28 +19,28 @@ class LimitRanger(Plugin):
     targets = ("pods", "pods/resize", "persistentvolumeclaims")
     operations = ("CREATE", "UPDATE")
 
-    async def mutate(self, attempt: Attributes) -> None:
-        for limit_range in self._ranges(attempt):
-            if attempt.resource.plural == "pods":
-                attempt.object = _with_defaults(attempt.object, limit_range)
+    async def mutate(self, attributes: Attributes) -> None:
+        for limit_range in self._ranges(attributes):
+            if attributes.resource.plural == "pods":
+                attributes.object = _with_defaults(attributes.object, limit_range)
 
-    async def validate(self, attempt: Attributes) -> None:
-        for limit_range in self._ranges(attempt):
-            check = _pod_violations if attempt.resource.plural == "pods" else _claim_violations
+    async def validate(self, attributes: Attributes) -> None:
+        for limit_range in self._ranges(attributes):
+            check = _pod_violations if attributes.resource.plural == "pods" else _claim_violations
             limits = limit_range["spec"]["limits"] or ()
-            if violations := [text for limit in limits for text in check(attempt.object["spec"], limit)]:
-                raise attempt.forbidden(errors.summary(violations))
+            if violations := [text for limit in limits for text in check(attributes.object["spec"], limit)]:
+                raise attributes.forbidden(errors.summary(violations))
 
-    def _ranges(self, attempt: Attributes) -> list[Obj]:
-        if not (ranges := self.cache.in_namespace("limitranges", attempt.namespace)):
+    def _ranges(self, attributes: Attributes) -> list[Obj]:
+        if not (ranges := self.cache.in_namespace("limitranges", attributes.namespace)):
             return []
-        if attempt.old and (is_terminating(attempt.old) or _resources_are_fixed(attempt)):
+        if attributes.old and (is_terminating(attributes.old) or _resources_are_fixed(attributes)):
             return []
         return [ranges[name] for name in sorted(ranges)]
 
 
-def _resources_are_fixed(attempt: Attributes) -> bool:
-    return attempt.resource.plural == "pods" and not attempt.call.request.subresource
+def _resources_are_fixed(attributes: Attributes) -> bool:
+    return attributes.resource.plural == "pods" and not attributes.call.request.subresource
 
 
 def _with_defaults(pod: Obj, limit_range: Obj) -> Obj:

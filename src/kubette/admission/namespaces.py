@@ -10,22 +10,22 @@ IMMORTAL = ("default", "kube-system", "kube-public")
 class NamespaceLifecycle(Plugin):
     operations = ("CREATE", "UPDATE", "DELETE")
 
-    async def mutate(self, attempt: Attributes) -> None:
-        if attempt.operation == "DELETE":
-            if attempt.name in IMMORTAL and attempt.resource == NAMESPACES:
-                raise attempt.forbidden("this namespace may not be deleted")
-        elif name := attempt.call.request.namespace:
+    async def mutate(self, attributes: Attributes) -> None:
+        if attributes.operation == "DELETE":
+            if attributes.name in IMMORTAL and attributes.resource == NAMESPACES:
+                raise attributes.forbidden("this namespace may not be deleted")
+        elif name := attributes.call.request.namespace:
             namespace = self.cache.get("namespaces", "", name) or await self.look_up("namespaces", "", name)
             if namespace is None or "deletionTimestamp" in namespace["metadata"]:
-                self._refuse(attempt, name, exists=namespace is not None)
+                self._refuse(attributes, name, exists=namespace is not None)
 
-    def _refuse(self, attempt: Attributes, name: str, *, exists: bool) -> None:
-        if attempt.resource.plural == "localsubjectaccessreviews":
+    def _refuse(self, attributes: Attributes, name: str, *, exists: bool) -> None:
+        if attributes.resource.plural == "localsubjectaccessreviews":
             return  # a review must not reveal whether the namespace exists
         if not exists:
             raise errors.not_found(NAMESPACES, name)
-        if attempt.operation == "CREATE":
+        if attributes.operation == "CREATE":
             message = f"namespace {name} is being terminated"
             cause = {"reason": "NamespaceTerminating", "message": message, "field": "metadata.namespace"}
             why = f"unable to create new content in namespace {name} because it is being terminated"
-            raise attempt.forbidden(why, [cause])
+            raise attributes.forbidden(why, [cause])

@@ -81,37 +81,37 @@ class PodSecurity(Plugin):
     targets = ("namespaces", "pods", "pods/ephemeralcontainers", *_TEMPLATES)
     operations = ("CREATE", "UPDATE")
 
-    async def validate(self, attempt: Attributes) -> None:
-        collection = attempt.resource.qualified_name
+    async def validate(self, attributes: Attributes) -> None:
+        collection = attributes.resource.qualified_name
         if collection == "namespaces":
-            self._validate_namespace(attempt)
+            self._validate_namespace(attributes)
             return
-        namespace = self.cache.get("namespaces", "", attempt.namespace)
+        namespace = self.cache.get("namespaces", "", attributes.namespace)
         policy = _policy_of(labels_of(namespace) if namespace else EMPTY)
-        if attempt.is_audited:
-            _annotate(attempt, policy)
+        if attributes.is_audited:
+            _annotate(attributes, policy)
         if policy is None:
             return
-        pod = dig(attempt.object, *_TEMPLATES.get(collection, ()))
+        pod = dig(attributes.object, *_TEMPLATES.get(collection, ()))
         if collection == "pods":
-            if attempt.old and _images(pod) == _images(attempt.old):
+            if attributes.old and _images(pod) == _images(attributes.old):
                 return
             if complaint := policy.enforce.complaint(pod):
-                raise attempt.forbidden(f"violates {complaint}")
+                raise attributes.forbidden(f"violates {complaint}")
         if (collection != "pods" or policy.warn != policy.enforce) and (complaint := policy.warn.complaint(pod)):
-            attempt.call.warn(f"would violate {complaint}")
+            attributes.call.warn(f"would violate {complaint}")
 
-    def _validate_namespace(self, attempt: Attributes) -> None:
-        policy, old = _policy_of(labels_of(attempt.object)), attempt.old and _policy_of(labels_of(attempt.old))
+    def _validate_namespace(self, attributes: Attributes) -> None:
+        policy, old = _policy_of(labels_of(attributes.object)), attributes.old and _policy_of(labels_of(attributes.old))
         if policy is None:
             return
         if policy.label_errors and not (old and old.label_errors == policy.label_errors):
-            raise errors.invalid("", "Namespace", attempt.name, policy.label_errors)
+            raise errors.invalid("", "Namespace", attributes.name, policy.label_errors)
         new, before = policy.enforce, old.enforce if old else Standard()
         relaxed = new.version == before.version and LEVELS.index(new.level) <= LEVELS.index(before.level)
-        if attempt.old and new.level != "privileged" and not relaxed:
-            for warning in self._existing_violations(attempt.name, new):
-                attempt.call.warn(warning)
+        if attributes.old and new.level != "privileged" and not relaxed:
+            for warning in self._existing_violations(attributes.name, new):
+                attributes.call.warn(warning)
 
     def _existing_violations(self, namespace: str, standard: Standard) -> Iterator[str]:
         pods = self.cache.in_namespace("pods", namespace)
@@ -127,15 +127,15 @@ class PodSecurity(Plugin):
         yield from sorted(f"{min(names)}{_others(len(names) - 1)}: {reasons}" for reasons, names in by_reasons.items())
 
 
-def _annotate(attempt: Attributes, policy: Policy | None) -> None:
-    collection = attempt.resource.qualified_name
-    pod = dig(attempt.object, *_TEMPLATES.get(collection, ()))
+def _annotate(attributes: Attributes, policy: Policy | None) -> None:
+    collection = attributes.resource.qualified_name
+    pod = dig(attributes.object, *_TEMPLATES.get(collection, ()))
     if collection == "pods":
-        if policy and attempt.old and _images(pod) == _images(attempt.old):
+        if policy and attributes.old and _images(pod) == _images(attributes.old):
             return
-        attempt.annotate(f"{LABEL_PREFIX}enforce-policy", ":".join(policy.enforce if policy else Standard()))
+        attributes.annotate(f"{LABEL_PREFIX}enforce-policy", ":".join(policy.enforce if policy else Standard()))
     if policy and (complaint := policy.audit.complaint(pod)):
-        attempt.annotate(f"{LABEL_PREFIX}audit-violations", f"would violate {complaint}")
+        attributes.annotate(f"{LABEL_PREFIX}audit-violations", f"would violate {complaint}")
 
 
 def _others(count: int) -> str:

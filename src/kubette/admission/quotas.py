@@ -30,24 +30,24 @@ class Quotas(Plugin):
         # Taking turns in a namespace spares a burst of writes from racing each other for the same quota.
         self._turns: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
 
-    async def validate(self, attempt: Attributes) -> None:
-        request = attempt.call.request
+    async def validate(self, attributes: Attributes) -> None:
+        request = attributes.call.request
         if not self.cache.in_namespace("resourcequotas", request.namespace):
             return
-        target = attempt.resource.qualified_name, request.subresource
-        if target in _CHARGED_UPDATES if attempt.old else not request.subresource:
+        target = attributes.resource.qualified_name, request.subresource
+        if target in _CHARGED_UPDATES if attributes.old else not request.subresource:
             async with self._turns.setdefault(request.namespace, asyncio.Lock()):
-                await self._charge(attempt)
+                await self._charge(attributes)
 
-    async def _charge(self, attempt: Attributes) -> None:
+    async def _charge(self, attributes: Attributes) -> None:
         charged: set[str] = set()
         while True:
-            quotas = self.cache.in_namespace("resourcequotas", attempt.namespace)
+            quotas = self.cache.in_namespace("resourcequotas", attributes.namespace)
             uncharged = [quotas[name] for name in sorted(quotas) if name not in charged]
             now = self.registry.scope.now()
-            updates = [(each, used) for each in uncharged if (used := _used_after(attempt, each, now))]
+            updates = [(each, used) for each in uncharged if (used := _used_after(attributes, each, now))]
             try:
-                for each, used in () if attempt.call.dry_run else updates:
+                for each, used in () if attributes.call.dry_run else updates:
                     await self.registry.loopback.update_status(RESOURCE_QUOTAS, each, {**each["status"], "used": used})
                     charged.add(name_of(each))
                 return
@@ -55,29 +55,29 @@ class Quotas(Plugin):
                 continue
 
 
-def _used_after(attempt: Attributes, resource_quota: Obj, now: float) -> quota.Usage | None:
+def _used_after(attributes: Attributes, resource_quota: Obj, now: float) -> quota.Usage | None:
     """None if the write leaves this quota as it is. Raises a 403 if it does not fit."""
-    resource, name = attempt.resource, name_of(resource_quota)
+    resource, name = attributes.resource, name_of(resource_quota)
     hard, used = (resource_quota["status"].get(key, EMPTY) for key in ("hard", "used"))
     limited = sorted(quota.quota_names_for(resource, hard))
-    if not limited or not quota.in_scope(resource_quota, resource, attempt.object):
+    if not limited or not quota.in_scope(resource_quota, resource, attributes.object):
         return None
-    replaces = attempt.old is not None and quota.in_scope(resource_quota, resource, attempt.old)
+    replaces = attributes.old is not None and quota.in_scope(resource_quota, resource, attributes.old)
     if resource.plural == "pods":
-        if replaces and not attempt.call.request.subresource:
+        if replaces and not attributes.call.request.subresource:
             return None
-        if unstated := _unstated(attempt.object["spec"], limited):
-            raise attempt.forbidden(f"failed quota: {name}: must specify {unstated}")
+        if unstated := _unstated(attributes.object["spec"], limited):
+            raise attributes.forbidden(f"failed quota: {name}: must specify {unstated}")
     if any(each not in used for each in limited):
-        raise attempt.forbidden(f"status unknown for quota: {name}, resources: {','.join(limited)}")
-    before = quota.usage_of(resource, attempt.old, now) if replaces else EMPTY
-    after = quota.usage_of(resource, attempt.object, now)
+        raise attributes.forbidden(f"status unknown for quota: {name}, resources: {','.join(limited)}")
+    before = quota.usage_of(resource, attributes.old, now) if replaces else EMPTY
+    after = quota.usage_of(resource, attributes.object, now)
     changes = {each: quantities.add(after[each], before.get(each, "0"), sign=-1) for each in limited if each in after}
     requested = {each: amount for each, amount in changes.items() if _nanos(amount) > 0}
     total = quota.add_usage(dict(used), requested)
     if over := [each for each in requested if _nanos(total[each]) > _nanos(hard[each])]:
         figures = f"requested: {_shown(requested, over)}, used: {_shown(used, over)}, limited: {_shown(hard, over)}"
-        raise attempt.forbidden(f"exceeded quota: {name}, {figures}")
+        raise attributes.forbidden(f"exceeded quota: {name}, {figures}")
     return total if requested else None
 
 

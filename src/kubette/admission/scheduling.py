@@ -19,11 +19,11 @@ DEFAULT_TOLERATIONS = [
 class NewNodeTaint(Plugin):
     targets = ("nodes",)
 
-    async def mutate(self, attempt: Attributes) -> None:
-        spec = attempt.object["spec"]
+    async def mutate(self, attributes: Attributes) -> None:
+        spec = attributes.object["spec"]
         taints = spec.get("taints", ())
         if not any((taint["key"], taint["effect"]) == (NOT_READY_TAINT, "NoSchedule") for taint in taints):
-            attempt.replace_spec({**spec, "taints": [*taints, {"key": NOT_READY_TAINT, "effect": "NoSchedule"}]})
+            attributes.replace_spec({**spec, "taints": [*taints, {"key": NOT_READY_TAINT, "effect": "NoSchedule"}]})
 
 
 class _PriorityPlugin(Plugin):
@@ -37,16 +37,16 @@ class _PriorityPlugin(Plugin):
 class PodPriority(_PriorityPlugin):
     targets = ("pods",)
 
-    async def mutate(self, attempt: Attributes) -> None:
-        spec = attempt.object["spec"]
-        if attempt.old:
-            old = attempt.old["spec"]
+    async def mutate(self, attributes: Attributes) -> None:
+        spec = attributes.object["spec"]
+        if attributes.old:
+            old = attributes.old["spec"]
             if kept := {key: old[key] for key in ("priority", "preemptionPolicy") if key in old and key not in spec}:
-                attempt.replace_spec({**spec, **kept})
+                attributes.replace_spec({**spec, **kept})
             return
         if name := spec.get("priorityClassName"):
             if not (chosen := await self.look_up(PRIORITY_CLASSES, "", name)):
-                raise attempt.forbidden(f"no PriorityClass with name {name} was found")
+                raise attributes.forbidden(f"no PriorityClass with name {name} was found")
         else:
             chosen = self.default_class()
         name, value = (name_of(chosen), chosen["value"]) if chosen else ("", 0)
@@ -56,11 +56,11 @@ class PodPriority(_PriorityPlugin):
             ("preemptionPolicy", "string value of PreemptionPolicy", policy),
         ):
             if spec.get(key, computed) != computed:
-                raise attempt.forbidden(
+                raise attributes.forbidden(
                     f"the {words} ({spec[key]}) must not be provided in pod spec; "
                     f"priority admission controller computed {computed} from the given PriorityClass name"
                 )
-        attempt.replace_spec(_with_priority(spec, (name, value, policy)))
+        attributes.replace_spec(_with_priority(spec, (name, value, policy)))
 
 
 @by_identity_and_value
@@ -72,19 +72,19 @@ def _with_priority(spec: Obj, priority: tuple[str, int, str]) -> Obj:
 class OneDefaultPriority(_PriorityPlugin):
     targets = (PRIORITY_CLASSES,)
 
-    async def validate(self, attempt: Attributes) -> None:
-        default = self.default_class() if attempt.object.get("globalDefault") else None
-        if default and (not attempt.old or name_of(default) != attempt.name):
+    async def validate(self, attributes: Attributes) -> None:
+        default = self.default_class() if attributes.object.get("globalDefault") else None
+        if default and (not attributes.old or name_of(default) != attributes.name):
             why = f"PriorityClass {name_of(default)} is already marked as default. Only one default can exist"
-            raise attempt.forbidden(why)
+            raise attributes.forbidden(why)
 
 
 class DefaultTolerations(Plugin):
     targets = ("pods",)
     operations = ("CREATE", "UPDATE")
 
-    async def mutate(self, attempt: Attributes) -> None:
-        attempt.replace_spec(_with_default_tolerations(attempt.object["spec"]))
+    async def mutate(self, attributes: Attributes) -> None:
+        attributes.replace_spec(_with_default_tolerations(attributes.object["spec"]))
 
 
 @by_identity
@@ -99,43 +99,43 @@ def _with_default_tolerations(spec: Obj) -> Obj:
 class RuntimeClasses(Plugin):
     targets = ("pods",)
 
-    async def mutate(self, attempt: Attributes) -> None:
-        if not (runtime_class := await self._class_of(attempt)):
+    async def mutate(self, attributes: Attributes) -> None:
+        if not (runtime_class := await self._class_of(attributes)):
             return
-        spec = dict(attempt.object["spec"])
+        spec = dict(attributes.object["spec"])
         if overhead := dig(runtime_class, "overhead", "podFixed"):
             spec.setdefault("overhead", overhead)
         scheduling = runtime_class.get("scheduling", EMPTY)
         for key, value in scheduling.get("nodeSelector", EMPTY).items():
             if (own := spec.get("nodeSelector", EMPTY).get(key, value)) != value:
                 theirs = f"runtimeClass.scheduling.nodeSelector[{key}] = {value}"
-                raise attempt.forbidden(f"conflict: {theirs}; pod.spec.nodeSelector[{key}] = {own}")
+                raise attributes.forbidden(f"conflict: {theirs}; pod.spec.nodeSelector[{key}] = {own}")
             spec["nodeSelector"] = {**spec.get("nodeSelector", EMPTY), key: value}
         if "scheduling" in runtime_class:
             spec["tolerations"] = _without_redundant([*spec.get("tolerations", ()), *scheduling.get("tolerations", ())])
-        attempt.replace_spec(spec)
-        await self.validate(attempt)
+        attributes.replace_spec(spec)
+        await self.validate(attributes)
 
-    async def validate(self, attempt: Attributes) -> None:
-        spec = attempt.object["spec"]
+    async def validate(self, attributes: Attributes) -> None:
+        spec = attributes.object["spec"]
         if "runtimeClassName" not in spec and "overhead" not in spec:
             return
-        expected = dig(await self._class_of(attempt), "overhead")
+        expected = dig(await self._class_of(attributes), "overhead")
         if expected is None and "overhead" in spec:
-            raise attempt.forbidden(
+            raise attributes.forbidden(
                 "pod rejected: Pod Overhead set without corresponding RuntimeClass defined Overhead"
             )
         if expected is not None and _exact(expected.get("podFixed")) != _exact(spec.get("overhead")):
-            raise attempt.forbidden("pod rejected: Pod's Overhead doesn't match RuntimeClass's defined Overhead")
+            raise attributes.forbidden("pod rejected: Pod's Overhead doesn't match RuntimeClass's defined Overhead")
 
-    async def _class_of(self, attempt: Attributes) -> Obj | None:
-        if (name := attempt.object["spec"].get("runtimeClassName")) is None:
+    async def _class_of(self, attributes: Attributes) -> Obj | None:
+        if (name := attributes.object["spec"].get("runtimeClassName")) is None:
             return None
         if problems := names.path_segment(name):  # upstream's own lookup fails on it
             raise errors.unclassified(f"invalid resource name {quote(name)}: [{' '.join(problems)}]")
         if found := await self.look_up("runtimeclasses.node.k8s.io", "", name):
             return found
-        raise attempt.forbidden(f"pod rejected: RuntimeClass {quote(name)} not found")
+        raise attributes.forbidden(f"pod rejected: RuntimeClass {quote(name)} not found")
 
 
 def _exact(resources: Obj | None) -> dict[str, int]:

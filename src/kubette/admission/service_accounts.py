@@ -44,39 +44,39 @@ class ServiceAccounts(Plugin):
         super().__init__(registry)
         self._turns: dict[str, int] = {}  # by namespace
 
-    async def mutate(self, attempt: Attributes) -> None:
-        if attempt.old:
+    async def mutate(self, attributes: Attributes) -> None:
+        if attributes.old:
             return
-        if MIRROR_ANNOTATION not in annotations_of(attempt.object):
-            spec = attempt.object["spec"]
-            account = await self._account(attempt, spec.get("serviceAccountName", "default"))
+        if MIRROR_ANNOTATION not in annotations_of(attributes.object):
+            spec = attributes.object["spec"]
+            account = await self._account(attributes, spec.get("serviceAccountName", "default"))
             mounts = spec.get("automountServiceAccountToken", account.get("automountServiceAccountToken", True))
-            spec = _with_account(spec, self._volume_name(attempt.namespace) if mounts else "")
+            spec = _with_account(spec, self._volume_name(attributes.namespace) if mounts else "")
             if "imagePullSecrets" in account and "imagePullSecrets" not in spec:
                 spec = {**spec, "imagePullSecrets": account["imagePullSecrets"]}
-            attempt.replace_spec(spec)
-        await self.validate(attempt)
+            attributes.replace_spec(spec)
+        await self.validate(attributes)
 
-    async def validate(self, attempt: Attributes) -> None:
-        if attempt.old and not attempt.call.request.subresource:
+    async def validate(self, attributes: Attributes) -> None:
+        if attributes.old and not attributes.call.request.subresource:
             return
-        spec = attempt.object["spec"]
-        if MIRROR_ANNOTATION in annotations_of(attempt.object):
+        spec = attributes.object["spec"]
+        if MIRROR_ANNOTATION in annotations_of(attributes.object):
             why = _mirror_pod_problem(spec)
         elif "serviceAccountName" not in spec:
-            why = f"no service account specified for pod {attempt.namespace}/{attempt.name}"
+            why = f"no service account specified for pod {attributes.namespace}/{attributes.name}"
         else:
-            account = await self._account(attempt, spec["serviceAccountName"])
+            account = await self._account(attributes, spec["serviceAccountName"])
             enforced = annotations_of(account).get(ENFORCE_ANNOTATION) in ("1", "t", "T", "true", "True", "TRUE")
             why = next(_unlisted_secrets(spec, account), "") if enforced else ""
         if why:
-            raise attempt.forbidden(why)
+            raise attributes.forbidden(why)
 
-    async def _account(self, attempt: Attributes, name: str) -> Obj:
-        if account := await self.look_up("serviceaccounts", attempt.namespace, name):
+    async def _account(self, attributes: Attributes, name: str) -> Obj:
+        if account := await self.look_up("serviceaccounts", attributes.namespace, name):
             return account
-        raise attempt.forbidden(
-            f"error looking up service account {attempt.namespace}/{name}: serviceaccount {quote(name)} not found"
+        raise attributes.forbidden(
+            f"error looking up service account {attributes.namespace}/{name}: serviceaccount {quote(name)} not found"
         )
 
     @functools.cached_property

@@ -16,36 +16,38 @@ _PROTECTION = {
 class DefaultStorageClass(Plugin):
     targets = ("persistentvolumeclaims",)
 
-    async def mutate(self, attempt: Attributes) -> None:
-        claim = attempt.object
+    async def mutate(self, attributes: Attributes) -> None:
+        claim = attributes.object
         if "storageClassName" in claim["spec"] or BETA_CLASS_ANNOTATION in annotations_of(claim):
             return
         if default := default_storage_class(self.cache.in_namespace(STORAGE_CLASSES).values()):
-            attempt.replace_spec({**claim["spec"], "storageClassName": default["metadata"]["name"]})
+            attributes.replace_spec({**claim["spec"], "storageClassName": default["metadata"]["name"]})
 
 
 class StorageProtection(Plugin):
     targets = tuple(_PROTECTION)
 
-    async def mutate(self, attempt: Attributes) -> None:
-        finalizer, present = _PROTECTION[attempt.resource.qualified_name], finalizers_of(attempt.object)
+    async def mutate(self, attributes: Attributes) -> None:
+        finalizer, present = _PROTECTION[attributes.resource.qualified_name], finalizers_of(attributes.object)
         if finalizer not in present:
-            attempt.object = with_metadata(attempt.object, finalizers=[*present, finalizer])
+            attributes.object = with_metadata(attributes.object, finalizers=[*present, finalizer])
 
 
 class ClaimResize(Plugin):
     targets = ("persistentvolumeclaims",)
     operations = ("UPDATE",)
 
-    async def validate(self, attempt: Attributes) -> None:
-        if _size(attempt.object) <= _size(attempt.old):
+    async def validate(self, attributes: Attributes) -> None:
+        if _size(attributes.object) <= _size(attributes.old):
             return
-        if dig(attempt.old, "status", "phase") != "Bound":
-            raise attempt.forbidden("Only bound persistent volume claims can be expanded")
-        name = storage_class_of(attempt.old)
-        storage_class = self.cache.get(STORAGE_CLASSES, "", name) if name == storage_class_of(attempt.object) else None
+        if dig(attributes.old, "status", "phase") != "Bound":
+            raise attributes.forbidden("Only bound persistent volume claims can be expanded")
+        name = storage_class_of(attributes.old)
+        storage_class = (
+            self.cache.get(STORAGE_CLASSES, "", name) if name == storage_class_of(attributes.object) else None
+        )
         if not dig(storage_class, "allowVolumeExpansion"):
-            raise attempt.forbidden(
+            raise attributes.forbidden(
                 "only dynamically provisioned pvc can be resized and "
                 "the storageclass that provisions the pvc must support resize"
             )

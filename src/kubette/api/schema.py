@@ -1,6 +1,6 @@
 """The structure of a value, as decoding, patching, field ownership and protobuf walk it.
 
-Built-in kinds and CRDs both get theirs from an OpenAPI schema, through `shape_of`.
+Built-in kinds and CRDs both get theirs from an OpenAPI schema, through `schema_of`.
 """
 
 from __future__ import annotations
@@ -29,7 +29,7 @@ _SPECIAL_TYPES: dict[str, Type] = {
 
 @dataclass(frozen=True, eq=False)
 class Field:
-    shape: Schema
+    schema: Schema
     default: Any  # the schema's, which a list key falls back on
     pointer: bool  # a zero is kept, and differs from an absent value
     omit_empty: bool
@@ -44,85 +44,85 @@ class Schema:
     """An "object" has named `fields`, or `items` for the values of a map; an "array" has `items`."""
 
     type: Type
-    schema: Mapping[str, Any]
+    source: Mapping[str, Any]  # the OpenAPI schema
     name: str = ""  # the OpenAPI name of a built-in type
     atomic: bool = False  # one manager owns the whole value
 
     @functools.cached_property
     def fields(self) -> Mapping[str, Field]:
-        fields = {name: _field_of(schema) for name, schema in (self.schema.get("properties") or {}).items()}
-        if self.schema.get("x-kubernetes-embedded-resource"):
+        fields = {name: _field_of(source) for name, source in (self.source.get("properties") or {}).items()}
+        if self.source.get("x-kubernetes-embedded-resource"):
             header = {"apiVersion": {"type": "string"}, "kind": {"type": "string"}, "metadata": {"$ref": OBJECT_META}}
-            fields |= {name: _field_of(schema) for name, schema in header.items()}
+            fields |= {name: _field_of(source) for name, source in header.items()}
         return fields
 
     @functools.cached_property
     def items(self) -> Schema | None:
-        schema = self.schema.get("items" if self.type == "array" else "additionalProperties")
-        if isinstance(schema, Mapping):
-            return shape_of(schema)
+        source = self.source.get("items" if self.type == "array" else "additionalProperties")
+        if isinstance(source, Mapping):
+            return schema_of(source)
         return (
-            ANY if schema or self.type == "array" or self.schema.get("x-kubernetes-preserve-unknown-fields") else None
+            ANY if source or self.type == "array" or self.source.get("x-kubernetes-preserve-unknown-fields") else None
         )
 
     @functools.cached_property
     def list_keys(self) -> tuple[str, ...]:
         """The fields that identify an item. Empty for a set of scalars and for an atomic list."""
-        merge_key = self.schema.get("x-kubernetes-patch-merge-key")
-        keys = self.schema.get("x-kubernetes-list-map-keys") or ([merge_key] if merge_key else [])
+        merge_key = self.source.get("x-kubernetes-patch-merge-key")
+        keys = self.source.get("x-kubernetes-list-map-keys") or ([merge_key] if merge_key else [])
         return () if self.atomic else tuple(keys)
 
     def child(self, key: str) -> Schema | None:
-        """The shape of an object's value under this key; None if the key is unknown."""
+        """The schema of an object's value under this key; None if the key is unknown."""
         field = self.fields.get(key)
-        return field.shape if field else self.items
+        return field.schema if field else self.items
 
 
 ANY = Schema("any", {"x-kubernetes-preserve-unknown-fields": True})
 
 
 @functools.cache
-def named_shape(name: str) -> Schema:
-    schema = schema_data.schema(name)
+def named_schema(name: str) -> Schema:
+    source = schema_data.schema(name)
     if special := _SPECIAL_TYPES.get(name.rpartition(".")[2]):
-        return Schema(special, ANY.schema if special == "any" else schema, name, atomic=special == "any")
-    return replace(shape_of(schema), name=name)
+        return Schema(special, ANY.source if special == "any" else source, name, atomic=special == "any")
+    return replace(schema_of(source), name=name)
 
 
-def shape_of(schema: Mapping[str, Any]) -> Schema:
+def schema_of(source: Mapping[str, Any]) -> Schema:
     """For a CRD, mark the root with x-kubernetes-embedded-resource to give it apiVersion, kind and metadata."""
-    map_type = schema.get("x-kubernetes-map-type")
-    if reference := (schema.get("allOf") or [schema])[0].get("$ref"):
-        shape = named_shape(reference.rpartition("/")[2])
-        return replace(shape, atomic=map_type == "atomic") if map_type else shape
-    match schema.get("type"):
+    map_type = source.get("x-kubernetes-map-type")
+    if reference := (source.get("allOf") or [source])[0].get("$ref"):
+        schema = named_schema(reference.rpartition("/")[2])
+        return replace(schema, atomic=map_type == "atomic") if map_type else schema
+    match source.get("type"):
         case "object":
-            return Schema("object", schema, atomic=map_type == "atomic")
+            return Schema("object", source, atomic=map_type == "atomic")
         case "array":
-            merged = "merge" in schema.get("x-kubernetes-patch-strategy", "")
-            list_type = schema.get("x-kubernetes-list-type") or ("map" if merged else "atomic")
-            return Schema("array", schema, atomic=list_type == "atomic")
+            merged = "merge" in source.get("x-kubernetes-patch-strategy", "")
+            list_type = source.get("x-kubernetes-list-type") or ("map" if merged else "atomic")
+            return Schema("array", source, atomic=list_type == "atomic")
         case "string":
-            return Schema("bytes" if schema.get("format") == "byte" else "string", schema)
+            return Schema("bytes" if source.get("format") == "byte" else "string", source)
         case "integer":
-            return Schema("int32" if schema.get("format") == "int32" else "int64", schema)
+            return Schema("int32" if source.get("format") == "int32" else "int64", source)
         case "number" | "boolean" as scalar:
-            return Schema(scalar, schema)
-    if schema.get("x-kubernetes-int-or-string"):
-        return Schema("int-or-string", schema)
-    return Schema("any", {**schema, **ANY.schema})
+            return Schema(scalar, source)
+    if source.get("x-kubernetes-int-or-string"):
+        return Schema("int-or-string", source)
+    return Schema("any", {**source, **ANY.source})
 
 
-def _field_of(schema: Mapping[str, Any]) -> Field:
-    go = schema.get("x-go", {})
-    strategies = schema.get("x-kubernetes-patch-strategy")
+def _field_of(source: Mapping[str, Any]) -> Field:
+    go = source.get("x-go", {})
+    strategies = source.get("x-kubernetes-patch-strategy")
     return Field(
-        shape_of(schema),
-        default=schema.get("default"),
+        schema_of(source),
+        default=source.get("default"),
         pointer=go.get("pointer", False),
         omit_empty=go.get("omitempty", False),
         omit_zero=go.get("omitzero", False),
         proto=tuple(go.get("proto", ())),
         patch_strategies=tuple(strategies.split(",")) if strategies else (),
-        merge_key=schema.get("x-kubernetes-patch-merge-key", ""),
+        merge_key=source.get("x-kubernetes-patch-merge-key", ""),
     )

@@ -14,7 +14,7 @@ from kubette.api.errors import FieldError
 from kubette.api.objects import EMPTY, Obj, dig, is_terminating, key_of, revision_of, with_metadata
 from kubette.api.requests import Reply
 from kubette.api.resource import Resource, Subresource
-from kubette.api.schema import Schema, shape_of
+from kubette.api.schema import Schema, schema_of
 from kubette.crds import conversion, validation
 from kubette.crds.columns import Columns, steps_of, text_reader, value_at
 from kubette.crds.pruning import Pruner
@@ -111,7 +111,7 @@ class CustomStrategy(Strategy):
         self._stored_as = f"{spec['group']}/{storage_version(crd)}"
         self._defined_at = cache.revision
         self._forgiven: list[str] = []  # handed from `validate` to `warnings`, which runs straight after it
-        self.schema = schemas[self.resource.api_version]
+        self.structural = schemas[self.resource.api_version]
         self.list_kind = crd["status"]["acceptedNames"].get("listKind") or self.list_kind
         self.deprecation = _deprecation(crd, version, self.resource.kind)
         # Objects that are older than this schema are pruned and defaulted as they are read.
@@ -125,8 +125,8 @@ class CustomStrategy(Strategy):
             self.scale = ScalePaths(*replicas, text_reader(scale.get("labelSelectorPath", "")))
 
     @cached_property
-    def shape(self) -> Schema:
-        return shape_of({**self.schema.source, EMBEDDED: True})
+    def schema(self) -> Schema:
+        return schema_of({**self.structural.source, EMBEDDED: True})
 
     @cached_property
     def blank(self) -> Obj:
@@ -137,7 +137,7 @@ class CustomStrategy(Strategy):
             if not document.get(key):
                 raise Mismatch(f"Object '{key.replace('kind', 'Kind')}' is missing")
         pruner = Pruner()
-        return dict(pruner.prune(self.schema, document, old or ABSENT)), pruner.unknown
+        return dict(pruner.prune(self.structural, document, old or ABSENT)), pruner.unknown
 
     async def to_storage(self, obj: Obj) -> Obj:
         (stored,) = await self._in_version([obj], self._stored_as)
@@ -187,7 +187,7 @@ class CustomStrategy(Strategy):
         if is_terminating(crd):
             why = "create not allowed while custom resource definition is terminating"
             raise errors.forbidden(self.resource, obj["metadata"].get("name", ""), why)
-        status = self.schema.properties.get("status")
+        status = self.structural.properties.get("status")
         if self.has_status and status and status.default is not None:
             obj["status"] = Pruner().prune(status, status.default)
 
@@ -202,15 +202,15 @@ class CustomStrategy(Strategy):
         obj |= {key: value for key, value in kept.items() if key != "status"} | status
 
     def validate(self, obj: Obj, old: Obj | None) -> Iterable[FieldError]:
-        problems = validation.violations(self.schema, obj, old or ABSENT)
+        problems = validation.violations(self.structural, obj, old or ABSENT)
         problems += self._scale_violations(obj, "specReplicasPath", "statusReplicasPath")
-        problems += validation.embedded_violations(self.schema, obj)
+        problems += validation.embedded_violations(self.structural, obj)
         self._forgiven = []
         return self._with_rules(problems, obj, old, self._forgiven)
 
     def validate_status(self, obj: Obj, old: Obj) -> Iterable[FieldError]:
         problems = []
-        if "status" in obj and (schema := self.schema.properties.get("status")):
+        if "status" in obj and (schema := self.structural.properties.get("status")):
             problems = validation.violations(schema, obj["status"], old_field(old, "status"), "status")
         problems += self._scale_violations(obj, "statusReplicasPath")
         return self._with_rules(problems, obj, old, None)
@@ -218,16 +218,16 @@ class CustomStrategy(Strategy):
     def _with_rules(
         self, problems: list[FieldError], obj: Obj, old: Obj | None, forgiven: list[str] | None
     ) -> list[FieldError]:
-        repeated = list(validation.duplicates(self.schema, obj))
-        if repeated and not (old and any(validation.duplicates(self.schema, old))):
+        repeated = list(validation.duplicates(self.structural, obj))
+        if repeated and not (old and any(validation.duplicates(self.structural, old))):
             problems += repeated
-        if not self.schema.has_rules:
+        if not self.structural.has_rules:
             return problems
         if any(problem.reason in _BLOCKING for problem in problems):
             return [*problems, FieldError.invalid(validation.NO_FIELD, None, _UNCHECKED)]
         from kubette.crds.cel_rules import broken_rules
 
-        return problems + broken_rules(self.schema, obj, old or ABSENT, forgiven=forgiven)
+        return problems + broken_rules(self.structural, obj, old or ABSENT, forgiven=forgiven)
 
     def _scale_violations(self, obj: Obj, *replica_paths: str) -> Iterator[FieldError]:
         if not self._scale:

@@ -139,12 +139,12 @@ class Definitions:
         resource = Resource[Any](
             spec["group"], storage_version(crd), plural, spec["names"]["kind"], spec["scope"] == "Namespaced"
         )
-        rules = Strategy(self._registry, resource)
+        strategy = Strategy(self._registry, resource)
 
         async def delete(obj: Obj) -> None:
             request = Request("delete", resource.group, resource.version, plural, *key_of(obj))
             with contextlib.suppress(NotFound):
-                await deletes.delete_object(Call(self._registry, rules, request), {}, admit=False)
+                await deletes.delete_object(Call(self._registry, strategy, request), {}, admit=False)
 
         await self._registry.store.barrier()
         while doomed := [obj for obj in self._cache.list(name) if not is_terminating(obj)]:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from kubette.api.objects import Obj
-from kubette.api.schema import OBJECT_META, named_shape
+from kubette.api.schema import OBJECT_META, named_schema
 from kubette.crds.structural import ABSENT, Structural, field_path, old_field
 from kubette.registry import decoding
 from kubette.registry.scalars import Mismatch
@@ -65,7 +65,7 @@ class Pruner:
             return value
         try:
             given = {} if value is None else value
-            metadata, unknown = decoding.decode(named_shape(OBJECT_META), given, None if old is ABSENT else old)
+            metadata, unknown = decoding.decode(named_schema(OBJECT_META), given, None if old is ABSENT else old)
         except Mismatch as mismatch:
             mismatch.path.append(path)
             raise

@@ -26,8 +26,8 @@ _LAST_APPLIED_PATH = ("metadata", "annotations", LAST_APPLIED)
 def apply(call: Call, config: Any, old: Obj | None) -> Obj:
     """The object after the apply, with its managedFields, but not yet decoded or defaulted."""
     _check_configuration(call, config)
-    shape, live = call.rules.shape, old or call.rules.blank
-    claimed = specified(shape, config)
+    schema, live = call.strategy.schema, old or call.strategy.blank
+    claimed = specified(schema, config)
     mine = managed_fields.entry_for(call, "Apply", managed_fields.trackable(call, owned_part(claimed)))
     entries = _entries_of(call, old)
     others = [entry for entry in entries if managed_fields.identity(entry) != managed_fields.identity(mine)]
@@ -35,11 +35,11 @@ def apply(call: Call, config: Any, old: Obj | None) -> Obj:
         (entry for entry in entries if managed_fields.identity(entry) == managed_fields.identity(mine)), None
     )
 
-    obj = merging.merged(shape, {"metadata": {}, **live}, config)
+    obj = merging.merged(schema, {"metadata": {}, **live}, config)
     if earlier and earlier["fieldsV1"] != mine["fieldsV1"]:
         owned = functools.reduce(fieldsets.union, (entry["fieldsV1"] for entry in others), claimed)
-        obj = merging.pruned(shape, obj, earlier["fieldsV1"], fieldsets.union(owned, {"f:metadata": {"f:uid": LEAF}}))
-    changed, removed = (managed_fields.trackable(call, fields) for fields in compare_objects(shape, live, obj))
+        obj = merging.pruned(schema, obj, earlier["fieldsV1"], fieldsets.union(owned, {"f:metadata": {"f:uid": LEAF}}))
+    changed, removed = (managed_fields.trackable(call, fields) for fields in compare_objects(schema, live, obj))
     if old and not is_true(call.request.options.get("force")):
         _refuse_conflicts(others, fieldsets.difference(changed, _client_side_fields(call, old)))
     if not changed and not removed:  # only a change to the object moves the time, or gives a new manager one
@@ -56,10 +56,10 @@ def apply(call: Call, config: Any, old: Obj | None) -> Obj:
 def _check_configuration(call: Call, config: Any) -> None:
     if type(config) is not dict:
         raise errors.bad_request("error decoding YAML: the configuration is not an object")
-    header = call.rules.header
+    header = call.strategy.header
     if (given := {key: config.get(key) for key in header}) != header:
         raise errors.bad_request(f"invalid object type: {given['apiVersion'] or ''}, Kind={given['kind'] or ''}")
-    if problems := list(itertools.islice(merging.misfits(call.rules.shape, config), 20)):
+    if problems := list(itertools.islice(merging.misfits(call.strategy.schema, config), 20)):
         summary = problems[0] if len(problems) == 1 else "errors:\n  " + "\n  ".join(problems)
         subject = f"{call.request.namespace}/{call.request.name}; {header['apiVersion']}, Kind={header['kind']}"
         raise errors.unclassified(f"failed to create typed patch object ({subject}): {summary}")
@@ -72,7 +72,7 @@ def _entries_of(call: Call, old: Obj | None) -> Sequence[Obj]:
         return ()
     if entries := old["metadata"].get("managedFields"):
         return [entry for entry in entries if entry.get("fieldsV1")]
-    existing = managed_fields.trackable(call, compare_objects(call.rules.shape, call.rules.blank, old)[0])
+    existing = managed_fields.trackable(call, compare_objects(call.strategy.schema, call.strategy.blank, old)[0])
     return [managed_fields.entry_for(call, "Update", existing, "before-first-apply")] if existing else []
 
 
@@ -80,14 +80,14 @@ def _client_side_fields(call: Call, old: Obj) -> FieldSet:
     """What kubectl set by client-side apply and nobody has changed since: it takes these over without a conflict."""
     if call.manager != "kubectl" or not (text := annotations_of(old).get(LAST_APPLIED)):
         return LEAF
-    shape = call.rules.shape
+    schema = call.strategy.schema
     try:
         last = parse_json(text.encode())
     except ValueError:
         return LEAF
-    if type(last) is not dict or last.get("apiVersion") != old["apiVersion"] or any(merging.misfits(shape, last)):
+    if type(last) is not dict or last.get("apiVersion") != old["apiVersion"] or any(merging.misfits(schema, last)):
         return LEAF
-    return fieldsets.difference(specified(shape, last), fieldsets.union(*compare_objects(shape, last, old)))
+    return fieldsets.difference(specified(schema, last), fieldsets.union(*compare_objects(schema, last, old)))
 
 
 def _with_last_applied(obj: Obj, config: Obj) -> Obj:

@@ -31,24 +31,24 @@ class Keyless(ApiError):
     """An item of a keyed list has no key, so nobody can own it."""
 
 
-def is_granular(shape: Schema, value: Any) -> bool:
+def is_granular(schema: Schema, value: Any) -> bool:
     """Whether the parts of this value can have different owners."""
     if type(value) is dict:
-        return not shape.atomic
-    return type(value) is list and shape.type == "array" and not shape.atomic
+        return not schema.atomic
+    return type(value) is list and schema.type == "array" and not schema.atomic
 
 
-def item_key(shape: Schema, item: Any) -> str:
+def item_key(schema: Schema, item: Any) -> str:
     """The path element of a list's item."""
-    if not shape.list_keys or type(item) is not dict:
+    if not schema.list_keys or type(item) is not dict:
         return f"v:{_encode(item).decode()}"
-    if len(names := shape.list_keys) == 1 and type(value := item.get(names[0])) is str:
+    if len(names := schema.list_keys) == 1 and type(value := item.get(names[0])) is str:
         return _text_key(names[0], value)
     key = {}
     for name in names:
         if name in item:
             key[name] = item[name]
-        elif shape.items and (field := shape.items.fields.get(name)) and field.default is not None:
+        elif schema.items and (field := schema.items.fields.get(name)) and field.default is not None:
             key[name] = field.default
     return f"k:{_encode(key).decode()}"
 
@@ -58,56 +58,56 @@ def _text_key(name: str, value: str) -> str:
     return f"k:{_encode({name: value}).decode()}"
 
 
-def parts(shape: Schema, value: Any) -> dict[str, Any]:
+def parts(schema: Schema, value: Any) -> dict[str, Any]:
     """The children of a granular value, by path element. Items that share a key count as one atom, a tuple."""
     if type(value) is dict:
         return {f"f:{key}": item for key, item in value.items()}
-    items = {item_key(shape, item): item for item in value}
+    items = {item_key(schema, item): item for item in value}
     if KEYLESS_ITEM in items:
         raise Keyless(500, "", f"failed to create typed live object: {KEYLESS_PROBLEM}")
     if len(items) == len(value):
         return items
     alike: dict[str, list[Any]] = {}
     for item in value:
-        alike.setdefault(item_key(shape, item), []).append(item)
+        alike.setdefault(item_key(schema, item), []).append(item)
     return {element: group[0] if len(group) == 1 else tuple(group) for element, group in alike.items()}
 
 
-def part_shape(shape: Schema, element: str) -> Schema:
-    return (shape.child(element[2:]) if element[0] == "f" else shape.items) or ANY
+def part_schema(schema: Schema, element: str) -> Schema:
+    return (schema.child(element[2:]) if element[0] == "f" else schema.items) or ANY
 
 
-def everything(shape: Schema, value: Any) -> FieldSet:
+def everything(schema: Schema, value: Any) -> FieldSet:
     """The node of a value that is new: it is a member, and so is all below it."""
     kind = type(value)
-    if (kind is dict or (kind is list and shape.type == "array")) and value and not shape.atomic:
-        return _node_maker(shape)(value)
+    if (kind is dict or (kind is list and schema.type == "array")) and value and not schema.atomic:
+        return _node_maker(schema)(value)
     return LEAF
 
 
 @functools.lru_cache(maxsize=4096)
-def _node_maker(shape: Schema) -> Callable[[Any], FieldSet]:
-    known = {name: (f"f:{name}", field.shape) for name, field in shape.fields.items()}
-    item_shape = shape.items or ANY
+def _node_maker(schema: Schema) -> Callable[[Any], FieldSet]:
+    known = {name: (f"f:{name}", field.schema) for name, field in schema.fields.items()}
+    item_schema = schema.items or ANY
 
     def node_of(value: Any) -> FieldSet:
         node = {".": LEAF}
         if type(value) is list:
-            for element, item in parts(shape, value).items():
-                node[element] = everything(item_shape, item)
+            for element, item in parts(schema, value).items():
+                node[element] = everything(item_schema, item)
             return node
         for key, item in value.items():
-            element, child = known.get(key) or (_element(key), item_shape)
+            element, child = known.get(key) or (_element(key), item_schema)
             node[element] = everything(child, item) if type(item) in _CONTAINERS else LEAF
         return node
 
-    return by_identity(node_of) if is_shared(shape) else node_of
+    return by_identity(node_of) if is_shared(schema) else node_of
 
 
-def compare_objects(shape: Schema, old: Any, new: Any) -> tuple[FieldSet, FieldSet]:
+def compare_objects(schema: Schema, old: Any, new: Any) -> tuple[FieldSet, FieldSet]:
     """The fields that were added or modified, and those that were removed."""
-    changed, removed = _compare_maps(shape, old, new, _UNOWNED)
-    metadata = shape.child("metadata") or ANY
+    changed, removed = _compare_maps(schema, old, new, _UNOWNED)
+    metadata = schema.child("metadata") or ANY
     before, after = old.get("metadata") or EMPTY, new.get("metadata") or EMPTY
     for total, fields in zip(
         (changed, removed), _compare_maps(metadata, before, after, _UNOWNED_METADATA), strict=True
@@ -118,7 +118,7 @@ def compare_objects(shape: Schema, old: Any, new: Any) -> tuple[FieldSet, FieldS
 
 
 def _compare_maps(
-    shape: Schema, old: Any, new: Any, skipped: frozenset[str] = frozenset()
+    schema: Schema, old: Any, new: Any, skipped: frozenset[str] = frozenset()
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     changed: dict[str, Any] = {}
     removed: dict[str, Any] = {}
@@ -129,12 +129,12 @@ def _compare_maps(
                     changed[_element(key)] = LEAF
             elif before is _ABSENT:
                 is_whole = type(after) not in _CONTAINERS
-                changed[_element(key)] = LEAF if is_whole else everything(shape.child(key) or ANY, after)
+                changed[_element(key)] = LEAF if is_whole else everything(schema.child(key) or ANY, after)
             else:
-                _compare_part(shape.child(key) or ANY, _element(key), before, after, changed, removed)
+                _compare_part(schema.child(key) or ANY, _element(key), before, after, changed, removed)
     for key, before in old.items():
         if key not in new and key not in skipped:
-            removed[f"f:{key}"] = everything(shape.child(key) or ANY, before)
+            removed[f"f:{key}"] = everything(schema.child(key) or ANY, before)
     return changed, removed
 
 
@@ -144,48 +144,48 @@ def _element(key: str) -> str:
     return f"f:{key}"
 
 
-def _compare_lists(shape: Schema, old: Any, new: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+def _compare_lists(schema: Schema, old: Any, new: Any) -> tuple[dict[str, Any], dict[str, Any]]:
     changed: dict[str, Any] = {}
     removed: dict[str, Any] = {}
-    earlier, item_shape = parts(shape, old), shape.items or ANY
-    for element, after in parts(shape, new).items():
+    earlier, item_schema = parts(schema, old), schema.items or ANY
+    for element, after in parts(schema, new).items():
         if (before := earlier.pop(element, _ABSENT)) is not after:
-            _compare_part(item_shape, element, before, after, changed, removed)
+            _compare_part(item_schema, element, before, after, changed, removed)
     for element, before in earlier.items():
-        removed[element] = everything(item_shape, before)
+        removed[element] = everything(item_schema, before)
     return changed, removed
 
 
 def _compare_part(
-    shape: Schema, element: str, before: Any, after: Any, changed: dict[str, Any], removed: dict[str, Any]
+    schema: Schema, element: str, before: Any, after: Any, changed: dict[str, Any], removed: dict[str, Any]
 ) -> None:
     if before is _ABSENT:
-        changed[element] = everything(shape, after)
+        changed[element] = everything(schema, after)
         return
     sample = before if after is None else after
     comparable = before is None or after is None or type(before) is type(after)
-    if comparable and (before or after) and is_granular(shape, sample):
+    if comparable and (before or after) and is_granular(schema, sample):
         empty = type(sample)()
-        inside = (_compare_maps if type(sample) is dict else _compare_lists)(shape, before or empty, after or empty)
+        inside = (_compare_maps if type(sample) is dict else _compare_lists)(schema, before or empty, after or empty)
         for total, fields in zip((changed, removed), inside, strict=True):
             if fields:
                 total[element] = fields
     elif before != after or (type(before) is bool) != (type(after) is bool):
         changed[element] = LEAF
         if type(after) is tuple:
-            removed[element] = everything(shape, before)
+            removed[element] = everything(schema, before)
         elif type(before) is tuple:
-            changed[element] = everything(shape, after)
+            changed[element] = everything(schema, after)
 
 
-def specified(shape: Schema, config: Any) -> FieldSet:
+def specified(schema: Schema, config: Any) -> FieldSet:
     """The fields that an applied configuration claims. A struct that merely leads to them is not claimed."""
     fields = {}
-    for element, value in parts(shape, config).items():
-        child = part_shape(shape, element)
+    for element, value in parts(schema, config).items():
+        child = part_schema(schema, element)
         if not is_granular(child, value) or value == {}:
             fields[element] = LEAF
-        elif element[0] == "f" and element[2:] in shape.fields:
+        elif element[0] == "f" and element[2:] in schema.fields:
             if below := specified(child, value):
                 fields[element] = below
         else:

@@ -22,7 +22,7 @@ def entry_for(call: Call, operation: str, fields: FieldSet, manager: str | None 
     entry = {
         "manager": manager or call.manager or "unknown",
         "operation": operation,
-        "apiVersion": call.rules.resource.api_version,
+        "apiVersion": call.strategy.resource.api_version,
         "time": call.now(),
         "fieldsType": "FieldsV1",
         "fieldsV1": fields,
@@ -42,10 +42,10 @@ def identity(entry: Obj) -> tuple[str, str, str, str]:
 
 
 def trackable(call: Call, fields: FieldSet) -> FieldSet:
-    section = call.rules.sections.get(call.request.subresource) or call.rules.sections[""]
-    if section.only:
-        return fieldsets.only_subtrees(fields, section.only)
-    return fieldsets.without_subtrees(fields, section.untracked)
+    part = call.strategy.subresources.get(call.request.subresource) or call.strategy.subresources[""]
+    if part.only:
+        return fieldsets.only_subtrees(fields, part.only)
+    return fieldsets.without_subtrees(fields, part.untracked)
 
 
 def track_update(call: Call, obj: Draft, old: Obj | None, document: Any = None) -> None:
@@ -56,7 +56,7 @@ def track_update(call: Call, obj: Draft, old: Obj | None, document: Any = None) 
     # An object that has lost its owners stays untracked until somebody applies.
     if entries or old is None:
         try:
-            changed, removed = compare_objects(call.rules.shape, old or call.rules.blank, obj)
+            changed, removed = compare_objects(call.strategy.schema, old or call.strategy.blank, obj)
         except Keyless:  # upstream then stores the object with no owners at all
             entries, changed, removed = (), fieldsets.LEAF, fieldsets.LEAF
         changed, removed = trackable(call, changed), trackable(call, removed)
@@ -70,9 +70,9 @@ def track_update(call: Call, obj: Draft, old: Obj | None, document: Any = None) 
         obj["metadata"].pop("managedFields", None)
 
 
-def track_unstored(call: Call, shape: Schema, obj: Draft) -> None:
+def track_unstored(call: Call, schema: Schema, obj: Draft) -> None:
     """For a body of another kind that is only echoed, such as a TokenRequest."""
-    changed, _ = compare_objects(shape, zero_of(shape), obj)
+    changed, _ = compare_objects(schema, zero_of(schema), obj)
     obj["metadata"]["managedFields"] = [{**entry_for(call, "Update", changed), "apiVersion": obj["apiVersion"]}]
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from kubette.api.schema import Schema
-from kubette.fieldmanager.compare import KEYLESS_ITEM, KEYLESS_PROBLEM, is_granular, item_key, part_shape, parts
+from kubette.fieldmanager.compare import KEYLESS_ITEM, KEYLESS_PROBLEM, is_granular, item_key, part_schema, parts
 from kubette.fieldmanager.fieldsets import LEAF, FieldSet, is_member
 
 _NUMERIC = ("numeric (int or float)", (int, float))
@@ -21,44 +21,46 @@ _EXPECTED: dict[str, tuple[str, tuple[type, ...]]] = {
 }
 
 
-def misfits(shape: Schema, value: Any, path: str = "") -> Iterator[str]:
+def misfits(schema: Schema, value: Any, path: str = "") -> Iterator[str]:
     """Why the value cannot be a configuration of this shape."""
     if value is None:
         return
-    if (expected := _EXPECTED.get(shape.type)) and type(value) not in expected[1]:
+    if (expected := _EXPECTED.get(schema.type)) and type(value) not in expected[1]:
         yield f"{path}: expected {expected[0]}, got {value!r}"
     elif type(value) is dict:
         for key, item in value.items():
-            if child := shape.child(key):
+            if child := schema.child(key):
                 yield from misfits(child, item, f"{path}.{key}")
-            elif shape.fields or not shape.name:
+            elif schema.fields or not schema.name:
                 yield f"{path}.{key}: field not declared in schema"
-    elif type(value) is list and shape.type == "array" and shape.items:
+    elif type(value) is list and schema.type == "array" and schema.items:
         seen = set()
         for index, item in enumerate(value):
-            yield from misfits(shape.items, item, f"{path}[{index}]")
-            if is_granular(shape, value):
-                if (key := item_key(shape, item)) == KEYLESS_ITEM or item is None:
+            yield from misfits(schema.items, item, f"{path}[{index}]")
+            if is_granular(schema, value):
+                if (key := item_key(schema, item)) == KEYLESS_ITEM or item is None:
                     yield f"{path}: element {index}: {KEYLESS_PROBLEM}"
                 elif key in seen:
                     yield f"{path}: duplicate entries for key [{key[2:]}]"
                 seen.add(key)
 
 
-def merged(shape: Schema, live: Any, config: Any) -> Any:
-    if config is None and live and is_granular(shape, live):
+def merged(schema: Schema, live: Any, config: Any) -> Any:
+    if config is None and live and is_granular(schema, live):
         return live
-    if type(live) is not type(config) or not is_granular(shape, config):
+    if type(live) is not type(config) or not is_granular(schema, config):
         return live if type(config) is str and live == config else config
     if type(config) is dict:
-        return live | {key: merged(part_shape(shape, f"f:{key}"), live.get(key), item) for key, item in config.items()}
-    return _merged_list(shape, live, config)
+        return live | {
+            key: merged(part_schema(schema, f"f:{key}"), live.get(key), item) for key, item in config.items()
+        }
+    return _merged_list(schema, live, config)
 
 
-def _merged_list(shape: Schema, live: list[Any], config: list[Any]) -> list[Any]:
+def _merged_list(schema: Schema, live: list[Any], config: list[Any]) -> list[Any]:
     """The configuration's items keep its order. Other items stay ahead of the next shared one that followed them."""
-    stored, wanted = parts(shape, live), parts(shape, config)
-    unvisited = deque((item_key(shape, item), item) for item in live)
+    stored, wanted = parts(schema, live), parts(schema, config)
+    unvisited = deque((item_key(schema, item), item) for item in live)
     shared = deque(key for key in wanted if key in stored)
     result = []
     for key, item in wanted.items():
@@ -66,20 +68,20 @@ def _merged_list(shape: Schema, live: list[Any], config: list[Any]) -> list[Any]
             other_key, other = unvisited.popleft()
             if other_key not in wanted:
                 result.append(other)
-        result.append(merged(part_shape(shape, key), stored.get(key), item))
+        result.append(merged(part_schema(schema, key), stored.get(key), item))
         if key in stored:
             shared.popleft()
     return result + [item for key, item in unvisited if key not in wanted]
 
 
-def pruned(shape: Schema, value: Any, given_up: FieldSet, owned: FieldSet) -> Any:
+def pruned(schema: Schema, value: Any, given_up: FieldSet, owned: FieldSet) -> Any:
     """Without the fields in `given_up` that are not in `owned`. A struct goes with its last owned field."""
-    children = [(f"f:{key}", item) for key, item in value.items()] if type(value) is dict else _keyed(shape, value)
+    children = [(f"f:{key}", item) for key, item in value.items()] if type(value) is dict else _keyed(schema, value)
     kept = []
     for element, item in children:
         if (node := given_up.get(element)) is not None:
-            keeper, child = owned.get(element), part_shape(shape, element)
-            named = element[0] == "f" and element[2:] in shape.fields
+            keeper, child = owned.get(element), part_schema(schema, element)
+            named = element[0] == "f" and element[2:] in schema.fields
             if (named or is_member(node)) and (keeper is None or not (named or is_member(keeper))):
                 continue
             if node and item and is_granular(child, item):
@@ -88,5 +90,5 @@ def pruned(shape: Schema, value: Any, given_up: FieldSet, owned: FieldSet) -> An
     return {element[2:]: item for element, item in kept} if type(value) is dict else [item for _, item in kept]
 
 
-def _keyed(shape: Schema, items: list[Any]) -> list[tuple[str, Any]]:
-    return [(item_key(shape, item), item) for item in items]
+def _keyed(schema: Schema, items: list[Any]) -> list[tuple[str, Any]]:
+    return [(item_key(schema, item), item) for item in items]

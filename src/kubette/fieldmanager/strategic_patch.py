@@ -14,7 +14,7 @@ _ORDER, _DELETE_VALUES = "$setElementOrder/", "$deleteFromPrimitiveList/"
 _Identify = Callable[[Any], Hashable]
 
 
-def strategic_patch(shape: Schema, target: Any, patch: dict[str, Any]) -> dict[str, Any]:
+def strategic_patch(schema: Schema, target: Any, patch: dict[str, Any]) -> dict[str, Any]:
     if "$patch" in patch:
         if patch["$patch"] not in ("replace", "delete"):
             raise errors.unclassified(f"unknown patch type: {patch['$patch']} in map: {patch}")
@@ -23,7 +23,7 @@ def strategic_patch(shape: Schema, target: Any, patch: dict[str, Any]) -> dict[s
     result = _retained(target or EMPTY, patch)
     for key, value in patch.items():
         if key.startswith("$"):
-            if _apply_directive(shape, result, patch, key):
+            if _apply_directive(schema, result, patch, key):
                 continue
         elif _ORDER + key in patch:
             continue
@@ -34,11 +34,11 @@ def strategic_patch(shape: Schema, target: Any, patch: dict[str, Any]) -> dict[s
             if not _has_directive(value):
                 result[key] = _as_new(value)
         elif type(value) is dict:
-            field = shape.fields.get(key)
+            field = schema.fields.get(key)
             replaced = field is not None and "replace" in field.patch_strategies
-            result[key] = value if replaced else strategic_patch(shape.child(key) or ANY, current, value)
+            result[key] = value if replaced else strategic_patch(schema.child(key) or ANY, current, value)
         else:
-            result[key] = _patched_list(shape.fields.get(key), current, value) if type(value) is list else value
+            result[key] = _patched_list(schema.fields.get(key), current, value) if type(value) is list else value
     return result
 
 
@@ -72,7 +72,7 @@ def _retained(target: Any, patch: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in target.items() if key in kept}
 
 
-def _apply_directive(shape: Schema, result: dict[str, Any], patch: dict[str, Any], key: str) -> bool:
+def _apply_directive(schema: Schema, result: dict[str, Any], patch: dict[str, Any], key: str) -> bool:
     """False if the key is no directive."""
     value, name = patch[key], key.partition("/")[2]
     if key.startswith(_DELETE_VALUES):
@@ -83,7 +83,7 @@ def _apply_directive(shape: Schema, result: dict[str, Any], patch: dict[str, Any
         if type(value) is not list or any(type(part) is not list for part in (current, changes) if part is not None):
             raise errors.bad_request("invalid patch format of setElementOrder list")
         if current is not None or changes is not None:
-            result[name] = _in_given_order(shape.fields.get(name), current or [], changes, value)
+            result[name] = _in_given_order(schema.fields.get(name), current or [], changes, value)
     else:
         return key == "$retainKeys"
     return True
@@ -118,7 +118,7 @@ def _patched_list(field: Field | None, current: list[Any], changes: list[Any]) -
         if (place := places.setdefault(identify(item), len(merged))) == len(merged):
             merged.append(item)
         elif field.merge_key:
-            merged[place] = strategic_patch(field.shape.items or ANY, merged[place], item)
+            merged[place] = strategic_patch(field.schema.items or ANY, merged[place], item)
     return _interleaved(merged, list(map(identify, wanted)), survivors, identify)
 
 

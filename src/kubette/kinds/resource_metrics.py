@@ -10,7 +10,7 @@ from kubette.api import errors
 from kubette.api.objects import Obj
 from kubette.api.requests import Reply
 from kubette.api.resource import Resource
-from kubette.api.schema import Schema, shape_of
+from kubette.api.schema import Schema, schema_of
 from kubette.api.streams import NodeStreams
 from kubette.registry.call import Call
 from kubette.registry.strategy import Strategy
@@ -37,8 +37,8 @@ class _UsageStrategy(Strategy):
         self.handlers |= {("get", ""): self._get, ("list", ""): self._list}
 
     @functools.cached_property
-    def shape(self) -> Schema:
-        return shape_of(
+    def schema(self) -> Schema:
+        return schema_of(
             {"type": "object", "x-kubernetes-preserve-unknown-fields": True, "x-kubernetes-embedded-resource": True}
         )
 

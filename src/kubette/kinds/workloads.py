@@ -47,10 +47,10 @@ class WorkloadStrategy(Strategy):
             obj["status"] = with_value(obj["status"], ("terminatingReplicas",), None)
 
     def differs(self, obj: Obj, old: Obj, *path: str) -> bool:
-        shape = self.shape
+        schema = self.schema
         for step in path:
-            shape = shape.fields[step].shape
-        return not same(shape, dig(obj, *path), dig(old, *path))
+            schema = schema.fields[step].schema
+        return not same(schema, dig(obj, *path), dig(old, *path))
 
     def changes_generation(self, obj: Obj, old: Obj) -> bool:
         return self.differs(obj, old, self.template_path[0])

@@ -34,7 +34,7 @@ class Attributes:
 
     @property
     def resource(self) -> Resource[Any]:
-        return self.call.rules.resource
+        return self.call.strategy.resource
 
     @property
     def namespace(self) -> str:
@@ -74,10 +74,10 @@ class Plugin:
             collection, (namespace, name)
         )
 
-    async def mutate(self, attempt: Attributes) -> None:
+    async def mutate(self, attributes: Attributes) -> None:
         pass
 
-    async def validate(self, attempt: Attributes) -> None:
+    async def validate(self, attributes: Attributes) -> None:
         pass
 
 
@@ -87,16 +87,16 @@ class _Traced(Plugin):
     def __init__(self, plugins: Sequence[Plugin]) -> None:
         self._plugins = plugins
 
-    async def mutate(self, attempt: Attributes) -> None:
-        await traces.within("Mutating admission", self._run("mutate", attempt))
+    async def mutate(self, attributes: Attributes) -> None:
+        await traces.within("Mutating admission", self._run("mutate", attributes))
 
-    async def validate(self, attempt: Attributes) -> None:
-        await traces.within("Validating admission", self._run("validate", attempt))
+    async def validate(self, attributes: Attributes) -> None:
+        await traces.within("Validating admission", self._run("validate", attributes))
 
-    async def _run(self, phase: str, attempt: Attributes) -> None:
+    async def _run(self, phase: str, attributes: Attributes) -> None:
         for plugin in self._plugins:
             try:
-                await getattr(plugin, phase)(attempt)
+                await getattr(plugin, phase)(attributes)
             finally:
                 traces.step(type(plugin).__name__)
 
@@ -114,28 +114,28 @@ class Chain:
             self._filled[change.collection] = filled
             self._applicable = {}
 
-    async def mutate(self, attempt: Attributes) -> None:
-        plugins = self._plugins_for("mutate", attempt)
+    async def mutate(self, attributes: Attributes) -> None:
+        plugins = self._plugins_for("mutate", attributes)
         for plugin in plugins:
-            await plugin.mutate(attempt)
-        if attempt.reinvoke:
+            await plugin.mutate(attributes)
+        if attributes.reinvoke:
             for plugin in plugins:
-                await plugin.mutate(attempt)
+                await plugin.mutate(attributes)
 
-    async def validate(self, attempt: Attributes) -> None:
-        for plugin in self._plugins_for("validate", attempt):
-            await plugin.validate(attempt)
+    async def validate(self, attributes: Attributes) -> None:
+        for plugin in self._plugins_for("validate", attributes):
+            await plugin.validate(attributes)
 
-    def _plugins_for(self, phase: str, attempt: Attributes) -> list[Plugin]:
-        name, subresource = attempt.resource.qualified_name, attempt.call.request.subresource
-        key = phase, name, subresource, attempt.operation
+    def _plugins_for(self, phase: str, attributes: Attributes) -> list[Plugin]:
+        name, subresource = attributes.resource.qualified_name, attributes.call.request.subresource
+        key = phase, name, subresource, attributes.operation
         if (plugins := self._applicable.get(key)) is None:
             target = f"{name}/{subresource}" if subresource else name
             plugins = self._applicable[key] = [
                 plugin
                 for plugin in self._plugins
                 if getattr(type(plugin), phase) is not getattr(Plugin, phase)
-                and attempt.operation in plugin.operations
+                and attributes.operation in plugin.operations
                 and self._filled.get(plugin.needs, True)
                 and (plugin.targets is None or target in plugin.targets)
             ]

@@ -26,10 +26,10 @@ _OPTIONS_KINDS = {"create": "CreateOptions", "update": "UpdateOptions", "patch":
 
 
 class Call:
-    __slots__ = ("dry_run", "registry", "request", "rules")
+    __slots__ = ("dry_run", "registry", "request", "strategy")
 
-    def __init__(self, registry: Registry, rules: Strategy, request: Request) -> None:
-        self.registry, self.rules, self.request = registry, rules, request
+    def __init__(self, registry: Registry, strategy: Strategy, request: Request) -> None:
+        self.registry, self.strategy, self.request = registry, strategy, request
         self.dry_run = False
         if request.options and request.verb in _OPTIONS_KINDS:
             self._check_write_options()
@@ -54,28 +54,28 @@ class Call:
             self.request.warnings.append(text)
 
     def invalid(self, name: str, problems: Sequence[FieldError]) -> errors.ApiError:
-        return errors.invalid(self.rules.resource.group, self.rules.resource.kind, name, problems)
+        return errors.invalid(self.strategy.resource.group, self.strategy.resource.kind, name, problems)
 
     async def read(self) -> Obj | None:
         """The requested object in the served version, to base a write on."""
-        stored = await within("Storage read", self.registry.store.latest(self.rules.collection, self.key))
-        return (await self.rules.from_storage([stored]))[0] if stored and self.rules.converts else stored
+        stored = await within("Storage read", self.registry.store.latest(self.strategy.collection, self.key))
+        return (await self.strategy.from_storage([stored]))[0] if stored and self.strategy.converts else stored
 
     async def existing(self) -> Obj:
         if (obj := await self.read()) is None:
-            raise errors.not_found(self.rules.resource, self.request.name)
+            raise errors.not_found(self.strategy.resource, self.request.name)
         return obj
 
     async def write(self, obj: Obj, old: Obj | None) -> Obj:
         """Store the object in place of `old`, unless this is a dry run. Raises `StaleWrite`."""
-        rules, store = self.rules, self.registry.store
+        strategy, store = self.strategy, self.registry.store
         if self.dry_run:
             return obj
         expected = 0 if old is None else revision_of(old)
-        if not rules.converts:
-            return await within("Storage write", store.put(rules.collection, obj, expected))
-        stored = await within("Storage write", store.put(rules.collection, await rules.to_storage(obj), expected))
-        return (await rules.from_storage([stored]))[0]
+        if not strategy.converts:
+            return await within("Storage write", store.put(strategy.collection, obj, expected))
+        stored = await within("Storage write", store.put(strategy.collection, await strategy.to_storage(obj), expected))
+        return (await strategy.from_storage([stored]))[0]
 
     async def rewrite(self, change: Callable[[Obj], Obj]) -> Obj:
         """Change the requested object with no admission or validation. `change` runs again after a race."""
@@ -86,21 +86,29 @@ class Call:
             except StaleWrite:
                 continue
 
-    def attempt(self, operation: Operation, obj: Obj | None, old: Obj | None = None) -> Attributes:
+    def attributes(self, operation: Operation, obj: Obj | None, old: Obj | None = None) -> Attributes:
         """What admission is asked about."""
         name = self.request.name or (obj["metadata"].get("name", "") if obj else "")
         return Attributes(self, operation, name, obj, old)
 
     async def admit(self, obj: Obj) -> Obj:
         """Both phases of admission for a create that stores nothing itself, such as a binding."""
-        attempt = self.attempt("CREATE", obj)
-        await self.registry.admission.mutate(attempt)
-        await self.registry.admission.validate(attempt)
-        return attempt.object or obj
+        attributes = self.attributes("CREATE", obj)
+        await self.registry.admission.mutate(attributes)
+        await self.registry.admission.validate(attributes)
+        return attributes.object or obj
 
-    def body_as(self, shape: Schema, header: Obj) -> Draft:
+    async def admit_connect(self, options: Obj) -> None:
+        """Both phases of admission for an exec, attach, port-forward or proxy with these options."""
+        kind = self.strategy.resource.subresources[self.request.subresource].kind
+        given = {key: value for key, value in options.items() if value}
+        attributes = self.attributes("CONNECT", {"kind": kind, "apiVersion": "v1", **given})
+        await self.registry.admission.mutate(attributes)
+        await self.registry.admission.validate(attributes)
+
+    def body_as(self, schema: Schema, header: Obj) -> Draft:
         """The body as another built-in kind, such as Eviction. `header` has its kind and apiVersion."""
-        return self.decode(self.request.body, header, lambda document: decoding.decode(shape, document))
+        return self.decode(self.request.body, header, lambda document: decoding.decode(schema, document))
 
     def decode(self, document: Any, header: Obj, decoder: Callable[[Obj], tuple[Draft, list[str]]]) -> Draft:
         """Raises a 400, or for the result of a patch a 422, if the document is not such an object."""

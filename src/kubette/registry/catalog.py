@@ -15,61 +15,66 @@ if TYPE_CHECKING:
     from kubette.registry.registry import Registry
 
 # The kinds whose lists and watches are more than their stored objects: converted, deprecated or made up.
-_READ_BY_OWN_RULES = ("events.events.k8s.io", "horizontalpodautoscalers.autoscaling", "endpoints", "componentstatuses")
+_READ_BY_OWN_STRATEGY = (
+    "events.events.k8s.io",
+    "horizontalpodautoscalers.autoscaling",
+    "endpoints",
+    "componentstatuses",
+)
 
 
 class Catalog:
     def __init__(self, registry: Registry) -> None:
         self._registry = registry
-        self._rules: dict[tuple[str, str, str], Strategy] = {}
+        self._strategies: dict[tuple[str, str, str], Strategy] = {}
         self._custom: dict[str, Sequence[Strategy]] = {}
         self.generation = 0  # rises with every change, for caches of discovery and OpenAPI
 
     def find(self, group: str, version: str, plural: str) -> Strategy | None:
         key = group, version, plural
-        rules = self._rules.get(key)
-        if rules is None and (resource := built_ins().get(key)):
-            rules = self._rules[key] = _rules_class(resource)(self._registry, resource)
-        return rules
+        strategy = self._strategies.get(key)
+        if strategy is None and (resource := built_ins().get(key)):
+            strategy = self._strategies[key] = _strategy_class(resource)(self._registry, resource)
+        return strategy
 
     def find_to_read(self, group: str, version: str, plural: str) -> Strategy | None:
         """Enough to list and watch with no selector. The garbage collector does so for every kind, used or not."""
         key = group, version, plural
-        resource = None if key in self._rules else built_ins().get(key)
-        if resource and resource.qualified_name not in _READ_BY_OWN_RULES:
+        resource = None if key in self._strategies else built_ins().get(key)
+        if resource and resource.qualified_name not in _READ_BY_OWN_STRATEGY:
             return Strategy(self._registry, resource)
         return self.find(*key)
 
     def __getitem__(self, resource: Resource[Any]) -> Strategy:
-        if rules := self.find(resource.group, resource.version, resource.plural):
-            return rules
+        if strategy := self.find(resource.group, resource.version, resource.plural):
+            return strategy
         raise KeyError(resource)
 
     def resources(self) -> list[Resource[Any]]:
         """Built-in ones first. A resource's preferred version comes before its others."""
-        return [*built_ins().values(), *(rules.resource for rules in self.custom())]
+        return [*built_ins().values(), *(strategy.resource for strategy in self.custom())]
 
     def custom(self) -> list[Strategy]:
-        return [rules for name in sorted(self._custom) for rules in self._custom[name]]
+        return [strategy for name in sorted(self._custom) for strategy in self._custom[name]]
 
     def define(self, name: str, versions: Sequence[Strategy]) -> None:
         """Serve a CRD's versions, the preferred one first, in place of what it served before, if anything."""
-        for rules in self._custom.pop(name, ()):
-            del self._rules[_key(rules)]
-            for watch in list(() if rules in versions else rules.watches):
+        for strategy in self._custom.pop(name, ()):
+            del self._strategies[_key(strategy)]
+            for watch in list(() if strategy in versions else strategy.watches):
                 watch.close()
-        if served := [rules for rules in versions if _key(rules) not in built_ins()]:
+        if served := [strategy for strategy in versions if _key(strategy) not in built_ins()]:
             self._custom[name] = served
-            self._rules |= {_key(rules): rules for rules in served}
+            self._strategies |= {_key(strategy): strategy for strategy in served}
         self.generation += 1
 
 
-def _key(rules: Strategy) -> tuple[str, str, str]:
-    return rules.resource.group, rules.resource.version, rules.resource.plural
+def _key(strategy: Strategy) -> tuple[str, str, str]:
+    return strategy.resource.group, strategy.resource.version, strategy.resource.plural
 
 
 @functools.cache
-def _rules_class(resource: Resource[Any]) -> type[Strategy]:
+def _strategy_class(resource: Resource[Any]) -> type[Strategy]:
     file = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", resource.kind).lower()
     group = resource.group.partition(".")[0] or "core"
     module = importlib.import_module(

@@ -14,7 +14,7 @@ import msgspec
 
 from kubette.api import quantities
 from kubette.api.objects import EMPTY
-from kubette.api.schema import Field, Schema, named_shape
+from kubette.api.schema import Field, Schema, named_schema
 from kubette.registry.defaults import defaulter_of
 from kubette.registry.scalars import SCALARS, ZEROS, Mismatch
 
@@ -38,79 +38,81 @@ _ONLY_STRINGS = frozenset([str])
 _encode = msgspec.json.Encoder().encode
 
 
-def decode(shape: Schema, document: Any, old: Any = None) -> tuple[dict[str, Any], list[str]]:
+def decode(schema: Schema, document: Any, old: Any = None) -> tuple[dict[str, Any], list[str]]:
     """The object, whose top level is the caller's own, and the paths of unknown fields. Raises `Mismatch`."""
     unknown: list[None] = []
-    obj = dict(_decoder(shape)(document, old, unknown))
-    return obj, list(unknown_fields(shape, document)) if unknown else []
+    obj = dict(_decoder(schema)(document, old, unknown))
+    return obj, list(unknown_fields(schema, document)) if unknown else []
 
 
-def unknown_fields(shape: Schema, value: Any, path: str = "") -> Iterator[str]:
+def unknown_fields(schema: Schema, value: Any, path: str = "") -> Iterator[str]:
     if type(value) is dict:
-        shape = _resolved(shape)
+        schema = _resolved(schema)
         for key, item in value.items():
-            if (child := shape.child(key)) is None:
+            if (child := schema.child(key)) is None:
                 yield f"{path}.{key}".removeprefix(".")
             else:
                 yield from unknown_fields(child, item, f"{path}.{key}")
-    elif type(value) is list and shape.items:
+    elif type(value) is list and schema.items:
         for index, item in enumerate(value):
-            yield from unknown_fields(shape.items, item, f"{path}[{index}]")
+            yield from unknown_fields(schema.items, item, f"{path}[{index}]")
 
 
 @functools.cache
-def zero_of(shape: Schema) -> Any:
+def zero_of(schema: Schema) -> Any:
     """What Go writes for a value of this type that nobody has set or defaulted."""
-    if not _is_struct(shape):
-        return ZEROS.get(shape.type)
-    fields = shape.fields.items()
-    return {name: None if field.pointer else zero_of(field.shape) for name, field in fields if _always_written(field)}
+    if not _is_struct(schema):
+        return ZEROS.get(schema.type)
+    fields = schema.fields.items()
+    return {name: None if field.pointer else zero_of(field.schema) for name, field in fields if _always_written(field)}
 
 
-def is_shared(shape: Schema) -> bool:
+def is_shared(schema: Schema) -> bool:
     """Whether equal values of this shape decode to one instance. Containers differ too often to share their list."""
-    if shape.type == "array" and shape.items and not shape.items.name.endswith(".Container"):
-        shape = shape.items
-    return shape.name in _SHARED_TYPES
+    if schema.type == "array" and schema.items and not schema.items.name.endswith(".Container"):
+        schema = schema.items
+    return schema.name in _SHARED_TYPES
 
 
-def _is_struct(shape: Schema) -> bool:
-    return shape.type == "object" and shape.items is None
+def _is_struct(schema: Schema) -> bool:
+    return schema.type == "object" and schema.items is None
 
 
 def _always_written(field: Field) -> bool:
     if not field.omit_empty or field.omit_zero:
         return not field.omit_zero
     # Go's omitempty has no effect on a struct, and these scalars are structs too.
-    struct_like = field.shape.type in ("quantity", "time", "microtime", "int-or-string", "any")
-    return not field.pointer and (struct_like or _is_struct(field.shape))
+    struct_like = field.schema.type in ("quantity", "time", "microtime", "int-or-string", "any")
+    return not field.pointer and (struct_like or _is_struct(field.schema))
 
 
-def _resolved(shape: Schema) -> Schema:
-    package, _, name = shape.name.rpartition(".")
-    return named_shape(f"{package}.JSONSchemaProps") if name in _SCHEMA_UNIONS else shape
+def _resolved(schema: Schema) -> Schema:
+    package, _, name = schema.name.rpartition(".")
+    return named_schema(f"{package}.JSONSchemaProps") if name in _SCHEMA_UNIONS else schema
 
 
 @functools.cache
-def _decoder(shape: Schema, rounded: bool = False) -> Decoder:
-    if _is_struct(shape):
-        return _interning(_struct_decoder(shape)) if is_shared(shape) else _struct_decoder(shape)
-    if shape.type in ("array", "object") and shape.items:
-        item = _item_decoder(shape.items, rounded)
-        if shape.type == "object":
-            return _map_decoder(item, of_strings=shape.items.type == "string")
-        return _interning(_list_decoder(item)) if is_shared(shape) else _list_decoder(item)
-    if (schema := _resolved(shape)) is not shape:
-        return lambda value, old, unknown: _decoder(schema)(value, old, unknown) if type(value) is dict else value
-    convert = SCALARS[shape.type]
+def _decoder(schema: Schema, rounded: bool = False) -> Decoder:
+    if _is_struct(schema):
+        return _interning(_struct_decoder(schema)) if is_shared(schema) else _struct_decoder(schema)
+    if schema.type in ("array", "object") and schema.items:
+        item = _item_decoder(schema.items, rounded)
+        if schema.type == "object":
+            return _map_decoder(item, of_strings=schema.items.type == "string")
+        return _interning(_list_decoder(item)) if is_shared(schema) else _list_decoder(item)
+    if (resolved := _resolved(schema)) is not schema:
+        return lambda value, old, unknown: _decoder(resolved)(value, old, unknown) if type(value) is dict else value
+    convert = SCALARS[schema.type]
     if rounded:
         return lambda value, old, unknown: quantities.rounded_to_millis(convert(value))
     return lambda value, old, unknown: convert(value)
 
 
-def _item_decoder(shape: Schema, rounded: bool) -> tuple[Decoder, Any]:
+def _item_decoder(schema: Schema, rounded: bool) -> tuple[Decoder, Any]:
     """With the value that a null item stands for."""
-    return _decoder(shape, rounded and shape.type == "quantity"), EMPTY if _is_struct(shape) else ZEROS.get(shape.type)
+    return _decoder(schema, rounded and schema.type == "quantity"), EMPTY if _is_struct(schema) else ZEROS.get(
+        schema.type
+    )
 
 
 def _list_decoder(items: tuple[Decoder, Any]) -> Decoder:
@@ -145,30 +147,30 @@ def _map_decoder(items: tuple[Decoder, Any], *, of_strings: bool) -> Decoder:
     return decode_map
 
 
-def _struct_decoder(shape: Schema) -> Decoder:
+def _struct_decoder(schema: Schema) -> Decoder:
     # Filled on first use: types are recursive, and most of them never appear.
     table: dict[str, tuple[Decoder | None, bool]] = {}
     always: list[tuple[str, Decoder | None, Any]] = []
-    defaulter = defaulter_of(shape.name)
-    rounded = ".core.v1." in shape.name  # the core group's resource lists hold nothing finer than a thousandth
+    defaulter = defaulter_of(schema.name)
+    rounded = ".core.v1." in schema.name  # the core group's resource lists hold nothing finer than a thousandth
 
     def learn(key: str) -> tuple[Decoder | None, bool] | None:
-        if (field := shape.fields.get(key)) is None:
+        if (field := schema.fields.get(key)) is None:
             return None
-        kind = field.shape.type
-        keep_empty = field.pointer or _is_struct(field.shape) or kind in ("int-or-string", "any")
-        table[key] = None if kind == "string" else _decoder(field.shape, rounded and kind == "object"), keep_empty
+        kind = field.schema.type
+        keep_empty = field.pointer or _is_struct(field.schema) or kind in ("int-or-string", "any")
+        table[key] = None if kind == "string" else _decoder(field.schema, rounded and kind == "object"), keep_empty
         return table[key]
 
-    for name, field in shape.fields.items():
+    for name, field in schema.fields.items():
         if _always_written(field):
-            nested = not field.pointer and _is_struct(field.shape)
-            zero = None if field.pointer or nested else zero_of(field.shape)
-            always.append((name, _decoder(field.shape, False) if nested else None, zero))
+            nested = not field.pointer and _is_struct(field.schema)
+            zero = None if field.pointer or nested else zero_of(field.schema)
+            always.append((name, _decoder(field.schema, False) if nested else None, zero))
 
     def decode_struct(value: Any, old: Any, unknown: list[None]) -> Any:
         if type(value) is not dict:
-            raise Mismatch.of_type(value, shape.name.rpartition(".")[2])
+            raise Mismatch.of_type(value, schema.name.rpartition(".")[2])
         result = {}
         try:
             for key, item in value.items():

@@ -118,28 +118,31 @@ class Registry:
         return await traces.within("Handle", dispatch(request))
 
     async def dispatch(self, request: Request) -> Reply:
-        rules = self.rules_for(request)
+        strategy = self.strategy_for(request)
         verb, subresource = request.verb, request.subresource
-        if rules.deprecation:
-            request.warnings.append(rules.deprecation)
-        handler = rules.handlers.get((verb, subresource))
+        if strategy.deprecation:
+            request.warnings.append(strategy.deprecation)
+        handler = strategy.handlers.get((verb, subresource))
         if handler is None:
             if subresource == "scale":
                 handler = scale.HANDLERS[verb]
-            elif subresource in rules.sections:
+            elif subresource in strategy.subresources:
                 handler = _VERBS[verb]
             else:
                 raise errors.bad_request(f"{request.plural}/{subresource} is served only over HTTP")
-        return await handler(Call(self, rules, request))
+        return await handler(self.call(strategy, request))
 
-    def rules_for(self, request: Request) -> Strategy:
+    def call(self, strategy: Strategy, request: Request) -> Call:
+        return Call(self, strategy, request)
+
+    def strategy_for(self, request: Request) -> Strategy:
         """Raises a 404 or 405 unless the request is one that its resource serves."""
         reads_all = request.verb in ("list", "watch") and _INFORMER_OPTIONS.issuperset(request.options)
         find = self.catalog.find_to_read if reads_all else self.catalog.find
-        rules = find(request.group, request.version, request.plural)
-        if rules is None:
+        strategy = find(request.group, request.version, request.plural)
+        if strategy is None:
             raise errors.no_such_resource()
-        resource, verb = rules.resource, request.verb
+        resource, verb = strategy.resource, request.verb
         target = resource.subresources.get(request.subresource) if request.subresource else resource
         homeless = resource.namespaced and not request.namespace
         if target is None or (request.namespace and not resource.namespaced):
@@ -149,4 +152,4 @@ class Registry:
         nameless = not request.name and verb in ("get", "update", "patch", "delete")
         if verb not in target.verbs or nameless or (verb == "create" and request.name and not request.subresource):
             raise errors.method_not_allowed()
-        return rules
+        return strategy

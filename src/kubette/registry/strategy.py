@@ -12,7 +12,7 @@ from kubette.api.errors import FieldError
 from kubette.api.objects import Obj
 from kubette.api.requests import Reply, Watch
 from kubette.api.resource import Resource
-from kubette.api.schema import Schema, named_shape
+from kubette.api.schema import Schema, named_schema
 from kubette.api.times import age, parse_time
 from kubette.registry import decoding
 
@@ -72,28 +72,28 @@ class Strategy:
         self.list_kind = f"{resource.kind}List"
         self.watches: dict[Watch, None] = {}  # the open ones, which end when these rules are withdrawn
         # By subresource. A subclass adds its own, such as "resize".
-        self.sections = {
+        self.subresources = {
             "": SubresourceStrategy(self._prepare_whole, self.validate, [("status",)] if self.has_status else [])
         }
         if self.has_status:
-            self.sections["status"] = SubresourceStrategy(
+            self.subresources["status"] = SubresourceStrategy(
                 self.prepare_status, self.validate_status, self.status_untracked
             )
         # By verb and subresource, for requests that are not plain storage, such as ("create", "eviction").
         self.handlers: dict[tuple[str, str], Handler] = {}
 
     @functools.cached_property
-    def shape(self) -> Schema:
-        return named_shape(self.resource.schema_name)
+    def schema(self) -> Schema:
+        return named_schema(self.resource.schema_name)
 
     def decode(self, document: Obj, old: Obj | None) -> tuple[Draft, list[str]]:
         """The canonical, defaulted object and the paths of unknown fields. Raises `Mismatch`."""
-        return decoding.decode(self.shape, document, old)
+        return decoding.decode(self.schema, document, old)
 
     @functools.cached_property
     def blank(self) -> Obj:
         """What a new object is compared with, to find the fields that its creator set."""
-        blank: Obj = decoding.zero_of(self.shape)
+        blank: Obj = decoding.zero_of(self.schema)
         return blank
 
     async def to_storage(self, obj: Obj) -> Obj:

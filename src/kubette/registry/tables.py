@@ -5,8 +5,19 @@ from typing import Any
 
 from kubette.api import errors
 from kubette.api.errors import FieldError
-from kubette.api.objects import Obj
-from kubette.registry.strategy import Strategy
+from kubette.api.objects import Obj, dig, name_of
+from kubette.api.requests import Request
+from kubette.registry.strategy import Strategy, since
+
+_SCALE_COLUMNS: Sequence[Obj] = [
+    {"name": name, "type": kind, "format": "", "priority": 0}
+    for name, kind in (("Name", "string"), ("Desired", "integer"), ("Available", "integer"), ("Age", "string"))
+]
+
+
+def _scale_cells(scale: Obj, now: float) -> Sequence[Any]:
+    replicas = (dig(scale, part, "replicas") or 0 for part in ("spec", "status"))
+    return [name_of(scale), *replicas, since(scale["metadata"].get("creationTimestamp"), now)]
 
 
 def partial_metadata(obj: Obj, version: str = "v1") -> Obj:
@@ -14,28 +25,29 @@ def partial_metadata(obj: Obj, version: str = "v1") -> Obj:
 
 
 def table(
-    rules: Strategy,
+    strategy: Strategy,
+    request: Request,
     objects: Sequence[Obj],
     metadata: Obj,
+    now: float,
     *,
-    include: str = "",
     version: str = "v1",
     headers: bool = True,
 ) -> Obj:
-    """`include` is the includeObject option. A watch sends the headers only once."""
+    """A watch sends the headers only once."""
+    include, is_scale = request.options.get("includeObject", ""), request.subresource == "scale"
     if include not in (choices := ("", "Metadata", "None", "Object")):
         problem = FieldError.not_supported("includeObject", include, choices[1:])
         raise errors.bad_request(f"Unable to convert to Table as requested: {problem.field}: {problem.message}")
-    now = rules.registry.scope.now()
     rows = []
     for obj in objects:
         shown = None if include == "None" else obj if include == "Object" else partial_metadata(obj, version)
-        row: dict[str, Any] = {"cells": rules.cells(obj, now), "object": shown}
-        if conditions := rules.row_conditions(obj):
+        row: dict[str, Any] = {"cells": (_scale_cells if is_scale else strategy.cells)(obj, now), "object": shown}
+        if conditions := strategy.row_conditions(obj):
             row["conditions"] = conditions
         rows.append(row)
-    kind = rules.resource.kind
-    columns = [{"description": f"The {column['name']} of the {kind}.", **column} for column in rules.columns]
+    kind, defined = ("Scale", _SCALE_COLUMNS) if is_scale else (strategy.resource.kind, strategy.columns)
+    columns = [{"description": f"The {column['name']} of the {kind}.", **column} for column in defined]
     return {
         "kind": "Table",
         "apiVersion": f"meta.k8s.io/{version}",

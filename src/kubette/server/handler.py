@@ -61,7 +61,9 @@ class Handler:
 
     async def __call__(self, http: web.BaseRequest) -> web.StreamResponse:
         given_id = http.headers.get(AUDIT_ID, "")
-        exchange = Exchange(http, given_id if given_id and given_id.isprintable() else new_uid(self._random))
+        exchange = Exchange(
+            http, given_id if given_id and given_id.isprintable() else new_uid(self._random), self._scope.now
+        )
         self._running[exchange] = asyncio.current_task()
         began, response = self._scope.now(), None
         if (tracer := self._scope.shared.get(Tracer)) or self._registry.audit:
@@ -127,18 +129,18 @@ class Handler:
         exchange.flow_headers = self._flow_headers[is_admin]
         if route := self._route_of(exchange):
             return await self._send(exchange, await registry.handle(request, lambda _: route(exchange)), None)
-        rules = registry.catalog.find(request.group, request.version, request.plural)
+        strategy = registry.catalog.find(request.group, request.version, request.plural)
         if request.verb != "watch":  # like the server's own routes, health among them, a watch is not counted
             allowance, size = self._allowances[is_admin], bodies.expected_size(exchange)
             allowance.take(size)
             exchange.cleanups.append(lambda: allowance.give_back(size))
-        return await self._send(exchange, await self._ask_registry(exchange, rules), rules)
+        return await self._send(exchange, await self._ask_registry(exchange, strategy), strategy)
 
-    async def _ask_registry(self, exchange: Exchange, rules: Strategy | None) -> Reply:
+    async def _ask_registry(self, exchange: Exchange, strategy: Strategy | None) -> Reply:
         request, registry = exchange.request, self._registry
         try:
             form = choose_form(exchange.accept)
-            if form and form.view == "Table" and not listing.has_table(rules, request.subresource):
+            if form and form.view == "Table" and not listing.has_table(strategy, request.subresource):
                 form = choose_form(exchange.accept, tables=False)
             if form is None:
                 raise not_acceptable()
@@ -167,12 +169,12 @@ class Handler:
         """A request that is also forbidden, or for no resource, is told that instead."""
 
         async def refuse(request: Request) -> Reply:
-            self._registry.rules_for(request)
+            self._registry.strategy_for(request)
             raise error
 
         return await self._registry.handle(request, refuse)
 
-    async def _send(self, exchange: Exchange, reply: Reply, rules: Strategy | None) -> web.StreamResponse:
+    async def _send(self, exchange: Exchange, reply: Reply, strategy: Strategy | None) -> web.StreamResponse:
         body, verb = reply.body, exchange.request.verb
         if exchange.witness:
             exchange.witness.answer = body
@@ -180,7 +182,7 @@ class Handler:
             return exchange.respond_document(reply.code, body)
         if isinstance(body, Stream):
             return await body.send()
-        if rules is None:
+        if strategy is None:
             exchange.form = choose_form(exchange.accept) or PLAIN
             return exchange.respond_object(reply.code, body)
         if verb == "watch":
@@ -190,7 +192,7 @@ class Handler:
             finally:
                 del self._watches[stream]
         if verb in ("list", "deletecollection") and "items" in body:
-            return await listing.respond_list(exchange, rules, body, self._items)
+            return await listing.respond_list(exchange, strategy, body, self._items)
         return exchange.respond_object(
-            reply.code, listing.viewed(exchange, rules, body) if exchange.form.view else body
+            reply.code, listing.viewed(exchange, strategy, body) if exchange.form.view else body
         )

@@ -126,7 +126,7 @@ class Variables(dict[str, Any]):
 
 
 def activation_for(match: Match, request: Obj) -> dict[str, Any]:
-    call, resource = match.attempt.call, match.attempt.resource
+    call, resource = match.attributes.call, match.attributes.resource
     asking, decide = Request("", user=call.request.user), call.registry.authorizer.decide
     target = replace(
         asking,
@@ -134,7 +134,7 @@ def activation_for(match: Match, request: Obj) -> dict[str, Any]:
         plural=resource.plural,
         subresource=call.request.subresource,
         namespace=request.get("namespace", ""),
-        name=match.attempt.name,
+        name=match.attributes.name,
     )
     return {
         "object": request["object"],

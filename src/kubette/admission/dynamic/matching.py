@@ -21,38 +21,38 @@ selector_of = by_identity(Selector.from_spec)
 
 @dataclass(frozen=True)
 class Match:
-    attempt: Attributes
-    rules: Strategy  # of the version that was asked for
+    attributes: Attributes
+    strategy: Strategy  # of the version that was asked for
 
     async def shown(self, obj: Obj | None) -> Obj | None:
-        return await _converted(obj, self.attempt.call.rules, self.rules)
+        return await _converted(obj, self.attributes.call.strategy, self.strategy)
 
     async def taken_back(self, obj: Obj) -> Obj | None:
-        return await _converted(obj, self.rules, self.attempt.call.rules)
+        return await _converted(obj, self.strategy, self.attributes.call.strategy)
 
     async def request(self) -> dict[str, Any]:
         """The AdmissionRequest, without a uid."""
-        attempt, call = self.attempt, self.attempt.call
-        obj, old = await self.shown(attempt.object), await self.shown(attempt.old)
+        attributes, call = self.attributes, self.attributes.call
+        obj, old = await self.shown(attributes.object), await self.shown(attributes.old)
         subresource = call.request.subresource
         optional = {
             "subResource": subresource,
             "requestSubResource": subresource,
-            "name": attempt.name,
-            "namespace": namespace_of(attempt),
+            "name": attributes.name,
+            "namespace": namespace_of(attributes),
         }
         return {
-            "kind": _kind(obj or old or self.rules.header),
-            "resource": _resource(self.rules),
-            "requestKind": _kind(attempt.object or attempt.old or call.rules.header),
-            "requestResource": _resource(call.rules),
+            "kind": _kind(obj or old or self.strategy.header),
+            "resource": _resource(self.strategy),
+            "requestKind": _kind(attributes.object or attributes.old or call.strategy.header),
+            "requestResource": _resource(call.strategy),
             **{key: value for key, value in optional.items() if value},
-            "operation": attempt.operation,
+            "operation": attributes.operation,
             "userInfo": call.request.user.info,
             "object": obj,
             "oldObject": old,
             "dryRun": call.dry_run,
-            "options": _options(attempt),
+            "options": _options(attributes),
         }
 
 
@@ -68,41 +68,47 @@ def _kind(header: Obj) -> Obj:
     return {"group": group, "version": version, "kind": header["kind"]}
 
 
-def _resource(rules: Strategy) -> Obj:
-    return {"group": rules.resource.group, "version": rules.resource.version, "resource": rules.resource.plural}
+def _resource(strategy: Strategy) -> Obj:
+    return {
+        "group": strategy.resource.group,
+        "version": strategy.resource.version,
+        "resource": strategy.resource.plural,
+    }
 
 
-def _options(attempt: Attributes) -> Obj | None:
-    if attempt.operation == "CONNECT":
+def _options(attributes: Attributes) -> Obj | None:
+    if attributes.operation == "CONNECT":
         return None
-    query, dry_run = attempt.call.request.options, {"dryRun": ["All"]} if attempt.call.dry_run else {}
+    query, dry_run = attributes.call.request.options, {"dryRun": ["All"]} if attributes.call.dry_run else {}
     given = (
-        attempt.options if attempt.options is not None else {key: query[key] for key in _WRITE_OPTIONS if key in query}
+        attributes.options
+        if attributes.options is not None
+        else {key: query[key] for key in _WRITE_OPTIONS if key in query}
     )
-    return {**given, **dry_run, "kind": f"{attempt.operation.title()}Options", "apiVersion": "meta.k8s.io/v1"}
+    return {**given, **dry_run, "kind": f"{attributes.operation.title()}Options", "apiVersion": "meta.k8s.io/v1"}
 
 
-def namespace_of(attempt: Attributes) -> str:
+def namespace_of(attributes: Attributes) -> str:
     """A Namespace counts as inside itself."""
-    return attempt.name if attempt.resource == NAMESPACES else attempt.namespace
+    return attributes.name if attributes.resource == NAMESPACES else attributes.namespace
 
 
-def match_rules(attempt: Attributes, rules: Sequence[Obj], match_policy: str) -> Match | None:
+def match_rules(attributes: Attributes, rules: Sequence[Obj], match_policy: str) -> Match | None:
     """An exact match comes before one through another version of the same objects."""
-    own, catalog = attempt.call.rules, attempt.call.registry.catalog
-    if not (relevant := [rule for rule in rules if _covers(rule, attempt)]):
+    own, catalog = attributes.call.strategy, attributes.call.registry.catalog
+    if not (relevant := [rule for rule in rules if _covers(rule, attributes)]):
         return None
     if any(_names_version(rule, own) for rule in relevant):
-        return Match(attempt, own)
+        return Match(attributes, own)
     if match_policy != "Equivalent":
         return None
-    plural, subresource = own.resource.plural, attempt.call.request.subresource
+    plural, subresource = own.resource.plural, attributes.call.request.subresource
     for rule in relevant:
         if _lists(rule["apiGroups"], own.resource.group) or plural == "events":  # only Events span two groups
             for other in (catalog[resource] for resource in catalog.resources() if resource.plural == plural):
                 served = not subresource or subresource in other.resource.subresources
                 if other.collection == own.collection and served and _names_version(rule, other):
-                    return Match(attempt, other)
+                    return Match(attributes, other)
     return None
 
 
@@ -110,36 +116,38 @@ def _lists(values: Sequence[str], value: str) -> bool:
     return value in values or "*" in values
 
 
-def _names_version(rule: Obj, rules: Strategy) -> bool:
-    return _lists(rule["apiGroups"], rules.resource.group) and _lists(rule["apiVersions"], rules.resource.version)
+def _names_version(rule: Obj, strategy: Strategy) -> bool:
+    return _lists(rule["apiGroups"], strategy.resource.group) and _lists(rule["apiVersions"], strategy.resource.version)
 
 
-def _covers(rule: Obj, attempt: Attributes) -> bool:
+def _covers(rule: Obj, attributes: Attributes) -> bool:
     """In all but the group and version."""
-    resource, subresource = attempt.resource, attempt.call.request.subresource
+    resource, subresource = attributes.resource, attributes.call.request.subresource
     patterns = (pattern.partition("/") for pattern in rule["resources"])
     return (
-        _lists(rule["operations"], attempt.operation)
+        _lists(rule["operations"], attributes.operation)
         and any(plural in ("*", resource.plural) and sub in ("*", subresource) for plural, _, sub in patterns)
         and rule.get("scope", "*") in ("*", "Namespaced" if resource.namespaced else "Cluster")
-        and attempt.name in rule.get("resourceNames", (attempt.name,))
+        and attributes.name in rule.get("resourceNames", (attributes.name,))
     )
 
 
-async def selects(attempt: Attributes, criteria: Obj) -> bool:
+async def selects(attributes: Attributes, criteria: Obj) -> bool:
     """Whether the objectSelector and the namespaceSelector both do."""
     if spec := criteria.get("objectSelector"):
-        labelled = (obj["metadata"] for obj in (attempt.object, attempt.old) if obj and "metadata" in obj)
+        labelled = (obj["metadata"] for obj in (attributes.object, attributes.old) if obj and "metadata" in obj)
         if not any(selector_of(spec).matches(metadata.get("labels", EMPTY)) for metadata in labelled):
             return False
-    if not (spec := criteria.get("namespaceSelector")) or not (attempt.namespace or attempt.resource == NAMESPACES):
+    if not (spec := criteria.get("namespaceSelector")) or not (
+        attributes.namespace or attributes.resource == NAMESPACES
+    ):
         return True
-    namespace = await namespace_object(attempt) if attempt.namespace else attempt.object or attempt.old
+    namespace = await namespace_object(attributes) if attributes.namespace else attributes.object or attributes.old
     return selector_of(spec).matches(dig(namespace, "metadata", "labels") or EMPTY)
 
 
-async def namespace_object(attempt: Attributes) -> Obj:
-    store, name = attempt.call.registry.store, attempt.namespace
+async def namespace_object(attributes: Attributes) -> Obj:
+    store, name = attributes.call.registry.store, attributes.namespace
     found = store.cache.get(NAMESPACES.plural, "", name) or await store.latest(NAMESPACES.plural, ("", name))
     if found is None:
         raise errors.not_found(NAMESPACES, name)

@@ -14,30 +14,30 @@ class MutatingWebhooks(Plugin):
     needs = MUTATING_WEBHOOK_CONFIGURATIONS.qualified_name
     operations = _EVERY_OPERATION
 
-    async def mutate(self, attempt: Attributes) -> None:
+    async def mutate(self, attributes: Attributes) -> None:
         if configurations := self.cache.in_namespace(self.needs):
             from kubette.admission.dynamic import webhooks
 
-            await webhooks.mutate(attempt, configurations)
+            await webhooks.mutate(attributes, configurations)
 
 
 class ValidatingPolicies(Plugin):
     needs = VALIDATING_ADMISSION_POLICY_BINDINGS.qualified_name
     operations = _EVERY_OPERATION
 
-    async def validate(self, attempt: Attributes) -> None:
+    async def validate(self, attributes: Attributes) -> None:
         if bindings := self.cache.in_namespace(self.needs):
             from kubette.admission.dynamic import policies
 
-            await policies.validate(attempt, bindings)
+            await policies.validate(attributes, bindings)
 
 
 class ValidatingWebhooks(Plugin):
     needs = VALIDATING_WEBHOOK_CONFIGURATIONS.qualified_name
     operations = _EVERY_OPERATION
 
-    async def validate(self, attempt: Attributes) -> None:
+    async def validate(self, attributes: Attributes) -> None:
         if configurations := self.cache.in_namespace(self.needs):
             from kubette.admission.dynamic import webhooks
 
-            await webhooks.validate(attempt, configurations)
+            await webhooks.validate(attributes, configurations)

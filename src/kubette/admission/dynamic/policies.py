@@ -46,13 +46,13 @@ class _Policy:
             with contextlib.suppress(InvalidExpression):  # whatever uses it then fails
                 self._variables[variable["name"]] = self._environment.declare(variable["name"], variable["expression"])
 
-    def failures(self, attempt: Attributes, activation: dict[str, Any]) -> list[_Failure]:
+    def failures(self, attributes: Attributes, activation: dict[str, Any]) -> list[_Failure]:
         budget = Budget()
         activation["variables"] = Variables(self._variables, activation, budget)
         try:
             if not expressions.conditions_hold(self._environment, self.spec.get("matchConditions", ()), activation):
                 return []
-            return [*self._validate(activation, budget), *self._annotate(attempt, activation, budget)]
+            return [*self._validate(activation, budget), *self._annotate(attributes, activation, budget)]
         except (ExpressionFailure, OutOfBudget) as error:
             return [] if self.lenient else [_Failure(str(error))]
 
@@ -71,13 +71,13 @@ class _Policy:
             message = message or check.get("message", "").strip() or f"failed expression: {source.strip()}"
             yield _Failure(message, check.get("reason", "Invalid"), position)
 
-    def _annotate(self, attempt: Attributes, activation: dict[str, Any], budget: Budget) -> Iterator[_Failure]:
+    def _annotate(self, attributes: Attributes, activation: dict[str, Any], budget: Budget) -> Iterator[_Failure]:
         for annotation in self.spec.get("auditAnnotations", ()):
             source = annotation["valueExpression"]
             try:
                 value = expressions.evaluate(self._environment.annotation(source), source, activation, budget)
                 if type(value) is str and value.strip():
-                    attempt.annotate(f"{self.name}/{annotation['key']}", value.strip()[:MAX_ANNOTATION_LENGTH])
+                    attributes.annotate(f"{self.name}/{annotation['key']}", value.strip()[:MAX_ANNOTATION_LENGTH])
             except (ExpressionFailure, InvalidExpression) as error:
                 if not self.lenient:
                     yield _Failure(str(error), always_denies=True)
@@ -86,8 +86,8 @@ class _Policy:
 _compiled = by_identity(_Policy)
 
 
-async def validate(attempt: Attributes, bindings: Mapping[str, Obj]) -> None:
-    resource, cache = attempt.resource, attempt.call.registry.store.cache
+async def validate(attributes: Attributes, bindings: Mapping[str, Obj]) -> None:
+    resource, cache = attributes.resource, attributes.call.registry.store.cache
     if (
         resource in (VALIDATING_ADMISSION_POLICIES, VALIDATING_ADMISSION_POLICY_BINDINGS)
         or resource.group in _REVIEW_GROUPS
@@ -96,56 +96,56 @@ async def validate(attempt: Attributes, bindings: Mapping[str, Obj]) -> None:
     denials: list[ApiError] = []
     for binding in [bindings[name] for name in sorted(bindings)]:
         policy = cache.get(VALIDATING_ADMISSION_POLICIES.qualified_name, "", binding["spec"].get("policyName", ""))
-        match = policy and await _match(attempt, policy["spec"].get("matchConstraints", EMPTY))
+        match = policy and await _match(attributes, policy["spec"].get("matchConstraints", EMPTY))
         if policy and match:
             denials += await _judge(match, _compiled(policy), binding)
     if denials:
         raise denials[0]
 
 
-async def _match(attempt: Attributes, criteria: Obj) -> Match | None:
+async def _match(attributes: Attributes, criteria: Obj) -> Match | None:
     match_policy = criteria.get("matchPolicy", "Equivalent")
-    match: Match | None = Match(attempt, attempt.call.rules)
+    match: Match | None = Match(attributes, attributes.call.strategy)
     if rules := criteria.get("resourceRules"):
-        match = matching.match_rules(attempt, rules, match_policy)
-    if match is None or matching.match_rules(attempt, criteria.get("excludeResourceRules", ()), match_policy):
+        match = matching.match_rules(attributes, rules, match_policy)
+    if match is None or matching.match_rules(attributes, criteria.get("excludeResourceRules", ()), match_policy):
         return None
-    return match if await matching.selects(attempt, criteria) else None
+    return match if await matching.selects(attributes, criteria) else None
 
 
 async def _judge(match: Match, policy: _Policy, binding: Obj) -> list[ApiError]:
     """The denials. Warnings and audit annotations are recorded on the way."""
-    attempt, actions = match.attempt, binding["spec"].get("validationActions", ())
+    attributes, actions = match.attributes, binding["spec"].get("validationActions", ())
     subject = f"ValidatingAdmissionPolicy '{policy.name}'"
     try:
-        source = _parameter_rules(attempt, policy.spec["paramKind"]) if "paramKind" in policy.spec else None
-        if not await _match(attempt, binding["spec"].get("matchResources", EMPTY)):
+        source = _parameter_strategy(attributes, policy.spec["paramKind"]) if "paramKind" in policy.spec else None
+        if not await _match(attributes, binding["spec"].get("matchResources", EMPTY)):
             return []
         subject += f" with binding '{name_of(binding)}'"
-        parameters = await _parameters(attempt, source, binding["spec"].get("paramRef"))
+        parameters = await _parameters(attributes, source, binding["spec"].get("paramRef"))
     except _Misconfigured as error:
-        return [] if policy.lenient else [_denial(attempt, subject, _Failure(str(error)))]
+        return [] if policy.lenient else [_denial(attributes, subject, _Failure(str(error)))]
     activation = expressions.activation_for(match, await match.request())
-    activation["namespaceObject"] = await matching.namespace_object(attempt) if attempt.namespace else None
-    failures = [each for params in parameters for each in policy.failures(attempt, {**activation, "params": params})]
+    activation["namespaceObject"] = await matching.namespace_object(attributes) if attributes.namespace else None
+    failures = [each for params in parameters for each in policy.failures(attributes, {**activation, "params": params})]
     for failure in (each for each in failures if not each.always_denies):
         if "Warn" in actions:
-            attempt.call.warn(f"Validation failed for {subject}: {failure.message}")
+            attributes.call.warn(f"Validation failed for {subject}: {failure.message}")
         if "Audit" in actions:
             record = {"message": failure.message, "policy": policy.name, "binding": name_of(binding)}
             text = msgspec.json.encode([{**record, "expressionIndex": failure.position, "validationActions": actions}])
-            attempt.annotate("validation.policy.admission.k8s.io/validation_failure", text.decode())
-    return [_denial(attempt, subject, each) for each in failures if "Deny" in actions or each.always_denies]
+            attributes.annotate("validation.policy.admission.k8s.io/validation_failure", text.decode())
+    return [_denial(attributes, subject, each) for each in failures if "Deny" in actions or each.always_denies]
 
 
-def _denial(attempt: Attributes, subject: str, failure: _Failure) -> ApiError:
+def _denial(attributes: Attributes, subject: str, failure: _Failure) -> ApiError:
     message = f"{subject} denied request: {failure.message}"
-    forbidden = attempt.forbidden(message, [{"message": message}])
+    forbidden = attributes.forbidden(message, [{"message": message}])
     return ApiError(_CODES.get(failure.reason, 422), failure.reason, forbidden.message, forbidden.details)
 
 
-def _parameter_rules(attempt: Attributes, kind: Obj) -> Strategy:
-    catalog = attempt.call.registry.catalog
+def _parameter_strategy(attributes: Attributes, kind: Obj) -> Strategy:
+    catalog = attributes.call.registry.catalog
     for resource in catalog.resources():
         if resource.kind == kind["kind"] and resource.api_version == kind["apiVersion"]:
             return catalog[resource]
@@ -153,17 +153,17 @@ def _parameter_rules(attempt: Attributes, kind: Obj) -> Strategy:
     raise _Misconfigured(f"failed to configure policy: failed to find resource referenced by paramKind: '{named}'")
 
 
-async def _parameters(attempt: Attributes, rules: Strategy | None, reference: Obj | None) -> Sequence[Obj | None]:
+async def _parameters(attributes: Attributes, strategy: Strategy | None, reference: Obj | None) -> Sequence[Obj | None]:
     """The policy is evaluated once with each."""
-    if rules is None or reference is None:
+    if strategy is None or reference is None:
         return [None]
     namespace, trouble = reference.get("namespace", ""), "failed to configure binding:"
-    if not rules.resource.namespaced and namespace:
+    if not strategy.resource.namespaced and namespace:
         raise _Misconfigured(f"{trouble} paramRef.namespace must not be provided for a cluster-scoped `paramKind`")
-    if rules.resource.namespaced and not (namespace := namespace or matching.namespace_of(attempt)):
+    if strategy.resource.namespaced and not (namespace := namespace or matching.namespace_of(attributes)):
         why = "cannot use namespaced paramRef in policy binding that matches cluster-scoped resources"
         raise _Misconfigured(f"{trouble} {why}")
-    candidates = attempt.call.registry.store.cache.in_namespace(rules.collection, namespace)
+    candidates = attributes.call.registry.store.cache.in_namespace(strategy.collection, namespace)
     if "name" in reference:
         found = [candidates[name] for name in (reference["name"],) if name in candidates]
     else:
@@ -171,4 +171,4 @@ async def _parameters(attempt: Attributes, rules: Strategy | None, reference: Ob
         found = [candidates[name] for name in sorted(candidates) if selector.matches(labels_of(candidates[name]))]
     if not found and reference.get("parameterNotFoundAction") == "Deny":
         raise _Misconfigured(f"{trouble} no params found for policy binding with `Deny` parameterNotFoundAction")
-    return await rules.from_storage(found)
+    return await strategy.from_storage(found)

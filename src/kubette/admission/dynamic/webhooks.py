@@ -14,7 +14,7 @@ from kubette.api.errors import ApiError, quote
 from kubette.api.interfaces import WebhookFailure
 from kubette.api.objects import Obj, dig, with_metadata
 from kubette.api.resources import MUTATING_WEBHOOK_CONFIGURATIONS
-from kubette.api.schema import named_shape
+from kubette.api.schema import named_schema
 from kubette.crds.conversion import REVIEW_VERSIONS, response_to
 from kubette.fieldmanager.json_patch import json_patch
 from kubette.formats.json_text import parse_json
@@ -61,55 +61,55 @@ class _FirstPass:
         self.seen_latest = []
 
 
-def _in_order(attempt: Attributes, configurations: Mapping[str, Obj]) -> dict[tuple[str, int], Obj]:
-    names = () if attempt.resource.group == _EXEMPT_GROUP else sorted(configurations)
+def _in_order(attributes: Attributes, configurations: Mapping[str, Obj]) -> dict[tuple[str, int], Obj]:
+    names = () if attributes.resource.group == _EXEMPT_GROUP else sorted(configurations)
     return {
         (name, index): hook for name in names for index, hook in enumerate(configurations[name].get("webhooks", ()))
     }
 
 
-async def mutate(attempt: Attributes, configurations: Mapping[str, Obj]) -> None:
-    state = attempt.state = attempt.state or {}
+async def mutate(attributes: Attributes, configurations: Mapping[str, Obj]) -> None:
+    state = attributes.state = attributes.state or {}
     again = "webhooks" in state
     history: _FirstPass = state.setdefault("webhooks", _FirstPass())
-    if again and attempt.object != history.output:
+    if again and attributes.object != history.output:
         history.object_changed()
-    for index, (key, hook) in enumerate(_in_order(attempt, configurations).items()):
-        if (again and key not in history.outdated) or not (found := await _match(attempt, hook)):
+    for index, (key, hook) in enumerate(_in_order(attributes, configurations).items()):
+        if (again and key not in history.outdated) or not (found := await _match(attributes, hook)):
             continue
         match, request = found
         slot, changed = f"webhook.admission.k8s.io/round_{int(again)}_index_{index}", False
         called = {"configuration": key[0], "webhook": hook["name"]}
         try:
-            if patch := await _ask(attempt, hook, request, f"mutation.{slot}", mutating=True):
+            if patch := await _ask(attributes, hook, request, f"mutation.{slot}", mutating=True):
                 changed = await _apply(match, hook, request, patch)
-                attempt.annotate(f"patch.{slot}", _json(called | {"patch": patch, "patchType": "JSONPatch"}))
+                attributes.annotate(f"patch.{slot}", _json(called | {"patch": patch, "patchType": "JSONPatch"}))
         finally:
-            attempt.annotate(f"mutation.{slot}", _json(called | {"mutated": changed}))
+            attributes.annotate(f"mutation.{slot}", _json(called | {"mutated": changed}))
         if changed:
             history.object_changed()
-            attempt.reinvoke = True
+            attributes.reinvoke = True
         if hook.get("reinvocationPolicy") == "IfNeeded":
             history.seen_latest.append(key)
-    history.output = attempt.object
+    history.output = attributes.object
 
 
-async def validate(attempt: Attributes, configurations: Mapping[str, Obj]) -> None:
-    hooks = _in_order(attempt, configurations).values()
-    matching = [(hook, found[1]) for hook in hooks if (found := await _match(attempt, hook))]
+async def validate(attributes: Attributes, configurations: Mapping[str, Obj]) -> None:
+    hooks = _in_order(attributes, configurations).values()
+    matching = [(hook, found[1]) for hook in hooks if (found := await _match(attributes, hook))]
     calls = (
-        _ask(attempt, hook, request, f"validating.webhook.admission.k8s.io/round_0_index_{index}", mutating=False)
+        _ask(attributes, hook, request, f"validating.webhook.admission.k8s.io/round_0_index_{index}", mutating=False)
         for index, (hook, request) in enumerate(matching)
     )
-    for result in await attempt.call.registry.scope.gather(calls, attempt.call.request):
+    for result in await attributes.call.registry.scope.gather(calls, attributes.call.request):
         if isinstance(result, Exception):
             raise result
 
 
-async def _match(attempt: Attributes, hook: Obj) -> tuple[Match, Obj] | None:
+async def _match(attributes: Attributes, hook: Obj) -> tuple[Match, Obj] | None:
     """With the request to send."""
-    match = match_rules(attempt, hook.get("rules", ()), hook.get("matchPolicy", "Equivalent"))
-    if match is None or not await selects(attempt, hook):
+    match = match_rules(attributes, hook.get("rules", ()), hook.get("matchPolicy", "Equivalent"))
+    if match is None or not await selects(attributes, hook):
         return None
     request = await match.request()
     if conditions := hook.get("matchConditions"):
@@ -123,13 +123,13 @@ async def _match(attempt: Attributes, hook: Obj) -> tuple[Match, Obj] | None:
         except expressions.ExpressionFailure as failure:
             if hook.get("failurePolicy") == "Ignore":
                 return None
-            raise attempt.forbidden(str(failure)) from None
+            raise attributes.forbidden(str(failure)) from None
     return match, request
 
 
-async def _ask(attempt: Attributes, hook: Obj, request: Obj, audit_key: str, *, mutating: bool) -> Any:
+async def _ask(attributes: Attributes, hook: Obj, request: Obj, audit_key: str, *, mutating: bool) -> Any:
     """The patch, if there is one. Raises if the webhook refuses, or fails and may not be ignored."""
-    call, name = attempt.call, quote(hook["name"])
+    call, name = attributes.call, quote(hook["name"])
     if call.dry_run and hook.get("sideEffects") not in ("None", "NoneOnDryRun"):
         raise errors.bad_request(f"admission webhook {name} does not support dry run")
     version = next((each for each in hook["admissionReviewVersions"] if each in REVIEW_VERSIONS), "v1")
@@ -147,12 +147,12 @@ async def _ask(attempt: Attributes, hook: Obj, request: Obj, audit_key: str, *, 
             raise errors.internal(f"failed calling webhook {name}: {failure}") from None
         cause = MASK if call.request.is_confidential else str(failure)  # an error page may repeat the request
         log.info(0, "Failed calling webhook, failing open", webhook=hook["name"], err=cause)
-        attempt.annotate(f"failed-open.{audit_key}", hook["name"])
+        attributes.annotate(f"failed-open.{audit_key}", hook["name"])
         return None
     for warning in filter(None, response.warnings or ()):
         call.warn(warning)
     for key, value in (response.audit_annotations or {}).items():
-        attempt.annotate(f"{hook['name']}/{key}", value)
+        attributes.annotate(f"{hook['name']}/{key}", value)
     if not response.allowed:
         status = response.status or _Status()
         why = f": {text}" if (text := status.message or status.reason) else " without explanation"
@@ -198,7 +198,7 @@ def _check_patch_type(response: _Response, *, mutating: bool) -> None:
 
 async def _apply(match: Match, hook: Obj, request: Obj, patch: Any) -> bool:
     """Whether the patch changed the object."""
-    attempt, before = match.attempt, request["object"]
+    attributes, before = match.attributes, request["object"]
     if before is None:
         why = "attempted to modify the object, which is not supported for this operation"
         raise errors.internal(f"admission webhook {quote(hook['name'])} {why}")
@@ -209,12 +209,12 @@ async def _apply(match: Match, hook: Obj, request: Obj, patch: Any) -> bool:
     if after == before:
         return False
     if "metadata" in before:
-        writes.place_in_request(attempt.call, after)
-        if attempt.operation == "CREATE" and not attempt.call.request.subresource:
+        writes.place_in_request(attributes.call, after)
+        if attributes.operation == "CREATE" and not attributes.call.request.subresource:
             writes.drop_server_owned(after)
         if "managedFields" in after["metadata"]:
             after = with_metadata(after, managedFields=dig(before, "metadata", "managedFields"))
-    attempt.object = await match.taken_back(after)
+    attributes.object = await match.taken_back(after)
     return True
 
 
@@ -223,12 +223,12 @@ def _decoded(match: Match, document: Any, before: Obj) -> dict[str, Any]:
     header = {key: before[key] for key in ("kind", "apiVersion")}
     if type(document) is not dict or any(document.get(key, value) != value for key, value in header.items()):
         raise Mismatch(f"the patched object is not a {header['kind']}")
-    if header == match.rules.header:
-        obj = match.rules.decode(document, before)[0]
+    if header == match.strategy.header:
+        obj = match.strategy.decode(document, before)[0]
     elif "metadata" in before:
         group, _, version = header["apiVersion"].rpartition("/")
         name = f"io.k8s.api.{group.partition('.')[0] or 'core'}.{version}.{header['kind']}"
-        obj = decoding.decode(named_shape(name), document, before)[0]
+        obj = decoding.decode(named_schema(name), document, before)[0]
     else:
         return {**header, **document}
     return {**header, **obj, "metadata": dict(obj.get("metadata") or ())}

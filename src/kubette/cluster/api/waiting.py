@@ -51,11 +51,11 @@ class States:
 
     def __init__(self, parts: Parts, goal: Goal, timeout: float) -> None:
         self._parts, self._goal, self._timeout = parts, goal, timeout
-        self._rules = parts.registry.catalog[goal.resource]
+        self._strategy = parts.registry.catalog[goal.resource]
         self._deadline = asyncio.get_running_loop().time() + timeout
-        self._unread = [parts.store.cache.get(self._rules.collection, *goal.key)]
+        self._unread = [parts.store.cache.get(self._strategy.collection, *goal.key)]
         self._changed = asyncio.Event()
-        parts.store.cache.observe(self._rules.collection, self._observe)
+        parts.store.cache.observe(self._strategy.collection, self._observe)
 
     async def next(self) -> list[Obj | None]:
         try:
@@ -68,10 +68,10 @@ class States:
         states, self._unread = self._unread, []
         if asyncio.get_running_loop().time() > self._deadline and self._goal.last:
             raise self._timed_out()  # it never stops changing
-        return [state and (await self._rules.from_storage([state]))[0] for state in states]
+        return [state and (await self._strategy.from_storage([state]))[0] for state in states]
 
     def close(self) -> None:
-        self._parts.store.cache.unobserve(self._rules.collection, self._observe)
+        self._parts.store.cache.unobserve(self._strategy.collection, self._observe)
 
     def _observe(self, change: Change) -> None:
         if change.key == self._goal.key:

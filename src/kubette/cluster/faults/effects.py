@@ -32,16 +32,16 @@ def refusal(status: int, request: Request, retry_after: int = 1) -> ApiError:
 
 async def stale_read(registry: Registry, request: Request, proceed: Dispatch) -> Reply:
     """Answers as a server that has not yet seen the latest change to what is asked for."""
-    reply, rules = await proceed(request), registry.rules_for(request)
-    before = registry.store.cache.last_change(rules.collection, request.namespace, request.name)
+    reply, strategy = await proceed(request), registry.strategy_for(request)
+    before = registry.store.cache.last_change(strategy.collection, request.namespace, request.name)
     if before is None or request.subresource:
         return reply
     if request.verb == "list":
         exact = {"resourceVersion": str(before.revision - 1), "resourceVersionMatch": "Exact", "limit": "0"}
         return await proceed(replace(request, options={**request.options, **exact}))
     if before.previous is None:
-        raise errors.not_found(rules.resource, request.name)
-    return Reply(200, (await rules.from_storage([before.previous]))[0])
+        raise errors.not_found(strategy.resource, request.name)
+    return Reply(200, (await strategy.from_storage([before.previous]))[0])
 
 
 def coalesced(events: Sequence[WatchEvent]) -> list[WatchEvent]:

@@ -41,8 +41,8 @@ class Match(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
         name, _, subresource = self.resource.partition("/")
         if subresource not in ("*", request.subresource):
             return False
-        rules = catalog.find(request.group, request.version, request.plural)
-        return is_named(rules.resource, name) if rules else name == request.plural
+        strategy = catalog.find(request.group, request.version, request.plural)
+        return is_named(strategy.resource, name) if strategy else name == request.plural
 
 
 def name_in(request: Request) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from kubette.api.objects import EMPTY, Obj, annotations_of, dig, with_metadata, with_value
-from kubette.api.schema import named_shape
+from kubette.api.schema import named_schema
 from kubette.registry import decoding
 from kubette.registry.scalars import Mismatch
 
@@ -186,7 +186,7 @@ def _lowered(value: Any, depth: int = 4) -> Any:
 
 
 def _fields_of(type_name: str) -> Mapping[str, object]:
-    return named_shape(f"io.k8s.api.autoscaling.v2.{type_name}").fields
+    return named_schema(f"io.k8s.api.autoscaling.v2.{type_name}").fields
 
 
 def _in_order(value: Obj, type_name: str) -> Obj:
@@ -194,7 +194,7 @@ def _in_order(value: Obj, type_name: str) -> Obj:
 
 
 def _decoded(value: Obj, type_name: str) -> dict[str, Any]:
-    return decoding.decode(named_shape(f"io.k8s.api.autoscaling.v2.{type_name}"), value)[0]
+    return decoding.decode(named_schema(f"io.k8s.api.autoscaling.v2.{type_name}"), value)[0]
 
 
 def _read(text: str | None, type_name: str, convert: Callable[[Obj], Obj]) -> list[Obj] | None:

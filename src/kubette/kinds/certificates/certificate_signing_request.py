@@ -39,9 +39,9 @@ class CertificateSigningRequestStrategy(Strategy):
 
     def __init__(self, registry: Registry, resource: Resource[Any]) -> None:
         super().__init__(registry, resource)
-        self.sections[""] = SubresourceStrategy(self._prepare_whole, self.validate, [("spec",), ("status",)])
+        self.subresources[""] = SubresourceStrategy(self._prepare_whole, self.validate, [("spec",), ("status",)])
         untracked = [("spec",), ("status", "certificate")]
-        self.sections["approval"] = SubresourceStrategy(_prepare_approval, _validate_progress, untracked)
+        self.subresources["approval"] = SubresourceStrategy(_prepare_approval, _validate_progress, untracked)
 
     def prepare_create(self, call: Call, obj: Draft) -> None:
         asked = {key: value for key, value in obj["spec"].items() if key not in _REQUESTER}

@@ -28,7 +28,7 @@ class NamespaceStrategy(Strategy):
 
     def __init__(self, registry: Registry, resource: Resource[Any]) -> None:
         super().__init__(registry, resource)
-        self.sections["finalize"] = SubresourceStrategy(_keep_status, _validate_finalize, untracked=[("status",)])
+        self.subresources["finalize"] = SubresourceStrategy(_keep_status, _validate_finalize, untracked=[("status",)])
 
     def prepare_create(self, call: Call, obj: Draft) -> None:
         obj["status"] = {"phase": "Active"}

@@ -8,7 +8,7 @@ import msgspec
 from kubette.api import names
 from kubette.api.errors import FieldError
 from kubette.api.objects import EMPTY, Obj, annotations_of, condition_of, dig, labels_of, name_of, with_value
-from kubette.api.schema import named_shape
+from kubette.api.schema import named_schema
 from kubette.kinds import addresses
 from kubette.kinds.printing import age_of
 from kubette.registry import checks, decoding
@@ -88,7 +88,7 @@ def _drop_dynamic_config(obj: Draft, part: str, key: str) -> None:
 
 def _validate_annotated_taints(text: str) -> Errors:
     try:
-        taints = decoding.decode(named_shape("io.k8s.api.core.v1.NodeSpec"), {"taints": msgspec.json.decode(text)})[0]
+        taints = decoding.decode(named_schema("io.k8s.api.core.v1.NodeSpec"), {"taints": msgspec.json.decode(text)})[0]
     except (ValueError, RecursionError, Mismatch) as error:
         yield FieldError.invalid("metadata.annotations", _TAINTS_ANNOTATION, str(error))
     else:

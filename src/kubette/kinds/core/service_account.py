@@ -13,7 +13,7 @@ from kubette.api.objects import Obj, annotations_of, name_of, uid_of
 from kubette.api.requests import Reply
 from kubette.api.resource import Resource
 from kubette.api.resources import NODES, PODS, SECRETS
-from kubette.api.schema import named_shape
+from kubette.api.schema import named_schema
 from kubette.api.times import timestamp
 from kubette.fieldmanager import managed_fields
 from kubette.registry.call import Call
@@ -54,10 +54,10 @@ class ServiceAccountStrategy(Strategy):
         return [name_of(obj), len(obj.get("secrets", ())), since(obj["metadata"].get("creationTimestamp"), now)]
 
     async def _issue(self, call: Call) -> Reply:
-        shape = named_shape("io.k8s.api.authentication.v1.TokenRequest")
-        request = call.body_as(shape, TOKEN_REQUEST)
+        schema = named_schema("io.k8s.api.authentication.v1.TokenRequest")
+        request = call.body_as(schema, TOKEN_REQUEST)
         writes.place_in_request(call, request)
-        managed_fields.track_unstored(call, shape, request)
+        managed_fields.track_unstored(call, schema, request)
         admitted = await call.admit(request)
         account = await call.existing()
         if problems := list(_validate_request(admitted, name_of(account))):

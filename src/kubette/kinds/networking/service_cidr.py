@@ -25,8 +25,8 @@ class ServiceCIDRStrategy(Strategy):
     def __init__(self, registry: Registry, resource: Resource[Any]) -> None:
         super().__init__(registry, resource)
         # Upstream lets a write of the whole object set the status too.
-        self.sections[""] = SubresourceStrategy(self.prepare_update, self.validate)
-        self.sections["status"] = SubresourceStrategy(self.prepare_status, self.validate_status)
+        self.subresources[""] = SubresourceStrategy(self.prepare_update, self.validate)
+        self.subresources["status"] = SubresourceStrategy(self.prepare_status, self.validate_status)
 
     def prepare_status(self, call: Call, obj: Draft, old: Obj) -> None:
         keep_metadata(obj, old)

@@ -29,7 +29,7 @@ def check_role(call: Call, role: Obj, old: Obj | None) -> None:
     aggregates = any(each.get("aggregationRule", {}).get("clusterRoleSelectors") for each in (role, old or {}))
     if aggregates and any(_missing(call, _EVERYTHING)):
         why = "must have cluster-admin privileges to use the aggregationRule"
-        raise errors.forbidden(call.rules.resource, name_of(role), why)
+        raise errors.forbidden(call.strategy.resource, name_of(role), why)
 
 
 def check_binding(call: Call, binding: Obj, old: Obj | None) -> None:
@@ -40,7 +40,7 @@ def check_binding(call: Call, binding: Obj, old: Obj | None) -> None:
     if authorizer.decide(replace(call.request, verb="bind", plural=resource.plural, name=reference["name"])).allowed:
         return
     if (rules := authorizer.rules_of(reference, call.request.namespace)) is None:
-        raise errors.not_found(call.rules.resource, reference["name"])
+        raise errors.not_found(call.strategy.resource, reference["name"])
     _require_held(call, binding, rules)
 
 
@@ -66,7 +66,7 @@ def _require_held(call: Call, obj: Obj, rules: Sequence[Obj]) -> None:
     grants = call.registry.authorizer.grants(user, call.request.namespace)
     if absent := [missing_role(grant.binding["roleRef"]) for grant in grants if grant.rules is None]:
         why += f"; resolution errors: [{' '.join(absent)}]"
-    raise errors.forbidden(call.rules.resource, name_of(obj), why)
+    raise errors.forbidden(call.strategy.resource, name_of(obj), why)
 
 
 def _listed(values: Sequence[str]) -> str:

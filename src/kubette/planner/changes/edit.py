@@ -17,7 +17,7 @@ from kubette.api.resources import (
     RESOURCE_QUOTAS,
     SERVICES,
 )
-from kubette.api.schema import named_shape
+from kubette.api.schema import named_schema
 from kubette.cluster.api.manifests import SERVER_FIELDS, rank_of
 from kubette.fieldmanager.strategic_patch import strategic_patch
 from kubette.planner.changes import node_failure
@@ -77,7 +77,7 @@ def _merged(manifest: Manifest, current: Obj, wanted: Obj) -> Obj:
             resource is POD_DISRUPTION_BUDGETS and "selector" in spec
         )
     patch = {key: value for key, value in wanted.items() if key != "status" or resource is NODES}
-    merged: Obj = strategic_patch(named_shape(resource.schema_name), current, patch)
+    merged: Obj = strategic_patch(named_schema(resource.schema_name), current, patch)
     if is_whole:
         merged = {**merged, "spec": spec}
         for path in (("spec", "replicas"), _RESTARTED_AT):  # others set these

@@ -23,7 +23,7 @@ from kubette.api.objects import (
 )
 from kubette.api.pods import MIRROR_ANNOTATION
 from kubette.api.resource import Resource
-from kubette.api.schema import named_shape
+from kubette.api.schema import named_schema
 from kubette.api.selectors import Selector
 from kubette.api.times import timestamp
 from kubette.cluster.snapshot import Snapshot
@@ -117,7 +117,7 @@ def workload_resource(reference: Obj) -> Resource[Any] | None:
 
 def decoded(resource: Resource[Any], document: Obj) -> dict[str, Any]:
     """Defaulted, and without unknown fields. Raises `Mismatch`."""
-    obj, _ = decoding.decode(named_shape(resource.schema_name), document)
+    obj, _ = decoding.decode(named_schema(resource.schema_name), document)
     return obj | {"kind": resource.kind, "apiVersion": resource.api_version}
 
 

@@ -10,7 +10,7 @@ from kubette.api import errors
 from kubette.api.errors import FieldError
 from kubette.api.objects import EMPTY, Obj, finalizers_of, key_of, revision_of, with_metadata
 from kubette.api.requests import Reply
-from kubette.api.schema import named_shape
+from kubette.api.schema import named_schema
 from kubette.api.times import parse_time, timestamp
 from kubette.registry import decoding
 from kubette.registry.admission import Attributes
@@ -33,9 +33,9 @@ _PRECONDITIONS = {
 async def delete(call: Call) -> Reply:
     options = options_of(call)
     obj, gone = await delete_object(call, options)
-    if not gone or call.rules.returns_deleted_object:
+    if not gone or call.strategy.returns_deleted_object:
         return Reply(202 if not gone and options.get("orphanDependents") is False else 200, obj)
-    resource, meta = call.rules.resource, obj["metadata"]
+    resource, meta = call.strategy.resource, obj["metadata"]
     details = {"name": meta["name"], "group": resource.group, "kind": resource.plural, "uid": meta.get("uid")}
     return Reply(200, success(details={key: value for key, value in details.items() if value}))
 
@@ -57,7 +57,7 @@ def for_object(call: Call, obj: Obj) -> Call:
     """A call that deletes this object on behalf of another call."""
     namespace, name = key_of(obj)
     request = replace(call.request, verb="delete", namespace=namespace, name=name, subresource="")
-    each = Call(call.registry, call.rules, request)
+    each = Call(call.registry, call.strategy, request)
     each.dry_run = call.dry_run
     return each
 
@@ -68,7 +68,7 @@ def options_of(call: Call) -> Obj:
     options: dict[str, Any] = {}
     if request.body is not None:
         try:
-            options, _ = decoding.decode(named_shape(DELETE_OPTIONS), request.body)
+            options, _ = decoding.decode(named_schema(DELETE_OPTIONS), request.body)
         except Mismatch as mismatch:
             raise errors.bad_request(str(mismatch)) from None
     elif query := request.options:
@@ -100,7 +100,7 @@ def check_options(options: Obj) -> None:
 
 
 def check_preconditions(call: Call, obj: Obj, preconditions: Obj) -> None:
-    resource = call.rules.resource
+    resource = call.strategy.resource
     for key, (label, guess) in _PRECONDITIONS.items():
         if key in preconditions and (wanted := preconditions[key]) != (actual := obj["metadata"].get(key)):
             if call.request.verb in ("update", "patch"):
@@ -117,9 +117,9 @@ async def delete_object(call: Call, options: Obj, *, admit: bool = True) -> tupl
         old = await call.existing()
         check_preconditions(call, old, options.get("preconditions", EMPTY))
         if admit:
-            attempt = Attributes(call, "DELETE", call.request.name, None, old, options)
-            await call.registry.admission.mutate(attempt)
-            await call.registry.admission.validate(attempt)
+            attributes = Attributes(call, "DELETE", call.request.name, None, old, options)
+            await call.registry.admission.mutate(attributes)
+            await call.registry.admission.validate(attributes)
         marked, remove_now = _marked(call, old, options)
         try:
             obj = old if marked == old else await call.write(marked, old)
@@ -139,17 +139,17 @@ async def delete_object(call: Call, options: Obj, *, admit: bool = True) -> tupl
 
 def _marked(call: Call, old: Obj, options: Obj) -> tuple[Obj, bool]:
     """The object with its deletion recorded, and whether it can go at once."""
-    rules, meta, now = call.rules, old["metadata"], call.registry.scope.now()
+    strategy, meta, now = call.strategy, old["metadata"], call.registry.scope.now()
     terminating = "deletionTimestamp" in meta
-    finalizers = _policy_finalizers(rules, finalizers_of(old), options)
+    finalizers = _policy_finalizers(strategy, finalizers_of(old), options)
     obj = with_metadata(old, finalizers=finalizers or None)
-    if not terminating and (emptying := rules.first_deletion(obj, timestamp(now))):
+    if not terminating and (emptying := strategy.first_deletion(obj, timestamp(now))):
         return with_metadata(emptying, deletionTimestamp=timestamp(now)), False
-    if rules.holds_deletion(old):
+    if strategy.holds_deletion(old):
         return old, False
     requested = options.get("gracePeriodSeconds")
     requested = 1 if requested is not None and requested < 0 else requested
-    grace, current = rules.grace_seconds(old, requested), meta.get("deletionGracePeriodSeconds", 0)
+    grace, current = strategy.grace_seconds(old, requested), meta.get("deletionGracePeriodSeconds", 0)
     if terminating and current:
         if requested is None or requested >= current:
             return old, False
@@ -169,29 +169,29 @@ def _marked(call: Call, old: Obj, options: Obj) -> tuple[Obj, bool]:
     return obj, not grace and not finalizers
 
 
-def _policy_finalizers(rules: Strategy, finalizers: Sequence[str], options: Obj) -> Sequence[str]:
+def _policy_finalizers(strategy: Strategy, finalizers: Sequence[str], options: Obj) -> Sequence[str]:
     """With the finalizer that the propagation policy calls for, and without the other."""
-    if rules.default_propagation == "Unsupported":
+    if strategy.default_propagation == "Unsupported":
         return finalizers
     policy = options.get("propagationPolicy")
     if "orphanDependents" in options:
         policy = "Orphan" if options["orphanDependents"] else "Background"
     if policy is None:
         marked = (policy for policy, finalizer in _POLICY_FINALIZERS.items() if finalizer in finalizers)
-        policy = next(marked, rules.default_propagation)
+        policy = next(marked, strategy.default_propagation)
     wanted = _POLICY_FINALIZERS.get(policy)
     kept = [name for name in finalizers if name == wanted or name not in _POLICY_FINALIZERS.values()]
     return [*kept, wanted] if wanted and wanted not in kept else kept
 
 
-def is_released(rules: Strategy, obj: Obj, old: Obj) -> bool:
+def is_released(strategy: Strategy, obj: Obj, old: Obj) -> bool:
     """Whether this update lets go of the last thing that kept a deleted object."""
     meta = old["metadata"]
     return (
         "deletionTimestamp" in meta
         and not meta.get("deletionGracePeriodSeconds")
         and not finalizers_of(obj)
-        and not rules.holds_deletion(obj)
+        and not strategy.holds_deletion(obj)
     )
 
 
@@ -199,11 +199,11 @@ async def remove(call: Call, obj: Obj) -> Obj:
     """Raises `StaleWrite` if the object has changed."""
     if call.dry_run:
         return obj
-    rules, store = call.rules, call.registry.store
-    stored = store.cache.get(rules.collection, *key_of(obj))
+    strategy, store = call.strategy, call.registry.store
+    stored = store.cache.get(strategy.collection, *key_of(obj))
     if stored is None or revision_of(stored) != revision_of(obj):
         raise StaleWrite
-    last = await within("Storage delete", store.remove(rules.collection, stored))
-    gone = with_metadata(obj, resourceVersion=last["metadata"]["resourceVersion"]) if rules.converts else last
-    await rules.after_delete(gone)
+    last = await within("Storage delete", store.remove(strategy.collection, stored))
+    gone = with_metadata(obj, resourceVersion=last["metadata"]["resourceVersion"]) if strategy.converts else last
+    await strategy.after_delete(gone)
     return gone

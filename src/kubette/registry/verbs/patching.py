@@ -20,7 +20,7 @@ from kubette.registry.verbs import writes
 
 async def patch(call: Call) -> Reply:
     request = call.request
-    accepted = [JSON_PATCH, MERGE_PATCH, *[STRATEGIC_PATCH] * call.rules.strategic_patch, APPLY_PATCH]
+    accepted = [JSON_PATCH, MERGE_PATCH, *[STRATEGIC_PATCH] * call.strategy.strategic_patch, APPLY_PATCH]
     if request.patch_type not in accepted:
         raise errors.unsupported_media_type(accepted)
 
@@ -28,7 +28,7 @@ async def patch(call: Call) -> Reply:
         return writes.decoded(call, applying.apply(call, request.body, old), old)
 
     async def revise(old: Obj | None) -> Draft:
-        document = patched(call, call.rules.shape, old)
+        document = patched(call, call.strategy.schema, old)
         obj = writes.decoded(call, document, old)
         managed_fields.track_update(call, obj, old, document)
         return obj
@@ -37,10 +37,10 @@ async def patch(call: Call) -> Reply:
     return await writes.revise_object(call, apply if applied else revise, may_create=applied)
 
 
-def patched(call: Call, shape: Schema, obj: Obj | None) -> Any:
+def patched(call: Call, schema: Schema, obj: Obj | None) -> Any:
     patch_type, body = call.request.patch_type, call.request.body
     if patch_type == JSON_PATCH:
         return json_patch(obj, body)
     if type(body) is not dict:
         raise errors.bad_request("the patch is not a JSON object")
-    return strategic_patch(shape, obj, body) if patch_type == STRATEGIC_PATCH else merge_patch(obj, body)
+    return strategic_patch(schema, obj, body) if patch_type == STRATEGIC_PATCH else merge_patch(obj, body)

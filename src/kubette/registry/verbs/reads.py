@@ -57,15 +57,15 @@ class Snapshots:
 
 
 async def get(call: Call) -> Reply:
-    rules, store = call.rules, call.registry.store
+    strategy, store = call.strategy, call.registry.store
     await reach(call, revision_option(call))
-    if (obj := store.cache.get(rules.collection, *call.key)) is None:
-        raise errors.not_found(rules.resource, call.request.name)
-    return Reply(200, (await rules.from_storage([obj]))[0] if rules.converts else obj)
+    if (obj := store.cache.get(strategy.collection, *call.key)) is None:
+        raise errors.not_found(strategy.resource, call.request.name)
+    return Reply(200, (await strategy.from_storage([obj]))[0] if strategy.converts else obj)
 
 
 async def list_objects(call: Call) -> Reply:
-    rules, options, cache = call.rules, call.request.options, call.registry.store.cache
+    strategy, options, cache = call.strategy, call.request.options, call.registry.store.cache
     query, limit = query_of(call), max(integer_option(call.request, "limit") or 0, 0)
     _check_list_options(call)
     asked = revision_option(call)
@@ -81,15 +81,17 @@ async def list_objects(call: Call) -> Reply:
     if asked == 0 and not token:
         limit = 0  # upstream answers these from its cache, whole
     items, meta = _page(call, query, revision, limit, token)
-    return Reply(200, {**rules.header, "kind": rules.list_kind, "metadata": meta, "items": await served(call, items)})
+    return Reply(
+        200, {**strategy.header, "kind": strategy.list_kind, "metadata": meta, "items": await served(call, items)}
+    )
 
 
 async def served(call: Call, objects: Sequence[Obj]) -> Sequence[Obj]:
-    return await call.rules.from_storage(objects) if call.rules.converts and objects else objects
+    return await call.strategy.from_storage(objects) if call.strategy.converts and objects else objects
 
 
 def _page(call: Call, query: Query, revision: int, limit: int, token: _Token | None) -> tuple[list[Obj], Obj]:
-    collection, snapshots, cache = call.rules.collection, call.registry.snapshots, call.registry.store.cache
+    collection, snapshots, cache = call.strategy.collection, call.registry.snapshots, call.registry.store.cache
     meta: dict[str, Any] = {"resourceVersion": str(revision)}
     if query.name is not None and query.namespace is not None and revision == cache.revision:
         objects = [obj] if (obj := cache.get(collection, query.namespace, query.name)) else []
@@ -129,8 +131,8 @@ def _read_token(text: str) -> _Token:
 
 
 def query_of(call: Call) -> Query:
-    request, rules = call.request, call.rules
-    namespace = request.namespace or (None if rules.resource.namespaced else "")
+    request, strategy = call.request, call.strategy
+    namespace = request.namespace or (None if strategy.resource.namespaced else "")
     if not (request.name or "labelSelector" in request.options or "fieldSelector" in request.options):
         return Query(namespace, None, None)
     try:
@@ -142,7 +144,7 @@ def query_of(call: Call) -> Query:
         terms.append(selectors.FieldTerm("metadata.name", True, request.name))
     if not terms and labels.everything:
         return Query(namespace, None, None)
-    getters = _COMMON_FIELDS | dict(rules.selectable_fields)
+    getters = _COMMON_FIELDS | dict(strategy.selectable_fields)
     for term in terms:
         if term.field not in getters:
             raise errors.bad_request(f"field label not supported: {term.field}")

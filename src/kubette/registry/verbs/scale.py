@@ -8,7 +8,7 @@ from kubette.api import errors
 from kubette.api.errors import FieldError
 from kubette.api.objects import Obj, dig, uid_of, with_value
 from kubette.api.requests import APPLY_PATCH, Reply
-from kubette.api.schema import named_shape
+from kubette.api.schema import named_schema
 from kubette.fieldmanager import apply as applying
 from kubette.fieldmanager import managed_fields
 from kubette.registry import decoding
@@ -22,9 +22,9 @@ _METADATA = ("name", "namespace", "uid", "resourceVersion", "creationTimestamp")
 
 
 def _paths(call: Call) -> ScalePaths:
-    if call.rules.scale is None:
+    if call.strategy.scale is None:
         raise errors.no_such_resource()
-    return call.rules.scale
+    return call.strategy.scale
 
 
 def _scale_of(paths: ScalePaths, obj: Obj) -> Obj:
@@ -46,21 +46,21 @@ async def _get(call: Call) -> Reply:
 
 
 async def _write(call: Call) -> Reply:
-    paths, request, shape = _paths(call), call.request, named_shape(SCALE)
+    paths, request, schema = _paths(call), call.request, named_schema(SCALE)
     applied = request.patch_type == APPLY_PATCH
 
     async def revise(old: Obj | None) -> Draft:
         if old is None:
-            raise errors.not_found(call.rules.resource, request.name)
+            raise errors.not_found(call.strategy.resource, request.name)
         before = _scale_of(paths, old)
-        document = request.body if request.verb == "update" else patching.patched(call, shape, before)
-        scale = await _admitted(call, call.decode(document, HEADER, lambda body: decoding.decode(shape, body)), before)
+        document = request.body if request.verb == "update" else patching.patched(call, schema, before)
+        scale = await _admitted(call, call.decode(document, HEADER, lambda body: decoding.decode(schema, body)), before)
         replicas = scale["spec"].get("replicas", 0)
         if uid_of(scale):
             deletes.check_preconditions(call, old, {"uid": uid_of(scale)})
         changed = with_value(old, paths.spec_replicas, replicas)
         if applied:
-            config: Obj = {**call.rules.header, "metadata": {"name": request.name}}
+            config: Obj = {**call.strategy.header, "metadata": {"name": request.name}}
             if dig(request.body, "spec", "replicas") is not None:
                 config = with_value(config, paths.spec_replicas, replicas)
             changed = applying.apply(call, config, old)
@@ -83,13 +83,13 @@ def _has_owner(obj: Obj, path: Path) -> bool:
 async def _admitted(call: Call, scale: Draft, before: Obj) -> Obj:
     writes.place_in_request(call, scale)
     writes.check_name(call, scale)
-    attempt = call.attempt("UPDATE", scale, before)
-    await call.registry.admission.mutate(attempt)
-    admitted: Obj = attempt.object
+    attributes = call.attributes("UPDATE", scale, before)
+    await call.registry.admission.mutate(attributes)
+    admitted: Obj = attributes.object
     if (replicas := admitted["spec"].get("replicas", 0)) < 0:
         problem = FieldError.invalid("spec.replicas", replicas, "must be greater than or equal to 0")
         raise errors.invalid("autoscaling", "Scale", call.request.name, [problem])
-    await call.registry.admission.validate(attempt)
+    await call.registry.admission.validate(attributes)
     return admitted
 
 

@@ -18,30 +18,32 @@ INITIAL_EVENTS_END = "k8s.io/initial-events-end"
 class ServedWatch:
     """A store's watcher, in the version that the client asked for."""
 
-    def __init__(self, rules: Strategy, watcher: Watcher, *, bookmarks: bool) -> None:
-        self.rules, self.watcher, self._bookmarks = rules, watcher, bookmarks
-        rules.watches[self] = None
+    def __init__(self, strategy: Strategy, watcher: Watcher, *, bookmarks: bool) -> None:
+        self.strategy, self.watcher, self._bookmarks = strategy, watcher, bookmarks
+        strategy.watches[self] = None
 
     async def next_events(self) -> Sequence[WatchEvent]:
         events = await self.watcher.next_events()
-        if not self.rules.converts or not events:
+        if not self.strategy.converts or not events:
             return events
-        converted = iter(await self.rules.from_storage([event.object for event in events if event.type != "BOOKMARK"]))
+        converted = iter(
+            await self.strategy.from_storage([event.object for event in events if event.type != "BOOKMARK"])
+        )
         return [event if event.type == "BOOKMARK" else WatchEvent(event.type, next(converted)) for event in events]
 
     def bookmark(self) -> None:
         """Queue a BOOKMARK, if the client allows them."""
         if self._bookmarks:
-            self.watcher.bookmark(self.rules.header)
+            self.watcher.bookmark(self.strategy.header)
 
     def close(self) -> None:
-        self.rules.watches.pop(self, None)
+        self.strategy.watches.pop(self, None)
         self.watcher.close()
 
 
 async def watch(call: Call) -> Reply:
     """The reply's body is a `ServedWatch`, which the caller must close."""
-    rules, options, cache = call.rules, call.request.options, call.registry.store.cache
+    strategy, options, cache = call.strategy, call.request.options, call.registry.store.cache
     query, since = reads.query_of(call), reads.revision_option(call)
     _check_options(call)
     bookmarks, streamed_list = is_true(options.get("allowWatchBookmarks")), options.get("sendInitialEvents")
@@ -51,16 +53,16 @@ async def watch(call: Call) -> Reply:
         await reads.reach(call, since)
         since = cache.revision
     if initial:
-        objects = cache.sorted_at(rules.collection, query.namespace, since)
+        objects = cache.sorted_at(strategy.collection, query.namespace, since)
         first = [WatchEvent("ADDED", obj) for obj in objects if query.selects is None or query.selects(obj)]
         if streamed_list is not None and bookmarks:
             meta = {"resourceVersion": str(since), "annotations": {INITIAL_EVENTS_END: "true"}}
-            first.append(WatchEvent("BOOKMARK", {**rules.header, **rules.blank, "metadata": meta}))
+            first.append(WatchEvent("BOOKMARK", {**strategy.header, **strategy.blank, "metadata": meta}))
     wake = call.registry.scope.signal()
     watcher = Watcher(
-        cache, rules.collection, wake, since=since, namespace=query.namespace, selects=query.selects, first=first
+        cache, strategy.collection, wake, since=since, namespace=query.namespace, selects=query.selects, first=first
     )
-    return Reply(200, ServedWatch(rules, watcher, bookmarks=bookmarks))
+    return Reply(200, ServedWatch(strategy, watcher, bookmarks=bookmarks))
 
 
 def _check_options(call: Call) -> None:

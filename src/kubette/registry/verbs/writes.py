@@ -35,8 +35,8 @@ Revise = Callable[[Obj | None], Awaitable[Draft]]
 
 
 def decoded(call: Call, document: object, old: Obj | None = None) -> Draft:
-    rules = call.rules
-    obj = call.decode(document, rules.header, lambda document: rules.decode(document, old))
+    strategy = call.strategy
+    obj = call.decode(document, strategy.header, lambda document: strategy.decode(document, old))
     place_in_request(call, obj)
     if call.request.verb != "create":
         check_name(call, obj)
@@ -64,7 +64,7 @@ def check_name(call: Call, obj: Obj) -> None:
 
 def place_in_request(call: Call, obj: Draft) -> None:
     namespace = call.request.namespace
-    if not call.rules.resource.namespaced:
+    if not call.strategy.resource.namespaced:
         obj["metadata"].pop("namespace", None)
     elif obj["metadata"].setdefault("namespace", namespace) != namespace:
         raise errors.bad_request(
@@ -94,7 +94,7 @@ async def update(call: Call) -> Reply:
         managed_fields.track_update(call, obj, old, body)
         return obj
 
-    return await revise_object(call, revise, may_create=call.rules.create_on_update)
+    return await revise_object(call, revise, may_create=call.strategy.create_on_update)
 
 
 async def revise_object(call: Call, revise: Revise, *, may_create: bool = False, admit: bool = True) -> Reply:
@@ -107,7 +107,7 @@ async def revise_object(call: Call, revise: Revise, *, may_create: bool = False,
             if not may_create or call.request.subresource:
                 if call.request.verb == "update":
                     await revise(None)  # a bad body is reported first
-                raise errors.not_found(call.rules.resource, call.request.name)
+                raise errors.not_found(call.strategy.resource, call.request.name)
             return await _create_instead(call, await revise(None))
         except StaleWrite:
             continue
@@ -117,7 +117,7 @@ async def _create_instead(call: Call, obj: Draft) -> Reply:
     call.registry.authorizer.require(replace(call.request, verb="create"))
     if uid := uid_of(obj):
         why = f"uid mismatch: the provided object specified UID {uid}, and no existing object was found"
-        raise errors.conflict(call.rules.resource, call.request.name, why)
+        raise errors.conflict(call.strategy.resource, call.request.name, why)
     drop_server_owned(obj)
     obj["metadata"].pop("resourceVersion", None)
     try:
@@ -126,53 +126,55 @@ async def _create_instead(call: Call, obj: Draft) -> Reply:
         raise StaleWrite from None
 
 
-async def _mutated(call: Call, attempt: Attributes, obj: Draft) -> Draft:
-    await call.registry.admission.mutate(attempt)
-    if (changed := attempt.object) is obj or changed is None:
+async def _mutated(call: Call, attributes: Attributes, obj: Draft) -> Draft:
+    await call.registry.admission.mutate(attributes)
+    if (changed := attributes.object) is obj or changed is None:
         return obj
     return {**changed, "metadata": dict(changed["metadata"])}
 
 
 async def _admit_and_create(call: Call, obj: Draft) -> Reply:
-    attempt = call.attempt("CREATE", obj)
-    obj = await _mutated(call, attempt, obj)
-    await call.rules.authorize_write(call, obj, None)
+    attributes = call.attributes("CREATE", obj)
+    obj = await _mutated(call, attributes, obj)
+    await call.strategy.authorize_write(call, obj, None)
     prefix = "" if "name" in obj["metadata"] else obj["metadata"].get("generateName", "")
     for _ in range(NAME_ATTEMPTS if prefix else 1):
         named: Draft = {**obj, "metadata": dict(obj["metadata"])}
         if prefix:
             named["metadata"]["name"] = prefix[:MAX_PREFIX_LENGTH] + random_suffix(call.registry.random)
         try:
-            return Reply(201, await _insert(call, attempt, named))
+            return Reply(201, await _insert(call, attributes, named))
         except StaleWrite:
             continue
-    taken = call.registry.store.cache.get(call.rules.collection, *key_of(named))
+    taken = call.registry.store.cache.get(call.strategy.collection, *key_of(named))
     leaving = taken is not None and "deletionTimestamp" in taken["metadata"]
-    raise errors.already_exists(call.rules.resource, named["metadata"]["name"], "object is being deleted: " * leaving)
+    raise errors.already_exists(
+        call.strategy.resource, named["metadata"]["name"], "object is being deleted: " * leaving
+    )
 
 
-async def _insert(call: Call, attempt: Attributes, obj: Draft) -> Obj:
-    rules, meta = call.rules, obj["metadata"]
+async def _insert(call: Call, attributes: Attributes, obj: Draft) -> Obj:
+    strategy, meta = call.strategy, obj["metadata"]
     meta["uid"], meta["creationTimestamp"] = new_uid(call.registry.random), call.now()
-    if rules.tracks_generation:
+    if strategy.tracks_generation:
         meta["generation"] = 1
-    if rules.has_status and not rules.keeps_status_on_create:
+    if strategy.has_status and not strategy.keeps_status_on_create:
         obj.pop("status", None)
-        if "status" in rules.blank:
-            obj["status"] = rules.blank["status"]
-    settlement, stored = await rules.allocate(call, obj, None), False
+        if "status" in strategy.blank:
+            obj["status"] = strategy.blank["status"]
+    settlement, stored = await strategy.allocate(call, obj, None), False
     try:
-        rules.prepare_create(call, obj)
+        strategy.prepare_create(call, obj)
         meta = obj["metadata"]
-        attempt.name, attempt.object = meta.get("name", ""), obj
+        attributes.name, attributes.object = meta.get("name", ""), obj
         if call.request.user.name not in call.registry.trusted_users:
-            in_metadata = metadata.validate_new(meta, rules.name_rule, namespaced=rules.resource.namespaced)
-            _require_valid(call, meta, in_metadata, rules.validate(obj, None))
-            for warning in rules.warnings(obj, None):
+            in_metadata = metadata.validate_new(meta, strategy.name_rule, namespaced=strategy.resource.namespaced)
+            _require_valid(call, meta, in_metadata, strategy.validate(obj, None))
+            for warning in strategy.warnings(obj, None):
                 call.warn(warning)
-        await call.registry.admission.validate(attempt)
+        await call.registry.admission.validate(attributes)
         if call.dry_run:
-            if await call.registry.store.latest(rules.collection, key_of(obj)):
+            if await call.registry.store.latest(strategy.collection, key_of(obj)):
                 raise StaleWrite
         elif meta.get("resourceVersion", "0") != "0":
             raise errors.unclassified("resourceVersion should not be set on objects to be created")
@@ -188,28 +190,28 @@ async def _insert(call: Call, attempt: Attributes, obj: Draft) -> Obj:
 
 
 async def _replace(call: Call, obj: Draft, old: Obj, *, admit: bool) -> Obj:
-    rules, subresource = call.rules, call.request.subresource
-    attempt = call.attempt("UPDATE", obj, old)
+    strategy, subresource = call.strategy, call.request.subresource
+    attributes = call.attributes("UPDATE", obj, old)
     if admit:
-        obj = await _mutated(call, attempt, obj)
-    await rules.authorize_write(call, obj, old)
+        obj = await _mutated(call, attributes, obj)
+    await strategy.authorize_write(call, obj, old)
     _carry_over(call, obj["metadata"], old["metadata"])
-    section = rules.sections.get(subresource) or rules.sections[""]
-    settlement, stored = None if subresource else await rules.allocate(call, obj, old), False
+    part = strategy.subresources.get(subresource) or strategy.subresources[""]
+    settlement, stored = None if subresource else await strategy.allocate(call, obj, old), False
     try:
-        section.prepare(call, obj, old)
+        part.prepare(call, obj, old)
         if call.request.user.name not in call.registry.trusted_users:
-            in_metadata = metadata.validate_update(obj["metadata"], old["metadata"], rules.name_rule)
-            _require_valid(call, obj["metadata"], in_metadata, section.validate(obj, old))
-            for warning in () if subresource else rules.warnings(obj, old):
+            in_metadata = metadata.validate_update(obj["metadata"], old["metadata"], strategy.name_rule)
+            _require_valid(call, obj["metadata"], in_metadata, part.validate(obj, old))
+            for warning in () if subresource else strategy.warnings(obj, old):
                 call.warn(warning)
         if admit:
-            attempt.object = obj
-            await call.registry.admission.validate(attempt)
-        if deletes.is_released(rules, obj, old):
+            attributes.object = obj
+            await call.registry.admission.validate(attributes)
+        if deletes.is_released(strategy, obj, old):
             await deletes.remove(call, old)
             return obj
-        if _unchanged(obj, old) and not rules.needs_rewrite(old):
+        if _unchanged(obj, old) and not strategy.needs_rewrite(old):
             return old
         updated = await call.write(obj, old)
         stored = not call.dry_run
@@ -224,21 +226,21 @@ async def _replace(call: Call, obj: Draft, old: Obj, *, admit: bool) -> Obj:
 
 def _require_valid(call: Call, meta: Obj, in_metadata: Iterable[FieldError], elsewhere: Iterable[FieldError]) -> None:
     first, second = list(in_metadata), list(elsewhere)
-    if "finalizers" in meta and call.rules.standard_finalizers:
+    if "finalizers" in meta and call.strategy.standard_finalizers:
         first += metadata.validate_standard_finalizers(meta)
     if first or second:
-        problems = second if second and call.rules.metadata_checked_last else first + second
+        problems = second if second and call.strategy.metadata_checked_last else first + second
         raise call.invalid(meta.get("name", ""), problems)
 
 
 def _carry_over(call: Call, meta: Draft, old: Obj) -> None:
     """Check the resourceVersion, and restore what clients may not set."""
-    resource, name = call.rules.resource, call.request.name
+    resource, name = call.strategy.resource, call.request.name
     version = meta.get("resourceVersion", "0")
     if not (version.isascii() and version.isdigit()):
         raise errors.unclassified(f"strconv.ParseUint: parsing {errors.quote(version)}: invalid syntax")
     if version == "0":
-        if not call.rules.unconditional_update:
+        if not call.strategy.unconditional_update:
             problem = FieldError.invalid("metadata.resourceVersion", 0, "must be specified for an update")
             raise errors.invalid(resource.group, resource.plural, name, [problem])
     elif version != old["resourceVersion"]:

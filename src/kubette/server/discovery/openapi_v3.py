@@ -59,9 +59,9 @@ class OpenApi:
     def _refresh(self) -> None:
         """A CRD that changes gets new rules, so the document of a group whose rules are the same still holds."""
         self._generation, before, self._custom = self._catalog.generation, self._custom, {}
-        for rules in self._catalog.custom():
-            self._custom.setdefault(_path_of(rules.resource), []).append(rules)
-        unchanged = [path for path, rules in before.items() if rules == self._custom.get(path)]
+        for strategy in self._catalog.custom():
+            self._custom.setdefault(_path_of(strategy.resource), []).append(strategy)
+        unchanged = [path for path, strategy in before.items() if strategy == self._custom.get(path)]
         self._documents = {path: self._documents[path] for path in unchanged if path in self._documents}
 
     def _index(self) -> Document:
@@ -129,16 +129,18 @@ def _v2_document(custom: Sequence[Strategy], media: str) -> Document:
 def _specification(resources: Sequence[Resource[Any]], custom: Sequence[Strategy]) -> Obj:
     schemas: dict[str, Obj] = {}
     names: dict[tuple[str, str, str], str] = {}
-    for rules in custom:
-        for kind, schema in _custom_schemas(rules).items():
-            name = names[rules.resource.group, rules.resource.version, kind] = _custom_name(rules.resource, kind)
+    for strategy in custom:
+        for kind, schema in _custom_schemas(strategy).items():
+            name = names[strategy.resource.group, strategy.resource.version, kind] = _custom_name(
+                strategy.resource, kind
+            )
             schemas[name] = schema
 
     def schema_name(group: str, version: str, kind: str) -> str | None:
         return names.get((group, version, kind)) or schemas_by_kind().get((group, version, kind))
 
     listed = [(resource, f"{resource.kind}List") for resource in resources]
-    listed += [(rules.resource, rules.list_kind) for rules in custom]
+    listed += [(strategy.resource, strategy.list_kind) for strategy in custom]
     paths = {path: item for entry in listed for path, item in resource_paths(*entry, schema_name)}
     pending = _references([paths, schemas])
     while pending:
@@ -170,14 +172,14 @@ def _custom_name(resource: Resource[Any], kind: str) -> str:
     return ".".join((*reversed(resource.group.split(".")), resource.version, kind))
 
 
-def _custom_schemas(rules: Strategy) -> dict[str, Obj]:
+def _custom_schemas(strategy: Strategy) -> dict[str, Obj]:
     """Of a custom kind and of its list."""
-    resource = rules.resource
-    root = dict(_with_headers({**rules.shape.schema, "x-kubernetes-embedded-resource": True}))
+    resource = strategy.resource
+    root = dict(_with_headers({**strategy.schema.source, "x-kubernetes-embedded-resource": True}))
     del root["x-kubernetes-embedded-resource"]
     items = {"type": "array", "items": reference(_custom_name(resource, resource.kind))}
     fields = {**_TYPE_FIELDS, "items": items, "metadata": {"allOf": [reference(META + "ListMeta")]}}
-    schemas = {resource.kind: root, rules.list_kind: {"type": "object", "required": ["items"], "properties": fields}}
+    schemas = {resource.kind: root, strategy.list_kind: {"type": "object", "required": ["items"], "properties": fields}}
     return {
         kind: {
             **schema,

@@ -6,7 +6,6 @@ import asyncio
 import functools
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
-from typing import Any
 from urllib.parse import quote
 
 from kubette.api import errors
@@ -16,7 +15,6 @@ from kubette.api.requests import Reply
 from kubette.api.resources import NODES, PODS
 from kubette.api.streams import NodeStreams, StreamOptions
 from kubette.client.tls import client_context
-from kubette.registry.admission import Attributes
 from kubette.registry.call import Call, is_true
 from kubette.registry.registry import Registry
 from kubette.server.outbound import proxy
@@ -45,18 +43,9 @@ class StreamRoutes:
             raise errors.no_such_resource()
         # A proxy passes on any method, and the query string is not a write's options.
         checked = replace(request, verb="get") if request.subresource == "proxy" else request
-        call = Call(self._registry, self._registry.rules_for(checked), replace(checked, verb="connect"))
+        call = self._registry.call(self._registry.strategy_for(checked), replace(checked, verb="connect"))
         exchange.cancel_when_abandoned()
         return await self._handlers[request.subresource](exchange, call)
-
-    async def _admit(self, call: Call, **options: Any) -> None:
-        request = call.request
-        header = {"kind": call.rules.resource.subresources[request.subresource].kind, "apiVersion": "v1"}
-        attempt = Attributes(
-            call, "CONNECT", request.name, header | {key: each for key, each in options.items() if each}, None
-        )
-        await self._registry.admission.mutate(attempt)
-        await self._registry.admission.validate(attempt)
 
     def _node_of(self, pod: Obj) -> NodeStreams:
         if not (node := pod["spec"].get("nodeName")):
@@ -80,7 +69,7 @@ class StreamRoutes:
         given, attaching = call.request.options, call.request.subresource == "attach"
         flags = {name: is_true(given.get(name)) for name in _STREAM_FLAGS}
         command = [] if attaching else exchange.http.query.getall("command", [])
-        await self._admit(call, **flags, container=given.get("container"), command=command)
+        await call.admit_connect({**flags, "container": given.get("container"), "command": command})
         pod = await call.existing()
         container, node = targets.container_of(pod, given.get("container", "")), self._node_of(pod)
         options = StreamOptions(**flags | {"stderr": flags["stderr"] and not flags["tty"]})
@@ -96,16 +85,16 @@ class StreamRoutes:
         return Reply(101, Stream(functools.partial(sessions.join, channels, session, options)))
 
     async def _port_forward(self, exchange: Exchange, call: Call) -> Reply:
-        await self._admit(call, ports=(ports := forwarding.requested_ports(exchange)))
+        await call.admit_connect({"ports": (ports := forwarding.requested_ports(exchange))})
         pod = await call.existing()
         return Reply(101, forwarding.port_forward(exchange, self._node_of(pod), pod, ports))
 
     async def _proxy(self, exchange: Exchange, call: Call) -> Reply:
         request, http = call.request, exchange.http
         path = "/".join(("", *exchange.rest)) + "/" * request.path.endswith("/")
-        await self._admit(call, path=path)
-        target = targets.ProxyName.parse(request.name, call.rules.resource.singular)
-        obj = await Call(self._registry, call.rules, replace(request, name=target.name)).existing()
+        await call.admit_connect({"path": path})
+        target = targets.ProxyName.parse(request.name, call.strategy.resource.singular)
+        obj = await self._registry.call(call.strategy, replace(request, name=target.name)).existing()
         if request.plural == "nodes":
             raise errors.unavailable("a node has no kubelet API to proxy to")
         dial = (

@@ -76,14 +76,15 @@ class Exchange:
         "flow_headers",
         "form",
         "http",
+        "now",
         "request",
         "rest",
         "started",
         "witness",
     )
 
-    def __init__(self, http: web.BaseRequest, audit_id: str) -> None:
-        self.http, self.audit_id = http, audit_id
+    def __init__(self, http: web.BaseRequest, audit_id: str, now: Callable[[], float]) -> None:
+        self.http, self.audit_id, self.now = http, audit_id, now
         self.connection = cast(Connection, http.protocol)
         self.request, self.rest = parse_target(http.method, http.raw_path)
         agent = http.headers.get(hdrs.USER_AGENT, "")

@@ -5,15 +5,12 @@ from __future__ import annotations
 import asyncio
 import zlib
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
 from aiohttp import web
 
-from kubette.api.objects import Obj, dig, name_of
-from kubette.api.resource import Resource
+from kubette.api.objects import Obj
 from kubette.registry import tables
-from kubette.registry.registry import Registry
-from kubette.registry.strategy import Strategy, since
+from kubette.registry.strategy import Strategy
 from kubette.server.wire import encoding
 from kubette.server.wire.exchange import Exchange, mark_gzipped
 from kubette.server.wire.negotiation import YAML, not_acceptable
@@ -23,26 +20,16 @@ MAX_CACHED_LIST = 30_000  # a longer one would only push its own beginning out o
 Convert = Callable[[Sequence[Obj]], Sequence[Obj]]
 
 
-class _ScalePrinter(Strategy):
-    COLUMNS = {"Name": "string", "Desired": "integer", "Available": "integer", "Age": "string"}
-
-    def __init__(self, registry: Registry) -> None:
-        columns = tuple(
-            {"name": name, "type": kind, "format": "", "priority": 0} for name, kind in self.COLUMNS.items()
-        )
-        super().__init__(registry, Resource("autoscaling", "v1", "scale", "Scale", namespaced=True, columns=columns))
-
-    def cells(self, obj: Obj, now: float) -> Sequence[Any]:
-        replicas = (dig(obj, part, "replicas") or 0 for part in ("spec", "status"))
-        return [name_of(obj), *replicas, since(obj["metadata"].get("creationTimestamp"), now)]
-
-
-def has_table(rules: Strategy | None, subresource: str) -> bool:
+def has_table(strategy: Strategy | None, subresource: str) -> bool:
     """Reviews, tokens and the like have none."""
-    return rules is not None and bool(rules.columns) and (subresource in rules.sections or subresource == "scale")
+    return (
+        strategy is not None
+        and bool(strategy.columns)
+        and (subresource in strategy.subresources or subresource == "scale")
+    )
 
 
-def viewed(exchange: Exchange, rules: Strategy, obj: Obj, *, headers: bool = True) -> Obj:
+def viewed(exchange: Exchange, strategy: Strategy, obj: Obj, *, headers: bool = True) -> Obj:
     """One object as a Table or as its metadata. A Status stays one."""
     view, version = exchange.form.view, exchange.form.version
     if not view or (obj.get("kind") == "Status" and obj.get("apiVersion") == "v1"):
@@ -51,21 +38,21 @@ def viewed(exchange: Exchange, rules: Strategy, obj: Obj, *, headers: bool = Tru
         return tables.partial_metadata(obj, version)
     if view == "Table":
         revision = {key: value for key, value in obj["metadata"].items() if key == "resourceVersion"}
-        printer = _ScalePrinter(rules.registry) if exchange.request.subresource == "scale" else rules
-        return _table(exchange, printer, [obj], revision, headers)
+        return _table(exchange, strategy, [obj], revision, headers)
     raise not_acceptable(f"you requested {view}, but the requested object is not a list ({obj.get('kind')})")
 
 
-def _table(exchange: Exchange, rules: Strategy, objects: Sequence[Obj], metadata: Obj, headers: bool = True) -> Obj:
-    include = exchange.request.options.get("includeObject", "")
-    return tables.table(rules, objects, metadata, include=include, version=exchange.form.version, headers=headers)
+def _table(exchange: Exchange, strategy: Strategy, objects: Sequence[Obj], metadata: Obj, headers: bool = True) -> Obj:
+    return tables.table(
+        strategy, exchange.request, objects, metadata, exchange.now(), version=exchange.form.version, headers=headers
+    )
 
 
 async def respond_list(
-    exchange: Exchange, rules: Strategy, listing: Obj, cache: encoding.ItemCache
+    exchange: Exchange, strategy: Strategy, listing: Obj, cache: encoding.ItemCache
 ) -> web.StreamResponse:
     items = listing["items"]
-    envelope, key, convert = _plan(exchange, rules, listing)
+    envelope, key, convert = _plan(exchange, strategy, listing)
     chunks = (items[start : start + CHUNK_ITEMS] for start in range(0, len(items), CHUNK_ITEMS))
     if not items:
         return exchange.respond_object(200, {**envelope, key: []})
@@ -73,33 +60,33 @@ async def respond_list(
         pieces = _yaml_pieces(envelope, key, map(convert, chunks))
     elif exchange.wants_pretty:
         pieces = _pretty_pieces(envelope, key, map(convert, chunks))
-    elif exchange.form.view or rules.converts or len(items) > MAX_CACHED_LIST:
+    elif exchange.form.view or strategy.converts or len(items) > MAX_CACHED_LIST:
         pieces = _json_pieces(envelope, key, ([encoding.encode(convert(chunk))[1:-1]] for chunk in chunks))
     else:
-        headers = _is_custom(rules)
+        headers = _is_custom(strategy)
         pieces = _json_pieces(envelope, key, (cache.encode(chunk, headers=headers) for chunk in chunks))
     if len(items) <= CHUNK_ITEMS:
         return exchange.respond(200, b"".join(pieces), exchange.headers(exchange.form.media))
     return await _stream(exchange, pieces)
 
 
-def _is_custom(rules: Strategy) -> bool:
-    return not rules.resource.schema_name
+def _is_custom(strategy: Strategy) -> bool:
+    return not strategy.resource.schema_name
 
 
-def _plan(exchange: Exchange, rules: Strategy, listing: Obj) -> tuple[Obj, str, Convert]:
+def _plan(exchange: Exchange, strategy: Strategy, listing: Obj) -> tuple[Obj, str, Convert]:
     """All of the answer but its long list, that list's key, and what turns objects into its items."""
     view, version, metadata = exchange.form.view, exchange.form.version, listing["metadata"]
     if view == "Table":
-        envelope = {key: value for key, value in _table(exchange, rules, [], metadata).items() if key != "rows"}
-        return envelope, "rows", lambda objects: _table(exchange, rules, objects, metadata)["rows"]
+        envelope = {key: value for key, value in _table(exchange, strategy, [], metadata).items() if key != "rows"}
+        return envelope, "rows", lambda objects: _table(exchange, strategy, objects, metadata)["rows"]
     if view == "PartialObjectMetadataList":
         envelope = {"kind": view, "apiVersion": f"meta.k8s.io/{version}", "metadata": metadata}
         return envelope, "items", lambda objects: [tables.partial_metadata(obj, version) for obj in objects]
     if view:
         raise not_acceptable(f"you requested {view}, but the requested object is a list ({listing['kind']})")
     envelope = {key: value for key, value in listing.items() if key != "items"}
-    if _is_custom(rules):
+    if _is_custom(strategy):
         return {**envelope, "metadata": {"continue": "", **metadata}}, "items", lambda objects: objects
     return envelope, "items", lambda objects: [encoding.without_header(obj) for obj in objects]
 

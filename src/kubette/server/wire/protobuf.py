@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from kubette.api.resource import split_api_version
-from kubette.api.schema import Field, Schema, named_shape
+from kubette.api.schema import Field, Schema, named_schema
 from kubette.api.times import micro_timestamp, timestamp
 from kubette.formats.json_text import MAX_DEPTH, TOO_DEEP, check_depth, parse_json
 from kubette.server.kinds import schemas_by_kind
@@ -44,7 +44,7 @@ def decode(data: bytes) -> dict[str, Any]:
     if name is None:
         raise ValueError(f'no kind "{kind}" is registered for version "{api_version}"')
     try:
-        obj = {"kind": kind, "apiVersion": api_version, **_struct(named_shape(name), envelope.get(2, b""), 0)}
+        obj = {"kind": kind, "apiVersion": api_version, **_struct(named_schema(name), envelope.get(2, b""), 0)}
     except RecursionError:
         raise ValueError(TOO_DEEP) from None
     if kind == "CustomResourceDefinition":  # the only recursive type
@@ -146,9 +146,9 @@ _SCALARS: dict[str, Callable[[Value], Any]] = {
 
 
 @functools.cache
-def _layout(shape: Schema) -> _Layout:
+def _layout(schema: Schema) -> _Layout:
     layout: _Layout = {}
-    for name, field in shape.fields.items():
+    for name, field in schema.fields.items():
         level: Any = layout
         for number in field.proto[:-1]:
             level = level.setdefault(number, {})
@@ -157,11 +157,11 @@ def _layout(shape: Schema) -> _Layout:
     return layout
 
 
-def _struct(shape: Schema, message: Value, depth: int) -> dict[str, Any]:
+def _struct(schema: Schema, message: Value, depth: int) -> dict[str, Any]:
     if depth > MAX_DEPTH:
         raise ValueError(TOO_DEEP)
     result: dict[str, Any] = {}
-    _fill(result, _layout(shape), message, depth + 1)
+    _fill(result, _layout(schema), message, depth + 1)
     return result
 
 
@@ -174,38 +174,38 @@ def _fill(result: dict[str, Any], layout: _Layout, message: Value, depth: int) -
             _fill(result, entry, value, depth)
             continue
         name, field = entry
-        shape = field.shape
-        if shape.type == "array" and shape.items:
-            result.setdefault(name, []).extend(_items(shape.items, value, depth))
-        elif shape.type == "object" and shape.items:
+        schema = field.schema
+        if schema.type == "array" and schema.items:
+            result.setdefault(name, []).extend(_items(schema.items, value, depth))
+        elif schema.type == "object" and schema.items:
             pair = _message(value)
-            result.setdefault(name, {})[_text(pair.get(1, b""))] = _value(shape.items, pair.get(2, b""), depth)
-        elif not value and field.omit_empty and not field.pointer and shape.type != "object":
+            result.setdefault(name, {})[_text(pair.get(1, b""))] = _value(schema.items, pair.get(2, b""), depth)
+        elif not value and field.omit_empty and not field.pointer and schema.type != "object":
             continue  # Go writes every field that is not a pointer, so this zero means that it was not set
-        elif (decoded := _value(shape, value, depth)) is not None:
+        elif (decoded := _value(schema, value, depth)) is not None:
             result[name] = decoded
 
 
-def _items(shape: Schema, value: Value, depth: int) -> Iterator[Any]:
-    if shape.type in _INTEGERS and isinstance(value, bytes):
+def _items(schema: Schema, value: Value, depth: int) -> Iterator[Any]:
+    if schema.type in _INTEGERS and isinstance(value, bytes):
         position = 0
         while position < len(value):
             number, position = _varint(value, position)
-            yield _SCALARS[shape.type](number)
+            yield _SCALARS[schema.type](number)
     else:
-        yield _value(shape, value, depth)
+        yield _value(schema, value, depth)
 
 
-def _value(shape: Schema, value: Value, depth: int) -> Any:
-    if convert := _SCALARS.get(shape.type):
+def _value(schema: Schema, value: Value, depth: int) -> Any:
+    if convert := _SCALARS.get(schema.type):
         return convert(value)
-    if shape.type == "object":
-        return _struct(shape, value, depth)
-    if shape.type == "array":  # as a map's value, a list of strings is wrapped in a message
+    if schema.type == "object":
+        return _struct(schema, value, depth)
+    if schema.type == "array":  # as a map's value, a list of strings is wrapped in a message
         return [_text(item) for _, item in _fields(value)]
-    package, _, name = shape.name.rpartition(".")
+    package, _, name = schema.name.rpartition(".")
     if name.startswith("JSONSchemaPropsOr"):
-        return _schema_union(name, named_shape(f"{package}.JSONSchemaProps"), value, depth)
+        return _schema_union(name, named_schema(f"{package}.JSONSchemaProps"), value, depth)
     return _embedded_json(value)
 
 

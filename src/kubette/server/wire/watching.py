@@ -112,10 +112,18 @@ class WatchStream:
         if event.type == "BOOKMARK" and form.view == "Table":
             # A bookmark has no cells to print, but its annotations must reach the client.
             metadata = {"resourceVersion": event.object["metadata"]["resourceVersion"]}
-            empty = tables.table(self._watch.rules, [], metadata, version=form.version, headers=not self._sent_columns)
-            row = {"cells": [""] * len(self._watch.rules.columns), "object": tables.partial_metadata(event.object)}
+            empty = tables.table(
+                self._watch.strategy,
+                self._exchange.request,
+                [],
+                metadata,
+                self._exchange.now(),
+                version=form.version,
+                headers=not self._sent_columns,
+            )
+            row = {"cells": [""] * len(self._watch.strategy.columns), "object": tables.partial_metadata(event.object)}
             self._sent_columns = True
             return encoding.event_line(event.type, {**empty, "rows": [row]})
-        shown = viewed(self._exchange, self._watch.rules, event.object, headers=not self._sent_columns)
+        shown = viewed(self._exchange, self._watch.strategy, event.object, headers=not self._sent_columns)
         self._sent_columns = True
         return encoding.event_line(event.type, shown)

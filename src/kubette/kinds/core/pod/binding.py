@@ -9,7 +9,7 @@ from kubette.api.errors import FieldError, quote
 from kubette.api.objects import Obj, annotations_of, is_terminating, with_condition, with_metadata
 from kubette.api.requests import Reply
 from kubette.api.resources import PODS
-from kubette.api.schema import named_shape
+from kubette.api.schema import named_schema
 from kubette.registry.call import Call, success
 from kubette.registry.verbs import deletes, writes
 
@@ -20,7 +20,7 @@ _SUBRESOURCE = replace(PODS, plural="pods/binding")
 
 async def bind(call: Call) -> Reply:
     """Serves both pods/binding and the older bindings resource."""
-    draft = call.body_as(named_shape("io.k8s.api.core.v1.Binding"), _HEADER)
+    draft = call.body_as(named_schema("io.k8s.api.core.v1.Binding"), _HEADER)
     writes.place_in_request(call, draft)
     name = draft["metadata"].get("name", "")
     if call.request.subresource and name != call.request.name:

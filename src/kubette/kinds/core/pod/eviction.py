@@ -9,7 +9,7 @@ from kubette.api.objects import EMPTY, Obj, is_terminating, key_of, labels_of, n
 from kubette.api.pods import is_finished, is_ready
 from kubette.api.requests import Reply
 from kubette.api.resources import POD_DISRUPTION_BUDGETS
-from kubette.api.schema import named_shape
+from kubette.api.schema import named_schema
 from kubette.api.selectors import Selector
 from kubette.registry.call import Call, success
 from kubette.registry.verbs import deletes, writes
@@ -45,7 +45,7 @@ async def _delete_options(call: Call) -> Obj:
     body = call.request.body
     older = type(body) is dict and body.get("apiVersion") == "policy/v1beta1"
     header = {"kind": "Eviction", "apiVersion": "policy/v1beta1" if older else "policy/v1"}
-    draft = call.body_as(named_shape("io.k8s.api.policy.v1.Eviction"), header)
+    draft = call.body_as(named_schema("io.k8s.api.policy.v1.Eviction"), header)
     writes.place_in_request(call, draft)
     if name_of(draft) != call.request.name:
         raise errors.bad_request("name in URL does not match name in Eviction object")

@@ -8,7 +8,7 @@ import msgspec
 from kubette.api.errors import FieldError, quote
 from kubette.api.objects import EMPTY, Obj, dig, with_value
 from kubette.api.pods import MIRROR_ANNOTATION
-from kubette.api.schema import named_shape
+from kubette.api.schema import named_schema
 from kubette.kinds.core.pod.scheduling import validate_tolerations
 from kubette.kinds.core.pod.security import validate_app_armor
 from kubette.kinds.core.pod.walking import containers_of, containers_with_paths, with_containers
@@ -57,7 +57,7 @@ def validate_annotations(annotations: Annotations, spec: Obj, path: str) -> Erro
 def _validate_tolerations(text: str, path: str) -> Errors:
     try:
         document = {"tolerations": msgspec.json.decode(text)}
-        spec, _ = decoding.decode(named_shape("io.k8s.api.core.v1.PodSpec"), document)
+        spec, _ = decoding.decode(named_schema("io.k8s.api.core.v1.PodSpec"), document)
     except (msgspec.DecodeError, RecursionError, Mismatch) as error:
         yield FieldError.invalid(path, _TOLERATIONS, str(error))
     else:

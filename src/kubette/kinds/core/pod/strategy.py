@@ -49,8 +49,8 @@ class PodStrategy(Strategy):
     def __init__(self, registry: Registry, resource: Resource[Any]) -> None:
         super().__init__(registry, resource)
         self.handlers |= {("create", "binding"): bind, ("create", "eviction"): evict}
-        self.sections["ephemeralcontainers"] = SubresourceStrategy(_prepare_ephemeral, _validate_ephemeral)
-        self.sections["resize"] = SubresourceStrategy(_prepare_resize, _validate_resize)
+        self.subresources["ephemeralcontainers"] = SubresourceStrategy(_prepare_ephemeral, _validate_ephemeral)
+        self.subresources["resize"] = SubresourceStrategy(_prepare_resize, _validate_resize)
 
     def prepare_create(self, call: Call, obj: Draft) -> None:
         spec = preparing.with_label_keys_merged(preparing.without_disabled_features(obj["spec"]), labels_of(obj))

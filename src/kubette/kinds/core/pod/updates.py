@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from kubette.api.errors import FieldError, quote
 from kubette.api.objects import EMPTY, Obj, annotations_of, dig, with_value
 from kubette.api.pods import MIRROR_ANNOTATION, is_sidecar
-from kubette.api.schema import named_shape
+from kubette.api.schema import named_schema
 from kubette.kinds.core.pod.resources import RESIZABLE, SIDES, qos_class
 from kubette.kinds.core.pod.scheduling import REQUIRED
 from kubette.kinds.core.pod.walking import same, without
@@ -22,9 +22,9 @@ _NODE_TERMS = ("affinity", "nodeAffinity", REQUIRED, "nodeSelectorTerms")
 
 
 def changed_fields(spec: Obj, old: Obj) -> list[str]:
-    fields = named_shape("io.k8s.api.core.v1.PodSpec").fields
+    fields = named_schema("io.k8s.api.core.v1.PodSpec").fields
     unequal = (key for key in {**old, **spec} if spec.get(key) != old.get(key)) if spec != old else ()
-    return [key for key in unequal if not same(fields[key].shape, spec.get(key), old.get(key))]
+    return [key for key in unequal if not same(fields[key].schema, spec.get(key), old.get(key))]
 
 
 def without_node_affinity(spec: Obj) -> Obj:

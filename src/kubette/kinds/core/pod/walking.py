@@ -41,17 +41,17 @@ def under(path: str, problems: Iterable[FieldError]) -> list[FieldError]:
     return [problem._replace(field=path + problem.field) for problem in problems]
 
 
-def same(shape: Schema, left: Any, right: Any) -> bool:
+def same(schema: Schema, left: Any, right: Any) -> bool:
     """Equal, but for the spelling of quantities."""
     if left is right or left == right:
         return True
     if type(left) is not type(right):
         return False
-    if shape.type == "quantity":
+    if schema.type == "quantity":
         return quantities.parse(left).nanos == quantities.parse(right).nanos
-    if type(left) is list and shape.items and len(left) == len(right):
-        return all(same(shape.items, *pair) for pair in zip(left, right, strict=True))
+    if type(left) is list and schema.items and len(left) == len(right):
+        return all(same(schema.items, *pair) for pair in zip(left, right, strict=True))
     if type(left) is dict and left.keys() == right.keys():
         unequal = (key for key in left if left[key] != right[key])
-        return all((child := shape.child(key)) and same(child, left[key], right[key]) for key in unequal)
+        return all((child := schema.child(key)) and same(child, left[key], right[key]) for key in unequal)
     return False
