@@ -22,9 +22,11 @@ from kubette.api.resources import (
 )
 from kubette.controllers import workloads
 from kubette.controllers.names import CONTROLLERS
+from kubette.controllers.nodes.taints import OUT_OF_SERVICE
 from kubette.controllers.storage.attachments import MANAGED_ANNOTATION
 from kubette.controllers.storage.matching import DRIVER
 from tests.controllers import stage as s
+from tests.controllers.differential import is_controller_write
 from tests.support.plane import running_plane
 
 NAMES = [name for name in CONTROLLERS if name not in workloads.CONTROLLERS]
@@ -35,7 +37,8 @@ LAGGING += " volumeattachments resourcequotas poddisruptionbudgets namespaces"
 
 async def story(plane):
     """Yields between its steps."""
-    yield await plane.create(s.core("StorageClass", "now", {"apiVersion": "storage.k8s.io/v1", "provisioner": DRIVER}))
+    fields = {"apiVersion": "storage.k8s.io/v1", "provisioner": DRIVER}
+    yield await plane.create(s.core("StorageClass", "now", fields))
     for name in ("n0", "n1"):
         yield await plane.create(s.node(name, annotations={MANAGED_ANNOTATION: "true"}))
     yield await plane.create(s.service("web", selector=s.WEB, type="LoadBalancer"))
@@ -58,6 +61,10 @@ async def story(plane):
         if index:
             yield await plane.delete(pods[index], grace_seconds=0)
     yield await plane.patch(pods[3], {"status": s.readiness(False)}, subresource="status")
+    yield (broken := await plane.create(s.node("broken", ready=False)))
+    yield await plane.create(s.pod("evicted", "broken"))
+    yield await plane.patch(broken, {"spec": {"taints": [{"key": OUT_OF_SERVICE, "effect": "NoExecute"}]}})
+    yield await plane.delete(broken)
 
 
 async def outcome(plane):
@@ -77,7 +84,7 @@ async def outcome(plane):
         ),
         await each(POD_DISRUPTION_BUDGETS, lambda obj: obj["status"] | {"conditions": None}),
         await each(RESOURCE_QUOTAS, lambda obj: sorted(obj["status"]["used"].items())),
-        await each(PERSISTENT_VOLUME_CLAIMS, lambda obj: (name_of(obj), obj["status"]["phase"])),
+        await each(PERSISTENT_VOLUME_CLAIMS, lambda obj: (name_of(obj), obj["status"]["capacity"])),
         await each(PERSISTENT_VOLUMES, lambda obj: (obj["spec"]["claimRef"]["name"], obj["status"]["phase"])),
         await each(VOLUME_ATTACHMENTS, lambda obj: (obj["spec"]["nodeName"], obj["status"])),
     ]
@@ -113,3 +120,29 @@ async def run(random=None):
 @pytest.mark.parametrize("seed", range(6))
 async def test_faults_do_not_change_the_outcome(seed):
     assert await run(Random(seed)) == await run()
+
+
+async def test_a_new_leader_after_every_write_does_not_change_the_outcome():
+    """Whatever takes several writes is finished by a controller that knows only what is stored."""
+    async with running_plane() as plane:
+        leader, has_written = await s.start(plane, *NAMES, **KEYS), False
+
+        async def one_write_each(request, proceed):
+            nonlocal has_written
+            if not is_controller_write(request):
+                return await proceed(request)
+            if not has_written:
+                await proceed(request)
+                has_written = True
+            await plane.scope.signal().wait()
+
+        plane.registry.interceptors.append(one_write_each)
+        async for _ in story(plane):
+            await plane.settle()
+            while has_written:
+                await leader.stop()
+                has_written = False
+                leader = await s.start(plane, *NAMES, **KEYS)
+        plane.registry.interceptors.remove(one_write_each)
+        await plane.advance(1100)
+        assert await outcome(plane) == await run()
