@@ -1,7 +1,10 @@
 """Tells one story to kubette's controllers and to upstream's, and requires the same objects at each checkpoint.
 
 A story is `async def story(stage)`. It runs here first, where `settle()` says exactly when all is quiet. Upstream
-then has to reach each state that was recorded, and stay in it.
+then has to reach each state that was recorded. Nothing says when upstream is quiet, so where kubette's controllers
+left things as they were, and at the end of a story, upstream must also stay in that state for two seconds.
+
+A story is told once, and any difference fails it, unless `upstream_races.py` names that difference.
 """
 
 import asyncio
@@ -9,8 +12,8 @@ import difflib
 import json
 import re
 import time
-import warnings
 from contextlib import contextmanager, suppress
+from typing import NamedTuple
 
 from kubette.api.errors import AlreadyExists, Conflict, NotFound
 from kubette.api.objects import dig, is_terminating, key_of, labels_of, name_of, with_metadata
@@ -23,12 +26,13 @@ from kubette.client.kubeconfig import load_connection
 from kubette.controllers.manager import start_controllers
 from kubette.controllers.settings import Settings
 from kubette.tasks import Scope
+from tests.controllers.upstream_races import without_races
 from tests.support.plane import running_plane
 from tools import upstream
 
 PATIENCE = 45  # real seconds for upstream to reach one checkpoint
 POLL = 0.25
-REPLAYS = 2
+HOLD_SECONDS = 2
 _HASH_LABELS = ("pod-template-hash", "controller.kubernetes.io/hash", "controller-revision-hash")
 _MASKS = (
     (r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", "UID"),
@@ -36,11 +40,7 @@ _MASKS = (
     (r'"resourceVersion": "\d+"', '"resourceVersion": "N"'),
     (r"-[bcdfghjklmnpqrstvwxz2456789]{5}(?![-\w])", "-*"),
     (r"-\d{8}(?!\w)", "-MINUTE"),
-    # Upstream drops this annotation whenever a sync is retried.
-    (r'\s*"annotations": \{\s*"endpoints.kubernetes.io/last-change-trigger-time": "TIME"\s*\},', ""),
 )
-# Upstream may delete a pod twice from a stale cache, and report it. kubette may not.
-_DELETED_TWICE = re.compile(r"delete Pod \S+ in StatefulSet .* not found")
 
 
 def resource_of(obj):
@@ -126,13 +126,22 @@ class Stage:
                 await self.delete(pod, grace_seconds=0, uid=pod["metadata"]["uid"])
 
 
+class _Checkpoint(NamedTuple):
+    picture: list[str]
+    stays_so: bool  # kubette's controllers wrote none of these resources since the checkpoint before
+
+
 class _Observed(Stage):
-    def __init__(self, client, scope, namespace, pictures):
-        super().__init__(client, scope, namespace)
-        self.pictures, self.passed, self.hashes = pictures, 0, {}
+    def __init__(self, client, scope, story):
+        super().__init__(client, scope, story.__name__.replace("_", "-")[:63].strip("-"))
+        self.story, self.hashes = story, {}
+
+    async def tell(self):
+        await self.open()
+        await self.story(self)
 
     async def picture(self, resources, labels, events):
-        """Lines of JSON, with names, uids, hashes and times masked. Events are those about `resources`."""
+        """Texts of objects, with names, uids, hashes and times masked. Events are those about `resources`."""
         objects = [obj for resource in resources for obj in await self.list(resource, labels)]
         for obj in objects:
             template = dig(obj, "spec", "template") or dig(obj, "data", "spec", "template")
@@ -144,10 +153,8 @@ class _Observed(Stage):
         if events:
             kinds = {resource.kind for resource in resources}
             about = [event for event in await self.list(EVENTS) if event["involvedObject"]["kind"] in kinds]
-            # Whether a write lost a race is a matter of chance.
-            told = [event for event in about if "the object has been modified" not in event["message"]]
-            texts += {self._masked(_event_line(event, events)) for event in told}
-        return "\n".join(sorted(texts)).splitlines()
+            texts += {self._masked(_event_line(event)) for event in about}
+        return texts
 
     def _masked(self, text):
         for digest, mask in self.hashes.items():
@@ -157,36 +164,58 @@ class _Observed(Stage):
         return text
 
 
-def _event_line(event, detail):
+def _event_line(event):
     subject, message = event["involvedObject"], event["message"].removeprefix("(combined from similar events): ")
-    line = f"{event['source']['component']}: {subject['kind']} {subject['name']} {event['type']} {event['reason']}"
-    return f"{line}: {message}" if detail == "messages" else line
+    about = f"{subject['kind']} {subject['name']}"
+    return f"event of {event['source']['component']} about {about} {event['type']} {event['reason']}: {message}"
+
+
+def _lines(texts, events):
+    if events == "reasons":
+        reasons = {text.partition(": ")[0] for text in texts if text.startswith("event ")}
+        texts = [*reasons, *(text for text in texts if not text.startswith("event "))]
+    return "\n".join(sorted(texts)).splitlines()
 
 
 class _Ours(_Observed):
-    async def check(self, *resources, after=0, labels="", events="messages", racy=()):
-        """A checkpoint, `after` some seconds. `events` is "messages", "reasons" or None.
+    def __init__(self, plane, story):
+        super().__init__(plane.client, plane.scope, story)
+        self.requests, self.checkpoints = plane.requests, []
 
-        Where upstream can end in two ways, `racy` pairs its other text with the one that kubette must have.
-        """
+    async def check(self, *resources, after=0, labels="", events="messages"):
+        """A checkpoint, `after` some seconds. `events` is "messages", "reasons" or None."""
         await self.scope.advance(after)
-        self.pictures.append(await self.picture(resources, labels, events))
+        written = {request.plural for request in self.requests if is_controller_write(request)}
+        self.requests.clear()
+        stays_so = not written & {resource.plural for resource in resources}
+        texts = without_races(await self.picture(resources, labels, events), self.story, "kubette")
+        self.checkpoints.append(_Checkpoint(_lines(texts, events), stays_so))
 
 
 class _Theirs(_Observed):
-    async def check(self, *resources, after=0, labels="", events="messages", racy=()):
-        ours, deadline, matches = self.pictures[self.passed], time.monotonic() + PATIENCE + after, 0
+    def __init__(self, client, scope, story, checkpoints):
+        super().__init__(client, scope, story)
+        self.checkpoints, self.passed = checkpoints, 0
+
+    async def check(self, *resources, after=0, labels="", events="messages"):
+        ours, stays_so = self.checkpoints[self.passed]
+        self.passed += 1
+        hold = HOLD_SECONDS if stays_so or self.passed == len(self.checkpoints) else POLL
+        deadline, matches = time.monotonic() + PATIENCE + after, 0
         await asyncio.sleep(after)
         while matches < 2:
-            await asyncio.sleep(POLL)
-            theirs = [line for line in await self.picture(resources, labels, events) if not _DELETED_TWICE.search(line)]
-            for other, usual in racy:
-                theirs = [line.replace(other, usual) for line in theirs]
+            await asyncio.sleep(hold if matches else POLL)
+            texts = without_races(await self.picture(resources, labels, events), self.story, "upstream")
+            theirs = _lines(texts, events)
             matches = matches + 1 if theirs == ours else 0
             if not matches and time.monotonic() > deadline:
                 difference = "\n".join(difflib.unified_diff(theirs, ours, "upstream", "kubette", lineterm="", n=4))
-                raise AssertionError(f"at checkpoint {self.passed + 1}:\n{difference}")
-        self.passed += 1
+                raise AssertionError(f"at checkpoint {self.passed}:\n{difference}")
+
+
+def is_controller_write(request):
+    is_write = request.verb not in ("get", "list", "watch")
+    return is_write and request.user_agent.startswith("kube-controller-manager") and request.plural != "events"
 
 
 @contextmanager
@@ -200,58 +229,24 @@ def upstream_with(folder, controllers, *flags):
             yield server
 
 
-def compare(stories, new_upstream, names, settings=None):
-    """Gives each story's error, or None.
+def compare(stories, server, names, settings=None):
+    """Gives each story's error, or None. Upstream hears them all at once, each in a namespace named for it."""
 
-    kubette's side is the same on every run, but upstream's controllers can lose a race with themselves. So a story
-    that differs is told again to new upstreams, and passes, with a warning, only if every replay agrees.
-    """
-
-    def told(some):
-        with new_upstream() as server:
-            return asyncio.run(_tell_both(some, server, names, settings))
-
-    errors = told(stories)
-    excused = [story for story in stories if errors[story]]
-    for _ in range(REPLAYS):
-        if excused:
-            excused = [story for story, error in told(excused).items() if not error]
-    for story in excused:
-        warnings.warn(f"upstream differed once in {story.__name__}: {errors[story]}", stacklevel=2)
-    return errors | dict.fromkeys(excused)
-
-
-async def _tell_both(stories, server, names, settings):
-    """All at once upstream, each in a namespace named for it."""
-    scope = Scope()
-    client = HttpClient(load_connection(server.kubeconfig), scope)
-
-    async def tell(story, pictures):
-        stage = _Theirs(client, scope, _namespace_for(story), pictures)
-        await stage.open()
-        await story(stage)
-
-    async def rehearse(story):
+    async def tell(story, client, scope):
         async with running_plane() as plane:
             start_controllers(plane.client, plane.scope.child("controllers"), names, settings or Settings())
-            stage = _Ours(plane.client, plane.scope, _namespace_for(story), [])
-            await stage.open()
-            await story(stage)
-        assert stage.pictures, "the story has no checkpoint"
-        return stage.pictures
+            ours = _Ours(plane, story)
+            await ours.tell()
+        assert ours.checkpoints, "the story has no checkpoint"
+        await _Theirs(client, scope, story, ours.checkpoints).tell()
 
-    try:
-        rehearsed = dict(
-            zip(stories, await asyncio.gather(*map(rehearse, stories), return_exceptions=True), strict=True)
-        )
-        failed = {story: error for story, error in rehearsed.items() if isinstance(error, Exception)}
-        told = [story for story in stories if story not in failed]
-        errors = await asyncio.gather(*(tell(story, rehearsed[story]) for story in told), return_exceptions=True)
-        return failed | dict(zip(told, errors, strict=True))
-    finally:
-        await scope.stop()
-        await client.close()
+    async def tell_all():
+        scope = Scope()
+        client = HttpClient(load_connection(server.kubeconfig), scope)
+        try:
+            return await asyncio.gather(*(tell(story, client, scope) for story in stories), return_exceptions=True)
+        finally:
+            await scope.stop()
+            await client.close()
 
-
-def _namespace_for(story):
-    return story.__name__.replace("_", "-")[:63].strip("-")
+    return dict(zip(stories, asyncio.run(tell_all()), strict=True))

@@ -370,11 +370,9 @@ async def attributes_class_stays_while_it_is_named(stage):
 
 @pytest.fixture(scope="module")
 def differences(tmp_path_factory):
-    def new_upstream():
-        controllers = [*NAMES, *(f"{name}-controller" for name in NEWER)]
-        return upstream_with(tmp_path_factory.mktemp("upstream"), controllers, *FLAGS)
-
-    return compare(STORIES, new_upstream, [*NAMES, *NEWER], Settings(tokens=lambda: Identity().tokens))
+    controllers = [*NAMES, *(f"{name}-controller" for name in NEWER)]
+    with upstream_with(tmp_path_factory.mktemp("upstream"), controllers, *FLAGS) as server:
+        return compare(STORIES, server, [*NAMES, *NEWER], Settings(tokens=lambda: Identity().tokens))
 
 
 @pytest.mark.timeout(360)

@@ -4,9 +4,7 @@ from kubette.api.resources import EVENTS
 from kubette.controllers.manager import start_controllers
 from kubette.controllers.settings import Settings
 from kubette.controllers.workloads import CONTROLLERS
-from tests.controllers.differential import Stage
-
-MANAGER = "kube-controller-manager"
+from tests.controllers.differential import Stage, is_controller_write
 
 
 class LocalStage(Stage):
@@ -57,8 +55,3 @@ class LocalStage(Stage):
             for request in self.plane.requests
             if is_controller_write(request) and verb in (None, request.verb) and plural in (None, request.plural)
         ]
-
-
-def is_controller_write(request):
-    is_write = request.verb not in ("get", "list", "watch")
-    return is_write and request.user_agent.startswith(MANAGER) and request.plural != "events"

@@ -27,11 +27,6 @@ ROLLOUTS = DEPLOYMENTS, REPLICA_SETS, PODS
 STATEFUL = STATEFUL_SETS, CONTROLLER_REVISIONS, PODS, PERSISTENT_VOLUME_CLAIMS
 DAEMONS = DAEMON_SETS, CONTROLLER_REVISIONS, PODS
 BATCH = JOBS, PODS
-# Upstream sees no progress when the new set has its pods before the Deployment has counted it as empty.
-FIRST_STEP = (
-    (r"Created new replica set \"app-HASH(two)\"", r"ReplicaSet \"app-HASH(two)\" is progressing."),
-    ("NewReplicaSetCreated", "ReplicaSetUpdated"),
-)
 
 
 def story(function):
@@ -82,7 +77,7 @@ async def deployment_rolls_forward_and_back(stage):
     app = await stage.create(m.deployment(2))
     await rounds(stage, 1, ROLLOUTS)
     await stage.patch(app, m.with_image("two") | {"metadata": {"annotations": {"kubernetes.io/change-cause": "two"}}})
-    await stage.check(*ROLLOUTS, racy=FIRST_STEP)
+    await stage.check(*ROLLOUTS)
     await stage.run_pending()
     await stage.check(*ROLLOUTS)
     await rounds(stage, 1, ROLLOUTS)
@@ -339,7 +334,8 @@ async def autoscaler_has_no_metrics(stage):
 
 @pytest.fixture(scope="module")
 def differences(tmp_path_factory):
-    return compare(STORIES, lambda: upstream_with(tmp_path_factory.mktemp("upstream"), CONTROLLERS), CONTROLLERS)
+    with upstream_with(tmp_path_factory.mktemp("upstream"), CONTROLLERS) as server:
+        return compare(STORIES, server, CONTROLLERS)
 
 
 @pytest.mark.timeout(360)

@@ -8,8 +8,9 @@ from kubette.api.errors import ReplyLost
 from kubette.api.objects import annotations_of, finalizers_of, has_condition, name_of
 from kubette.api.resources import CONTROLLER_REVISIONS, JOBS, PERSISTENT_VOLUME_CLAIMS, PODS, REPLICA_SETS
 from kubette.controllers.workloads.job_rules import INDEX
+from tests.controllers.differential import is_controller_write
 from tests.controllers.workloads import manifests as m
-from tests.controllers.workloads.stage import LocalStage, is_controller_write
+from tests.controllers.workloads.stage import LocalStage
 from tests.support.plane import running_plane
 
 WATCHED = "pods", "replicasets", "deployments", "jobs", "cronjobs", "statefulsets", "daemonsets", "controllerrevisions"
