@@ -1,6 +1,7 @@
 """The results as Markdown tables and an SVG chart."""
 
 import math
+import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 from html import escape
@@ -12,24 +13,31 @@ ROW_HEIGHT, LABEL_WIDTH, BAR_WIDTH = 24, 210, 380
 class Comparison:
     title: str
     unit: str
-    upstream: float
-    kubette: float
+    upstream: Sequence[float]  # one figure for each run
+    kubette: Sequence[float]
     cpu_share: float | None = None  # kubette's server CPU, as a share of upstream's
 
     @property
     def ratio(self) -> float:
-        """Above 1 where kubette does better."""
-        return self.kubette / self.upstream if self.unit.endswith("/s") else self.upstream / self.kubette
+        """Of the two medians. It is above 1 where kubette does better."""
+        ratio = statistics.median(self.kubette) / statistics.median(self.upstream)
+        return ratio if self.unit.endswith("/s") else 1 / ratio
 
 
 def _number(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
+def with_range(runs: Sequence[float], unit: str) -> str:
+    """The median, and the lowest and highest run."""
+    median = f"{_number(statistics.median(runs))} {unit}"
+    return f"{median} ({_number(min(runs))} to {_number(max(runs))})" if len(runs) > 1 else median
+
+
 def tables(comparisons: Sequence[Comparison], figures: Sequence[tuple[str, str]]) -> str:
     lines = ["| Workload | Upstream | kubette | Better by | Server CPU, of upstream's |", "|---|--:|--:|--:|--:|"]
     for each in comparisons:
-        values = " | ".join(f"{_number(value)} {each.unit}" for value in (each.upstream, each.kubette))
+        values = " | ".join(with_range(runs, each.unit) for runs in (each.upstream, each.kubette))
         share = "" if each.cpu_share is None else f"{each.cpu_share:.0%}"
         lines.append(f"| {each.title} | {values} | {each.ratio:.1f}x | {share} |")
     lines += ["", "| kubette alone | Result |", "|---|---|", *(f"| {what} | {result} |" for what, result in figures)]

@@ -8,13 +8,14 @@ from functools import partial
 from random import Random
 from typing import Any
 
+from kubette.api.objects import with_metadata
 from kubette.api.pods import HOSTNAME_LABEL, ZONE_LABEL, pod_requests
 from kubette.api.requests import STRATEGIC_PATCH
 from tools.bench import objects
 from tools.bench.driver import NAMESPACE, PODS, Driver, Timing, decode, encode, for_each, verify
 from tools.bench.objects import small_pod
 
-WATCHERS, LISTS, REPLICAS = 100, 5, 40
+WATCHERS, LISTS, SHARDS, REPLICAS = 100, 5, 100, 40
 DEPLOYMENTS = f"/apis/apps/v1/namespaces/{NAMESPACE}/deployments"
 
 
@@ -30,6 +31,21 @@ async def create(driver: Driver, size: Size) -> Timing:
         await driver.create_all(PODS, bodies)
     complete = [pod for pod in await driver.items() if pod["status"]["qosClass"] and pod["metadata"]["managedFields"]]
     verify(len(complete) == size.pods, "every pod is stored, defaulted and tracked")
+    return timing
+
+
+async def create_with_the_python_client(driver: Driver, size: Size) -> Timing:
+    """One call at a time, as most programs make them. The client's own work is most of the time on both sides."""
+    from kubernetes import client, config
+
+    bodies = [objects.service_pod(number) for number in range(size.pods // 4)]
+    with config.new_client_from_config(str(driver.side.kubeconfig)) as connection:
+        api = client.CoreV1Api(connection)
+        api.list_namespaced_pod(NAMESPACE)
+        with driver.timed(len(bodies)) as timing:
+            for body in bodies:
+                api.create_namespaced_pod(NAMESPACE, body)
+    verify(len(await driver.items()) == len(bodies), "every pod is stored")
     return timing
 
 
@@ -57,6 +73,18 @@ async def list_all(driver: Driver, size: Size) -> Timing:
             reply = await driver.call("GET", PODS, resourceVersion=revision, resourceVersionMatch="NotOlderThan")
     items = decode(reply)["items"]
     verify(len(items) == 5 * size.pods and items[0]["metadata"] == written["metadata"], "the list is whole and fresh")
+    return timing
+
+
+async def list_selected(driver: Driver, size: Size) -> Timing:
+    """Each list asks for another hundredth of the pods, and the first for a key is timed like the rest."""
+    count = 5 * size.pods
+    pods = (with_metadata(objects.service_pod(n), labels={"shard": str(n % SHARDS)}) for n in range(count))
+    await driver.create_all(PODS, pods)
+    with driver.timed(SHARDS) as timing:
+        replies = [await driver.call("GET", PODS, labelSelector=f"shard={shard}") for shard in range(SHARDS)]
+    names = {pod["metadata"]["name"] for reply in replies for pod in decode(reply)["items"]}
+    verify(len(names) == sum(len(decode(reply)["items"]) for reply in replies) == count, "each pod is in one list")
     return timing
 
 
@@ -188,8 +216,10 @@ class Workload:
 
 WORKLOADS = {
     "create": Workload("create", "pods/s", create),
+    "client": Workload("create, with the Python client", "pods/s", create_with_the_python_client),
     "patch": Workload("patch", "pods/s", patch),
     "list": Workload("list 10,000 pods", "lists/s", list_all),
+    "select": Workload("list 1% of 10,000 pods by label", "lists/s", list_selected),
     "watch": Workload("watch, 100 watchers", "deliveries/s", watch),
     "basic": Workload("schedule: basic", "pods/s", schedule_basic, ("scheduler",)),
     "spread": Workload("schedule: spread", "pods/s", schedule_spread, ("scheduler",)),
