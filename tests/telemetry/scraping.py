@@ -2,8 +2,6 @@
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from kubette.telemetry.metrics import exposition
-
 
 class Scrape:
     def __init__(self, text):
@@ -32,4 +30,4 @@ class Scrape:
 
 
 def scrape(scope):
-    return Scrape(exposition(scope).decode())
+    return Scrape(scope.metrics.exposition().decode())

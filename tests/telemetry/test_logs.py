@@ -1,4 +1,5 @@
 import json
+import logging
 import os
 import re
 
@@ -21,6 +22,26 @@ def test_a_text_record_has_klogs_layout(output):
     first, second = output.getvalue().splitlines()
     assert re.fullmatch(r'I\d{4} [\d:.]{15} +\d+ test\] "Bound a pod" pod="default/a" tries=3', first)
     assert re.fullmatch(r'E\d{4} .* "It broke" err="no room"', second)
+
+
+def test_a_program_gets_errors_through_its_own_handlers_and_more_on_request(caplog, capsys):
+    caplog.set_level(logging.DEBUG)
+    log.info(0, "Quiet")
+    log.error("It broke", OSError("https://me:password@host"))
+    with caplog.at_level(logging.INFO - 2, "kubette"):
+        log.info(2, "Bound a pod", pod=Ref(POD))
+        log.info(3, "Hidden")
+    assert caplog.record_tuples == [
+        ("kubette.test", logging.ERROR, '"It broke" err="https://<masked>@host"'),
+        ("kubette.test", logging.INFO - 2, '"Bound a pod" pod="default/a"'),
+    ]
+    assert not capsys.readouterr().err
+
+
+def test_a_program_without_handlers_gets_errors_on_standard_error(monkeypatch, capsys):
+    monkeypatch.setattr(logging.root, "handlers", [])
+    log.error("It broke")
+    assert re.fullmatch(r'E\d{4} .* test\] "It broke"\n', capsys.readouterr().err)
 
 
 def test_a_value_above_the_verbosity_is_never_computed(output):
@@ -111,7 +132,7 @@ def test_a_log_that_is_truncated_in_place_starts_again_without_a_hole(tmp_path, 
 
 def test_a_record_that_a_full_disk_cut_short_spoils_no_other(tmp_path, log_to, monkeypatch):
     log_to(path := tmp_path / "log")
-    stream = logs._settings.stream
+    stream = logs._output.stream
     real = stream._file
 
     class Filling:

@@ -18,7 +18,6 @@ from kubette.api.times import micro_timestamp
 from kubette.client.metrics import ElectionMetrics
 from kubette.tasks import Scope, Signal
 from kubette.telemetry.logs import Logger
-from kubette.telemetry.metrics import metrics_of
 
 JITTER = 1.2  # a candidate waits between 1 and 2.2 retry periods
 RELEASE_ATTEMPTS = 5
@@ -58,7 +57,7 @@ async def run_as_leader(
     Runs until it is cancelled, `work` raises, or `LeadershipLost`. The lease is released once the scope has stopped.
     """
     candidate = _Candidate(client, scope, lease)
-    leading = metrics_of(scope, ElectionMetrics).leading
+    leading = scope.metrics.get(ElectionMetrics).leading
     leading[lease.name] = False
     try:
         await candidate.acquire()
@@ -172,7 +171,8 @@ class _Candidate:
             now, spec = self._scope.now(), self._spec()
             changes = {"leaseDurationSeconds": math.ceil(options.lease_seconds), "renewTime": micro_timestamp(now)}
             if self._holder() != options.identity:
-                if self._holder() and now < self._changed_at + spec.get("leaseDurationSeconds", 0):
+                silence = self._scope.clock.steady() - self._changed_at
+                if self._holder() and silence < spec.get("leaseDurationSeconds", 0):
                     return False
                 transitions = spec.get("leaseTransitions", 0) + 1 if self._seen else 0
                 changes |= {"acquireTime": changes["renewTime"], "leaseTransitions": transitions}
@@ -198,4 +198,4 @@ class _Candidate:
     def _observe(self, lease: Obj | None) -> None:
         before, self._seen = self._spec(), lease
         if self._spec() != before:
-            self._changed_at = self._scope.now()
+            self._changed_at = self._scope.clock.steady()

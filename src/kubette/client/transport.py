@@ -21,8 +21,6 @@ from kubette.client.metrics import HttpMetrics
 from kubette.client.tls import on_handshake
 from kubette.tasks import Scope
 from kubette.telemetry.masking import mask_query
-from kubette.telemetry.metrics import metrics_of
-from kubette.telemetry.traces import Tracer
 
 POOL_SIZE = 64
 CONNECT_SECONDS, READ_SECONDS = 30, 90
@@ -36,7 +34,7 @@ class Transport:
         self._login = Login(connection, scope)
         self._sessions: dict[bool, aiohttp.ClientSession] = {}
         self._closed = False
-        self._metrics = metrics_of(scope, HttpMetrics)
+        self._metrics = scope.metrics.get(HttpMetrics)
         self._host = connection.server.partition("://")[2].partition("/")[0].rpartition("@")[2]
 
     async def send(
@@ -88,7 +86,7 @@ class Transport:
         if login.token:
             headers.append(("Authorization", f"Bearer {login.token}"))
         sending = self._session(streams=bool(stream_seconds)).request
-        tracer: Tracer | None = self._scope.shared.get(Tracer)
+        tracer = self._scope.tracer
         if trace := tracer and tracer.root(method, {}, outgoing=True, url=mask_query(url)):
             headers += trace.headers().items()
         began, code = self._scope.now(), 0

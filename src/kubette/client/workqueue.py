@@ -11,7 +11,6 @@ from kubette.api.errors import ApiError
 from kubette.client.metrics import QueueMetrics
 from kubette.tasks import Scope, Timer, TimerKind
 from kubette.telemetry.logs import Logger
-from kubette.telemetry.metrics import metrics_of
 
 K = TypeVar("K", bound=Hashable)
 FIRST_BACKOFF, LAST_BACKOFF = 0.005, 1000.0
@@ -57,7 +56,7 @@ class WorkQueue(Generic[K]):
         self._workers = 0
         self._worker_starting = False
         self._started = False
-        self._metrics = metrics_of(scope, QueueMetrics).register(metric_name or name, self)
+        self._metrics = scope.metrics.get(QueueMetrics).register(metric_name or name, self)
 
     def __len__(self) -> int:
         return len(self._dirty)

@@ -72,7 +72,7 @@ class Registry:
         self.interceptors: list[Interceptor] = []
         # Users whose writes are admitted, but neither validated nor tracked, as when another version made the objects.
         self.trusted_users: frozenset[str] = frozenset()
-        self.metrics = scope.shared[RequestMetrics] = RequestMetrics(self.catalog, store.cache)
+        self.metrics = scope.metrics.add(RequestMetrics(self.catalog, store.cache))
         self.audit: AuditLog | None = None
         # For the registry's own writes, such as a quota's status. No interceptor sees them.
         self.loopback: Client = LocalClient(self.dispatch, self, APISERVER, "kube-apiserver")

@@ -28,7 +28,7 @@ from kubette.store import Cache
 from kubette.tasks import Scope, new_uid
 from kubette.telemetry.logs import Logger
 from kubette.telemetry.masking import mask_query
-from kubette.telemetry.traces import Tracer, step
+from kubette.telemetry.traces import step
 
 STOP_SECONDS = 1.0
 _VERBS_WITH_BODIES = ("create", "update", "patch", "delete", "deletecollection")
@@ -57,7 +57,7 @@ class Handler:
         # Both are indexed by whether the user is an administrator.
         self._allowances = Allowance(MAX_IN_FLIGHT), Allowance(MAX_ADMIN_IN_FLIGHT)
         self._flow_headers = [_flow_headers(registry.store.cache, name) for name in ("catch-all", "exempt")]
-        scope.shared[ServerMetrics] = ServerMetrics(self._running, registry.metrics)
+        scope.metrics.add(ServerMetrics(self._running, registry.metrics))
 
     async def __call__(self, http: web.BaseRequest) -> web.StreamResponse:
         given_id = http.headers.get(AUDIT_ID, "")
@@ -66,7 +66,7 @@ class Handler:
         )
         self._running[exchange] = asyncio.current_task()
         began, response = self._scope.now(), None
-        if (tracer := self._scope.shared.get(Tracer)) or self._registry.audit:
+        if (tracer := self._registry.scope.tracer) or self._registry.audit:
             from kubette.server.request_telemetry import RequestTelemetry
 
             exchange.witness = RequestTelemetry(exchange, began, tracer, self._registry.audit)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from kubette.registry.metrics import TARGET_LABELS, RequestMetrics
 from kubette.server.wire.exchange import Document, Exchange
 from kubette.tasks import Scope
-from kubette.telemetry.metrics import CONTENT_TYPE, Family, Sample, exposition
+from kubette.telemetry.metrics import CONTENT_TYPE, Family, Sample
 
 IN_FLIGHT = Family("apiserver_current_inflight_requests", "gauge", "HTTP requests being served.", ("request_kind",))
 LONG_RUNNING = Family("apiserver_longrunning_requests", "gauge", "Open HTTP watches and streams.", TARGET_LABELS)
@@ -32,4 +32,4 @@ class ServerMetrics:
 
 
 def metrics_document(scope: Scope) -> Document:
-    return Document(exposition(scope), CONTENT_TYPE)
+    return Document(scope.metrics.exposition(), CONTENT_TYPE)

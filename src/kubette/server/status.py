@@ -16,7 +16,7 @@ from kubette.server.wire.connection import Connections, bind, server_context
 from kubette.tasks import Scope
 from kubette.telemetry.health import Checks
 from kubette.telemetry.logs import Logger
-from kubette.telemetry.metrics import CONTENT_TYPE, exposition
+from kubette.telemetry.metrics import CONTENT_TYPE
 
 MAX_REVIEWS = 8  # at once, so that strangers cannot flood the API server through this port
 log = Logger("status")
@@ -40,7 +40,7 @@ class _Status:
             await self._admit(http.headers.get(hdrs.AUTHORIZATION, ""))
         except ApiError as error:
             return _text(error.code, f"{error.message}\n")
-        return web.Response(body=exposition(self._scope), headers={hdrs.CONTENT_TYPE: CONTENT_TYPE})
+        return web.Response(body=self._scope.metrics.exposition(), headers={hdrs.CONTENT_TYPE: CONTENT_TYPE})
 
     async def _admit(self, authorization: str) -> None:
         scheme, _, token = authorization.partition(" ")

@@ -1,16 +1,24 @@
-"""`Scope`: a component's handle on time, chance and tasks. Stopping one ends all that it started."""
+"""`Scope`: a component's clock, random streams, tasks and telemetry. Stopping one ends all that it started.
+
+Scopes form a tree. All of a cluster's scopes share one clock and one count of outstanding work, which is how `settle`
+knows that nothing is left to do and how `advance` fires every component's timers in order.
+"""
 
 from __future__ import annotations
 
 import asyncio
-import logging
 import secrets
 from collections.abc import Awaitable, Callable, Container, Coroutine, Iterable
 from random import Random
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from kubette.tasks.activity import Activity, Signal, Task
 from kubette.tasks.clock import Clock, Timer, TimerKind
+from kubette.telemetry.logs import Logger
+from kubette.telemetry.metrics import Metrics
+
+if TYPE_CHECKING:
+    from kubette.telemetry.traces import Tracer
 
 T = TypeVar("T")
 CrashHandler = Callable[[str, BaseException], None]
@@ -18,13 +26,11 @@ RETRY_HORIZON = 10.0  # seconds; a longer backoff is left to the clock, so a las
 MAX_RETRY_ROUNDS = 200
 SETTLE_TIMEOUT = 60.0
 
+log = Logger("tasks")
+
 
 class NotSettled(Exception):
     """The cluster did not come to rest. The message names what was still busy."""
-
-
-def _log_crash(where: str, error: BaseException) -> None:
-    logging.getLogger("kubette").error("unexpected error in %s", where, exc_info=error)
 
 
 class Scope:
@@ -32,7 +38,7 @@ class Scope:
         self,
         clock: Clock | None = None,
         seed: int | None = None,
-        on_crash: CrashHandler = _log_crash,
+        on_crash: CrashHandler = log.crash,
         *,
         name: str = "",
         activity: Activity | None = None,
@@ -45,14 +51,15 @@ class Scope:
         self.on_crash = on_crash  # for bugs, as opposed to refused requests
         self.stopped = False
         self.event_reasons: Container[str] | None = None  # the only events that are worth recording here and below
-        self.shared: dict[type, Any] = {}  # one of each kind for all of a cluster's scopes: its metrics and tracer
+        self.metrics = Metrics()
+        self.tracer: Tracer | None = None  # only if a trace could be logged or exported
         self._tasks: dict[Task, None] = {}  # ordered, unlike a set
         self._children: list[Scope] = []
 
     def child(self, name: str) -> Scope:
         """A scope with the same clock and count, which can be stopped on its own."""
         child = Scope(self.clock, self.seed, self.on_crash, name=f"{self.name}/{name}", activity=self.activity)
-        child.shared = self.shared
+        child.metrics, child.tracer = self.metrics, self.tracer
         child.event_reasons = self.event_reasons
         self._children = [*(other for other in self._children if not other.stopped or other._tasks), child]
         return child

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, Literal, NamedTuple, Protocol, TypeVar, runtime_checkable
+from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
@@ -38,25 +38,36 @@ class Histogram:
 Sample = tuple[Family, Sequence[str], float | Histogram]  # with the values of the family's labels
 
 
-@runtime_checkable
 class Source(Protocol):
     def samples(self) -> Iterable[Sample]: ...
-
-
-class ClusterMetrics(Protocol):
-    """A `Scope`."""
-
-    shared: dict[type, Any]
 
 
 S = TypeVar("S", bound=Source)
 
 
-def metrics_of(scope: ClusterMetrics, kind: type[S]) -> S:
-    """The cluster's one instance of this source. It outlives any component, so a restart resets no counter."""
-    if (source := scope.shared.get(kind)) is None:
-        source = scope.shared[kind] = kind()
-    return source
+class Metrics:
+    """One cluster's sources, one of each class. They outlive any component, so a restart resets no counter."""
+
+    def __init__(self) -> None:
+        self._sources: dict[type, Source] = {}
+
+    def add(self, source: S) -> S:
+        self._sources[type(source)] = source
+        return source
+
+    def get(self, kind: type[S]) -> S:
+        """Made on first use."""
+        source = self._sources.get(kind)
+        return source if isinstance(source, kind) else self.add(kind())
+
+    def exposition(self) -> bytes:
+        """All of them and those of the process, in Prometheus's text format."""
+        return _exposition(sample for source in self._sources.values() for sample in source.samples())
+
+
+def metrics_of(scope: Any, kind: type[S]) -> S:
+    metrics: Metrics = scope.metrics
+    return metrics.get(kind)
 
 
 def exponential(first: float, factor: float, count: int) -> tuple[float, ...]:
@@ -67,19 +78,17 @@ def exponential(first: float, factor: float, count: int) -> tuple[float, ...]:
     return tuple(bounds)
 
 
-def exposition(scope: ClusterMetrics) -> bytes:
-    """All of the cluster's metrics and those of the process, in Prometheus's text format."""
+def _exposition(samples: Iterable[Sample]) -> bytes:
     import prometheus_client as prometheus
 
     families: dict[Family, prometheus.Metric] = {}
-    for source in scope.shared.values():
-        for family, values, value in source.samples() if isinstance(source, Source) else ():
-            if family not in families:
-                name = family.name.removesuffix("_total") if family.kind == "counter" else family.name
-                families[family] = prometheus.Metric(name, family.help, family.kind)
-            for suffix, more, number in _lines(value):
-                labels = dict(zip(family.labels, values, strict=True)) | more
-                families[family].add_sample(family.name + suffix, labels, number)
+    for family, values, value in samples:
+        if family not in families:
+            name = family.name.removesuffix("_total") if family.kind == "counter" else family.name
+            families[family] = prometheus.Metric(name, family.help, family.kind)
+        for suffix, more, number in _lines(value):
+            labels = dict(zip(family.labels, values, strict=True)) | more
+            families[family].add_sample(family.name + suffix, labels, number)
 
     class Collected:
         def collect(self) -> Iterable[prometheus.Metric]:

@@ -16,7 +16,6 @@ from kubette.telemetry import traces
 from kubette.telemetry.files import AppendingFile
 from kubette.telemetry.health import Check, Checks
 from kubette.telemetry.masking import mask_text
-from kubette.telemetry.metrics import metrics_of
 
 if TYPE_CHECKING:
     from kubette.api.client import Client
@@ -46,9 +45,9 @@ async def tracing(scope: Scope, service: str, endpoint: str | None) -> AsyncIter
     """There is a tracer only if a trace could be logged or exported."""
     exporter = None if endpoint is None else _exporter(endpoint, service)
     if exporter or traces.log.enabled(traces.LOGGED):
-        scope.shared[traces.Tracer] = traces.Tracer(scope.now, exporter)
+        scope.tracer = traces.Tracer(scope.now, exporter)
     try:
-        yield scope.shared.get(traces.Tracer)
+        yield scope.tracer
     finally:
         if exporter:
             await asyncio.to_thread(exporter.close)
@@ -77,7 +76,7 @@ async def observing_component(
             from kubette.server.status import serving_status
 
             if client:
-                ready = {"apiserver": metrics_of(scope, HttpMetrics).health, **ready}
+                ready = {"apiserver": scope.metrics.get(HttpMetrics).health, **ready}
             await stack.enter_async_context(serving_status(*settings.status_address, scope, Checks({}, ready), client))
         yield
 
@@ -91,7 +90,7 @@ def _auditing(registry: Registry, path: Path | None, policy: Policy | None) -> I
     from kubette.registry.audit.policy import DEFAULT_POLICY
 
     with contextlib.closing(open_log(path)) as file:
-        registry.audit = registry.scope.shared[AuditLog] = audit = AuditLog(registry, policy or DEFAULT_POLICY, file)
+        registry.audit = audit = registry.scope.metrics.add(AuditLog(registry, policy or DEFAULT_POLICY, file))
         registry.interceptors.append(audit)
         try:
             yield
