@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
+from collections.abc import Container
 from dataclasses import dataclass
 from typing import Any
 
@@ -46,8 +47,9 @@ def reference_to(obj: Obj, field_path: str = "") -> dict[str, str]:
 
 
 class EventRecorder:
-    def __init__(self, client: Client, scope: Scope, component: str) -> None:
-        self._client, self._scope, self._component = client, scope, component
+    def __init__(self, client: Client, scope: Scope, component: str, reasons: Container[str] | None = None) -> None:
+        """With `reasons`, events of any other reason are dropped."""
+        self._client, self._scope, self._component, self._reasons = client, scope, component, reasons
         self._series: dict[tuple[str, ...], _Series] = {}
         self._allowances: dict[tuple[str, str], tuple[float, float]] = {}
         self._similar: dict[tuple[str, ...], tuple[tuple[str, ...], float]] = {}  # recent messages, and the last time
@@ -75,7 +77,7 @@ class EventRecorder:
         action: str = "",
         related: Obj | None = None,
     ) -> None:
-        if (wanted := self._scope.event_reasons) is not None and reason not in wanted:
+        if self._reasons is not None and reason not in self._reasons:
             return
         metadata, now = obj["metadata"], self._scope.now()
         subject = metadata.get("uid") or metadata["name"]

@@ -45,6 +45,7 @@ class Options:
     scheduler_config: FilePath | Obj | None = None
     controllers: Settings = field(default_factory=Settings)
     node: NodeSettings = field(default_factory=NodeSettings)
+    event_reasons: tuple[str, ...] | None = None  # the only Events that the scheduler and controllers record
     observing: Observing = field(default_factory=Observing)
     prepare: Callable[[Parts], object] | None = None  # runs before any component
 

@@ -20,7 +20,6 @@ from kubette.scheduler.state.nominations import Nominations
 from kubette.scheduler.state.pod_counts import PodCounts
 from kubette.scheduler.state.pod_info import PodInfo
 from kubette.tasks import Scope
-from kubette.telemetry.metrics import metrics_of
 
 MEMOS = 32
 
@@ -35,8 +34,8 @@ class Parts:
         self.nominations = Nominations(self.cache)
         self.queue = Queue(scope, config.first_backoff, config.max_backoff)
         self.permits = Permits(scope)
-        self.reporter = Reporter(client, scope)
-        self.metrics = metrics_of(scope, SchedulerMetrics)
+        self.reporter = Reporter(client, scope, config.event_reasons)
+        self.metrics = scope.metrics.get(SchedulerMetrics)
         self.metrics.parts = weakref.ref(self)
         self.rejection_numbers: dict[Any, int] = {}  # the built-in filters' few answers, so that a column can hold them
         self._memos: OrderedDict[Hashable, dict[int, tuple[int, Any]]] = OrderedDict()

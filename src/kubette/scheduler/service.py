@@ -11,7 +11,6 @@ from kubette.client.informer import Informers
 from kubette.scheduler.config.loading import SchedulerConfig, default_config
 from kubette.scheduler.metrics import SchedulerMetrics
 from kubette.tasks import Scope
-from kubette.telemetry.metrics import metrics_of
 
 if TYPE_CHECKING:
     from kubette.scheduler.cycle.explanation import Explanation
@@ -25,7 +24,7 @@ class Scheduler:
         self._informers = Informers(client, scope)
         self._names = [profile.name for profile in config.profiles]
         self._engine: Engine | None = None
-        metrics_of(scope, SchedulerMetrics)  # so that an idle scheduler reports zeros
+        scope.metrics.get(SchedulerMetrics)  # so that an idle scheduler reports zeros
         self._informers[PODS].subscribe(self._on_pod)
         if config.has_python_plugins:
             self.engine()  # a plugin that cannot start should say so now

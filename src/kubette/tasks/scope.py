@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import asyncio
 import secrets
-from collections.abc import Awaitable, Callable, Container, Coroutine, Iterable
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from random import Random
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -50,7 +50,6 @@ class Scope:
         self.activity = activity or Activity()
         self.on_crash = on_crash  # for bugs, as opposed to refused requests
         self.stopped = False
-        self.event_reasons: Container[str] | None = None  # the only events that are worth recording here and below
         self.metrics = Metrics()
         self.tracer: Tracer | None = None  # only if a trace could be logged or exported
         self._tasks: dict[Task, None] = {}  # ordered, unlike a set
@@ -60,7 +59,6 @@ class Scope:
         """A scope with the same clock and count, which can be stopped on its own."""
         child = Scope(self.clock, self.seed, self.on_crash, name=f"{self.name}/{name}", activity=self.activity)
         child.metrics, child.tracer = self.metrics, self.tracer
-        child.event_reasons = self.event_reasons
         self._children = [*(other for other in self._children if not other.stopped or other._tasks), child]
         return child
 

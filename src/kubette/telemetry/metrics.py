@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, Literal, NamedTuple, Protocol, TypeVar
+from typing import Literal, NamedTuple, Protocol, TypeVar
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
@@ -63,11 +63,6 @@ class Metrics:
     def exposition(self) -> bytes:
         """All of them and those of the process, in Prometheus's text format."""
         return _exposition(sample for source in self._sources.values() for sample in source.samples())
-
-
-def metrics_of(scope: Any, kind: type[S]) -> S:
-    metrics: Metrics = scope.metrics
-    return metrics.get(kind)
 
 
 def exponential(first: float, factor: float, count: int) -> tuple[float, ...]:

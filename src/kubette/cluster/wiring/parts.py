@@ -153,9 +153,11 @@ class Parts:
             await self._caller.close()
 
     def _start_scheduler(self, client: Client, scope: Scope) -> None:
+        from kubette.scheduler.config.loading import default_config
         from kubette.scheduler.service import start_scheduler
 
-        self.scheduler = start_scheduler(client, scope, self._scheduler_config)
+        config = replace(self._scheduler_config or default_config(), event_reasons=self.options.event_reasons)
+        self.scheduler = start_scheduler(client, scope, config)
 
     def _start_controllers(self, client: Client, scope: Scope) -> None:
         from kubette.controllers.manager import start_controllers

@@ -46,10 +46,10 @@ class Simulation:
             seed=change.question.seed,
             frozen_at=dump.time,
             serve=False,
+            event_reasons=("Preempted",),
             scheduler_config=change.question.scheduler_config,
         )
         self.parts = Parts(starting_from(dump, options))
-        self.parts.scope.event_reasons = ["Preempted"]
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:

@@ -151,6 +151,7 @@ class SchedulerConfig:
     max_backoff: float = 10
     leader_election: LeaderElection = field(default_factory=LeaderElection)
     kubeconfig: str = ""
+    event_reasons: tuple[str, ...] | None = None  # the only Events to record
 
     @property
     def has_python_plugins(self) -> bool:

@@ -38,14 +38,15 @@ def _shown_by(pod: Pod) -> Report:
 
 
 class Reporter:
-    def __init__(self, client: Client, scope: Scope) -> None:
-        self._client, self._scope = client, scope
+    def __init__(self, client: Client, scope: Scope, event_reasons: tuple[str, ...] | None) -> None:
+        self._client, self._scope, self._event_reasons = client, scope, event_reasons
         self._recorders: dict[str, EventRecorder] = {}
         self.writing: dict[Entry, Signal] = {}  # set once the pod's status is up to date
 
     def events(self, scheduler_name: str) -> EventRecorder:
         if (recorder := self._recorders.get(scheduler_name)) is None:
-            recorder = self._recorders[scheduler_name] = EventRecorder(self._client, self._scope, scheduler_name)
+            recorder = EventRecorder(self._client, self._scope, scheduler_name, self._event_reasons)
+            self._recorders[scheduler_name] = recorder
         return recorder
 
     def failure(self, entry: Entry, scheduler_name: str, reason: str, message: str, nomination: str) -> None:
