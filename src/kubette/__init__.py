@@ -24,7 +24,7 @@ __all__ = [
     "NotSettled",
     "what_if",
 ]
-_HOMES = {
+_MODULES = {
     "AsyncCluster": "cluster.api.aio",
     "Cluster": "cluster.api.blocking",
     "NotSettled": "tasks",
@@ -37,4 +37,4 @@ def __getattr__(name: str) -> object:
         return importlib.import_module("kubette.testing")
     if name not in __all__:
         raise AttributeError(f"module 'kubette' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"kubette.{_HOMES.get(name, 'api.errors')}"), name)
+    return getattr(importlib.import_module(f"kubette.{_MODULES.get(name, 'api.errors')}"), name)

@@ -21,4 +21,4 @@ def served(**options):
 
 
 def on_loop(cluster, function):
-    return cluster.aio._home.call(function)
+    return cluster.aio._bridge.call(function)

@@ -8,18 +8,18 @@ import time
 
 from kubette.telemetry import logs
 from kubette.testing import RaceFound, explore
-from kubette.testing.races.decorator import experiment_of
-from kubette.testing.races.fault_plan import Fate
-from kubette.testing.races.trial import run_trial
+from kubette.testing.races.decorator import scenario_of
+from kubette.testing.races.fault_plan import Replay
+from kubette.testing.races.run import run_once
 from tools.explore.story import mixed_story, options
 
 
 def survey(seeds: range) -> int:
     """Goes on past failures, and shrinks none. Returns how many there were."""
-    experiment, failures, faults, start = experiment_of(mixed_story, **options()), 0, 0, time.process_time()
+    scenario, failures, faults, start = scenario_of(mixed_story, **options()), 0, 0, time.process_time()
     for count, seed in enumerate(seeds, 1):
-        outcome = run_trial(experiment, Fate(seed))
-        faults += len(outcome.strikes)
+        outcome = run_once(scenario, Replay(seed))
+        faults += len(outcome.faults)
         if failure := outcome.failure:
             failures += 1
             print(f"seed {seed}: {type(failure).__name__}: {' '.join(str(failure).split())[:300]}", flush=True)

@@ -7,9 +7,9 @@ from contextlib import suppress
 import kubette
 from kubette.api.objects import name_of
 from kubette.api.resources import PODS
-from kubette.testing.races.decorator import experiment_of
-from kubette.testing.races.fault_plan import KINDS, Fate
-from kubette.testing.races.trial import run_trial
+from kubette.testing.races.decorator import scenario_of
+from kubette.testing.races.fault_plan import KINDS, Replay
+from kubette.testing.races.run import run_once
 from tools.explore.checks import check_cluster
 from tools.explore.workloads import NAMESPACE, WORKLOADS, Filler, Urgent, Workload, manifest
 
@@ -31,8 +31,8 @@ def options():
     async def capture(sim):
         snapshots.append(await sim.snapshot())
 
-    experiment = experiment_of(capture, faults=[], nodes=len(NODES), manifests=FOUNDATIONS)
-    if failure := run_trial(experiment, Fate(0)).failure:
+    scenario = scenario_of(capture, faults=[], nodes=len(NODES), manifests=FOUNDATIONS)
+    if failure := run_once(scenario, Replay(0)).failure:
         raise failure
     return {"faults": KINDS, "snapshot": snapshots[0]}
 

@@ -5,15 +5,15 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from kubette.cluster.api.objects import Client
-    from kubette.cluster.faults.handle import Fault
+    from kubette.cluster.faults.injector import Fault
     from kubette.cluster.snapshot import Snapshot
     from kubette.testing.controller_kit import Informer, WorkQueue
     from kubette.testing.races.decorator import RaceFound, explore
 
 __all__ = ["Client", "Fault", "Informer", "RaceFound", "Snapshot", "WorkQueue", "explore"]
-_HOMES = {
+_MODULES = {
     "Client": "cluster.api.objects",
-    "Fault": "cluster.faults.handle",
+    "Fault": "cluster.faults.injector",
     "Informer": "testing.controller_kit",
     "RaceFound": "testing.races.decorator",
     "Snapshot": "cluster.snapshot",
@@ -23,6 +23,6 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> object:
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise AttributeError(f"module 'kubette.testing' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"kubette.{_HOMES[name]}"), name)
+    return getattr(importlib.import_module(f"kubette.{_MODULES[name]}"), name)

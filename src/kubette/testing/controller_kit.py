@@ -13,7 +13,7 @@ from kubette.api.objects import deep_copy
 from kubette.api.resource import Resource
 from kubette.client import informer, workqueue
 from kubette.cluster.api.objects import Client, Labels, Object, scope_of, selector_options
-from kubette.cluster.api.spawning import CURRENT_LIFE
+from kubette.cluster.api.spawning import CURRENT_PROGRAM
 from kubette.tasks import Scope
 
 K = TypeVar("K", bound=Hashable)
@@ -22,10 +22,10 @@ LOOKUPS, SECONDS_BETWEEN_LOOKUPS = 50, 0.1
 
 def _scope_for(client: Client) -> Scope:
     """What a spawned controller starts ends when it crashes."""
-    if not client._home.is_here():
+    if not client._bridge.is_here():
         raise RuntimeError("an Informer or WorkQueue runs on the cluster's loop: make it inside a spawned controller")
-    life = CURRENT_LIFE.get()
-    return life.scope if life else client._scope
+    program = CURRENT_PROGRAM.get()
+    return program.scope if program else client._scope
 
 
 class Informer:
@@ -83,13 +83,13 @@ class WorkQueue(Generic[K]):
     """
 
     def __init__(self, client: Client, reconcile: Callable[[K], Awaitable[object]], *, workers: int = 1) -> None:
-        self._scope, life = _scope_for(client), CURRENT_LIFE.get()
+        self._scope, program = _scope_for(client), CURRENT_PROGRAM.get()
 
-        async def in_life(key: K) -> None:
-            CURRENT_LIFE.set(life)  # a worker that a timer starts inherits nothing
+        async def in_program(key: K) -> None:
+            CURRENT_PROGRAM.set(program)  # a worker that a timer starts inherits nothing
             await reconcile(key)
 
-        self._queue = workqueue.WorkQueue(self._scope, client._manager, in_life, workers=workers)
+        self._queue = workqueue.WorkQueue(self._scope, client._manager, in_program, workers=workers)
 
     def add(self, key: K, *, after: float = 0) -> None:
         """At once, or after so many seconds of the cluster's time."""

@@ -15,7 +15,7 @@ def describe(cluster: Cluster) -> str:
         f" -> {each['code'] or 'no answer yet'}"
         for each in cluster.requests()
     ]
-    state = running.aio._home.call(lambda: _state_of(running.parts))
+    state = running.aio._bridge.call(lambda: _state_of(running.parts))
     seed = f"Its seed was {running.parts.scope.seed}."
     return "\n".join([*state, *diagnosis.section("Requests", requests), seed])
 

@@ -14,8 +14,8 @@ import kubette
 from kubette.cluster.options import Options
 from kubette.scheduler.state.cache import Cache
 from kubette.testing import Informer, RaceFound, explore
-from kubette.testing.races.fault_plan import KINDS, Fate
-from kubette.testing.races.trial import Experiment, run_trial
+from kubette.testing.races.fault_plan import KINDS, Replay
+from kubette.testing.races.run import Scenario, run_once
 from tests.support.objects import config_map, deployment, job, pod
 
 
@@ -51,9 +51,9 @@ def test_a_failure_shrinks_to_its_one_fault_and_replays(monkeypatch):
     assert failure_of(one_pod, seeds=1).timeline == found.timeline
 
 
-@pytest.mark.parametrize("fate", [Fate(-7), Fate(7, ("15f76b", "a28122")), Fate(0, ("15f76b",), 3)])
-def test_what_a_failure_prints_reads_back_as_the_same_run(fate):
-    assert Fate.parse(str(fate)) == fate
+@pytest.mark.parametrize("replay", [Replay(-7), Replay(7, ("15f76b", "a28122")), Replay(0, ("15f76b",), 3)])
+def test_what_a_failure_prints_reads_back_as_the_same_run(replay):
+    assert Replay.parse(str(replay)) == replay
 
 
 @pytest.mark.parametrize("variable", ["KUBETTE_REPLAY", "KUBETTE_SEEDS"])
@@ -76,7 +76,7 @@ def history_digest(seeds):
 
     for seed in seeds:
         digest = hashlib.sha256()
-        outcome = run_trial(Experiment(mixed, Options(), KINDS), Fate(seed))
+        outcome = run_once(Scenario(mixed, Options(), KINDS), Replay(seed))
         if outcome.failure:
             raise outcome.failure
         digest.update(outcome.timeline.whole().encode())

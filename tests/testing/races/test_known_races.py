@@ -30,7 +30,7 @@ class Race:
 
 
 class NominationCountsOnlyOnceSeen(Race):
-    """Upstream #72504."""
+    """A small pod takes the room that was made for a preemptor (Kubernetes #72504)."""
 
     options = {"nodes": 1, "manifests": HIGH}
 
@@ -50,7 +50,7 @@ class NominationCountsOnlyOnceSeen(Race):
 
 
 class HoldSwallowsThePreemptorsWakeUp(Race):
-    """Upstream #133167."""
+    """A preemptor stays pending after its victims have gone (Kubernetes #133167)."""
 
     options = {"nodes": 1, "manifests": HIGH}
 
@@ -66,7 +66,7 @@ class HoldSwallowsThePreemptorsWakeUp(Race):
 
 
 class LaterCycleOverwritesVolumeChoices(Race):
-    """Upstream #72045."""
+    """A pod is bound with the volumes that another cycle chose (Kubernetes #72045)."""
 
     options = {"nodes": 2}
 
@@ -97,7 +97,7 @@ class LaterCycleOverwritesVolumeChoices(Race):
 
 
 class CollectorDeletesAnyVersion(Race):
-    """Upstream #132632."""
+    """An object is collected just after it gains a new owner (Kubernetes #132632)."""
 
     options = {"nodes": 0}
 
@@ -117,7 +117,7 @@ class CollectorDeletesAnyVersion(Race):
 
 
 class EnsureLeavesBackendsAlone(Race):
-    """Upstream #58368."""
+    """A load balancer keeps a node that went while the controller was down (Kubernetes #58368)."""
 
     options = {"nodes": 1, "faults": ["delay", "expire", "restart"]}
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import itertools
 import math
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any
@@ -10,26 +11,33 @@ from typing import Any
 from kubette.api.errors import InputError
 from kubette.api.objects import deep_copy
 from kubette.api.requests import AUTHENTICATED, MASTERS, User
-from kubette.cluster.api import nodes, pod_logs, waiting
+from kubette.api.resources import NODES
+from kubette.cluster.api import pod_logs, waiting
+from kubette.cluster.api.bridge import LoopBridge
 from kubette.cluster.api.objects import Client, Object, scope_of
-from kubette.cluster.api.request_log import Journal
+from kubette.cluster.api.request_log import RequestLog
 from kubette.cluster.api.spawning import Spawner
-from kubette.cluster.api.threads import Home
-from kubette.cluster.faults.handle import Fault
+from kubette.cluster.faults.injector import Fault
 from kubette.cluster.faults.matching import Match
 from kubette.cluster.faults.spec import fault_spec
+from kubette.cluster.options import MAX_NODES
 from kubette.cluster.snapshot import Snapshot
+from kubette.cluster.wiring.first_objects import node_name, zone_of
 from kubette.cluster.wiring.identity import COLLECTION as IDENTITY
 from kubette.cluster.wiring.parts import Parts
 from kubette.node.agent import Agent
+from kubette.node.kubelet.node_templates import simulated_node
+from kubette.node.kubelet.nodes import FAILED_ANNOTATION
 
 
 class AsyncCluster(Client):
     """The type of `Cluster.aio`, and of the `sim` in an explored test. Use it from any event loop."""
 
-    def __init__(self, home: Home, parts: Parts, journal: Journal, spawner: Spawner | None = None) -> None:
-        super().__init__(home, parts.client, parts.scope, "kubette")
-        self._parts, self._journal, self._spawner = parts, journal, spawner or Spawner(parts.scope)
+    def __init__(
+        self, bridge: LoopBridge, parts: Parts, request_log: RequestLog, spawner: Spawner | None = None
+    ) -> None:
+        super().__init__(bridge, parts.client, parts.scope, "kubette")
+        self._parts, self._request_log, self._spawner = parts, request_log, spawner or Spawner(parts.scope)
 
     @property
     def now(self) -> float:
@@ -38,13 +46,13 @@ class AsyncCluster(Client):
 
     async def settle(self, *, timeout: float = 60) -> None:
         """Wait until the cluster has nothing left to do at this moment. Raises `NotSettled`, naming what is busy."""
-        await self._home.run(self._spawner.checked(self._scope.settle(timeout)))
+        await self._bridge.run(self._spawner.checked(self._scope.settle(timeout)))
 
     async def advance(self, seconds: float, *, timeout: float = 60) -> None:
         """Move the clock on, settling before, after and between the timers on the way."""
         if not 0 <= seconds < math.inf:
             raise InputError(f"the clock moves only forward, by a finite time: cannot advance by {seconds}")
-        await self._home.run(self._spawner.checked(self._scope.advance(seconds, timeout)))
+        await self._bridge.run(self._spawner.checked(self._scope.advance(seconds, timeout)))
 
     async def wait(
         self,
@@ -60,16 +68,16 @@ class AsyncCluster(Client):
         `until` is a function of the object, a condition such as "Available", a phase such as "Succeeded",
         or "deleted". Raises `TimeoutError`, with what it saw last.
         """
-        resource = await self._home.run(self._resource(kind))
-        goal = waiting.Goal(resource, (scope_of(resource, namespace), name), until)
-        states = self._home.call(lambda: waiting.States(self._parts, goal, timeout))
+        resource = await self._bridge.run(self._resource(kind))
+        condition = waiting.Condition(resource, (scope_of(resource, namespace), name), until)
+        states = self._bridge.call(lambda: waiting.ObjectStates(self._parts, condition, timeout))
         try:
-            while not any(map(goal.is_met_by, await self._home.run(self._spawner.checked(states.next())))):
+            while not any(map(condition.is_met_by, await self._bridge.run(self._spawner.checked(states.next())))):
                 pass
         finally:
-            if not self._home.loop.is_closed():
-                self._home.call(states.close)
-        return goal.last
+            if not self._bridge.loop.is_closed():
+                self._bridge.call(states.close)
+        return condition.last
 
     async def logs(
         self, kind: str, name: str, *, namespace: str = "default", container: str | None = None, previous: bool = False
@@ -81,7 +89,7 @@ class AsyncCluster(Client):
             pod = await pod_logs.pod_of(self._client, resource, namespace, name)
             return await pod_logs.read(self._parts.streams, pod, container, previous=previous)
 
-        return await self._home.run(read())
+        return await self._bridge.run(read())
 
     async def add_nodes(
         self,
@@ -97,25 +105,25 @@ class AsyncCluster(Client):
     ) -> builtins.list[str]:
         """Add Ready nodes, and return their names. A taint reads "key=value:NoSchedule"."""
         template = {"cpu": cpu, "memory": memory, "pods": pods, "labels": labels, "taints": taints}
-        return await self._home.run(nodes.add(self._parts, count, zone, {**template, "resources": resources}))
+        return await self._bridge.run(_add_nodes(self._parts, count, zone, {**template, "resources": resources}))
 
     async def fail_node(self, name: str) -> None:
         """The node stops answering. Its pods are evicted when their tolerations run out, by default in 300 s."""
         self._agent()
-        await self._home.run(nodes.set_failed(self._parts, name, failed=True))
+        await self._bridge.run(_set_failed(self._parts, name, failed=True))
 
     async def recover_node(self, name: str) -> None:
-        await self._home.run(nodes.set_failed(self._parts, name, failed=False))
+        await self._bridge.run(_set_failed(self._parts, name, failed=False))
 
     def script(self, /, **rule: Any) -> None:
         """Say how simulated containers behave from now on, such as `image="etl:*", seconds=90, logs="done"`."""
-        self._home.call(lambda: self._agent().script(**rule))
+        self._bridge.call(lambda: self._agent().script(**rule))
         self._parts.scripts.append(rule)
 
     def inject(self, /, **rule: Any) -> Fault:
         """Make matching requests go wrong, such as `status=409, verb="patch", resource="widgets", times=2`."""
         spec = fault_spec(rule)
-        return Fault(self._home, self._home.call(lambda: self._parts.allow_faults().add(spec)))
+        return Fault(self._bridge, self._bridge.call(lambda: self._parts.allow_faults().add(spec)))
 
     def requests(
         self,
@@ -128,7 +136,7 @@ class AsyncCluster(Client):
     ) -> builtins.list[Object]:
         """The requests that code other than the cluster's own has made, oldest first."""
         match = Match(user=user, verb=verb, resource=resource, namespace=namespace, name=name)
-        return deep_copy(self._home.call(lambda: self._journal.entries(match)))
+        return deep_copy(self._bridge.call(lambda: self._request_log.entries(match)))
 
     def map_service(self, service: str, address: str) -> None:
         """Send webhook and API calls for "NAMESPACE/NAME" or "NAMESPACE/NAME:PORT" to "HOST:PORT"."""
@@ -143,7 +151,7 @@ class AsyncCluster(Client):
             objects = {name: items for name, items in store.snapshot().items() if name != IDENTITY}
             return Snapshot(objects, self.now, store.cache.revision, tuple(self._parts.scripts))
 
-        return await self._home.run(capture())
+        return await self._bridge.run(capture())
 
     def client(self, *, user: str = "controller", groups: Sequence[str] | None = None) -> Client:
         """A client for code under test: faults hit it, and its requests are recorded.
@@ -151,14 +159,14 @@ class AsyncCluster(Client):
         It may do anything, unless it is given `groups`: then RBAC decides.
         """
         identity = User(user, (*((MASTERS,) if groups is None else groups), AUTHENTICATED))
-        return Client(self._home, self._parts.registry.client(identity, user), self._scope, user)
+        return Client(self._bridge, self._parts.registry.client(identity, user), self._scope, user)
 
     def spawn(self, controller: Callable[..., Awaitable[object]], *arguments: object) -> None:
         """Run `controller(*arguments)` on the cluster's loop until the cluster stops.
 
         The race finder crashes it and calls it again. If it raises, so does the next `settle`, `advance` or `wait`.
         """
-        self._home.call(lambda: self._spawner.spawn(controller, arguments))
+        self._bridge.call(lambda: self._spawner.spawn(controller, arguments))
 
     async def _rest(self) -> None:
         await self._parts.rest()
@@ -167,3 +175,25 @@ class AsyncCluster(Client):
         if self._parts.agent is None:
             raise InputError('this needs the node agent, and the cluster was started with disable="node"')
         return self._parts.agent
+
+
+async def _add_nodes(parts: Parts, count: int, zone: str | None, template: Mapping[str, Any]) -> list[str]:
+    """New nodes take the first free numbers. Unless a zone is given, they are spread over the zones."""
+    if not 0 <= count <= MAX_NODES:
+        raise InputError(f"the number of nodes must be from 0 to {MAX_NODES}, not {count}")
+    free = (number for number in itertools.count(1) if not parts.store.cache.get("nodes", "", node_name(number)))
+    names = []
+    for number in itertools.islice(free, count):
+        names.append(name := node_name(number))
+        node = simulated_node(name, now=parts.scope.now(), zone=zone or zone_of(number), **template)
+        await parts.client.create(NODES, node)
+        # Admission taints a new node as not ready, and the controller that lifts that may be switched off.
+        await parts.client.patch(NODES, "", name, {"spec": {"taints": node["spec"].get("taints")}})
+    return names
+
+
+async def _set_failed(parts: Parts, name: str, *, failed: bool) -> None:
+    """Through the cluster's own client, which no injected fault hits. The agent does the rest."""
+    annotations = {FAILED_ANNOTATION: "true" if failed else None}
+    await parts.client.patch(NODES, "", name, {"metadata": {"annotations": annotations}})
+    await parts.rest()

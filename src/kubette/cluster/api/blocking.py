@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import Any, Concatenate, Literal, ParamSpec, Self, TypeVar
 
 from kubette.cluster.api.aio import AsyncCluster
+from kubette.cluster.api.bridge import BlockingBridge, LoopBridge
 from kubette.cluster.api.manifests import Source, documents_of
-from kubette.cluster.api.request_log import Journal
+from kubette.cluster.api.request_log import RequestLog
 from kubette.cluster.api.spawning import Spawner
-from kubette.cluster.api.threads import BlockingHome, Home
 from kubette.cluster.options import Options, split_names
 from kubette.cluster.snapshot import Snapshot
 from kubette.cluster.wiring.loops import new_loop
@@ -48,18 +48,18 @@ def _blocking(
         except StopIteration as finished:
             result: T = finished.value
             return result
-        raise AssertionError("a call through BlockingHome never suspends")
+        raise AssertionError("a call through BlockingBridge never suspends")
 
     return call
 
 
 class _Running:
-    def __init__(self, parts: Parts, journal: Journal, kubeconfig: Path) -> None:
+    def __init__(self, parts: Parts, request_log: RequestLog, kubeconfig: Path) -> None:
         self.parts, self.kubeconfig, self.loop = parts, kubeconfig, asyncio.get_running_loop()
         self.stopping = asyncio.Event()
         spawner = Spawner(parts.scope)
-        self.aio = AsyncCluster(Home(self.loop), parts, journal, spawner)
-        self.blocking = AsyncCluster(BlockingHome(self.loop), parts, journal, spawner)
+        self.aio = AsyncCluster(LoopBridge(self.loop), parts, request_log, spawner)
+        self.blocking = AsyncCluster(BlockingBridge(self.loop), parts, request_log, spawner)
 
 
 class Cluster:
@@ -179,10 +179,10 @@ class Cluster:
             ready.set_exception(error)
 
     async def _serve(self, ready: concurrent.futures.Future[_Running]) -> None:
-        parts, journal = Parts(self._options), Journal()
-        async with serving(parts, self._kubeconfig, journal.attach) as kubeconfig:
+        parts, request_log = Parts(self._options), RequestLog()
+        async with serving(parts, self._kubeconfig, request_log.attach) as kubeconfig:
             if ready.set_running_or_notify_cancel():
                 RUNNING_URLS.add(parts.url())
-                ready.set_result(running := _Running(parts, journal, kubeconfig))
+                ready.set_result(running := _Running(parts, request_log, kubeconfig))
                 await running.stopping.wait()
                 RUNNING_URLS.discard(parts.url())

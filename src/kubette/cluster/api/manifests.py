@@ -15,10 +15,10 @@ from kubette.formats import files
 from kubette.formats.files import Document
 
 Source = Mapping[str, Any] | str | os.PathLike[str]
-_FOUNDATIONS = ("Namespace", "CustomResourceDefinition")
+_APPLIED_FIRST = ("Namespace", "CustomResourceDefinition")
 # What admission looks up for other objects goes before them, and webhooks go after what they would block.
 _RANKS = {
-    **dict.fromkeys(_FOUNDATIONS, 0),
+    **dict.fromkeys(_APPLIED_FIRST, 0),
     **dict.fromkeys(("ServiceAccount", "PriorityClass", "RuntimeClass", "StorageClass", "LimitRange"), 1),
     **dict.fromkeys(("MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"), 3),
 }
@@ -72,7 +72,7 @@ async def apply_documents(
             if document.line:
                 error.add_note(f"in {document.source}:{document.line}")
             raise
-        if rest and document.value["kind"] in _FOUNDATIONS:
+        if rest and document.value["kind"] in _APPLIED_FIRST:
             await rest()
     return [results[index] for index in sorted(results)]
 

@@ -11,9 +11,9 @@ from kubette.api.errors import InputError
 from kubette.api.objects import deep_copy, namespace_of, with_metadata
 from kubette.api.requests import JSON_PATCH, MERGE_PATCH
 from kubette.api.resource import Resource
+from kubette.cluster.api.bridge import LoopBridge
 from kubette.cluster.api.lookup import resource_named, resource_of
 from kubette.cluster.api.manifests import Source, apply_documents, copied, documents_of
-from kubette.cluster.api.threads import Home
 from kubette.tasks import Scope
 
 Object = dict[str, Any]
@@ -23,8 +23,8 @@ Labels = str | Mapping[str, str]
 class Client:
     """A refused request raises `kubette.ApiError`, or its subclass `NotFound`, `AlreadyExists` or `Conflict`."""
 
-    def __init__(self, home: Home, client: api.Client, scope: Scope, manager: str) -> None:
-        self._home, self._client, self._scope, self._manager = home, client, scope, manager
+    def __init__(self, bridge: LoopBridge, client: api.Client, scope: Scope, manager: str) -> None:
+        self._bridge, self._client, self._scope, self._manager = bridge, client, scope, manager
 
     @overload
     async def apply(self, source: Mapping[str, Any], *, namespace: str = "default") -> Object: ...  # type: ignore[overload-overlap]
@@ -40,7 +40,7 @@ class Client:
         """
         documents = documents_of(source)
         work = apply_documents(self._client, documents, rest=self._rest, namespace=namespace, manager=self._manager)
-        applied = deep_copy(await self._home.run(work))
+        applied = deep_copy(await self._bridge.run(work))
         return applied[0] if isinstance(source, Mapping) and not str(source["kind"]).endswith("List") else applied
 
     async def create(self, obj: Mapping[str, Any], *, namespace: str = "default") -> Object:
@@ -96,16 +96,16 @@ class Client:
         self, kind: str, *, namespace: str | None = "default", labels: Labels = "", fields: str = ""
     ) -> AsyncIterator[tuple[str, Object]]:
         """("ADDED", "MODIFIED" or "DELETED", object), starting with what exists. Like any watch, it may end."""
-        resource = await self._home.run(self._resource(kind))
+        resource = await self._bridge.run(self._resource(kind))
         opening = self._client.watch(resource, scope_of(resource, namespace), selector_options(labels, fields))
-        watch = await self._home.run(opening)
+        watch = await self._bridge.run(opening)
         try:
-            while events := await self._home.run(watch.next_events()):
+            while events := await self._bridge.run(watch.next_events()):
                 for event in events:
                     yield event.type, deep_copy(dict(event.object))
         finally:
-            if not self._home.loop.is_closed():
-                self._home.call(watch.close)
+            if not self._bridge.loop.is_closed():
+                self._bridge.call(watch.close)
 
     async def _rest(self) -> None:
         """Runs after a Namespace or CRD is applied."""
@@ -118,7 +118,7 @@ class Client:
             resource = await self._resource(kind)
             return await self._client.call(verb, resource, scope_of(resource, namespace), name, **details)
 
-        return deep_copy(await self._home.run(call()))
+        return deep_copy(await self._bridge.run(call()))
 
     async def _write(self, verb: str, given: Mapping[str, Any], namespace: str, subresource: str) -> Object:
         if not isinstance(given, Mapping):
@@ -132,7 +132,7 @@ class Client:
                 return await self._client.create(resource, placed)
             return await self._client.update(resource, placed, subresource=subresource)
 
-        written: Object = deep_copy(await self._home.run(write()))
+        written: Object = deep_copy(await self._bridge.run(write()))
         return written
 
 

@@ -15,7 +15,7 @@ from kubette.api.selectors import Selector
 from kubette.api.streams import LogOptions, NodeStreams
 
 DEFAULT_CONTAINER_ANNOTATION = "kubectl.kubernetes.io/default-container"
-_PHASES = ("Pending", "Unknown", "Failed", "Running", "Succeeded")  # from the least telling
+_PHASES = ("Pending", "Unknown", "Failed", "Running", "Succeeded")  # a pod in a later phase is preferred
 
 
 async def pod_of(client: Client, resource: Resource[Any], namespace: str, name: str) -> Obj:
@@ -28,10 +28,10 @@ async def pod_of(client: Client, resource: Resource[Any], namespace: str, name: 
     labels = Selector.from_spec(selector) if structured else Selector.from_labels(selector)
     if not (pods := await client.list(PODS, namespace, labels=str(labels))):
         raise errors.NotFound(404, "NotFound", f"{resource.singular}/{name} has no pods")
-    return max(pods, key=_worth)
+    return max(pods, key=_preference)
 
 
-def _worth(pod: Obj) -> tuple[object, ...]:
+def _preference(pod: Obj) -> tuple[object, ...]:
     return not is_terminating(pod), _PHASES.index(pod["status"]["phase"]), pod["metadata"]["creationTimestamp"]
 
 

@@ -22,7 +22,7 @@ class _Entry:
     code: int | None = None  # until it is answered
 
 
-class Journal:
+class RequestLog:
     def __init__(self) -> None:
         self._entries: deque[_Entry] = deque(maxlen=KEPT)
 

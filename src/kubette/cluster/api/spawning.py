@@ -16,7 +16,7 @@ Controller = Callable[..., Awaitable[object]]
 
 
 @dataclass(eq=False)
-class Life:
+class Program:
     """One run of a controller, from its start to its crash."""
 
     controller: Controller
@@ -25,7 +25,7 @@ class Life:
     tasks: dict[asyncio.Task[Any], None] = field(default_factory=dict)  # those that it made itself, where tracked
 
 
-CURRENT_LIFE: ContextVar[Life | None] = ContextVar("life", default=None)
+CURRENT_PROGRAM: ContextVar[Program | None] = ContextVar("program", default=None)
 
 
 class Spawner:
@@ -39,28 +39,28 @@ class Spawner:
             if isinstance(controller, Coroutine):
                 controller.close()
             raise InputError("spawn takes the function and then its arguments, as in spawn(my_controller, client)")
-        life = Life(controller, arguments, self._scope.child("spawned"))
-        life.scope.on_crash = lambda where, error: self._failed(life, error)
-        Context().run(life.scope.spawn, self._live(life), "a spawned controller")
+        program = Program(controller, arguments, self._scope.child("spawned"))
+        program.scope.on_crash = lambda where, error: self._failed(program, error)
+        Context().run(program.scope.spawn, self._run(program), "a spawned controller")
 
-    def crash(self, life: Life, downtime: Callable[[], Awaitable[None]]) -> None:
+    def crash(self, program: Program, downtime: Callable[[], Awaitable[None]]) -> None:
         """End all that it started, and after the downtime call its function again."""
-        life.scope.cancel()
-        for task in list(life.tasks):
+        program.scope.cancel()
+        for task in list(program.tasks):
             task.cancel()
-        Context().run(self._scope.spawn, self._revive(life, downtime), "a crashed controller")
+        Context().run(self._scope.spawn, self._restart(program, downtime), "a crashed controller")
 
-    async def _revive(self, life: Life, downtime: Callable[[], Awaitable[None]]) -> None:
+    async def _restart(self, program: Program, downtime: Callable[[], Awaitable[None]]) -> None:
         await downtime()
-        self.spawn(life.controller, life.arguments)
+        self.spawn(program.controller, program.arguments)
 
-    async def _live(self, life: Life) -> None:
-        CURRENT_LIFE.set(life)
+    async def _run(self, program: Program) -> None:
+        CURRENT_PROGRAM.set(program)
         # It may wait on anything, so only its requests and queues count as outstanding work.
-        await life.scope.outside(life.controller(*life.arguments))
+        await program.scope.outside(program.controller(*program.arguments))
 
-    def _failed(self, life: Life, error: BaseException) -> None:
-        if life.scope.stopped:
+    def _failed(self, program: Program, error: BaseException) -> None:
+        if program.scope.stopped:
             return  # from its clean-up, which a process that had crashed would never have run
         if self._fail:
             self._fail(error)
@@ -68,7 +68,7 @@ class Spawner:
             self.failure = self.failure or error
 
     async def checked(self, work: Coroutine[Any, Any, T]) -> T:
-        """A controller's failure explains any other, so it is raised first."""
+        """Awaits the work, and then raises a controller's failure, which is the likely cause of any other."""
         try:
             return await work
         finally:

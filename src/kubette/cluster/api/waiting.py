@@ -15,7 +15,7 @@ from kubette.store import Change
 DELETED = "deleted"
 
 
-class Goal:
+class Condition:
     def __init__(self, resource: Resource[Any], key: Key, until: str | Callable[[Any], object] | None) -> None:
         self.resource, self.key, self._until = resource, key, until
         self.last: dict[str, Any] = {}
@@ -46,14 +46,14 @@ class Goal:
         return [headline, self._lookup_error, "Last seen:", diagnosis.state_of(self.last)]
 
 
-class States:
+class ObjectStates:
     """Each state that the object passes through. It reads the store, so that no injected fault can blind it."""
 
-    def __init__(self, parts: Parts, goal: Goal, timeout: float) -> None:
-        self._parts, self._goal, self._timeout = parts, goal, timeout
-        self._strategy = parts.registry.catalog[goal.resource]
+    def __init__(self, parts: Parts, condition: Condition, timeout: float) -> None:
+        self._parts, self._condition, self._timeout = parts, condition, timeout
+        self._strategy = parts.registry.catalog[condition.resource]
         self._deadline = asyncio.get_running_loop().time() + timeout
-        self._unread = [parts.store.cache.get(self._strategy.collection, *goal.key)]
+        self._unread = [parts.store.cache.get(self._strategy.collection, *condition.key)]
         self._changed = asyncio.Event()
         parts.store.cache.observe(self._strategy.collection, self._observe)
 
@@ -66,7 +66,7 @@ class States:
         except TimeoutError:
             raise self._timed_out() from None
         states, self._unread = self._unread, []
-        if asyncio.get_running_loop().time() > self._deadline and self._goal.last:
+        if asyncio.get_running_loop().time() > self._deadline and self._condition.last:
             raise self._timed_out()  # it never stops changing
         return [state and (await self._strategy.from_storage([state]))[0] for state in states]
 
@@ -74,10 +74,14 @@ class States:
         self._parts.store.cache.unobserve(self._strategy.collection, self._observe)
 
     def _observe(self, change: Change) -> None:
-        if change.key == self._goal.key:
+        if change.key == self._condition.key:
             self._unread.append(None if change.type == "DELETED" else change.object)
             self._changed.set()
 
     def _timed_out(self) -> TimeoutError:
-        lines = [*self._goal.describe(self._timeout), *diagnosis.report(self._parts), diagnosis.outlook(self._parts)]
+        lines = [
+            *self._condition.describe(self._timeout),
+            *diagnosis.report(self._parts),
+            diagnosis.outlook(self._parts),
+        ]
         return TimeoutError("\n".join(filter(None, lines)))

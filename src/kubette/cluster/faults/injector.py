@@ -1,15 +1,17 @@
-"""The interceptor that holds the injected faults, and applies the first that matches."""
+"""Injected faults: the interceptor that applies the first one that matches, and `Fault`, the handle to one."""
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 from kubette.api.errors import ReplyLost
 from kubette.api.requests import Reply, Request, WatchEvent
+from kubette.cluster.api.bridge import LoopBridge
 from kubette.cluster.faults import effects
+from kubette.cluster.faults.effects import FaultyWatch
 from kubette.cluster.faults.spec import FaultSpec, WatchFault
-from kubette.cluster.faults.watches import FaultyWatch
 from kubette.registry.registry import Dispatch, Registry
 from kubette.registry.verbs.watches import ServedWatch
 from kubette.tasks import Scope
@@ -29,15 +31,15 @@ class Injected:
 
     def __init__(self, spec: FaultSpec, scope: Scope) -> None:
         self.spec, self.hits, self.removed = spec, 0, False
-        self.struck, self.released = scope.signal(), scope.signal()
+        self.was_hit, self.released = scope.signal(), scope.signal()
 
     @property
     def is_live(self) -> bool:
         return not self.removed and self.hits != self.spec.times
 
-    def strike(self) -> None:
+    def hit(self) -> None:
         self.hits += 1
-        self.struck.set()
+        self.was_hit.set()
 
     def remove(self) -> None:
         self.removed = True
@@ -58,7 +60,7 @@ class Injector:
         if spec.watch in ("drop", "expire") and not (spec.delay or spec.hold):
             for watch in self._watches:
                 if fault.is_live and watch.is_open and spec.matches(watch.request, self._registry.catalog):
-                    fault.strike()
+                    fault.hit()
                     watch.end(spec.watch)
         return fault
 
@@ -66,7 +68,7 @@ class Injector:
         return [fault.spec for fault in self._faults if fault.is_live and not fault.hits]
 
     async def __call__(self, request: Request, proceed: Dispatch) -> Reply:
-        spec = await self._strike(request, on_events=False) if self._faults else None
+        spec = await self._fault_for(request, on_events=False) if self._faults else None
         if spec and spec.status:
             raise effects.refusal(spec.status, request, spec.retry_after)
         if spec and spec.stale:
@@ -84,10 +86,10 @@ class Injector:
         return faulty
 
     async def _before_delivery(self, request: Request, events: Sequence[WatchEvent]) -> WatchFault | None:
-        spec = await self._strike(request, on_events=True) if self._faults else None
+        spec = await self._fault_for(request, on_events=True) if self._faults else None
         return spec.watch if spec else None
 
-    async def _strike(self, request: Request, *, on_events: bool) -> FaultSpec | None:
+    async def _fault_for(self, request: Request, *, on_events: bool) -> FaultSpec | None:
         """Finds the fault for this request, and waits out its delay or hold."""
         for fault in self._faults:
             spec = fault.spec
@@ -95,9 +97,9 @@ class Injector:
                 continue
             if spec.chaos and self._random.random() < spec.chaos:
                 spec = self._drawn(request, on_events=on_events)
-            elif spec.chaos or not (spec.acts_on_events if on_events else spec.can_befall(request)):
+            elif spec.chaos or not (spec.acts_on_events if on_events else spec.applies_to(request)):
                 continue
-            fault.strike()
+            fault.hit()
             if spec.hold:
                 await fault.released.wait()
             if spec.delay:
@@ -109,4 +111,40 @@ class Injector:
         delay = self._random.uniform(0, CHAOS_DELAY_SECONDS)
         choices = _CHAOS_ON_EVENTS if on_events else _CHAOS_ON_REQUESTS
         specs = [FaultSpec(**choice, delay=delay if choice in ({}, {"watch": "coalesce"}) else 0) for choice in choices]
-        return self._random.choice([spec for spec in specs if on_events or spec.can_befall(request)])
+        return self._random.choice([spec for spec in specs if on_events or spec.applies_to(request)])
+
+
+class Fault:
+    """In force until it has been hit `times` times or is released. As a `with` block, it is released at the end."""
+
+    def __init__(self, bridge: LoopBridge, injected: Injected) -> None:
+        self._bridge, self._injected = bridge, injected
+
+    @property
+    def hits(self) -> int:
+        """How many requests or deliveries it has affected."""
+        return self._injected.hits
+
+    def release(self) -> None:
+        """End the fault, and let go of whatever it holds."""
+        self._bridge.call(self._injected.remove)
+
+    def wait(self, *, timeout: float = 30) -> None:
+        """Block until it has been hit once, as when a held call has arrived. Raises `TimeoutError`."""
+        self._bridge.block(self._first_hit(timeout))
+
+    async def wait_async(self, *, timeout: float = 30) -> None:
+        await LoopBridge(self._bridge.loop).run(self._first_hit(timeout))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.release()
+
+    async def _first_hit(self, timeout: float) -> None:
+        try:
+            async with asyncio.timeout(timeout):
+                await self._injected.was_hit.wait()
+        except TimeoutError:
+            raise TimeoutError(f"no request matched the fault within {timeout:g} s") from None

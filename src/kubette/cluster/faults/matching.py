@@ -46,7 +46,7 @@ class Match(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
 
 
 def name_in(request: Request) -> str:
-    """A create has it only in its body."""
+    """The name of the object, which a create has only in its body."""
     if request.name or not isinstance(request.body, dict):
         return request.name
     metadata = request.body.get("metadata")

@@ -25,7 +25,7 @@ class FaultSpec(Match, frozen=True, kw_only=True):
     lose_reply: bool = False
     stale: bool = False
     watch: WatchFault | None = None
-    chaos: Annotated[float, msgspec.Meta(ge=0, le=1)] = 0  # the chance of some fault, for each request
+    chaos: Annotated[float, msgspec.Meta(ge=0, le=1)] = 0  # the probability of some fault, for each request
     times: Annotated[int, msgspec.Meta(ge=1)] | None = None
 
     def __str__(self) -> str:
@@ -34,10 +34,10 @@ class FaultSpec(Match, frozen=True, kw_only=True):
 
     @property
     def acts_on_events(self) -> bool:
-        """As opposed to the request that opens the watch."""
+        """Whether it affects the events of a watch, and not the request that opens it."""
         return self.watch is not None or (self.verb == "watch" and self.status is None and not self.chaos)
 
-    def can_befall(self, request: Request) -> bool:
+    def applies_to(self, request: Request) -> bool:
         if self.acts_on_events:
             return False
         if self.stale:  # any other read is linearizable
@@ -60,7 +60,8 @@ def _problem_with(spec: FaultSpec) -> str | None:
     if not effects and not spec.delay and not spec.hold:
         return "say what goes wrong, with status, delay, hold, lose_reply, stale, watch or chaos"
     if len(effects) > 1 or (spec.chaos and (spec.delay or spec.hold)):
-        return "give each of these a fault of its own: " + ", ".join(effects + ["delay or hold"] * (len(effects) == 1))
+        mixed = effects if len(effects) > 1 else [*effects, "delay or hold"]
+        return "give each of these a fault of its own: " + ", ".join(mixed)
     if spec.verb not in (None, *STORED_VERBS):
         return f"the verb {spec.verb!r} is not one of {', '.join(STORED_VERBS)}"
     if (spec.status == 409 or spec.lose_reply) and spec.verb not in (None, *WRITES):

@@ -17,9 +17,9 @@ from kubette.cluster.api.manifests import Source, documents_of
 from kubette.cluster.options import Options, split_names
 from kubette.cluster.snapshot import Snapshot
 from kubette.formats.files import FilePath
-from kubette.testing.races.fault_plan import DEFAULT_KINDS, KINDS, Fate
+from kubette.testing.races.fault_plan import DEFAULT_KINDS, KINDS, Replay
+from kubette.testing.races.run import Outcome, Scenario, run_once
 from kubette.testing.races.shrinking import shrink
-from kubette.testing.races.trial import Experiment, Outcome, run_trial
 
 REPLAY_VARIABLE, SEEDS_VARIABLE = "KUBETTE_REPLAY", "KUBETTE_SEEDS"
 MAX_NAMED_FAULTS = 100  # a run that will not shrink to these is replayed by its seed alone
@@ -71,7 +71,7 @@ def explore(
         def explored(*arguments: Any, **keywords: Any) -> None:
             __tracebackhide__ = True
             given = others.bind(*arguments, **keywords).arguments
-            experiment = experiment_of(
+            scenario = scenario_of(
                 lambda sim: test(**given, **{sim_name: sim}),
                 faults=kinds,
                 nodes=nodes,
@@ -80,7 +80,7 @@ def explore(
                 snapshot=snapshot,
                 scheduler_config=scheduler_config,
             )
-            if found := _off_any_loop(lambda: _search(experiment, chosen)):
+            if found := _off_any_loop(lambda: _search(scenario, chosen)):
                 raise found
 
         vars(explored)["__signature__"] = others
@@ -89,15 +89,15 @@ def explore(
     return decorate
 
 
-def experiment_of(
+def scenario_of(
     test: Callable[[AsyncCluster], Awaitable[object]],
     *,
     faults: Collection[str],
     manifests: Source | Iterable[Source] = (),
     disable: str | Sequence[str] = (),
     **options: Any,
-) -> Experiment:
-    return Experiment(test, Options(manifests=documents_of(manifests), disable=split_names(disable), **options), faults)
+) -> Scenario:
+    return Scenario(test, Options(manifests=documents_of(manifests), disable=split_names(disable), **options), faults)
 
 
 def _off_any_loop(search: Callable[[], RaceFound | None]) -> RaceFound | None:
@@ -111,29 +111,29 @@ def _off_any_loop(search: Callable[[], RaceFound | None]) -> RaceFound | None:
     return search()
 
 
-def _search(experiment: Experiment, seeds: Sequence[int]) -> RaceFound | None:
-    if replay := os.environ.get(REPLAY_VARIABLE):
-        if (fate := Fate.parse(replay)) is None:
-            raise InputError(f"{REPLAY_VARIABLE} must be a seed, or what a failed run printed, not {replay!r}")
-        outcome = run_trial(experiment, fate)
+def _search(scenario: Scenario, seeds: Sequence[int]) -> RaceFound | None:
+    if text := os.environ.get(REPLAY_VARIABLE):
+        if (replay := Replay.parse(text)) is None:
+            raise InputError(f"{REPLAY_VARIABLE} must be a seed, or what a failed run printed, not {text!r}")
+        outcome = run_once(scenario, replay)
         return _report(outcome, outcome.timeline.whole()) if outcome.failure else None
     if count := os.environ.get(SEEDS_VARIABLE):
         if not count.isdecimal() or not int(count):
             raise InputError(f"{SEEDS_VARIABLE} must be a number of seeds, not {count!r}")
         seeds = range(int(count))
     for seed in seeds:
-        if failure := (outcome := run_trial(experiment, Fate(seed))).failure:
+        if failure := (outcome := run_once(scenario, Replay(seed))).failure:
             if type(failure).__name__ in _NOT_FAILURES:
                 raise failure
-            return _explained(experiment, outcome)
+            return _explained(scenario, outcome)
     return None
 
 
-def _explained(experiment: Experiment, outcome: Outcome) -> RaceFound:
-    shrunk = shrink(experiment, outcome)
-    if len(shrunk.strikes) > MAX_NAMED_FAULTS:
+def _explained(scenario: Scenario, outcome: Outcome) -> RaceFound:
+    shrunk = shrink(scenario, outcome)
+    if len(shrunk.faults) > MAX_NAMED_FAULTS:
         return _report(outcome, outcome.timeline.excerpt())
-    found, again = _report(shrunk, shrunk.timeline.excerpt()), run_trial(experiment, shrunk.fate)
+    found, again = _report(shrunk, shrunk.timeline.excerpt()), run_once(scenario, shrunk.replay)
     if again.failure is None or again.timeline.whole() != found.timeline:
         found.add_note(
             "A second run with the same faults went differently. The test depends on something besides its seed: "
@@ -143,10 +143,10 @@ def _explained(experiment: Experiment, outcome: Outcome) -> RaceFound:
 
 
 def _report(outcome: Outcome, shown: str) -> RaceFound:
-    count, failure = len(outcome.strikes), outcome.failure
-    seed, replay = outcome.fate.seed, str(outcome.fate)
+    count, failure = len(outcome.faults), outcome.failure
+    seed, replay = outcome.replay.seed, str(outcome.replay)
     test = os.environ.get("PYTEST_CURRENT_TEST", "").removesuffix(" (call)")
-    faults = f"{count} fault{'s' * (count != 1)}, marked >>" if count else "no fault at all"
+    faults = f"{count} {'fault' if count == 1 else 'faults'}, marked >>" if count else "no fault at all"
     message = (
         f"seed {seed} fails with {faults}\n\n{shown}\n\n{type(failure).__name__}: {failure}\n\n"
         f"Replay it with: {REPLAY_VARIABLE}={replay}" + (f" pytest {shlex.quote(test)}" if test else "")

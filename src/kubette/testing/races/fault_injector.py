@@ -1,24 +1,31 @@
-"""The interceptor of an explored run: it carries out what chance draws, and writes the timeline."""
+"""Injects the faults of an explored run, and writes its timeline.
+
+Every request and every delivery of watch events passes through here. `fault_plan` says which fault it gets, if any.
+"""
 
 from __future__ import annotations
 
 import asyncio
+import heapq
+import itertools
 from collections.abc import Sequence
 from contextvars import Context, ContextVar
+from dataclasses import dataclass, field
 
 from kubette.api.errors import ApiError, ReplyLost
 from kubette.api.objects import name_of
 from kubette.api.requests import Reply, Request, WatchEvent
-from kubette.cluster.api.spawning import CURRENT_LIFE, Life, Spawner
+from kubette.cluster.api.spawning import CURRENT_PROGRAM, Program, Spawner
 from kubette.cluster.faults import effects
+from kubette.cluster.faults.effects import FaultyWatch
 from kubette.cluster.faults.matching import target_of
 from kubette.cluster.faults.spec import WRITES, WatchFault
-from kubette.cluster.faults.watches import FaultyWatch
 from kubette.cluster.wiring.parts import Parts
 from kubette.registry.registry import Dispatch
 from kubette.store import Change
-from kubette.testing.races.delays import Delays
-from kubette.testing.races.fault_plan import Chance, Strike
+from kubette.tasks import Clock
+from kubette.tasks.scope import RETRY_HORIZON
+from kubette.testing.races.fault_plan import FaultPlan, PlannedFault
 from kubette.testing.races.livelock import LivelockDetector
 from kubette.testing.races.timeline import PARTS, Timeline, actor_of, call_text, is_built_in
 
@@ -45,13 +52,13 @@ class FaultInjector:
         self,
         parts: Parts,
         spawner: Spawner,
-        chance: Chance,
+        plan: FaultPlan,
         delays: Delays,
         timeline: Timeline,
-        restlessness: LivelockDetector,
+        livelock: LivelockDetector,
     ) -> None:
-        self._parts, self._spawner, self._chance, self._delays = parts, spawner, chance, delays
-        self._timeline, self._restlessness = timeline, restlessness
+        self._parts, self._spawner, self._plan, self._delays = parts, spawner, plan, delays
+        self._timeline, self._livelock = timeline, livelock
         self._restarting: set[str] = set()
         self._changes: dict[int, Change | None] = {}  # what each request under way has done to its object
         self.armed = False
@@ -61,33 +68,33 @@ class FaultInjector:
         self.armed = True
 
     async def __call__(self, request: Request, proceed: Dispatch) -> Reply:
-        if (life := CURRENT_LIFE.get()) and life.scope.stopped:
+        if (program := CURRENT_PROGRAM.get()) and program.scope.stopped:
             raise asyncio.CancelledError  # a crashed process runs no `finally` block
         if not self.armed or request.plural == "events":
-            return self._watched(request, await self._carry_out(request, proceed))
-        self._restlessness.note_call(request)
+            return self._watched(request, await self._serve(request, proceed))
+        self._livelock.note_call(request)
         self._delays.step()
-        strike = self._draw(request, life)
-        effect = strike.effect if strike else None
-        if strike and effect in ("delay", "refuse", "stale"):
-            self._note(request, call_text(request), strike)
+        fault = self._draw(request, program)
+        effect = fault.effect if fault else None
+        if fault and effect in ("delay", "refuse", "stale"):
+            self._note(request, call_text(request), fault)
             if effect == "refuse":
-                raise effects.refusal(strike.status, request)
+                raise effects.refusal(fault.status, request)
             if effect == "stale":
                 return await effects.stale_read(self._parts.registry, request, proceed)
-            await self._delays.wait(strike)
-            strike = None
+            await self._delays.wait(fault)
+            fault = None
         try:
             return self._watched(request, await self._recorded(request, proceed))
         finally:
-            if strike:
-                await self._afterwards(request, strike, life)
+            if fault:
+                await self._afterwards(request, fault, program)
 
-    def _draw(self, request: Request, life: Life | None) -> Strike | None:
+    def _draw(self, request: Request, program: Program | None) -> PlannedFault | None:
         part, is_write = PARTS.get(request.user.name), request.verb in WRITES
-        is_test = part == "cluster" and life is None
+        is_test = part == "cluster" and program is None
         possible = {
-            "crash": is_write and life is not None,
+            "crash": is_write and program is not None,
             "restart": is_write and self._can_restart(request),
             "error": part != "cluster",
             "stale": request.verb in ("get", "list") and request.options.get("resourceVersion") == "0",
@@ -95,21 +102,21 @@ class FaultInjector:
         }
         call = f"{request.verb} {target_of(request)}"
         kinds = [kind for kind, can in possible.items() if can]
-        return self._chance.draw(actor_of(request), call, kinds, is_write=is_write, is_test=is_test)
+        return self._plan.draw(actor_of(request), call, kinds, is_write=is_write, is_test=is_test)
 
-    async def _carry_out(self, request: Request, proceed: Dispatch) -> Reply:
+    async def _serve(self, request: Request, proceed: Dispatch) -> Reply:
         # What the server starts on a request's behalf must not die with the caller.
-        life, writer = CURRENT_LIFE.set(None), CURRENT_REQUEST.set(request)
+        program, writer = CURRENT_PROGRAM.set(None), CURRENT_REQUEST.set(request)
         try:
             return await proceed(request)
         finally:
-            CURRENT_LIFE.reset(life)
+            CURRENT_PROGRAM.reset(program)
             CURRENT_REQUEST.reset(writer)
 
     async def _recorded(self, request: Request, proceed: Dispatch) -> Reply:
         self._changes[id(request)] = None
         try:
-            reply = await self._carry_out(request, proceed)
+            reply = await self._serve(request, proceed)
         except ApiError as error:
             self._timeline.add(actor_of(request), f"{call_text(request)} -> {error.code} {error.reason}")
             raise
@@ -123,39 +130,39 @@ class FaultInjector:
         if (request := CURRENT_REQUEST.get()) and id(request) in self._changes and request.name == change.key[1]:
             self._changes[id(request)] = change
 
-    async def _afterwards(self, request: Request, strike: Strike, life: Life | None) -> None:
+    async def _afterwards(self, request: Request, fault: PlannedFault, program: Program | None) -> None:
         if (task := asyncio.current_task()) and task.cancelling():
             return
-        self._note(request, call_text(request), strike)
-        if strike.effect == "late reply":
-            return await self._delays.wait(strike)
-        if strike.effect == "crash" and life:
-            if not life.scope.stopped:
-                self._spawner.crash(life, lambda: self._stay_down(actor_of(request), strike))
+        self._note(request, call_text(request), fault)
+        if fault.effect == "late reply":
+            return await self._delays.wait(fault)
+        if fault.effect == "crash" and program:
+            if not program.scope.stopped:
+                self._spawner.crash(program, lambda: self._stay_down(actor_of(request), fault))
             raise asyncio.CancelledError
-        if strike.effect == "restart":
-            await self._crash_component(request, strike)
+        if fault.effect == "restart":
+            await self._crash_component(request, fault)
         raise ReplyLost
 
     def _can_restart(self, request: Request) -> bool:
         return is_built_in(request) and PARTS[request.user.name] not in self._restarting
 
-    async def _crash_component(self, request: Request, strike: Strike) -> None:
-        """The caller is one of its tasks, and so is cancelled here."""
+    async def _crash_component(self, request: Request, fault: PlannedFault) -> None:
+        """Never returns: the caller is a task of the component, and is cancelled with it."""
         if self._can_restart(request):
             self._restarting.add(part := PARTS[request.user.name])
-            Context().run(self._parts.scope.spawn, self._restart(part, strike), f"restarting {part}")
+            Context().run(self._parts.scope.spawn, self._restart(part, fault), f"restarting {part}")
         await asyncio.get_running_loop().create_future()
 
-    async def _restart(self, part: str, strike: Strike) -> None:
+    async def _restart(self, part: str, fault: PlannedFault) -> None:
         await self._parts.stop(part)
-        await self._stay_down(part, strike)
+        await self._stay_down(part, fault)
         self._parts.start(part)
         self._restarting.discard(part)
 
-    async def _stay_down(self, actor: str, strike: Strike) -> None:
-        if strike.steps:
-            await self._delays.wait(strike)
+    async def _stay_down(self, actor: str, fault: PlannedFault) -> None:
+        if fault.steps:
+            await self._delays.wait(fault)
         self._timeline.add(actor, "starts again")
 
     def _watched(self, request: Request, reply: Reply) -> Reply:
@@ -168,21 +175,64 @@ class FaultInjector:
             return None
         self._delays.step()
         possible = ("expire", "restart") if self._can_restart(request) else ("expire",)
-        strike = self._chance.draw(actor_of(request), f"events of {request.plural}", possible)
-        if strike is None and request.user.name in PARTS:
+        fault = self._plan.draw(actor_of(request), f"events of {request.plural}", possible)
+        if fault is None and request.user.name in PARTS:
             return None
         changes = [f"{event.type} {name_of(event.object)}" for event in events]
-        text = f"{request.plural} events ({', '.join(changes[:3])}{', ...' * (len(changes) > 3)})"
-        if strike:
-            self._note(request, text, strike, _EVENT_WORDS[strike.effect])
-            if strike.effect == "restart":
-                await self._crash_component(request, strike)
-            await self._delays.wait(strike)
-            if strike.effect == "expire" or strike.effect == "coalesce":
-                return strike.effect
+        text = f"{request.plural} events ({', '.join(changes[:3])}{', ...' if len(changes) > 3 else ''})"
+        if fault:
+            self._note(request, text, fault, _EVENT_WORDS[fault.effect])
+            if fault.effect == "restart":
+                await self._crash_component(request, fault)
+            await self._delays.wait(fault)
+            if fault.effect == "expire" or fault.effect == "coalesce":
+                return fault.effect
         self._timeline.add(actor_of(request), f"receives {text}")
         return None
 
-    def _note(self, request: Request, subject: str, strike: Strike, words: str | None = None) -> None:
-        status = f" with {strike.status}" if strike.status else ""
-        self._timeline.add(actor_of(request), f"{subject} {words or _WORDS[strike.effect]}{status}", is_fault=True)
+    def _note(self, request: Request, subject: str, fault: PlannedFault, words: str | None = None) -> None:
+        status = f" with {fault.status}" if fault.status else ""
+        self._timeline.add(actor_of(request), f"{subject} {words or _WORDS[fault.effect]}{status}", is_fault=True)
+
+
+@dataclass(order=True)
+class _Parked:
+    due: int
+    order: int
+    retries: int = field(compare=False)
+    future: asyncio.Future[None] = field(compare=False)
+
+
+class Delays:
+    """Holds delayed calls. A delay counts steps, not seconds, so the clock stays where the test puts it."""
+
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+        self._steps, self._order = 0, itertools.count()
+        self._parked: list[_Parked] = []
+
+    def step(self) -> None:
+        self._steps += 1
+        while (first := self._first()) and first.due <= self._steps:
+            first.future.set_result(None)
+
+    async def wait(self, fault: PlannedFault) -> None:
+        future = asyncio.get_running_loop().create_future()
+        heapq.heappush(self._parked, _Parked(self._steps + fault.steps, next(self._order), fault.retries, future))
+        await future
+
+    def release_one(self) -> bool:
+        """For when nothing else can happen. False if nothing is delayed."""
+        if not (first := self._first()):
+            return False
+        if first.retries and (retries := self._clock.retries_within(RETRY_HORIZON)):
+            first.retries -= 1
+            retries[0].fire()
+        else:
+            first.future.set_result(None)
+        return True
+
+    def _first(self) -> _Parked | None:
+        while self._parked and self._parked[0].future.done():
+            heapq.heappop(self._parked)
+        return self._parked[0] if self._parked else None

@@ -20,7 +20,7 @@ class InvariantBroken(AssertionError):
 
 
 class Invariants:
-    """Judges each commit. `writer` gives the request that is making it."""
+    """Checks each commit. `writer` gives the request that is making it."""
 
     def __init__(
         self,
@@ -31,7 +31,7 @@ class Invariants:
     ) -> None:
         self._cache, self._writer, self._fail, self._scheduler = cache, writer, fail, scheduler
         self._holders: dict[str, Obj] = {}  # the bound claim, by the volume's name
-        self._condemned: set[str] = set()  # owners that have been seen to wait for their dependents' deletion
+        self._deleting_dependents: set[str] = set()  # owners that have been seen to wait for their dependents' deletion
         self._placed: defaultdict[str, dict[str, Amounts]] = defaultdict(dict)  # by node, what the scheduler put there
         self._most_allocatable: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self._objects = {uid_of(obj): obj for name in cache.collections() for obj in cache.list(name)}
@@ -39,9 +39,9 @@ class Invariants:
             self._note(obj)
         for claim in cache.list("persistentvolumeclaims"):
             self._check_volume(claim, is_gone=False)
-        cache.observe(None, self._judge)
+        cache.observe(None, self._check)
 
-    def _judge(self, change: Change) -> None:
+    def _check(self, change: Change) -> None:
         obj, request = change.object, self._writer()
         agent = request.user_agent if request else ""
         if change.type == "DELETED":
@@ -60,11 +60,11 @@ class Invariants:
             self._check_owners(obj)
 
     def _note(self, obj: Obj) -> None:
-        """A component may lawfully act on a node's earlier, larger size, or on an owner's earlier wish."""
+        """Caches lag, so a component may act on a node's earlier size, or on an owner's earlier finalizers."""
         if obj.get("kind") == "Node":
             self._most_allocatable[name_of(obj)] |= Counter(amounts_of(dig(obj, "status", "allocatable")))
         if is_terminating(obj) and "foregroundDeletion" in finalizers_of(obj):
-            self._condemned.add(uid_of(obj))
+            self._deleting_dependents.add(uid_of(obj))
 
     def _check_room(self, change: Change, *, by_scheduler: bool) -> None:
         pod, node = change.object, node_name_of(change.object)
@@ -83,7 +83,7 @@ class Invariants:
             placed[uid_of(pod)] = {name: min(amount, now.get(name, 0)) for name, amount in placed[uid_of(pod)].items()}
 
     def _is_counted(self, resource: str, pod: Obj) -> bool:
-        """Whether the pod's profile is set to mind this resource at all."""
+        """Whether the pod's profile checks this resource at all."""
         profiles = self._scheduler.config.profiles if self._scheduler else ()
         profile = next((each for each in profiles if each.name == pod["spec"]["schedulerName"]), None)
         if profile is None or FIT not in profile.plugins["filter"]:
@@ -110,7 +110,7 @@ class Invariants:
             owner = self._objects.get(reference["uid"])
             if owner is None or (owner["kind"], name_of(owner)) != (reference["kind"], reference["name"]):
                 continue
-            if uid_of(owner) not in self._condemned and key_of(owner)[0] in ("", key_of(obj)[0]):
+            if uid_of(owner) not in self._deleting_dependents and key_of(owner)[0] in ("", key_of(obj)[0]):
                 alive = f"its owner {owner['kind']} {name_of(owner)} is alive"
                 self._broken(f"{obj['kind']} {name_of(obj)} was collected while {alive}")
 

@@ -14,7 +14,7 @@ from kubette.testing.races.timeline import TEST, actor_of, call_text, is_built_i
 # Each limit holds between two moments of rest.
 MAX_WRITES = 500  # by one controller under test, of one verb to one resource
 MAX_CALLS = 5_000  # the same for reads and the test's own calls, and for a built-in component to one object
-CALLS_PER_TEST_WRITE = 10  # a test that asks for much may be given more
+CALLS_PER_TEST_WRITE = 10  # each write of the test raises the limits by this
 MAX_TURNS = 200_000
 
 
@@ -35,8 +35,8 @@ class LivelockDetector:
 
     def note_call(self, request: Request) -> None:
         actor, is_write = actor_of(request), request.verb in WRITES
-        if actor == TEST:
-            self._allowance += CALLS_PER_TEST_WRITE * is_write
+        if actor == TEST and is_write:
+            self._allowance += CALLS_PER_TEST_WRITE
         if is_built_in(request):
             what, limit = call_text(request), MAX_CALLS
         else:

@@ -12,7 +12,7 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from kubette.cluster.api.spawning import CURRENT_LIFE, Life
+from kubette.cluster.api.spawning import CURRENT_PROGRAM, Program
 from kubette.tasks import Activity, Clock, Timer
 
 _NO_SOCKETS = "an explored test has no sockets: reach the cluster through sim.client()"
@@ -42,11 +42,11 @@ class ClosedLoop(asyncio.SelectorEventLoop):
     def __init__(self, clock: Clock, on_turn: Callable[[bool], None]) -> None:
         super().__init__(_Selector(on_turn))
         self._clock = clock
-        self._failed: list[tuple[asyncio.Task[Any], Life]] = []
+        self._failed: list[tuple[asyncio.Task[Any], Program]] = []
 
     def unread_failure(self) -> BaseException | None:
         """Of a task that a controller started and never awaited. asyncio would only log it, at no fixed point."""
-        unread = (task for task, life in self._failed if task._log_traceback and not life.scope.stopped)
+        unread = (task for task, program in self._failed if task._log_traceback and not program.scope.stopped)
         return next((task.exception() for task in unread), None)
 
     def time(self) -> float:
@@ -59,7 +59,7 @@ class ClosedLoop(asyncio.SelectorEventLoop):
         handle = _Handle(when, callback, args, self, context)
 
         def run() -> None:
-            if not handle.cancelled() and not ((life := CURRENT_LIFE.get()) and life.scope.stopped):
+            if not handle.cancelled() and not ((program := CURRENT_PROGRAM.get()) and program.scope.stopped):
                 callback(*args)
 
         handle.timer = self._clock.call_at(when, functools.partial(self.call_soon, run, context=context), "deadline")
@@ -67,17 +67,17 @@ class ClosedLoop(asyncio.SelectorEventLoop):
 
     def create_task(self, coro: Any, **options: Any) -> asyncio.Task[Any]:
         task = super().create_task(coro, **options)
-        if life := CURRENT_LIFE.get():
-            life.tasks[task] = None
-            task.add_done_callback(functools.partial(self._ended, life))
-            if life.scope.stopped:
+        if program := CURRENT_PROGRAM.get():
+            program.tasks[task] = None
+            task.add_done_callback(functools.partial(self._ended, program))
+            if program.scope.stopped:
                 task.cancel()
         return task
 
-    def _ended(self, life: Life, task: asyncio.Task[Any]) -> None:
-        del life.tasks[task]
+    def _ended(self, program: Program, task: asyncio.Task[Any]) -> None:
+        del program.tasks[task]
         if task._log_traceback:  # true until someone reads its exception
-            self._failed.append((task, life))
+            self._failed.append((task, program))
 
     def run_in_executor(self, executor: Any, func: Callable[..., Any], *args: Any) -> asyncio.Future[Any]:  # type: ignore[override]
         """On the spot, since a thread would finish at no fixed point."""

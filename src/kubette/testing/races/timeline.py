@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
 
-from kubette.api.objects import dig
+from kubette.api.objects import EMPTY, Obj, dig, is_terminating
 from kubette.api.requests import APPLY_PATCH, Request
 from kubette.cluster.faults.matching import name_in, target_of
 from kubette.cluster.users import OWN_USERS
 from kubette.store import Change
 from kubette.tasks import Clock
-from kubette.testing.races.summaries import summarize
 
 TEST = "test"
 PARTS = {user: part for part, (user, _) in OWN_USERS.items()}
@@ -51,7 +51,9 @@ class Timeline:
             shown.update(range(max(index - LINES_AROUND_FAULT, 0), min(index + LINES_AROUND_FAULT + 1, count)))
         rows, following = [], 0
         for index in sorted(shown):
-            rows += [f"   ... {index - following} steps"] * (index > following) + [str(self._lines[index])]
+            if index > following:
+                rows.append(f"   ... {index - following} steps")
+            rows.append(str(self._lines[index]))
             following = index + 1
         return "\n".join(rows)
 
@@ -73,3 +75,47 @@ def call_text(request: Request, answer: object = None) -> str:
     place = f"{request.namespace}/" if request.namespace not in ("", "default") else ""
     verb = "apply" if request.patch_type == APPLY_PATCH else request.verb
     return f"{verb} {target_of(request)} {place}{name}".rstrip()
+
+
+MAX_FIELDS, MAX_VALUE_LENGTH = 4, 40
+_BOOKKEEPING = ("resourceVersion", "managedFields", "generation", "observedGeneration")
+
+
+def summarize(change: Change) -> str:
+    """Says in a few words what a write changed, such as "phase=Running, Ready=True"."""
+    old, new = change.previous, change.object
+    if change.type == "DELETED":
+        return "gone"
+    if old is None or change.collection == "secrets":
+        return ""
+    if is_terminating(new) and not is_terminating(old):
+        return "terminating"
+    fields = list(_differences(old, new))
+    if change.collection == "pods":  # these say more than the addresses and containers that change with them
+        fields = [field for field in fields if field.startswith(("phase=", "Ready=", "nodeName="))] or fields
+    return ", ".join(fields[:MAX_FIELDS]) + (", ..." if len(fields) > MAX_FIELDS else "")
+
+
+def _differences(old: Obj, new: Obj) -> Iterator[str]:
+    for name in dict.fromkeys((*new, *old)):
+        before, after = _plain(name, old.get(name)), _plain(name, new.get(name))
+        if before == after or name in _BOOKKEEPING:
+            continue
+        if isinstance(before or after, Mapping) and isinstance(after or before, Mapping):
+            yield from _differences(before or EMPTY, after or EMPTY)
+        elif after is None:
+            yield f"no {name}"
+        else:
+            is_short = len(text := str(after)) <= MAX_VALUE_LENGTH and text.isprintable()
+            yield f"{name}={text}" if is_short else name
+
+
+def _plain(name: str, value: Any) -> Any:
+    if name == "claimRef" and isinstance(value, Mapping):
+        return value.get("name")
+    if isinstance(value, list) and all(isinstance(each, Mapping) for each in value):
+        if name == "conditions":
+            return {str(each.get("type")): each.get("status") for each in value}
+        if name == "ownerReferences":
+            return [each["name"] for each in value]
+    return value

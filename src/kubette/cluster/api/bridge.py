@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 
 
-class Home:
+class LoopBridge:
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self.loop = loop
 
@@ -18,7 +18,7 @@ class Home:
         return await (work if self.is_here() else asyncio.wrap_future(self._submit(work)))
 
     def call(self, function: Callable[[], T]) -> T:
-        """For what takes no time, so that even an async caller may block on it."""
+        """Calls the function on the loop. It must be quick, since even an async caller blocks on it."""
 
         async def work() -> T:
             return function()
@@ -28,7 +28,7 @@ class Home:
     def block(self, work: Coroutine[Any, Any, T]) -> T:
         if self.is_here():
             work.close()
-            raise RuntimeError("a blocking call on the cluster's own loop would never return: await its async twin")
+            raise RuntimeError("a blocking call would never return on the cluster's own loop: use `cluster.aio`")
         future = self._submit(work)
         try:
             return future.result()
@@ -48,7 +48,7 @@ class Home:
         return asyncio.run_coroutine_threadsafe(work, self.loop)
 
 
-class BlockingHome(Home):
+class BlockingBridge(LoopBridge):
     """Never suspends, so a coroutine that awaits only this finishes in one step, on the caller's thread."""
 
     async def run(self, work: Coroutine[Any, Any, T]) -> T:
