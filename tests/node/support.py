@@ -13,7 +13,8 @@ from kubette.api.resources import EVENTS, NODES
 from kubette.api.streams import LogOptions, StreamOptions
 from kubette.node.agent import start_agent
 from kubette.node.kubelet.node_templates import simulated_node
-from kubette.node.runtimes.cri import statuses_of
+from kubette.node.kubelet.runtime import statuses_of
+from kubette.node.runtimes import runtime_settings
 from kubette.node.settings import NodeSettings
 
 
@@ -112,7 +113,9 @@ class Rig:
         self.plane, self.settle, self.advance = plane, plane.settle, plane.advance
         self._scope = None
 
-    async def start(self, **settings):
+    async def start(self, runtime="simulated", **settings):
+        own = {key: settings.pop(key) for key in list(settings) if key not in NodeSettings.__dataclass_fields__}
+        settings["runtime"] = runtime_settings(runtime, **own)
         await self.stop()
         if not await self.plane.client.find(NODES, "", "n"):
             await self.plane.client.create(NODES, simulated_node("n", now=self.plane.scope.now(), cpu=4))

@@ -56,12 +56,12 @@ def agent_flags(
     cluster_location: str,
     metrics_sink: str | None,
 ) -> NodeSettings:
+    from kubette.node.runtimes import runtime_settings
     from kubette.node.settings import NodeSettings, parse_images
 
     return NodeSettings(
-        runtime=runtime,
+        runtime=runtime_settings(runtime, images=parse_images(image)),
         rules_file=rules,
-        images=parse_images(image),
         cpu_policy=cpu_policy,
         plugin_dir=volume_plugin_dir,
         cluster_name=cluster_name,

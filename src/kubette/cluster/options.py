@@ -67,7 +67,7 @@ class Options:
             raise InputError("a cluster is stored in etcd or in a data directory, not both")
         if self.seed is not None:
             raise InputError("a seed cannot be used with etcd: servers that share one would hand out the same UIDs")
-        if self.node.runtime == "process":
+        if self.node.runtime.service:
             raise InputError("on etcd the agent moves between servers, and processes cannot: use `kubette node`")
 
 

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import pkgutil
+import shutil
+import tempfile
+from pathlib import Path
 from typing import Any
 
 from kubette.api.client import Client
@@ -12,8 +16,9 @@ from kubette.client.informer import Informers
 from kubette.node.kubelet.leases import send_heartbeats
 from kubette.node.kubelet.nodes import Nodes
 from kubette.node.kubelet.pods import Pods
+from kubette.node.kubelet.runtime import ContainerRuntime
 from kubette.node.kubelet.streams import LocalStreams
-from kubette.node.runtimes.cri import ContainerRuntime
+from kubette.node.runtimes.cri import RuntimeContext
 from kubette.node.runtimes.simulated.runtime import SimulatedRuntime
 from kubette.node.runtimes.simulated.script import parse_rule
 from kubette.node.settings import NodeSettings
@@ -30,10 +35,8 @@ class Agent:
 
             self._sink = metrics_sink(settings.metrics_sink)
         self._containers: ContainerRuntime
-        if settings.runtime == "process":
-            from kubette.node.runtimes.process.runtime import ProcessRuntime
-
-            self._containers = ProcessRuntime(client, scope, settings, informers)
+        if settings.runtime.service:
+            self._containers = _real_runtime(client, scope, informers, settings)
         else:
             self._containers = SimulatedRuntime(client, scope, settings)
         self._nodes = Nodes(client, scope, settings)
@@ -61,6 +64,24 @@ class Agent:
         self._pods.revisit(rule.affects)
 
 
+def _real_runtime(client: Client, scope: Scope, informers: Informers, settings: NodeSettings) -> ContainerRuntime:
+    from kubette.node.kubelet.kuberuntime.manager import RuntimeManager
+
+    try:
+        root = Path(settings.state_dir or tempfile.mkdtemp(prefix="kubette-node-")).resolve()
+        root.mkdir(mode=0o700, parents=True, exist_ok=True)  # Secrets and tokens are kept in it
+    except OSError as error:
+        raise InputError(f"cannot make the node's folder {error.filename}: {error.strerror}") from None
+    context = RuntimeContext(client, scope, informers, root, settings.api_url)
+    try:
+        service = pkgutil.resolve_name(settings.runtime.service)(context, settings.runtime)
+    except InputError:
+        if not settings.state_dir:
+            shutil.rmtree(root, ignore_errors=True)
+        raise
+    return RuntimeManager(service, context, settings)
+
+
 def start_agent(client: Client, scope: Scope, settings: NodeSettings | None = None) -> Agent:
-    """It stops with `runtime`. Raises `InputError` for an unusable file or folder."""
+    """It stops with `scope`. Raises `InputError` for an unusable file or folder."""
     return Agent(client.named("kubelet"), scope, settings or NodeSettings())

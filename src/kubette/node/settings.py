@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from kubette.api.errors import InputError
 from kubette.formats.files import FilePath
+from kubette.node.runtimes import RuntimeSettings, SimulatedSettings
 
-RUNTIMES = ("simulated", "process")
 CPU_POLICIES = ("none", "static")
 
 
@@ -17,7 +17,7 @@ CPU_POLICIES = ("none", "static")
 class NodeSettings:
     """Raises `InputError` for a setting that would have no effect."""
 
-    runtime: str = "simulated"
+    runtime: RuntimeSettings = field(default_factory=SimulatedSettings)
     node_name: str | None = None  # the one node of a standalone agent; otherwise, all nodes that have no such agent
     registration: str | None = None  # what a standalone agent put on its node; a later agent's ends its service
     heartbeats: bool = False
@@ -26,16 +26,14 @@ class NodeSettings:
     cluster_location: str = ""
     metrics_sink: str | None = None  # a JSON-lines file or an OTLP/HTTP URL
 
-    # The simulated runtime
+    # Simulated pods
     rules_file: FilePath | None = None
     assume_present: bool = False  # no missing ConfigMap, Secret, claim or attachment holds a pod
     pods_finish: bool = True
 
-    # The process runtime
-    images: Mapping[str, Sequence[str]] = field(default_factory=dict)  # the command of each image pattern
+    # Real pods
     state_dir: FilePath | None = None  # temporary by default
-    api_url: Callable[[], str] | None = None
-    bubblewrap: bool = True  # where it works
+    api_url: Callable[[], str] = str
     cpu_policy: str = "none"
     reserved_cpus: int = 1
     plugin_dir: FilePath | None = None
@@ -43,22 +41,16 @@ class NodeSettings:
     log_files: int = 5
 
     def __post_init__(self) -> None:
-        if self.runtime not in RUNTIMES:
-            raise InputError(f"unknown runtime {self.runtime!r}: choose {' or '.join(RUNTIMES)}")
         if self.cpu_policy not in CPU_POLICIES:
             raise InputError(f"unknown CPU policy {self.cpu_policy!r}: choose {' or '.join(CPU_POLICIES)}")
-        for pattern, command in self.images.items():
-            if isinstance(command, str) or not command or not all(isinstance(word, str) for word in command):
-                raise InputError(f"the command of the image {pattern!r} must be a list of words, such as ['python3']")
-        needs = {
-            "a rules file": ("simulated", self.rules_file),
-            "an image's command": ("process", self.images),
-            "the static CPU policy": ("process", self.cpu_policy == "static"),
-            "a volume plugin directory": ("process", self.plugin_dir),
-        }
-        for what, (runtime, given) in needs.items():
-            if given and runtime != self.runtime:
-                raise InputError(f"{what} needs the {runtime} runtime, but the runtime is {self.runtime}")
+        for what, given in (
+            ("the static CPU policy", self.cpu_policy == "static"),
+            ("a volume plugin", self.plugin_dir),
+        ):
+            if given and not self.runtime.service:
+                raise InputError(f"{what} needs real containers, but the runtime is {self.runtime.name}")
+        if self.rules_file and self.runtime.service:
+            raise InputError(f"a rules file needs the simulated runtime, but the runtime is {self.runtime.name}")
 
 
 def parse_images(mappings: Iterable[str]) -> dict[str, list[str]]:

@@ -130,6 +130,12 @@ class Scope:
             if label is not None:
                 self.activity.begin(task, label)
 
+    def spawn_outside(self, work: Coroutine[Any, Any, object], label: object) -> Task:
+        """Start a task that waits for the real world, and so never keeps the cluster from being quiet."""
+        task = self.spawn(self.outside(work), label)
+        task.add_done_callback(lambda _: work.close())  # it may have been cancelled before it began
+        return task
+
     def call_later(
         self, seconds: float, callback: Callable[[], object], kind: TimerKind = "deadline", label: object = ""
     ) -> Timer:

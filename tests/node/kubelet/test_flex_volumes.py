@@ -41,7 +41,7 @@ def dangle(path):
 def test_an_entry_that_goes_between_listing_and_stat_hides_no_other(tmp_path, monkeypatch, mishap):
     """kubernetes/kubernetes#60962"""
     victim = [install(tmp_path, name) for name in "abc"][1]
-    plugins, stat = PluginDirectory(tmp_path, {}), os.stat
+    plugins, stat = PluginDirectory(tmp_path), os.stat
 
     def unlucky(path, **options):
         if path == victim:
@@ -61,7 +61,7 @@ def test_an_entry_that_goes_between_listing_and_stat_hides_no_other(tmp_path, mo
 def test_the_directory_itself_may_go(tmp_path):
     """kubernetes/kubernetes#60962"""
     install(tmp_path, "a")
-    plugins = PluginDirectory(tmp_path, {})
+    plugins = PluginDirectory(tmp_path)
     plugins.scan()
     shutil.rmtree(tmp_path)
     assert plugins.scan()
@@ -74,7 +74,7 @@ def test_the_directory_itself_may_go(tmp_path):
 )
 async def test_a_drivers_failure_is_told(tmp_path, answer, complaint):
     install(tmp_path, "a", f"#!/bin/sh\necho '{answer}'")
-    plugins = PluginDirectory(tmp_path, {})
+    plugins = PluginDirectory(tmp_path)
     plugins.scan()
     with pytest.raises(DriverError, match=complaint):
         await plugins.call("acme/a", "mount")

@@ -6,7 +6,7 @@ from pathlib import Path
 from kubette.api.resources import NODES, PODS
 from kubette.node.kubelet.metrics import Sample, usage_between
 from kubette.node.kubelet.node_templates import simulated_node
-from kubette.node.runtimes.cri import Usage
+from kubette.node.kubelet.runtime import Usage
 from tests.node.support import collector, container, pod
 
 

@@ -122,4 +122,4 @@ def test_inside_refuses(path, tmp_path):
 async def test_an_unsupported_volume_says_so(real):
     volumes = [{"name": "v", "nfs": {"server": "files.invalid", "path": "/"}}]
     await real.run(once("true", volumeMounts=mounted(v="/v"), pod_volumes=volumes))
-    assert (await real.events("FailedMount"))[0][1].endswith("the process runtime has no nfs volumes")
+    assert (await real.events("FailedMount"))[0][1].endswith("this node has no nfs volumes")

@@ -37,7 +37,7 @@ def test_a_bad_image_mapping_is_refused(mapping):
 
 
 def test_a_setting_of_the_other_runtime_is_refused():
-    with pytest.raises(InputError, match="needs the process runtime"):
+    with pytest.raises(InputError, match="needs real containers"):
         NodeSettings(cpu_policy="static")
 
 
@@ -111,8 +111,8 @@ async def test_nothing_outlives_its_container_or_the_agent(either):
 
 
 async def test_containers_get_sigterm_from_a_stopping_agent_and_start_again_under_the_next(real, tmp_path, monkeypatch):
-    for module in ("instance", "runtime"):  # so that a busy machine cannot use up the time
-        monkeypatch.setattr(f"kubette.node.runtimes.process.{module}.SHUTDOWN_SECONDS", 30)
+    # So that a busy machine cannot use up the time.
+    monkeypatch.setattr("kubette.node.kubelet.kuberuntime.manager.SHUTDOWN_SECONDS", 30)
     await real.start(runtime="process", state_dir=tmp_path)
     server = await real.run(pod("p", shell("trap 'sleep 0.05; echo bye; exit' TERM; echo up; sleep 600 & wait")))
     await real.printed(server, "up")
@@ -180,7 +180,7 @@ async def test_usage_is_measured(real, monkeypatch):
     script = "import time; held = b'x' * (64 << 20); sum(range(5 * 10**6)); print('up', flush=True); time.sleep(600)"
     busy = await real.run(pod("p", container(command=[sys.executable, "-S", "-c", script])))
     await real.printed(busy, "up")
-    monkeypatch.setattr("kubette.node.runtimes.process.instance.SHORTEST_WINDOW", 0)
+    monkeypatch.setattr("kubette.node.kubelet.kuberuntime.instance.SHORTEST_WINDOW", 0)
     usage = real.agent._containers.usage(busy, "main")
     assert 0 < usage.cpu <= os.cpu_count() * 10**9
     assert 64 << 20 < usage.memory < 128 << 20

@@ -21,6 +21,7 @@ from kubette.cluster.wiring.loops import new_loop
 from kubette.cluster.wiring.parts import Parts
 from kubette.cluster.wiring.serving import serving
 from kubette.formats.files import FilePath
+from kubette.node.runtimes import runtime_settings
 from kubette.node.settings import NodeSettings
 
 P = ParamSpec("P")
@@ -89,7 +90,7 @@ class Cluster:
             data_dir=None if data_dir is None else Path(data_dir).absolute(),
             port=port,
             scheduler_config=scheduler_config,
-            node=NodeSettings(runtime=runtime, images=images or {}),
+            node=NodeSettings(runtime=runtime_settings(runtime, images=images or {})),
         )
         self._kubeconfig = None if kubeconfig is None else Path(kubeconfig)
         self._running: _Running | None = None

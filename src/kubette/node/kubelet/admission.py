@@ -17,7 +17,7 @@ from kubette.api.pods import (
     selects_node,
     untolerated_taints,
 )
-from kubette.node.runtimes.cri import containers_of
+from kubette.node.kubelet.runtime import containers_of
 
 Refusal = tuple[str, str]  # reason and message
 HostPort = tuple[str, int, str]  # protocol, port and address

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 from kubette.api.errors import quote
 from kubette.api.objects import EMPTY, Obj, dig, name_of, namespace_of, uid_of
 from kubette.api.times import parse_time, timestamp
-from kubette.node.runtimes.cri import ContainerWaiting, Exit, Instance, ProbeKind, Role
+from kubette.node.kubelet.runtime import Exit, Instance, ProbeKind, Role
+from kubette.node.runtimes.cri import ContainerWaiting
 
 if TYPE_CHECKING:
     from kubette.node.kubelet.pod_worker import PodWorker
@@ -32,6 +33,7 @@ class Container:
     _crashes = 0
     _ended_at = 0.0
     _pulling_since: float | None = None
+    _pulled = False
     _post_start_done = False
     _stop_began = 0.0
     _kill_at: float | None = None
@@ -81,7 +83,7 @@ class Container:
     def update(self, spec: Obj, now: float) -> None:
         image_changed, self.spec = spec.get("image") != self.spec.get("image"), spec
         if image_changed and not self.is_done:
-            self.as_found, self._crashes, self._pulling_since = None, 0, None
+            self.as_found, self._crashes, self._pulling_since, self._pulled = None, 0, None, False
             self.replace(f"Container {self.name} definition changed, will be restarted", now)
         elif self.as_found and self._worker.sandbox.manages(spec, self.role, self.container_id):
             self.as_found = None
@@ -139,8 +141,9 @@ class Container:
                 self._back_off(delay)
                 return False
         try:
-            if not self._pull(now):
+            if not await self._pull(now):
                 return False
+            self._pulled = True
             await worker.check_environment(self.spec)
             instance = await worker.sandbox.start(self.spec, self.role, self.attempt + 1, now)
         except ContainerWaiting as held:
@@ -156,7 +159,7 @@ class Container:
             self.previous, self.ended, self._replace = self.ended, None, False
         self.instance, self.container_id, self.image = instance, instance.id, self.spec.get("image", "")
         self.attempt += 1
-        self.waiting, self._pulling_since, self._post_start_done = None, None, False
+        self.waiting, self._pulling_since, self._pulled, self._post_start_done = None, None, False, False
         return True
 
     def _back_off(self, delay: int) -> None:
@@ -168,27 +171,21 @@ class Container:
             self._record("Warning", "BackOff", f"Back-off restarting failed container {self.name} in pod {described}")
         self._worker.wake_at(self._ended_at + delay)
 
-    def _pull(self, now: float) -> bool:
+    async def _pull(self, now: float) -> bool:
         """Whether the image is there."""
-        if self.waiting and self.waiting["reason"].startswith("CreateContainer"):
+        if self._pulled:
             return True
-        image, first = quote(self.spec.get("image", "")), self._pulling_since is None
-        since = self._pulling_since = now if self._pulling_since is None else self._pulling_since
-        try:
-            seconds = self._worker.sandbox.pull_seconds(self.spec, self.role)
-        except ContainerWaiting as held:
-            if first and held.reason == "ErrImagePull":
-                self._record("Normal", "Pulling", f"Pulling image {image}")
-            raise
-        if seconds is None:
-            self._record("Normal", "Pulled", f"Container image {image} already present on machine")
-            return True
-        if first:
+        image, sandbox = quote(self.spec.get("image", "")), self._worker.sandbox
+        if self._pulling_since is None:
+            if not await sandbox.needs_pull(self.spec, self.role):
+                self._record("Normal", "Pulled", f"Container image {image} already present on machine")
+                return True
+            self._pulling_since = now
             self._record("Normal", "Pulling", f"Pulling image {image}")
-        if now < since + seconds:
+        if not sandbox.pull(self.spec, self.role, self._pulling_since, now):
             self._wait("ContainerCreating")
-            self._worker.wake_at(since + seconds)
             return False
+        seconds = round(now - self._pulling_since, 3)
         took = f"{seconds:g}s ({seconds:g}s including waiting)"
         self._record("Normal", "Pulled", f"Successfully pulled image {image} in {took}")
         return True

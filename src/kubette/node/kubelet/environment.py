@@ -8,10 +8,10 @@ from collections.abc import Mapping
 from kubette.api import quantities
 from kubette.api.errors import quote
 from kubette.api.objects import EMPTY, Obj, dig
+from kubette.node.kubelet.runtime import PodHost, containers_of
 from kubette.node.kubelet.sources import referenced
-from kubette.node.runtimes.cri import PodHost, containers_of
 
-LOOPBACK = "127.0.0.1"
+Addresses = tuple[str, str]  # the pod's IP and the node's
 _REFERENCE = re.compile(r"\$(?:\$|\(([^)]*)\))")
 _SUBSCRIPT = re.compile(r"metadata\.(labels|annotations)\['(.*)'\]")
 
@@ -21,7 +21,9 @@ def expand(text: str, variables: Mapping[str, str]) -> str:
     return _REFERENCE.sub(lambda match: "$" if match[1] is None else variables.get(match[1], match[0]), text)
 
 
-async def environment_of(container: Obj, host: PodHost, address: str, base: Mapping[str, str]) -> dict[str, str]:
+async def environment_of(
+    container: Obj, host: PodHost, addresses: Addresses, base: Mapping[str, str]
+) -> dict[str, str]:
     """`base`, and over it the container's own variables. Raises LookupError."""
     variables = dict(base)
     for entry in container.get("envFrom", ()):
@@ -34,7 +36,7 @@ async def environment_of(container: Obj, host: PodHost, address: str, base: Mapp
         if not source:
             variables[entry["name"]] = expand(entry.get("value", ""), variables)
         elif not referenced(source, "configMapKeyRef", "secretKeyRef"):
-            variables[entry["name"]] = downward_value(source, host, address, container["name"])
+            variables[entry["name"]] = downward_value(source, host, addresses, container["name"])
         elif (value := await host.sources.value(source)) is not None:
             variables[entry["name"]] = _text(value)
     return variables
@@ -44,15 +46,15 @@ def _text(value: bytes) -> str:
     return value.decode(errors="surrogateescape")  # so that any bytes reach the process unchanged
 
 
-def downward_value(source: Obj, host: PodHost, address: str, container: str = "") -> str:
-    """Of a `fieldRef` or a `resourceFieldRef`. Addresses are those that a process can really use."""
+def downward_value(source: Obj, host: PodHost, addresses: Addresses = ("", ""), container: str = "") -> str:
+    """Of a `fieldRef` or a `resourceFieldRef`."""
     if selector := source.get("resourceFieldRef"):
         return _resource_value(selector, host, selector.get("containerName") or container)
     path = dig(source, "fieldRef", "fieldPath") or ""
     if match := _SUBSCRIPT.fullmatch(path):
         return str(dig(host.pod, "metadata", match[1], match[2]) or "")
     if path.startswith(("status.podIP", "status.hostIP")):
-        return address if path.startswith("status.podIP") else LOOPBACK
+        return addresses[0] if path.startswith("status.podIP") else addresses[1]
     value = dig(host.pod, *path.split("."))
     if isinstance(value, Mapping):
         return "\n".join(f"{key}={quote(text)}" for key, text in sorted(value.items()))

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from kubette.api import quantities
 from kubette.api.objects import Obj, dig
 from kubette.api.times import timestamp
-from kubette.node.runtimes.cri import ContainerRuntime, Usage, statuses_of
+from kubette.node.kubelet.runtime import ContainerRuntime, Usage, statuses_of
 
 API_VERSION = "metrics.k8s.io/v1beta1"
 RESOLUTION_SECONDS = 15

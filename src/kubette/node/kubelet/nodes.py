@@ -108,7 +108,7 @@ class Nodes:
             capacity = status["capacity"] = node_templates.DEFAULT_CAPACITY | allocatable | capacity
             status["addresses"] = status.get("addresses") or node_templates.addresses_of(name)
             known_info = {key: value for key, value in status.get("nodeInfo", EMPTY).items() if value}
-            status["nodeInfo"] = node_templates.system_info(name, self._settings.runtime) | known_info
+            status["nodeInfo"] = node_templates.system_info(name, self._settings.runtime.name) | known_info
         for resource in self._resized.get(name, ()):
             allocatable.pop(resource, None)
         status["allocatable"] = capacity | allocatable

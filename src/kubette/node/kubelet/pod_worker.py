@@ -6,13 +6,16 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from kubette.api.objects import EMPTY, Obj, dig, has_condition, is_terminating, namespace_of
+from kubette.api.memo import by_identity
+from kubette.api.objects import EMPTY, Obj, dig, has_condition, is_terminating, name_of, namespace_of
 from kubette.api.pods import is_finished, is_ready
 from kubette.api.times import parse_time
 from kubette.client.events import EventRecorder
 from kubette.node.kubelet import sources
 from kubette.node.kubelet.container import Container
-from kubette.node.runtimes.cri import ContainerRuntime, ContainerWaiting, containers_of, statuses_of
+from kubette.node.kubelet.node_templates import addresses_of
+from kubette.node.kubelet.runtime import ContainerRuntime, containers_of, statuses_of
+from kubette.node.runtimes.cri import ContainerWaiting
 from kubette.node.settings import NodeSettings
 from kubette.tasks import Timer
 
@@ -72,7 +75,11 @@ class PodWorker:
             elif status.get("phase") == "Running" and container.role != "ephemeral":
                 container.restore(_presumed_status(container), now)
         begun = [container for container in self.containers.values() if container.attempt >= 0]
-        self.mounted = bool(begun) and (self._around.containers.stateless or all(each.as_found for each in begun))
+        self.mounted = bool(begun) and (self.sandbox.stateless or all(each.as_found for each in begun))
+
+    @property
+    def host_ip(self) -> str:
+        return host_addresses(self.node)[0]
 
     @property
     def grace_seconds(self) -> int:
@@ -164,14 +171,16 @@ class PodWorker:
         try:
             if not self.mounted and not self._around.settings.assume_present:
                 await sources.check_volumes(self.pod, self.sources)
-            await self.sandbox.mount(now)
+            await self.sandbox.set_up(now)
         except ContainerWaiting as held:
             self.sources.follow()
             if held.reason == sources.UNATTACHED and now < self.start_time + ATTACH_TIMEOUT:
                 self.wake_at(self.start_time + ATTACH_TIMEOUT)
             elif held.message != self._mount_problem:
                 self._mount_problem = held.message
-                self.record("Warning", "FailedMount", held.message)
+                self.record(
+                    "Warning", "FailedMount" if held.reason == sources.UNATTACHED else held.reason, held.message
+                )
         else:
             self.mounted, self._mount_problem = True, ""
 
@@ -205,6 +214,14 @@ class PodWorker:
             self.stopped = True
         elif now < kill_at:
             self.wake_at(kill_at)
+
+
+@by_identity
+def host_addresses(node: Obj) -> tuple[str, list[Obj]]:
+    """For hostIP and hostIPs in the status of its pods."""
+    addresses = (*(dig(node, "status", "addresses") or ()), *addresses_of(name_of(node)))
+    address = next(each["address"] for each in addresses if each["type"] == "InternalIP")
+    return address, [{"ip": address}]
 
 
 def was_admitted(pod: Obj) -> bool:

@@ -21,10 +21,11 @@ from kubette.client.workqueue import WorkQueue
 from kubette.node.kubelet.admission import Ledger
 from kubette.node.kubelet.nodes import Nodes
 from kubette.node.kubelet.pod_worker import PodKey, PodWorker, Surroundings, was_admitted
+from kubette.node.kubelet.runtime import ContainerRuntime
 from kubette.node.kubelet.sources import Lookout
-from kubette.node.kubelet.status import host_ip, pod_status
+from kubette.node.kubelet.status import pod_status
 from kubette.node.network.addresses import PodAddresses
-from kubette.node.runtimes.cri import ContainerRuntime, ContainerWaiting
+from kubette.node.runtimes.cri import ContainerWaiting
 from kubette.node.settings import NodeSettings
 from kubette.tasks import Scope
 
@@ -161,7 +162,7 @@ class Pods:
         self._resize(worker)
         if worker.admitted and not worker.ip and worker.stop_by is None and worker.key not in self._unreported:
             on_host = worker.pod["spec"].get("hostNetwork")
-            worker.ip = host_ip(worker.node) if on_host else self._addresses.allocate(worker.node, worker.key[2])
+            worker.ip = worker.host_ip if on_host else self._addresses.allocate(worker.node, worker.key[2])
         await worker.step(self._scope.now())
         with contextlib.suppress(NotFound):
             # A version that came during the step has a step of its own coming, which reports for both.
@@ -242,7 +243,7 @@ class Pods:
             return
         if revision_of(cached) < revision_of(worker.pod):
             return
-        if worker.stopped or (self._containers.stateless and (worker.key in self._unreported or worker.is_settled)):
+        if worker.stopped or (worker.sandbox.stateless and (worker.key in self._unreported or worker.is_settled)):
             self._dismiss(worker)
 
     def _dismiss(self, worker: PodWorker | None) -> None:

@@ -23,7 +23,8 @@ from kubette.api.resources import (
     VOLUME_ATTACHMENTS,
 )
 from kubette.client.informer import Informers
-from kubette.node.runtimes.cri import ContainerWaiting, containers_of
+from kubette.node.kubelet.runtime import containers_of
+from kubette.node.runtimes.cri import ContainerWaiting
 
 ROOT_CA = "kube-root-ca.crt"
 UNATTACHED = "Unattached"  # no reason of upstream's: an attachment that is on its way is no failure yet

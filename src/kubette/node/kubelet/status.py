@@ -7,13 +7,11 @@ import hashlib
 from typing import Any
 
 from kubette.api.errors import quote
-from kubette.api.memo import by_identity
-from kubette.api.objects import EMPTY, Obj, dig, name_of
+from kubette.api.objects import EMPTY, Obj, dig
 from kubette.api.times import timestamp
 from kubette.node.kubelet.container import Container
-from kubette.node.kubelet.node_templates import addresses_of
-from kubette.node.kubelet.pod_worker import PodWorker
-from kubette.node.runtimes.cri import KILLED
+from kubette.node.kubelet.pod_worker import PodWorker, host_addresses
+from kubette.node.kubelet.runtime import KILLED
 
 Verdict = tuple[str, str, str]  # a condition's status, reason and message
 _TRUE: Verdict = ("True", "", "")
@@ -43,26 +41,16 @@ def pod_status(worker: PodWorker, now: float) -> Obj:
     if not worker.admitted and worker.failure:
         return status
     status["conditions"] = _conditions(worker, phase, timestamp(now))
-    status["hostIP"], status["hostIPs"] = _host_addresses(worker.node)
-    if worker.ip and worker.ip != status.get("podIP"):
-        status["podIP"], status["podIPs"] = worker.ip, [{"ip": worker.ip}]
+    status["hostIP"], status["hostIPs"] = host_addresses(worker.node)
+    ip = worker.ip if worker.sandbox.ip is None else worker.sandbox.ip
+    if ip and ip != status.get("podIP"):
+        status["podIP"], status["podIPs"] = ip, [{"ip": ip}]
     for field, roles in _STATUS_LISTS.items():
         if containers := worker.with_role(*roles):
             if roles == ("main",):
                 containers.sort(key=lambda container: container.name)
             status[field] = [container.as_found or _container_status(container, worker) for container in containers]
     return status
-
-
-def host_ip(node: Obj) -> str:
-    return _host_addresses(node)[0]
-
-
-@by_identity
-def _host_addresses(node: Obj) -> tuple[str, list[Obj]]:
-    addresses = (*(dig(node, "status", "addresses") or ()), *addresses_of(name_of(node)))
-    address = next(each["address"] for each in addresses if each["type"] == "InternalIP")
-    return address, [{"ip": address}]
 
 
 def _phase(worker: PodWorker) -> str:

@@ -14,7 +14,7 @@ from kubette.api.streams import LogOptions, Session, StreamOptions
 from kubette.node.kubelet import metrics
 from kubette.node.kubelet.nodes import Nodes
 from kubette.node.kubelet.pods import Pods
-from kubette.node.runtimes.cri import ContainerRuntime, statuses_of
+from kubette.node.kubelet.runtime import ContainerRuntime, statuses_of
 from kubette.tasks import Scope
 
 _WAITING_FOR = {"ErrImagePull": "image can't be pulled", "ImagePullBackOff": "trying and failing to pull image"}

@@ -7,23 +7,26 @@ import contextlib
 import functools
 import itertools
 import os
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+import socket
+from collections.abc import Iterator, Mapping
+from typing import Protocol
 
 from kubette.api.objects import EMPTY, Key, Obj, dig, key_of, labels_of, namespace_of
 from kubette.api.resources import ENDPOINT_SLICES, SERVICES
 from kubette.client.events import EventRecorder
-from kubette.client.informer import Informers
 from kubette.client.workqueue import WorkQueue
-from kubette.node.kubelet.environment import LOOPBACK
 from kubette.node.network.relay import relay
-from kubette.tasks import Scope
-
-if TYPE_CHECKING:
-    from kubette.node.runtimes.process.runtime import ProcessRuntime
-    from kubette.node.runtimes.process.sandbox import ProcessSandbox
+from kubette.node.runtimes.cri import LOOPBACK, RuntimeContext
 
 Listener = tuple[str, int, int]  # the address and port to listen on, and the Service's port that they stand for
+
+
+class Backend(Protocol):
+    """A pod on this machine's network. Both methods raise OSError if nothing of it listens on the port."""
+
+    def listener(self, port: int) -> str: ...
+
+    async def dial(self, port: int) -> socket.socket: ...
 
 
 def _service_key(endpoint_slice: Obj) -> tuple[Key]:
@@ -31,9 +34,10 @@ def _service_key(endpoint_slice: Obj) -> tuple[Key]:
 
 
 class Services:
-    def __init__(self, processes: ProcessRuntime, scope: Scope, informers: Informers) -> None:
-        self._processes = processes
-        self._events = EventRecorder(processes.client, scope, "kube-proxy")
+    def __init__(self, context: RuntimeContext, pods: Mapping[str, Backend]) -> None:
+        scope, informers = context.scope, context.informers
+        self._scope, self._pods = scope, pods
+        self._events = EventRecorder(context.client, scope, "kube-proxy")
         self._services, self._slices = informers[SERVICES], informers[ENDPOINT_SLICES].index(_service_key)
         self._servers: dict[Key, dict[Listener, asyncio.Server]] = {}
         self._turns: dict[tuple[Key, int], Iterator[int]] = {}
@@ -47,7 +51,7 @@ class Services:
                 return sandbox.listener(target), target
         return None
 
-    def _backends(self, key: Key, port: int) -> list[tuple[ProcessSandbox, int]]:
+    def _backends(self, key: Key, port: int) -> list[tuple[Backend, int]]:
         """The ready pods, starting with another one each time."""
         ports = dig(self._services.get(*key), "spec", "ports") or ()
         names = [each.get("name", "") for each in ports if each["port"] == port and _is_tcp(each)]
@@ -58,7 +62,7 @@ class Services:
             if target.get("name", "") in names and target.get("port")
             for endpoint in endpoint_slice.get("endpoints") or ()
             if dig(endpoint, "conditions", "ready") is not False
-            and (sandbox := self._processes.sandboxes.get(dig(endpoint, "targetRef", "uid")))
+            and (sandbox := self._pods.get(dig(endpoint, "targetRef", "uid")))
         ]
         turn = next(self._turns.setdefault((key, port), itertools.count())) % len(backends) if backends else 0
         return backends[turn:] + backends[:turn]
@@ -88,9 +92,10 @@ class Services:
             with contextlib.closing(writer):
                 for sandbox, target in self._backends(key, port):
                     with contextlib.suppress(OSError):
-                        return await relay((reader, writer), await sandbox.connect(target))
+                        backend = await asyncio.open_connection(sock=await sandbox.dial(target))
+                        return await relay((reader, writer), backend)
 
-        self._processes.spawn_outside(forward(), "forwarding a connection")
+        self._scope.spawn_outside(forward(), "forwarding a connection")
 
     def close(self) -> None:
         for servers in self._servers.values():

@@ -43,7 +43,7 @@ async def join(client: Client, scope: Scope, connection: Connection, joining: Jo
     cluster = wire.fingerprint(connection.authority)
     registration = wire.Registration(wire.VERSION, joining.address, port, endpoint.certificate, cluster)
     claim = msgspec.json.encode(registration).decode()
-    node = _describe(joining, port, settings.runtime, scope.now())
+    node = _describe(joining, port, settings.runtime.name, scope.now())
     settings = replace(
         settings, node_name=joining.name, registration=claim, heartbeats=True, api_url=lambda: connection.server
     )
@@ -79,7 +79,7 @@ def _check_address(address: str) -> None:
 
 def _describe(joining: Joining, port: int, runtime_name: str, now: float) -> Obj:
     capacity, labels, info = dict(joining.capacity), dict(joining.labels), system_info(joining.name, runtime_name)
-    if runtime_name == "process":
+    if runtime_name != "simulated":
         import psutil
 
         capacity = {"cpu": str(psutil.cpu_count()), "memory": f"{psutil.virtual_memory().total >> 10}Ki"} | capacity

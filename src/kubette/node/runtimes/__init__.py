@@ -1,1 +1,50 @@
-"""Container runtimes: they start, signal, exec and measure containers for the kubelet."""
+"""The table of runtimes. Each has a name and settings of its own, and is imported only when it is used."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from typing import Any, ClassVar
+
+from kubette.api.errors import InputError
+
+
+@dataclass(frozen=True, kw_only=True)
+class RuntimeSettings:
+    name: ClassVar[str]
+    service: ClassVar[str] = ""  # its `cri.RuntimeService`, as MODULE:CLASS; empty if it runs nothing
+
+
+@dataclass(frozen=True, kw_only=True)
+class SimulatedSettings(RuntimeSettings):
+    name = "simulated"
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProcessSettings(RuntimeSettings):
+    name = "process"
+    service = "kubette.node.runtimes.process.runtime:ProcessRuntime"
+    images: Mapping[str, Sequence[str]] = field(default_factory=dict)  # the command of each image pattern
+    bubblewrap: bool = True  # where it works
+
+    def __post_init__(self) -> None:
+        for pattern, command in self.images.items():
+            if isinstance(command, str) or not command or not all(isinstance(word, str) for word in command):
+                raise InputError(f"the command of the image {pattern!r} must be a list of words, such as ['python3']")
+
+
+RUNTIMES: dict[str, type[RuntimeSettings]] = {each.name: each for each in (SimulatedSettings, ProcessSettings)}
+
+
+def runtime_settings(name: str, **given: Any) -> RuntimeSettings:
+    """Raises `InputError` for an unknown name, or for a setting that is given but belongs to another runtime."""
+    if name not in RUNTIMES:
+        raise InputError(f"unknown runtime {name!r}: choose {' or '.join(RUNTIMES)}")
+    own = {}
+    for key, value in given.items():
+        takers = [each.name for each in RUNTIMES.values() if any(key == known.name for known in fields(each))]
+        if name in takers:
+            own[key] = value
+        elif value:
+            raise InputError(f"the setting {key!r} needs the {' or '.join(takers)} runtime, but the runtime is {name}")
+    return RUNTIMES[name](**own)

@@ -1,39 +1,27 @@
-"""What the pod lifecycle asks of a container runtime: a sandbox for each pod, and container instances in it.
+"""The container runtime interface: what the kubelet asks of a runtime that runs real processes.
 
-The lifecycle polls. A runtime that knows when its answer will change says so with `wake_at`, and one that learns it
-from outside calls `wake`. So a container that simply runs costs no task and no timer.
+The kubelet reads the pod's spec and the API. It prepares volumes, works out each container's command, environment and
+user, runs probes and hooks, and writes logs. A runtime is handed the results, and only starts, signals, execs, dials
+and measures. The simulated runtime starts nothing, so it implements `kubelet.runtime` instead.
 """
 
 from __future__ import annotations
 
+import socket
 from abc import ABC, abstractmethod
-from asyncio import StreamReader, StreamWriter
-from collections.abc import AsyncGenerator, Collection, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
-from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
+from pathlib import Path
+from typing import NamedTuple, Protocol
 
+from kubette.api.client import Client
 from kubette.api.objects import Obj
-from kubette.api.streams import LogOptions, Session, StreamOptions
+from kubette.api.streams import Session, StreamOptions
+from kubette.client.informer import Informers
+from kubette.tasks import Scope
 
-if TYPE_CHECKING:
-    from kubette.node.kubelet.sources import Sources
-
-Role = Literal["init", "sidecar", "main", "ephemeral"]
-ProbeKind = Literal["startup", "liveness", "readiness"]
-KILLED, TERMINATED = 137, 143  # exit codes after SIGKILL and SIGTERM
-
-
-class Exit(NamedTuple):
-    code: int
-    reason: str = ""  # by default, Completed or Error
-    message: str = ""
-
-
-class Usage(NamedTuple):
-    cpu: int  # billionths of a core
-    memory: int  # bytes
-    at: float
-    window: float
+LOOPBACK = "127.0.0.1"
 
 
 class ContainerWaiting(Exception):
@@ -44,137 +32,193 @@ class ContainerWaiting(Exception):
         self.reason, self.message = reason, message
 
 
-class PodHost(Protocol):
-    """The lifecycle, as the runtime sees it."""
-
-    pod: Obj  # the latest version
-    node: Obj
-    ip: str
-    sources: Sources
-
-    def wake(self) -> None: ...
-
-    def wake_at(self, when: float) -> None:
-        """Holds until the next poll only."""
-
-    def record(self, event_type: str, reason: str, message: str, container: str = "") -> None: ...
+class StartError(Exception):
+    """The container was created, but its command could not be run."""
 
 
-class Instance(ABC):
+@dataclass(frozen=True, kw_only=True)
+class Image:
+    id: str = ""  # for the imageID in a container's status
+    name: str = ""  # in full, such as docker.io/library/nginx:latest
+    size: int = 0
+    entrypoint: Sequence[str] = ()
+    cmd: Sequence[str] = ()
+    env: Mapping[str, str] = field(default_factory=dict)
+    user: str = ""  # USER or USER:GROUP, as names or numbers
+    working_dir: str = ""
+    stop_signal: str = ""
+    local: bool = False  # stands for this machine's own programs, and is never pulled
+    needs_command: str = ""  # why a container must have a command of its own to run it
+
+
+class ImageService(Protocol):
+    async def status(self, image: str) -> Image | None:
+        """None if it has to be pulled. Raises `ContainerWaiting` if it may not run at all."""
+
+    async def pull(self, image: str, secrets: Sequence[Obj]) -> Image:
+        """With the pod's pull Secrets, in order. Raises OSError or `InputError`, and may be cancelled."""
+
+
+class Recorder(Protocol):
+    def __call__(self, event_type: str, reason: str, message: str, container: str = "") -> None:
+        """Records an event for the pod."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class SandboxConfig:
+    pod: Obj  # for its identity, ports, sysctls, shareProcessNamespace, hostNetwork, hostPID and hostIPC
+    hostname: str
+    ip: str  # free in the node's pod CIDR, or the node's own with hostNetwork
+    host_ip: str
+    folder: Path  # the pod's, removed with it; the kubelet uses volumes/, etc/ and termination-logs/ in it
+    node_root: Path  # what stands for the node's file system
+    record: Recorder
+
+
+class Mount(NamedTuple):
+    source: Path
+    target: str  # absolute, in the container
+    read_only: bool = False
+    sub_path: str = ""  # made as a folder if it is missing; neither it nor a link in it may lead out of `source`
+
+
+@dataclass(frozen=True, kw_only=True)
+class Security:
+    user: str = ""  # runAsUser, or else the image's user: a number, or a name to look up in the image
+    group: str = ""  # likewise; if empty, the user's own group in the image
+    supplemental_groups: Sequence[int] = ()  # with fsGroup
+    image_groups: bool = True  # whether the user also has the groups that the image's /etc/group gives it
+    add_capabilities: Sequence[str] = ()  # as the spec has them: no CAP_ prefix, and perhaps ALL
+    drop_capabilities: Sequence[str] = ()
+    privileged: bool = False
+    read_only_root: bool = False
+    no_new_privileges: bool = False
+    seccomp: str = "Unconfined"  # or RuntimeDefault, or Localhost
+
+
+class Resources(NamedTuple):
+    cpus: Sequence[int] = ()  # to pin it to; all if empty
+    memory_limit: int = 0  # bytes; none if 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class ContainerConfig:
+    id: str
+    name: str
+    image: Image
+    command: Sequence[str]  # whole and expanded
+    env: Mapping[str, str]  # whole, but for HOME and TERM, which the runtime adds where they are missing
+    working_dir: str  # made if it is missing; empty for the runtime's default
+    mounts: Sequence[Mount]
+    streams: StreamOptions
+    security: Security
+    resources: Resources
+    target: Container | None = None  # the container whose processes an ephemeral one sees
+
+
+class Stats(NamedTuple):
+    cpu_seconds: float  # since the container started
+    memory: int  # bytes
+
+
+class Container(ABC):
     """One run of a container."""
 
-    id: str
-    started_at: float
-    start_error = ""  # why its command could not be run, in which case it has exited already
+    session: Session  # the main process's streams and exit code, which is 128 + N after signal N
+    oom_killed = False  # known once `session.wait()` has returned
 
     @abstractmethod
-    def exit(self, now: float) -> Exit | None: ...
+    def signal(self, number: int) -> None:
+        """For the main process. After SIGKILL, no process of the container is left."""
 
     @abstractmethod
-    def terminate(self, now: float) -> None: ...
+    async def exec(self, command: Sequence[str], options: StreamOptions) -> Session:
+        """It ends with the container at the latest. Raises OSError or `StartError`."""
 
     @abstractmethod
-    def kill(self) -> None: ...
+    def stats(self) -> Stats:
+        """Raises OSError."""
 
     @abstractmethod
-    def probe(self, kind: ProbeKind, probe: Obj | None, now: float) -> bool | None:
-        """The verdict once a threshold is reached, and None before."""
+    def update(self, resources: Resources) -> None: ...
 
     @abstractmethod
-    def hook(self, name: str, handler: Obj) -> str | None:
-        """Runs the handler once. None while it runs, then why it failed, or "" if it did not."""
+    async def remove(self) -> None:
+        """Called once, when the main process has ended or the agent stops. Kills what is left and closes `session`."""
 
 
-class Sandbox(ABC):
-    @abstractmethod
-    def manages(self, container: Obj, role: Role, container_id: str) -> bool:
-        """False for a container that something else started, which is then left as it was found."""
+class PodSandbox(ABC):
+    ip: str  # as the pod's containers are told
+    host_ip: str
 
-    @abstractmethod
-    def adopt(self, container: Obj, role: Role, attempt: int, container_id: str, started_at: float) -> Instance:
-        """The instance that a pod's status says is running."""
+    @property
+    def reported_ip(self) -> str:
+        """For the pod's status."""
+        return self.ip
 
-    @abstractmethod
-    def admit(self) -> None:
-        """Reserve what the pod needs of the machine, or raise `ContainerWaiting`."""
-
-    @abstractmethod
-    async def mount(self, now: float) -> None:
-        """Set up the volumes or bring them up to date, or raise `ContainerWaiting`."""
+    def variables(self, container: str, image: Image) -> Mapping[str, str]:
+        """The runtime's own variables. Unlike an image's, they can be used as `$(NAME)` in the spec."""
+        return {}
 
     @abstractmethod
-    def pull_seconds(self, container: Obj, role: Role) -> float | None:
-        """How long the image takes to arrive, or None if it need not be pulled. Raises `ContainerWaiting`."""
+    async def start_container(self, config: ContainerConfig) -> Container:
+        """On a fresh file system. Raises `StartError`, `ContainerWaiting`, or OSError for a CreateContainerError."""
 
     @abstractmethod
-    async def start(self, container: Obj, role: Role, attempt: int, now: float) -> Instance:
-        """Raises `ContainerWaiting`."""
+    async def dial(self, port: int, host: str = "") -> socket.socket:
+        """A connected, non-blocking TCP socket, to the pod's IP unless a host is given. Raises OSError.
+
+        Port-forward gives `LOOPBACK`, which means the pod's own. Any other host comes from a probe or a hook.
+        """
 
     @abstractmethod
     async def stop(self) -> None:
-        """No container runs or will run again. Logs stay."""
+        """No container runs in it or will again."""
 
 
-class ContainerRuntime(ABC):
-    # Whether a pod's status says all there is to know, so that a pod at rest needs no sandbox.
-    stateless: bool
+class RuntimeContext(NamedTuple):
+    client: Client
+    scope: Scope
+    informers: Informers
+    root: Path  # the node's folder; the kubelet uses pods/, nodes/ and volumes/ in it
+    api_url: Callable[[], str]  # empty for a cluster with no sockets
 
-    @abstractmethod
-    def sandbox(self, host: PodHost) -> Sandbox: ...
 
-    @abstractmethod
-    def leaves_alone(self, pod: Obj) -> bool:
-        """A shortcut for a Ready pod: True if nothing will ever happen to it by itself."""
+class RuntimeService(ABC):
+    """Its constructor takes a `RuntimeContext` and the runtime's own settings, and raises `InputError`."""
 
-    @abstractmethod
-    def changed(self, pod: Obj, *, deleted: bool) -> None:
-        """A new version of the pod was seen. A deleted one has no running container left."""
-
-    @abstractmethod
-    async def prune(self, pod_uids: Collection[str]) -> None:
-        """Drop what an earlier agent kept for any pod but these."""
+    images: ImageService
+    # With a pod network, containers get /etc/hosts, /etc/hostname, /etc/resolv.conf and the variables of Services.
+    pod_network = False
+    cluster_dns = ""
 
     @abstractmethod
-    def logs(
-        self, pod: Obj, container: str, attempt: int, state: Obj, options: LogOptions
-    ) -> AsyncGenerator[bytes, None]:
-        """Of the instance with this running or terminated state. `limit_bytes` and `since_seconds` are dealt with."""
+    async def run_sandbox(self, config: SandboxConfig) -> PodSandbox:
+        """Raises OSError, and is then tried again."""
 
     @abstractmethod
-    async def exec(self, pod: Obj, container: str, command: Sequence[str], options: StreamOptions) -> Session: ...
+    async def set_ownership(self, path: Path, fs_group: int | None = None, *, read_only: bool = False) -> None:
+        """Gives what kubette's user made, at or under the path, to the containers' root. Raises OSError.
+
+        With `fs_group`, all of it also gets that group, which may read it, and write it unless it is `read_only`.
+        Folders then get the setgid bit.
+        """
 
     @abstractmethod
-    def attach(self, pod: Obj, container: str, options: StreamOptions) -> Session: ...
+    async def mount_tmpfs(self, folder: Path, size: int) -> None:
+        """With mode 1777, for containers to see, until the folder is removed. 0 is no size limit. Raises OSError."""
 
     @abstractmethod
-    async def connect(self, pod: Obj, port: int) -> tuple[StreamReader, StreamWriter]: ...
-
-    @abstractmethod
-    def usage(self, pod: Obj, container: str) -> Usage | None:
-        """Of a running container."""
+    async def remove_tree(self, folder: Path) -> None:
+        """Whoever owns what is in it, and without blocking the event loop. It need not exist."""
 
     @abstractmethod
     def resolve(self, namespace: str, name: str, port: int) -> tuple[str, int] | None:
         """As `ServiceResolver`."""
 
-
-def containers_of(pod: Obj) -> list[tuple[Obj, Role]]:
-    """In the order in which they start."""
-    spec = pod["spec"]
-    found: list[tuple[Obj, Role]] = [
-        (each, "sidecar" if each.get("restartPolicy") == "Always" else "init")
-        for each in spec.get("initContainers", ())
-    ]
-    found += [(each, "main") for each in spec["containers"]]
-    found += [(each, "ephemeral") for each in spec.get("ephemeralContainers", ())]
-    return found
-
-
-def statuses_of(pod: Obj) -> dict[str, Obj]:
-    """Every container's status, by name."""
-    status = pod.get("status") or {}
-    lists = ("initContainerStatuses", "containerStatuses", "ephemeralContainerStatuses")
-    return {entry["name"]: entry for key in lists for entry in status.get(key, ())}
+    @abstractmethod
+    def close(self) -> None:
+        """The last call. No process is left when it returns."""
 
 
 def image_matches(pattern: str, image: str) -> bool:

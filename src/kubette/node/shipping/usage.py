@@ -10,7 +10,7 @@ from kubette.api.times import parse_time, timestamp
 from kubette.node.kubelet.metrics import container_usage
 from kubette.node.kubelet.nodes import Nodes
 from kubette.node.kubelet.pods import Pods
-from kubette.node.runtimes.cri import ContainerRuntime, Usage
+from kubette.node.kubelet.runtime import ContainerRuntime, Usage
 from kubette.node.settings import NodeSettings
 from kubette.node.shipping.sinks import Sink, SinkError, open_sink, otlp_attributes
 from kubette.tasks import Scope

@@ -36,7 +36,7 @@ def starting_from(dump: Dump, options: Options) -> Options:
 
 def serving_dump(paths: Sequence[FilePath], options: Options) -> tuple[Options, list[str]]:
     """The options, changed to serve the dump, and what was assumed or ignored. Raises `InputError`."""
-    if options.node.runtime != "simulated":
+    if options.node.runtime.name != "simulated":
         raise InputError("a dump's pods are only simulated: leave out --runtime process")
     if options.data_dir or options.etcd:
         raise InputError("a dump is served from memory: leave out --data-dir and --etcd")

@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import os
+import signal
 import stat
+import subprocess
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
 import msgspec
 
-from kubette.api.streams import StreamOptions
-from kubette.node.runtimes.process.child import Child, Launch
 from kubette.telemetry.logs import Logger
 
 SCAN_SECONDS = 1.0
 CALL_SECONDS = 30
+OUTPUT_BYTES = 10 << 10
 
 log = Logger("volume-plugins")
 
@@ -30,9 +33,9 @@ class _Answer(msgspec.Struct):
 
 
 class PluginDirectory:
-    def __init__(self, directory: Path | None, alive: dict[Child, None]) -> None:
+    def __init__(self, directory: Path | None) -> None:
         self.drivers: dict[str, tuple[Path, int]] = {}  # each executable, and when it was last changed
-        self._directory, self._alive = directory, alive
+        self._directory = directory
         self._initialized: set[tuple[Path, int]] = set()
 
     async def watch(self, changed: Callable[[], None]) -> None:
@@ -76,10 +79,8 @@ class PluginDirectory:
         await self._run(driver[0], *arguments)
 
     async def _run(self, executable: Path, operation: str, *arguments: str) -> None:
-        launch = Launch([str(executable), operation, *arguments], {"PATH": os.environ.get("PATH", os.defpath)})
         try:
-            async with asyncio.timeout(CALL_SECONDS):
-                code, output = await Child(launch, StreamOptions(stderr=False), self._alive).outcome()
+            code, output = await _output_of(str(executable), operation, *arguments)
             answer = msgspec.json.decode(output, type=_Answer)
         except OSError as error:
             raise DriverError(f"{operation} command failed: {str(error) or 'it timed out'}") from None
@@ -87,3 +88,24 @@ class PluginDirectory:
             raise DriverError(f"{operation} command exited with {code} and gave no JSON status: {output!r}") from None
         if answer.status != "Success":
             raise DriverError(f"{operation} command failed, status: {answer.status}, reason: {answer.message}")
+
+
+async def _output_of(*command: str) -> tuple[int, str]:
+    """Whatever the command leaves in its process group ends with it. Raises OSError."""
+    env = {"PATH": os.environ.get("PATH", os.defpath)}
+    with tempfile.TemporaryFile() as output:
+        process = await asyncio.create_subprocess_exec(
+            *command,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=subprocess.DEVNULL,
+            env=env,
+            start_new_session=True,
+        )
+        try:
+            code = await asyncio.wait_for(process.wait(), CALL_SECONDS)
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+        output.seek(0)
+        return code, output.read(OUTPUT_BYTES).decode(errors="replace")

@@ -6,43 +6,37 @@ import base64
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
 
-from kubette.api.errors import ApiError, quote
+from kubette.api.client import Client
+from kubette.api.errors import ApiError
 from kubette.api.objects import EMPTY, Obj, dig, name_of, namespace_of, uid_of
 from kubette.api.pods import node_name_of
 from kubette.api.resources import SECRETS
 from kubette.node.kubelet.environment import expand
-from kubette.node.kubelet.folders import absolute, entry, inside
+from kubette.node.kubelet.folders import Folders, absolute, entry, inside
+from kubette.node.kubelet.runtime import PodHost
 from kubette.node.kubelet.sources import mount_failure, used_volumes
 from kubette.node.kubelet.volumes import projection
-from kubette.node.kubelet.volumes.flex import DriverError
-from kubette.node.runtimes.cri import ContainerWaiting, PodHost
-
-if TYPE_CHECKING:
-    from kubette.node.runtimes.process.runtime import ProcessRuntime
+from kubette.node.kubelet.volumes.flex import DriverError, PluginDirectory
+from kubette.node.runtimes.cri import ContainerWaiting, Mount, RuntimeService
 
 RETRY_SECONDS = 10
 
 
-class Mount(NamedTuple):
-    source: Path
-    target: str  # absolute, in the container
-    read_only: bool = False
-
-
 class PodVolumes:
-    def __init__(self, runtime: ProcessRuntime, host: PodHost) -> None:
-        self._runtime, self._host = runtime, host
-        self._folder = runtime.folders.pod(uid_of(host.pod)) / "volumes"
+    def __init__(
+        self, host: PodHost, client: Client, service: RuntimeService, folders: Folders, plugins: PluginDirectory
+    ) -> None:
+        self._host, self._client, self._service, self._folders, self._plugins = host, client, service, folders, plugins
+        self._folder = folders.pod(uid_of(host.pod)) / "volumes"
         self._paths: dict[str, Path] = {}
         self._read_only: set[str] = set()
         self._projections: dict[str, projection.Projection] = {}
         self._driven: list[tuple[str, Path]] = []
 
-    async def refresh(self, address: str, now: float) -> None:
+    async def refresh(self, now: float) -> None:
         """Raises `ContainerWaiting` for the first volume that failed, once it has tried all."""
         failures = []
         for volume in used_volumes(self._host.pod):
@@ -51,7 +45,7 @@ class PodVolumes:
                 if name not in self._paths:
                     self._paths[name] = await self._set_up(volume)
                 if projected := self._projections.get(name):
-                    await projected.refresh(address, now)
+                    await projected.refresh(now)
             except LookupError as error:
                 failures.append(mount_failure(volume, error))
             except (OSError, ApiError, DriverError) as error:
@@ -65,7 +59,7 @@ class PodVolumes:
         name, own = volume["name"], entry(self._folder, volume["name"])
         source, label = volume, name
         if any(kind in volume for kind in projection.KINDS):
-            self._projections[name] = projection.Projection(own, volume, self._host, self._runtime.client)
+            self._projections[name] = projection.Projection(own, volume, self._host, self._client)
             self._read_only.add(name)
             return own
         if claimed := await self._host.sources.claimed_volume(self._host.pod, volume):
@@ -76,16 +70,16 @@ class PodVolumes:
             return self._on_node(on_node)
         if not claimed and not volume.keys() & {"emptyDir", "flexVolume"}:
             kind = next((key for key in volume if key != "name"), "empty")
-            raise LookupError(f"the process runtime has no {kind} volumes")
-        folder = self._runtime.folders.claim(label) if claimed and "flexVolume" not in source else own
+            raise LookupError(f"this node has no {kind} volumes")
+        folder = self._folders.claim(label) if claimed and "flexVolume" not in source else own
         folder.mkdir(parents=True, exist_ok=True)
         if flex := source.get("flexVolume"):
-            await self._runtime.plugins.call(flex["driver"], "mount", str(folder), await self._options(flex, label))
+            await self._plugins.call(flex["driver"], "mount", str(folder), await self._options(flex, label))
             self._driven.append((flex["driver"], folder))
         return folder
 
     def _on_node(self, source: Obj) -> Path:
-        node = self._runtime.folders.node(node_name_of(self._host.pod))
+        node = self._folders.node(node_name_of(self._host.pod))
         wanted, kind = absolute(source["path"]), source.get("type", "")
         path = inside(node, wanted.lstrip("/"))
         (node / "var/log/pods").mkdir(parents=True, exist_ok=True)
@@ -117,27 +111,18 @@ class PodVolumes:
     def mounts_of(self, container: Obj, variables: Mapping[str, str]) -> list[Mount]:
         """Raises `ContainerWaiting`."""
         if container.get("volumeDevices"):
-            raise ContainerWaiting("CreateContainerConfigError", "the process runtime has no block devices")
+            raise ContainerWaiting("CreateContainerConfigError", "this node has no block devices")
         mounts = []
         for mount in container.get("volumeMounts", ()):
-            source = self._paths[mount["name"]]
-            if sub_path := mount.get("subPath") or expand(mount.get("subPathExpr", ""), variables):
-                try:
-                    if not (source := inside(source, sub_path)).exists():
-                        source.mkdir(parents=True)
-                except OSError as error:
-                    subject = f"volumeMount {quote(mount['name'])} of container {quote(container['name'])}"
-                    raise ContainerWaiting(
-                        "CreateContainerConfigError", f"failed to prepare subPath for {subject}: {error}"
-                    ) from None
+            sub_path = mount.get("subPath") or expand(mount.get("subPathExpr", ""), variables)
             read_only = mount.get("readOnly", False) or mount["name"] in self._read_only
-            mounts.append(Mount(source, absolute(mount["mountPath"]), read_only))
+            mounts.append(Mount(self._paths[mount["name"]], absolute(mount["mountPath"]), read_only, sub_path))
         return mounts
 
     async def unmount(self) -> None:
         while self._driven:
             driver, folder = self._driven.pop()
             try:
-                await self._runtime.plugins.call(driver, "unmount", str(folder))
+                await self._plugins.call(driver, "unmount", str(folder))
             except DriverError as error:
                 self._host.record("Warning", "FailedUnMount", f"UnmountVolume.TearDown failed: {error}")

@@ -13,8 +13,8 @@ from kubette.api.resources import SERVICE_ACCOUNTS
 from kubette.api.times import parse_time
 from kubette.node.kubelet.environment import downward_value
 from kubette.node.kubelet.folders import inside
+from kubette.node.kubelet.runtime import PodHost
 from kubette.node.kubelet.sources import projections_of, referenced
-from kubette.node.runtimes.cri import PodHost
 
 KINDS = ("configMap", "secret", "downwardAPI", "projected")
 DEFAULT_MODE = 0o644
@@ -29,7 +29,7 @@ class Projection:
         self._written: Files | None = None
         self._tokens: dict[str, tuple[bytes, float]] = {}  # by path, with the time to renew
 
-    async def refresh(self, address: str, now: float) -> None:
+    async def refresh(self, now: float) -> None:
         """Raises LookupError, OSError or `ApiError`."""
         files: Files = {}
         for source in projections_of(self._volume):
@@ -37,7 +37,7 @@ class Projection:
                 files |= await self._host.sources.files(*found)
             elif "downwardAPI" in source:
                 for item in source["downwardAPI"].get("items", ()):
-                    files[item["path"]] = downward_value(item, self._host, address).encode(), item.get("mode")
+                    files[item["path"]] = downward_value(item, self._host).encode(), item.get("mode")
             elif token := source.get("serviceAccountToken"):
                 files[token["path"]] = await self._token(token, now), None
         if files != self._written:

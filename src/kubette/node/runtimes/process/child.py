@@ -7,7 +7,6 @@ import contextlib
 import fcntl
 import marshal
 import os
-import signal
 import socket
 import struct
 import subprocess
@@ -25,7 +24,6 @@ from kubette.api.streams import STDERR, STDOUT, StreamOptions
 SHIM = str(Path(__file__).with_name("shim.py"))
 CHUNK_BYTES = 64 << 10
 QUEUED_CHUNKS = 4  # beyond this the command has to wait for its reader
-KEPT_OUTPUT_BYTES = 10 << 10
 _END_OF_INPUT = b"\x04"
 
 
@@ -161,16 +159,6 @@ class Child:
         self.kill()
         self._close_streams()
 
-    async def outcome(self) -> tuple[int, str]:
-        """The exit code, and the start of what it printed."""
-        output = b""
-        try:
-            while chunk := await self.read():
-                output += chunk[1][: KEPT_OUTPUT_BYTES - len(output)]
-            return await self.wait(), output.decode(errors="replace")
-        finally:
-            await self.close()
-
     def processes(self) -> list[psutil.Process]:
         """All that run under the shim."""
         with contextlib.suppress(psutil.Error):
@@ -178,15 +166,15 @@ class Child:
                 return psutil.Process(self._shim.pid).children(recursive=True)
         return []
 
-    def terminate(self) -> None:
-        """SIGTERM for the command alone, as a container runtime sends it."""
+    def send_signal(self, number: int) -> None:
+        """For the command alone, as a container runtime sends it."""
         if self not in self._alive:
             return
         try:
             process = psutil.Process(self._shim.pid)
             for _ in range(self._wrappers + 1):  # the eldest, since orphans join the same parent
                 process = min(process.children(), key=lambda each: (each.create_time(), each.pid))
-            process.send_signal(signal.SIGTERM)
+            process.send_signal(number)
         except (psutil.Error, ValueError):  # it has not begun, or has just ended
             self.kill()
 

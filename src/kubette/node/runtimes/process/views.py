@@ -12,7 +12,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path, PurePosixPath
 
 from kubette.node.kubelet.folders import inside
-from kubette.node.kubelet.volumes.manager import Mount
+from kubette.node.runtimes.cri import Mount
 from kubette.node.runtimes.process.child import Launch
 
 _NAMESPACES = ("--die-with-parent", "--new-session", "--unshare-pid")

@@ -14,7 +14,7 @@ from kubette.api.objects import Obj, annotations_of, controller_of, dig, key_of,
 from kubette.api.resources import PODS
 from kubette.api.streams import STDERR, STDOUT, LogOptions, Session, StreamOptions
 from kubette.api.times import micro_timestamp, parse_time
-from kubette.node.runtimes.cri import ContainerRuntime, PodHost, Sandbox, Usage, containers_of, statuses_of
+from kubette.node.kubelet.runtime import ContainerRuntime, PodHost, Sandbox, Usage, containers_of, statuses_of
 from kubette.node.runtimes.simulated.sandbox import ID_PREFIX, SimulatedSandbox
 from kubette.node.runtimes.simulated.script import ANNOTATION, UNSCRIPTED, Reply, Script, read_rules, script_for
 from kubette.node.settings import NodeSettings
@@ -26,8 +26,6 @@ _COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
 
 
 class SimulatedRuntime(ContainerRuntime):
-    stateless = True
-
     def __init__(self, client: Client, scope: Scope, settings: NodeSettings) -> None:
         self._client = client
         self.rules = read_rules(settings.rules_file) if settings.rules_file else []

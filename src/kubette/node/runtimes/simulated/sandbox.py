@@ -8,17 +8,8 @@ from typing import TYPE_CHECKING
 from kubette.api import quantities
 from kubette.api.errors import InputError, quote
 from kubette.api.objects import EMPTY, Obj, dig
-from kubette.node.runtimes.cri import (
-    KILLED,
-    TERMINATED,
-    ContainerWaiting,
-    Exit,
-    Instance,
-    PodHost,
-    ProbeKind,
-    Role,
-    Sandbox,
-)
+from kubette.node.kubelet.runtime import KILLED, TERMINATED, Exit, Instance, PodHost, ProbeKind, Role, Sandbox
+from kubette.node.runtimes.cri import ContainerWaiting
 from kubette.node.runtimes.simulated.script import UNSCRIPTED, Script, duration, script_for
 
 if TYPE_CHECKING:
@@ -29,6 +20,8 @@ DEFAULT_SECONDS = 1
 
 
 class SimulatedSandbox(Sandbox):
+    stateless = True
+
     def __init__(self, runtime: SimulatedRuntime, host: PodHost) -> None:
         self.runtime, self.host = runtime, host
         self._complaint = ""
@@ -52,19 +45,26 @@ class SimulatedSandbox(Sandbox):
     def admit(self) -> None:
         pass
 
-    async def mount(self, now: float) -> None:
+    async def set_up(self, now: float) -> None:
         pass
 
-    def pull_seconds(self, container: Obj, role: Role) -> float | None:
+    async def needs_pull(self, container: Obj, role: Role) -> bool:
+        script = self.script(container, role)
+        return bool(script.pull_error or script.start_delay or container.get("imagePullPolicy") == "Always")
+
+    def pull(self, container: Obj, role: Role, began: float, now: float) -> bool:
         script = self.script(container, role)
         if script.pull_error is True:
             image = quote(container.get("image", ""))
             raise ContainerWaiting("ErrImagePull", f"failed to pull and unpack image {image}: not found")
         if script.pull_error:
             raise ContainerWaiting("ErrImagePull", script.pull_error)
-        return (
-            duration(script.start_delay) if script.start_delay or container.get("imagePullPolicy") == "Always" else None
-        )
+        return self.has_come(began + duration(script.start_delay), now)
+
+    def has_come(self, when: float, now: float) -> bool:
+        if now < when:
+            self.host.wake_at(when)
+        return now >= when
 
     async def start(self, container: Obj, role: Role, attempt: int, now: float) -> Instance:
         try:
@@ -106,10 +106,12 @@ class SimulatedInstance(Instance):
             return Exit(KILLED)
         script = self._script
         oom = script.oom or self._exceeds_memory_limit(script)
-        if self._has_come(self.started_at + self._run_time(script, oom), now):
+        if self._sandbox.has_come(self.started_at + self._run_time(script, oom), now):
             codes = script.exit_code if isinstance(script.exit_code, list) else [script.exit_code or 0]
             return Exit(KILLED, "OOMKilled") if oom else Exit(codes[min(self._attempt, len(codes) - 1)])
-        if self._terminated_at is not None and self._has_come(self._terminated_at + duration(script.stop_delay), now):
+        if self._terminated_at is not None and self._sandbox.has_come(
+            self._terminated_at + duration(script.stop_delay), now
+        ):
             return Exit(0 if self._is_server else TERMINATED)
         return None
 
@@ -131,11 +133,6 @@ class SimulatedInstance(Instance):
             return math.inf
         return 0 if self._role == "init" else DEFAULT_SECONDS
 
-    def _has_come(self, when: float, now: float) -> bool:
-        if now < when:
-            self._sandbox.host.wake_at(when)
-        return now >= when
-
     def terminate(self, now: float) -> None:
         self._terminated_at = now
 
@@ -154,8 +151,8 @@ class SimulatedInstance(Instance):
                 return True
             if kind == "readiness":
                 first = max(first, self.started_at + duration(script.ready_delay))
-            return self._has_come(first + (settings.get("successThreshold", 1) - 1) * period, now) or None
-        if not self._has_come(first, now):
+            return self._sandbox.has_come(first + (settings.get("successThreshold", 1) - 1) * period, now) or None
+        if not self._sandbox.has_come(first, now):
             return None
         if kind not in self._failing_since:
             self._failing_since[kind] = now
@@ -163,7 +160,7 @@ class SimulatedInstance(Instance):
                 message = f"{kind.capitalize()} probe failed: {failure}"
                 self._sandbox.host.record("Warning", "Unhealthy", message, self._container["name"])
         patience = 0 if kind == "readiness" else (settings.get("failureThreshold", 3) - 1) * period
-        return False if self._has_come(self._failing_since[kind] + patience, now) else None
+        return False if self._sandbox.has_come(self._failing_since[kind] + patience, now) else None
 
     def hook(self, name: str, handler: Obj) -> str | None:
         return self._failure(handler)

@@ -14,7 +14,8 @@ from kubette.api import quantities
 from kubette.api.errors import InputError
 from kubette.api.objects import Obj, annotations_of, name_of, namespace_of
 from kubette.formats.files import FilePath, parse_documents, read_documents
-from kubette.node.runtimes.cri import Role, containers_of, image_matches
+from kubette.node.kubelet.runtime import Role, containers_of
+from kubette.node.runtimes.cri import image_matches
 
 ANNOTATION = "kubette.dev/script"
 RULES_VERSION = 1

@@ -1,0 +1,160 @@
+"""Probes and lifecycle hooks against a real container, in real time. Every connection is made by the pod's sandbox."""
+
+from __future__ import annotations
+
+import asyncio
+import functools
+import socket
+import ssl
+import string
+import struct
+import time
+import urllib.parse
+from collections.abc import Callable
+
+from kubette.api.errors import quote
+from kubette.api.objects import Obj
+from kubette.api.schema_data import KUBERNETES_VERSION
+from kubette.api.streams import StreamOptions
+from kubette.node.kubelet.runtime import ProbeKind
+from kubette.node.runtimes import cri
+
+FIRST_RETRY_SECONDS = 0.1
+KEPT_OUTPUT_BYTES = 10 << 10
+_USER_AGENT = f"kube-probe/{KUBERNETES_VERSION[1:].rpartition('.')[0]}"
+_SERVING = b"\x08\x01"  # a HealthCheckResponse
+
+
+class Prober:
+    def __init__(self, sandbox: cri.PodSandbox, container: cri.Container, spec: Obj, record: cri.Recorder) -> None:
+        self._sandbox, self._container, self._spec, self._record = sandbox, container, spec, record
+        self._began = time.monotonic()
+
+    async def run(self, kind: ProbeKind, probe: Obj, report: Callable[[bool], None]) -> None:
+        """Reports each time that a threshold is reached. Only a readiness probe goes on after its verdict."""
+        period, delay = probe.get("periodSeconds", 10), probe.get("initialDelaySeconds", 0)
+        await asyncio.sleep(self._began + delay - time.monotonic() if delay or kind != "liveness" else period)
+        # A process starts long before a period has passed, so early tries are repeated and their failures don't count.
+        pause = FIRST_RETRY_SECONDS
+        while kind != "liveness" and 2 * pause <= period and await self._timed(probe):
+            await asyncio.sleep(pause)
+            pause *= 2
+        streak, passing = 0, False
+        while True:
+            if failure := await self._timed(probe):
+                self._record("Warning", "Unhealthy", f"{kind.capitalize()} probe failed: {failure}", self._spec["name"])
+            streak, passing = streak + 1 if passing == (not failure) else 1, not failure
+            if streak == (probe.get("successThreshold", 1) if passing else probe.get("failureThreshold", 3)):
+                report(passing)
+                if kind == "startup" or (kind == "liveness" and not passing):
+                    return
+            await asyncio.sleep(period)
+
+    async def _timed(self, probe: Obj) -> str:
+        seconds = probe.get("timeoutSeconds", 1)
+        try:
+            return await asyncio.wait_for(self.run_handler(probe), seconds)
+        except TimeoutError:
+            return f"timed out after {seconds}s"
+
+    async def run_handler(self, handler: Obj) -> str:
+        """Why it failed, or "" if it did not."""
+        try:
+            if "exec" in handler:
+                return await self._exec(handler["exec"].get("command", ()))
+            action = handler.get("httpGet") or handler.get("grpc") or handler["tcpSocket"]
+            port, host = self._port(action["port"]), action.get("host", "")
+            with await self._sandbox.dial(port, host) as connection:
+                if "httpGet" in handler:
+                    return await _http_get(connection, f"{host or self._sandbox.ip}:{port}", action)
+                return await _grpc_health(connection, action.get("service") or "") if "grpc" in handler else ""
+        except (OSError, cri.StartError) as error:
+            return str(error) or "the connection was lost"
+
+    async def _exec(self, command: list[str]) -> str:
+        session, output = await self._container.exec(command, StreamOptions()), b""
+        try:
+            while chunk := await session.read():
+                output += chunk[1][: KEPT_OUTPUT_BYTES - len(output)]
+            code = await session.wait()
+        finally:
+            await session.close()
+        return (output.decode(errors="replace") or f"command exited with {code}") if code else ""
+
+    def _port(self, port: int | str) -> int:
+        named = {each.get("name"): each["containerPort"] for each in self._spec.get("ports", ())}
+        if isinstance(port, str) and port not in named and not port.isdigit():
+            raise OSError(f"the container has no port named {quote(port)}")
+        return int(named.get(port) or port)
+
+
+async def _http_get(connection: socket.socket, authority: str, action: Obj) -> str:
+    import h11
+
+    path, scheme = f"/{action.get('path', '').removeprefix('/')}", action.get("scheme", "HTTP").lower()
+    own = [(each["name"].encode(), each["value"].encode()) for each in action.get("httpHeaders", ())]
+    usual = {"Host": authority, "User-Agent": _USER_AGENT, "Accept": "*/*", "Connection": "close"}
+    headers = [
+        (name.encode(), value.encode())
+        for name, value in usual.items()
+        if name.lower().encode() not in {key.lower() for key, _ in own}
+    ]
+    tls = _unverified_tls() if scheme == "https" else None
+    reader, writer = await asyncio.open_connection(sock=connection.dup(), ssl=tls, server_hostname="" if tls else None)
+    try:
+        http = h11.Connection(h11.CLIENT)
+        target = urllib.parse.quote(path, safe=string.punctuation)
+        writer.write(http.send(h11.Request(method="GET", target=target, headers=headers + own)))
+        while not isinstance(event := http.next_event(), h11.Response):
+            if event is h11.NEED_DATA:
+                http.receive_data(await reader.read(KEPT_OUTPUT_BYTES))
+    except h11.ProtocolError as error:
+        return f"Get {quote(f'{scheme}://{authority}{path}')}: {error}"
+    finally:
+        writer.transport.abort()
+    return "" if event.status_code < 400 else f"HTTP probe failed with statuscode: {event.status_code}"
+
+
+@functools.cache
+def _unverified_tls() -> ssl.SSLContext:
+    """A kubelet does not check the certificate of what it probes."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    return context
+
+
+async def _grpc_health(connection: socket.socket, service: str) -> str:
+    import h2.connection
+    import h2.events
+    import h2.exceptions
+
+    headers = {
+        ":method": "POST",
+        ":scheme": "http",
+        ":path": "/grpc.health.v1.Health/Check",
+        ":authority": "localhost",
+        "content-type": "application/grpc",
+        "te": "trailers",
+    }
+    name = service.encode()
+    request = b"\x0a" + _varint(len(name)) + name
+    loop, http, answer, ended = asyncio.get_running_loop(), h2.connection.H2Connection(), b"", False
+    try:
+        http.initiate_connection()
+        http.send_headers(1, list(headers.items()))
+        http.send_data(1, struct.pack(">BI", 0, len(request)) + request, end_stream=True)
+        while not ended and len(answer) < 7:
+            await loop.sock_sendall(connection, http.data_to_send())
+            ended = not (data := await loop.sock_recv(connection, KEPT_OUTPUT_BYTES))
+            for event in http.receive_data(data):
+                if isinstance(event, h2.events.DataReceived):
+                    answer += event.data
+                elif isinstance(event, h2.events.StreamEnded | h2.events.StreamReset | h2.events.ConnectionTerminated):
+                    ended = True
+    except h2.exceptions.H2Error as error:
+        return f"health rpc probe failed: {error}"
+    return "" if answer[5:7] == _SERVING else "service unhealthy (it did not respond with SERVING)"
+
+
+def _varint(number: int) -> bytes:
+    return bytes([number]) if number < 128 else bytes([number & 127 | 128]) + _varint(number >> 7)

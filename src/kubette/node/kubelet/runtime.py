@@ -1,0 +1,178 @@
+"""What the pod lifecycle asks of whatever runs its pods: a sandbox for each pod, and container instances in it.
+
+There are two implementations. `kuberuntime` runs real pods on any runtime that has the interface of `runtimes.cri`. The
+simulated runtime computes what would happen from a script and the time.
+
+The lifecycle polls. A runtime that knows when its answer will change says so with `wake_at`, and one that learns it
+from outside calls `wake`. So a container that simply runs costs no task and no timer.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from asyncio import StreamReader, StreamWriter
+from collections.abc import AsyncGenerator, Collection, Sequence
+from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
+
+from kubette.api.objects import Obj
+from kubette.api.streams import LogOptions, Session, StreamOptions
+
+if TYPE_CHECKING:
+    from kubette.node.kubelet.sources import Sources
+
+Role = Literal["init", "sidecar", "main", "ephemeral"]
+ProbeKind = Literal["startup", "liveness", "readiness"]
+KILLED, TERMINATED = 137, 143  # exit codes after SIGKILL and SIGTERM
+
+
+class Exit(NamedTuple):
+    code: int
+    reason: str = ""  # by default, Completed or Error
+    message: str = ""
+
+
+class Usage(NamedTuple):
+    cpu: int  # billionths of a core
+    memory: int  # bytes
+    at: float
+    window: float
+
+
+class PodHost(Protocol):
+    """The lifecycle, as the runtime sees it."""
+
+    pod: Obj  # the latest version
+    node: Obj
+    ip: str  # allocated to it
+    sources: Sources
+
+    @property
+    def host_ip(self) -> str: ...
+
+    def wake(self) -> None: ...
+
+    def wake_at(self, when: float) -> None:
+        """Holds until the next poll only."""
+
+    def record(self, event_type: str, reason: str, message: str, container: str = "") -> None: ...
+
+
+class Instance(ABC):
+    """One run of a container."""
+
+    id: str
+    started_at: float
+    start_error = ""  # why its command could not be run, in which case it has exited already
+
+    @abstractmethod
+    def exit(self, now: float) -> Exit | None: ...
+
+    @abstractmethod
+    def terminate(self, now: float) -> None: ...
+
+    @abstractmethod
+    def kill(self) -> None: ...
+
+    @abstractmethod
+    def probe(self, kind: ProbeKind, probe: Obj | None, now: float) -> bool | None:
+        """The verdict once a threshold is reached, and None before."""
+
+    @abstractmethod
+    def hook(self, name: str, handler: Obj) -> str | None:
+        """Runs the handler once. None while it runs, then why it failed, or "" if it did not."""
+
+
+class Sandbox(ABC):
+    stateless: bool  # whether the pod's status says all there is to know, so that at rest it needs no sandbox
+    ip: str | None = None  # for the pod's status, if that is not simply the one that it was allocated
+
+    @abstractmethod
+    def manages(self, container: Obj, role: Role, container_id: str) -> bool:
+        """False for a container that something else started, which is then left as it was found."""
+
+    @abstractmethod
+    def adopt(self, container: Obj, role: Role, attempt: int, container_id: str, started_at: float) -> Instance:
+        """The instance that a pod's status says is running."""
+
+    @abstractmethod
+    def admit(self) -> None:
+        """Reserve what the pod needs of the machine, or raise `ContainerWaiting`."""
+
+    @abstractmethod
+    async def set_up(self, now: float) -> None:
+        """Prepare the volumes and the network, or bring them up to date, or raise `ContainerWaiting`."""
+
+    @abstractmethod
+    async def needs_pull(self, container: Obj, role: Role) -> bool:
+        """Raises `ContainerWaiting`."""
+
+    @abstractmethod
+    def pull(self, container: Obj, role: Role, began: float, now: float) -> bool:
+        """Begins to pull the image, or goes on. True once it is there. Raises `ContainerWaiting`."""
+
+    @abstractmethod
+    async def start(self, container: Obj, role: Role, attempt: int, now: float) -> Instance:
+        """Raises `ContainerWaiting`."""
+
+    @abstractmethod
+    async def stop(self) -> None:
+        """No container runs or will run again. Logs stay."""
+
+
+class ContainerRuntime(ABC):
+    @abstractmethod
+    def sandbox(self, host: PodHost) -> Sandbox: ...
+
+    @abstractmethod
+    def leaves_alone(self, pod: Obj) -> bool:
+        """A shortcut for a Ready pod: True if nothing will ever happen to it by itself."""
+
+    @abstractmethod
+    def changed(self, pod: Obj, *, deleted: bool) -> None:
+        """A new version of the pod was seen. A deleted one has no running container left."""
+
+    @abstractmethod
+    async def prune(self, pod_uids: Collection[str]) -> None:
+        """Drop what an earlier agent kept for any pod but these."""
+
+    @abstractmethod
+    def logs(
+        self, pod: Obj, container: str, attempt: int, state: Obj, options: LogOptions
+    ) -> AsyncGenerator[bytes, None]:
+        """Of the instance with this running or terminated state. `limit_bytes` and `since_seconds` are dealt with."""
+
+    @abstractmethod
+    async def exec(self, pod: Obj, container: str, command: Sequence[str], options: StreamOptions) -> Session: ...
+
+    @abstractmethod
+    def attach(self, pod: Obj, container: str, options: StreamOptions) -> Session: ...
+
+    @abstractmethod
+    async def connect(self, pod: Obj, port: int) -> tuple[StreamReader, StreamWriter]: ...
+
+    @abstractmethod
+    def usage(self, pod: Obj, container: str) -> Usage | None:
+        """Of a running container."""
+
+    @abstractmethod
+    def resolve(self, namespace: str, name: str, port: int) -> tuple[str, int] | None:
+        """As `ServiceResolver`."""
+
+
+def containers_of(pod: Obj) -> list[tuple[Obj, Role]]:
+    """In the order in which they start."""
+    spec = pod["spec"]
+    found: list[tuple[Obj, Role]] = [
+        (each, "sidecar" if each.get("restartPolicy") == "Always" else "init")
+        for each in spec.get("initContainers", ())
+    ]
+    found += [(each, "main") for each in spec["containers"]]
+    found += [(each, "ephemeral") for each in spec.get("ephemeralContainers", ())]
+    return found
+
+
+def statuses_of(pod: Obj) -> dict[str, Obj]:
+    """Every container's status, by name."""
+    status = pod.get("status") or {}
+    lists = ("initContainerStatuses", "containerStatuses", "ephemeralContainerStatuses")
+    return {entry["name"]: entry for key in lists for entry in status.get(key, ())}
