@@ -2,13 +2,14 @@
 
 import asyncio
 
+import grpc
 import pytest
 from aetcd import rpc
 
 from kubette.api.errors import ApiError
 from kubette.api.objects import name_of, revision_of
 from kubette.store import Watcher, WriteInDoubt
-from kubette.store.etcd import members
+from kubette.store.etcd import follower, members
 from kubette.store.etcd import store as etcd_store
 from kubette.tasks import Scope
 from tests.support.stores import EVERYTHING, contents, keys_of, line_to, store_at, thing, wipe
@@ -150,12 +151,59 @@ async def test_other_users_of_the_etcd_are_left_alone_and_delay_no_read(near, et
     assert list(contents(near)) == [("pods", "default", "a")]
 
 
-async def test_a_full_etcd_names_the_cause_and_can_still_be_read(tmp_path):
+async def test_a_full_etcd_is_not_ready_but_can_be_read_and_deleted_from(tmp_path, monkeypatch):
+    monkeypatch.setattr(etcd_store, "PROBE_SECONDS", 0.05)
     with etcd(tmp_path, flags=["--quota-backend-bytes=1000000"]) as full:
-        acknowledged = set()
-        async with store_at(full.urls[0]) as store:
-            with pytest.raises(ApiError, match="database space exceeded"):
+        acknowledged = {}
+        async with line_to(full.urls[0]) as line, store_at(line.url) as other, store_at(full.urls[0]) as store:
+            with pytest.raises(ApiError, match="database space exceeded") as refusal:
                 for number in range(1000):
-                    acknowledged.add(name_of(await store.put("pods", thing(f"p{number}", text="x" * 100_000), 0)))
+                    acknowledged[f"p{number}"] = await store.put("pods", thing(f"p{number}", text="x" * 100_000), 0)
+            assert refusal.value.code == 500
+            await until(other.readiness, "the other server to notice")
+            assert "over its quota" in store.readiness() and store.health() is None
+            line.cut()
+            gone = await store.remove("pods", acknowledged.pop("p0"))
+            line.mend()
+            assert await other.latest("pods", ("default", "p0")) is None
         async with store_at(full.urls[0]) as store:
-            assert acknowledged and acknowledged <= set(store.cache.in_namespace("pods", "default"))
+            assert acknowledged and set(acknowledged) == set(store.cache.in_namespace("pods", "default"))
+            assert store.cache.revision == revision_of(gone)
+
+
+async def test_large_objects_cross_a_slow_line_in_small_pages(line, near, monkeypatch):
+    """A page or a write that takes longer than a small call may is no sign of a lost quorum."""
+    await near.load({"pods": [thing(f"p{number:02}", text="x" * 200_000) for number in range(20)]})
+    call, pages = members.Members.call, []
+
+    async def measured(self, method, request, **options):
+        reply = await call(self, method, request, **options)
+        pages.append(reply.ByteSize())
+        return reply
+
+    monkeypatch.setattr(members.Members, "call", measured)
+    monkeypatch.setattr(members, "ATTEMPT_SECONDS", 0.3)
+    monkeypatch.setattr(follower, "PAGE_BYTES", 500_000)
+    line.bytes_per_second = 3_000_000
+    async with store_at(line.url) as far:
+        assert contents(far) == contents(near)
+        assert await far.put("pods", thing("large", text="x" * 1_400_000), 0) == far.cache.get(
+            "pods", "default", "large"
+        )
+    assert sorted(pages)[-2] <= 500_000
+
+
+async def test_a_refused_compaction_is_logged_as_an_error(etcd_url, monkeypatch):
+    call, logged = members.Members.call, []
+
+    async def refuse_compaction(self, method, request, **options):
+        if isinstance(request, rpc.CompactionRequest):
+            raise members._final_error(grpc.StatusCode.PERMISSION_DENIED, "etcdserver: permission denied")
+        return await call(self, method, request, **options)
+
+    monkeypatch.setattr(members.Members, "call", refuse_compaction)
+    monkeypatch.setattr(etcd_store, "COMPACT_SECONDS", 0.01)
+    monkeypatch.setattr(type(etcd_store.log), "error", lambda _, *words, **fields: logged.append(f"{words} {fields}"))
+    async with store_at(etcd_url):
+        await until(lambda: logged, "an error")
+    assert "permission denied" in logged[0] and "root role" in logged[0]

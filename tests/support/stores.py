@@ -48,7 +48,9 @@ def wipe(url):
 
 
 class Line:
-    """A TCP relay. Clear `answering` to hold back what etcd sends."""
+    """A TCP relay. Clear `answering` to hold back what etcd sends, and set `bytes_per_second` to slow each stream."""
+
+    bytes_per_second = float("inf")
 
     def __init__(self, url):
         self._port, self._writers, self._is_cut = urlsplit(url).port, [], False
@@ -75,6 +77,7 @@ class Line:
         with suppress(OSError):
             while (data := await reader.read(1 << 16)) and (not gate or await gate.wait()) and not writer.is_closing():
                 writer.write(data)
+                await asyncio.sleep(len(data) / self.bytes_per_second)
         writer.close()
 
 

@@ -1,6 +1,7 @@
 """`kubette backup`."""
 
 import asyncio
+import signal
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -28,5 +29,9 @@ def command(file: Path, place: "Path | EtcdSettings") -> None:
     """
     from kubette.cluster.wiring.storage import back_up
 
+    # By default these signals end the process at once, which would leave the unfinished file behind.
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) is signal.SIG_DFL:
+            signal.signal(number, lambda number, _: sys.exit(128 + number))
     count = asyncio.run(back_up(place, file))
     print(f"Wrote {count} objects to {file}.", file=sys.stderr)

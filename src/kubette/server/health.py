@@ -13,9 +13,11 @@ from kubette.telemetry.health import Checks
 class Health(Checks):
     def __init__(self, store: Store, stopping: Callable[[], bool]) -> None:
         # Whatever the store is, its check has the name that probes and scripts know.
-        super().__init__(
-            {"etcd": lambda: store.health()}, {"shutdown": lambda: "process is shutting down" if stopping() else None}
-        )
+        ready = {
+            "etcd-readiness": store.readiness,
+            "shutdown": lambda: "process is shutting down" if stopping() else None,
+        }
+        super().__init__({"etcd": lambda: store.health()}, ready)
 
     def serve(self, exchange: Exchange, parts: Sequence[str]) -> Reply:
         """Anyone may ask, but a reason, which may name files and hosts, is only for those with credentials."""

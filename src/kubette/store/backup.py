@@ -27,17 +27,17 @@ class _Header(msgspec.Struct):
     objects: int = 0
 
 
-class _Place(msgspec.Struct):
+class _Metadata(msgspec.Struct):
     name: str
     namespace: str = ""
 
 
 def write_backup(path: Path, snapshot: Snapshot, revision: int) -> None:
-    """Atomically, and readable by its owner alone: it holds Secrets and the cluster's keys."""
+    """The file is replaced atomically. Only its owner may read it, as it holds Secrets and the cluster's keys."""
     header = _Header(FORMAT, FORMAT_VERSION, revision, sum(map(len, snapshot.values())))
     try:
         _check_replaceable(path)
-        descriptor, draft = tempfile.mkstemp(prefix=".backup-", dir=path.parent)
+        descriptor, draft = tempfile.mkstemp(prefix="kubette-backup-", suffix=".partial", dir=path.parent)
         try:
             with open(descriptor, "wb") as file:
                 with gzip.GzipFile("", "wb", 3, file, mtime=0) as packed:
@@ -69,9 +69,9 @@ def _begins_as_backup(path: Path) -> bool:
 
 def _entry(line: bytes) -> tuple[str, Obj]:
     collection, obj = msgspec.json.decode(line, type=tuple[str, dict[str, Any]])
-    place = msgspec.convert(obj.get("metadata"), _Place)
-    if not collection or "/" in collection + place.namespace:
-        raise ValueError(f"{collection!r} in {place.namespace!r} is no place for an object")
+    metadata = msgspec.convert(obj.get("metadata"), _Metadata)
+    if not collection or "/" in collection + metadata.namespace:
+        raise ValueError(f"invalid resource {collection!r} or namespace {metadata.namespace!r}")
     return collection, obj
 
 

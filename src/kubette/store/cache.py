@@ -63,6 +63,9 @@ class Cache:
     def list(self, collection: str) -> builtins.list[Obj]:
         return [obj for names in self._collections[collection].namespaces.values() for obj in names.values()]
 
+    def count(self) -> int:
+        return sum(len(names) for each in self._collections.values() for names in each.namespaces.values())
+
     def has_any(self, collection: str) -> bool:
         return bool(self._collections[collection].namespaces)
 
@@ -88,7 +91,7 @@ class Cache:
         return [names[name] for names in ordered for name in sorted(names)]
 
     def changes_since(self, collection: str, revision: int) -> builtins.list[Change]:
-        """Raises a 410 if some of them are forgotten."""
+        """The changes after a revision. Raises a 410 if the history no longer has them all."""
         found = self._collections[collection]
         if revision < (oldest := max(found.compacted, self._restored_at)):
             raise errors.expired(f"too old resource version: {revision} ({oldest})")
@@ -100,7 +103,7 @@ class Cache:
         return changes[::-1]
 
     def last_change(self, collection: str, namespace: str = "", name: str = "") -> Change | None:
-        """The latest that is remembered, in this namespace and of this name if they are given."""
+        """The latest change in the history, limited to a namespace and a name if they are given."""
         changes = reversed(self._collections[collection].history)
         return next((each for each in changes if namespace in ("", each.key[0]) and name in ("", each.key[1])), None)
 
@@ -146,7 +149,7 @@ class Cache:
         self.revision = self._restored_at = revision
 
     def jump_to(self, objects: Sequence[tuple[str, Obj]], revision: int) -> None:
-        """Take on a later state, where the changes that led to it are unknown. Watches end; observers get the net."""
+        """Skip to a later state whose history is unknown. Watches end, and observers get the differences."""
         self.end_watches()
         present = {(collection, key_of(obj)): obj for collection, obj in objects}
         for collection in self.collections():
@@ -161,7 +164,7 @@ class Cache:
         self.revision = self._restored_at = revision
 
     def end_watches(self) -> None:
-        """With a 410, so that their clients list again."""
+        """End every watch with a 410, so that its client lists again."""
         for on_gap in list(self.gap_listeners):
             on_gap()
 

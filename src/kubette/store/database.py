@@ -1,4 +1,8 @@
-"""The SQLite file in a data directory: its format, its lock and its blocking calls."""
+"""The SQLite file in a data directory: its format, its lock and its blocking calls.
+
+A directory that should hold a cluster must never be taken for a new one. Two small files beside the database guard
+against that: `lock` notes the last committed revision, and `restoring` exists while a restore has not finished.
+"""
 
 from __future__ import annotations
 
@@ -18,8 +22,8 @@ from kubette.api.objects import Obj
 
 FORMAT_VERSION = 1
 APPLICATION_ID = 0x6B756265  # "kube"
-FILE_NAME, LOCK_NAME = "kubette.db", "lock"
-ROWS_PER_STATEMENT = 2000  # SQLite allows 32,766 variables
+FILE_NAME, LOCK_NAME, RESTORING_NAME = "kubette.db", "lock", "restoring"
+ROWS_PER_STATEMENT, COLUMNS = 2000, 6
 Row = tuple[str, str, str, int, bytes | None]  # collection, namespace, name, revision, data (None deletes)
 
 # A batch is one INSERT into the view. One statement means few waits for the interpreter lock,
@@ -52,38 +56,55 @@ class Database:
     """Holds the directory's lock until it is closed. Raises `InputError`."""
 
     def __init__(self, folder: Path) -> None:
-        self.path = folder / FILE_NAME
+        self.path = folder.absolute() / FILE_NAME
+        self._log = self.path.with_name(f"{FILE_NAME}-wal")
+        self._restoring = self.path.with_name(RESTORING_NAME)
         self._lock = _lock(folder)
         self._connection: sqlite3.Connection | None = None
+        self._opened: dict[Path, os.stat_result] = {}
 
-    def open(self) -> tuple[list[tuple[str, Obj]], int]:
+    def open(self, *, for_restore: bool = False) -> tuple[list[tuple[str, Obj]], int]:
         """Every object with its collection, and the last revision. The file is only read until it has proved whole."""
         try:
             is_new = not self.path.exists()
             if is_new:
+                self._check_never_used(for_restore=for_restore)
+            objects, revision = ([], 1) if is_new else self._read()
+            self._check_restore(is_empty=not objects, for_restore=for_restore)
+            if is_new:
                 self._create()
-            contents = ([], 1) if is_new else self._read()
             self._connection = sqlite3.connect(self.path, isolation_level=None, check_same_thread=False)
             for pragma in ("locking_mode = EXCLUSIVE", "synchronous = FULL", "temp_store = MEMORY"):
                 self._connection.execute(f"PRAGMA {pragma}")
+            self._connection.execute("SELECT revision FROM head").fetchall()  # opens the log
+            self._opened = {path: path.stat() for path in (self.path, self._log) if path.exists()}
         except (OSError, sqlite3.Error) as error:
             raise InputError(f"cannot open {self.path}: {getattr(error, 'strerror', None) or error}") from None
-        return contents
+        return objects, revision
 
     def write(self, rows: Sequence[Row]) -> None:
         """All or none, and on disk when it returns."""
         if (connection := self._connection) is None:
             raise sqlite3.ProgrammingError("the database is closed")
         checked = [(*row, _checksum(row[3], row[4] or b"")) for row in rows]
-        if len(rows) <= ROWS_PER_STATEMENT:
+        if len(rows) <= min(ROWS_PER_STATEMENT, connection.getlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER) // COLUMNS):
             connection.execute(_insert(len(rows)), [value for row in checked for value in row])
             return
         with connection:
             connection.execute("BEGIN")
             connection.executemany(_insert(1), checked)
 
-    def witness(self, revision: int) -> None:
-        """Note a committed revision in the lock file. SQLite drops the rest of a damaged log without a word.
+    def check_in_place(self) -> None:
+        """Raises `OSError` if the files were removed or replaced. SQLite would go on writing to the old ones."""
+        for path, opened in self._opened.items():
+            if not os.path.samestat(path.stat(), opened):
+                raise OSError(f"{path} was replaced")
+
+    def finish_restore(self) -> None:
+        self._restoring.unlink(missing_ok=True)
+
+    def note_revision(self, revision: int) -> None:
+        """Write a committed revision to the lock file, since SQLite silently drops the rest of a damaged log.
 
         The note needs no fsync: after a power cut it can only be too low.
         """
@@ -95,11 +116,28 @@ class Database:
             self._connection.close()
         os.close(self._lock)
 
+    def _check_never_used(self, *, for_restore: bool) -> None:
+        if self._log.exists():
+            advice = "put it back, or empty the folder and restore a backup"
+            raise InputError(f"{self.path} is missing, but {self._log.name} is there: {advice}")
+        if not for_restore and (noted := self._noted_revision()) > 1:
+            advice = f"put it back, restore a backup, or delete {self.path.with_name(LOCK_NAME)} to start a new cluster"
+            raise InputError(f"{self.path} is missing, but revision {noted} was committed to it: {advice}")
+
+    def _check_restore(self, *, is_empty: bool, for_restore: bool) -> None:
+        """A restore is one transaction, so a database that holds anything holds all of it."""
+        if not is_empty:
+            self.finish_restore()
+        elif for_restore:
+            self._restoring.touch()
+            flush(self.path.parent)
+        elif self._restoring.exists():
+            advice = f"run it again, or delete {self._restoring} to start a new cluster"
+            raise InputError(f"a restore into {self.path.parent} has not finished: {advice}")
+
     def _create(self) -> None:
         """Whole or not at all, so that an empty file can only be a damaged one."""
-        if (log := self.path.with_name(f"{FILE_NAME}-wal")).exists():
-            raise InputError(f"{self.path} is missing, but {log.name} is there: restore a backup, or empty the folder")
-        self.witness(1)
+        self.note_revision(1)
         draft = self.path.with_suffix(".new")
         draft.unlink(missing_ok=True)
         draft.touch(mode=0o600)  # it will hold Secrets and the cluster's keys
@@ -113,7 +151,7 @@ class Database:
         if not self.path.stat().st_size:  # SQLite would take it for a new one, and delete its log
             raise self._damaged("it is empty")
         try:
-            with contextlib.closing(sqlite3.connect(f"{self.path.absolute().as_uri()}?mode=ro", uri=True)) as reader:
+            with contextlib.closing(sqlite3.connect(f"{self.path.as_uri()}?mode=ro", uri=True)) as reader:
                 self._check_header(reader)
                 if (verdict := reader.execute("PRAGMA integrity_check(1)").fetchone()[0]) != "ok":
                     raise ValueError(verdict.splitlines()[-1])
@@ -137,10 +175,13 @@ class Database:
             )
 
     def _check_nothing_lost(self, revision: int) -> None:
-        noted = os.pread(self._lock, 21, 0).strip()
-        if noted.isdigit() and revision < int(noted):
-            refusal = self._damaged(f"it ends at revision {revision}, but {int(noted)} was committed")
+        if revision < (noted := self._noted_revision()):
+            refusal = self._damaged(f"it ends at revision {revision}, but {noted} was committed")
             raise InputError(f"{refusal}, or delete {self.path.with_name(LOCK_NAME)} to go on without those writes")
+
+    def _noted_revision(self) -> int:
+        noted = os.pread(self._lock, 21, 0).strip()
+        return int(noted) if noted.isdigit() else 1
 
     def _damaged(self, why: object) -> InputError:
         return InputError(f"{self.path} is damaged and was left untouched ({why}): restore it from a backup")
@@ -176,7 +217,10 @@ def flush(path: Path) -> None:
 
 def _lock(folder: Path) -> int:
     try:
+        new_folders = [each for each in (folder, *folder.parents) if not each.exists()]
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        for each in new_folders:
+            flush(each.parent)
         descriptor = os.open(folder / LOCK_NAME, os.O_RDWR | os.O_CREAT, 0o600)
     except OSError as error:
         raise InputError(f"cannot use {folder} as a data directory: {error.strerror}") from None

@@ -1,4 +1,4 @@
-"""`Store`: compare-and-swap writes over the cache. This one keeps nothing else; durable stores extend it."""
+"""The in-memory store: compare-and-swap writes over the cache. The durable stores extend it."""
 
 from __future__ import annotations
 
@@ -52,7 +52,11 @@ class Store:
         """Finishes the writes in flight."""
 
     def health(self) -> str | None:
-        """Why writes fail now, if they do."""
+        """Why the store cannot be used now, if that is so."""
+        return None
+
+    def readiness(self) -> str | None:
+        """Why a store that still answers takes no new objects, if that is so. A restart would not help."""
         return None
 
     async def barrier(self) -> None:

@@ -26,9 +26,9 @@ class _Batch:
 
 
 class SqliteStore(Store):
-    def __init__(self, folder: Path, scope: Scope) -> None:
+    def __init__(self, folder: Path, scope: Scope, *, for_restore: bool = False) -> None:
         super().__init__()
-        self._folder, self._activity = folder, scope.activity
+        self._folder, self._activity, self._for_restore = folder, scope.activity, for_restore
         self._thread = ThreadPoolExecutor(1, "kubette-sqlite")
         self._next = _Batch()
         self._pending: dict[tuple[str, Key], _Batch] = {}
@@ -38,7 +38,7 @@ class SqliteStore(Store):
     async def open(self) -> None:
         self._database = Database(self._folder)
         try:
-            objects, revision = self._database.open()
+            objects, revision = self._database.open(for_restore=self._for_restore)
         except errors.InputError:
             self._database.close()
             raise
@@ -52,6 +52,11 @@ class SqliteStore(Store):
         self._database.close()
 
     def health(self) -> str | None:
+        if not self._failure:
+            try:
+                self._database.check_in_place()
+            except OSError as error:
+                self._stop_writes(error)
         return self._failure
 
     async def latest(self, collection: str, key: Key) -> Obj | None:
@@ -64,6 +69,10 @@ class SqliteStore(Store):
         if writes := [encoded_write(collection, obj) for collection, objects in snapshot.items() for obj in objects]:
             self._next.writes += writes
             await self._wait_for(self._next)
+
+    async def restore(self, snapshot: Snapshot, revision: int) -> None:
+        await self.load(snapshot, revision)
+        self._database.finish_restore()
 
     async def _commit(self, write: Write, expected: int) -> None:
         slot = write.collection, write.key
@@ -104,11 +113,15 @@ class SqliteStore(Store):
         rows = [(write.collection, *write.key, revision, write.data) for revision, write in numbered]
         try:
             await asyncio.get_running_loop().run_in_executor(self._thread, self._database.write, rows)
-            self._database.witness(numbered[-1][0])
+            self._database.check_in_place()
+            self._database.note_revision(numbered[-1][0])
             for revision, write in numbered:
                 write.publish(self.cache, revision)
             batch.committed = True
         except Exception as error:
-            # Nobody knows now whether the disk and the cache agree, so no later write may build on either.
-            self._failure = f"writing to {self._database.path} failed ({error}); fix the cause and restart"
-            log.error("Writes have stopped", error, path=str(self._database.path))
+            self._stop_writes(error)
+
+    def _stop_writes(self, error: Exception) -> None:
+        """The disk and the cache may now disagree, so no later write may build on either."""
+        self._failure = f"writing to {self._database.path} failed ({error}); fix the cause and restart"
+        log.error("Writes have stopped", error, path=str(self._database.path))

@@ -92,7 +92,7 @@ class Watcher:
 
 
 def _as_selected(change: Change, selects: Callable[[Obj], bool]) -> WatchEvent | None:
-    """The change as one who sees only the selected objects sees it."""
+    """The event for a watch with a selector. An object that enters it is ADDED, and one that leaves is DELETED."""
     was = change.previous is not None and selects(change.previous)
     if change.type == "DELETED":
         return change if was else None

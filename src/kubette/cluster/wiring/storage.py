@@ -30,7 +30,7 @@ def _store_at(place: Place | None, scope: Scope, *, for_restore: bool) -> Store:
     if isinstance(place, Path):
         from kubette.store.sqlite import SqliteStore
 
-        return SqliteStore(place, scope)
+        return SqliteStore(place, scope, for_restore=for_restore)
     try:
         from kubette.store.etcd.store import EtcdStore
     except ModuleNotFoundError:

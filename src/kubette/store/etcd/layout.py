@@ -3,7 +3,10 @@
 Each write is one transaction that sets HEAD to a random id, and then puts or deletes one object. So HEAD's revision
 is that of the last write, whatever else shares the etcd, and a writer can recognise its own write in the watch.
 A write also requires that FENCE has not been set since the revision that its server had seen. Setting FENCE therefore
-settles the fate of every write that is still on its way: it has either landed, or never will.
+decides every write that is still on its way: it has either been stored, or never will be.
+
+An etcd that is over its quota refuses any transaction with a put, so there a deletion leaves HEAD as it is. After
+HEAD's revision the log can therefore hold only deletions, and a count of the objects shows whether it does.
 """
 
 from __future__ import annotations
@@ -20,6 +23,7 @@ FORMAT = b"/kubette/format"
 LOG, LOG_END = b"/kubette/log/", b"/kubette/log0"
 HEAD, FENCE = LOG + b"head", LOG + b"fence"
 OBJECTS = LOG + b"objects/"  # then collection/namespace/name; the value is JSON with no resourceVersion
+OBJECTS_END = LOG + b"objects0"
 
 
 def key_for(collection: str, key: Key) -> bytes:
@@ -46,6 +50,19 @@ def write(key: bytes, data: bytes | None, expected: int, write_id: bytes, seen: 
         request.success.add(request_delete_range=rpc.DeleteRangeRequest(key=key))
     else:
         request.success.add(request_put=rpc.PutRequest(key=key, value=data))
+    return request
+
+
+def delete_only(key: bytes, expected: int) -> Any:
+    request = _if_at(key, expected)
+    request.success.add(request_delete_range=rpc.DeleteRangeRequest(key=key))
+    return request
+
+
+def trial_write() -> Any:
+    """Changes nothing, since no key has a negative revision, but a full etcd refuses it."""
+    request = _if_at(HEAD, -1)
+    request.success.add(request_put=rpc.PutRequest(key=HEAD))
     return request
 
 

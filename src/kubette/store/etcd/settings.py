@@ -1,4 +1,4 @@
-"""Where an etcd cluster is, and how to prove ourselves to it."""
+"""Where an etcd cluster is, and the certificates to use with it."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ DEFAULT_PORT = 2379
 @dataclass(frozen=True)
 class EtcdSettings:
     urls: Sequence[str]
-    authority: Path | None = None
+    ca: Path | None = None
     certificate: Path | None = None
     key: Path | None = None
 
@@ -26,7 +26,7 @@ class EtcdSettings:
             address_of(url)
         if (self.certificate is None) != (self.key is None):
             raise InputError("etcd's client certificate and key must be given together")
-        if (self.authority or self.certificate) and not all(url.startswith("https:") for url in self.urls):
+        if (self.ca or self.certificate) and not all(url.startswith("https:") for url in self.urls):
             raise InputError("certificates for etcd were given, so each of its URLs must be https")
 
 

@@ -1,9 +1,14 @@
-"""`EtcdStore`: writes are transactions on etcd, and reads come from the cache once it has caught up."""
+"""The store on etcd, which several servers can share.
+
+A write is one transaction (see `layout`), and returns once the follower has brought it into the cache. A consistent
+read first asks etcd for the revision of the last write, and waits until the cache has reached it.
+"""
 
 from __future__ import annotations
 
 import asyncio
 import contextlib
+import functools
 import secrets
 import time
 from typing import Any
@@ -14,7 +19,7 @@ from kubette.api.errors import ApiError, InputError
 from kubette.api.objects import Key, Obj
 from kubette.store.etcd import layout
 from kubette.store.etcd.follower import Follower
-from kubette.store.etcd.members import Compacted, Members, Uncertain, unavailable
+from kubette.store.etcd.members import Compacted, Members, NoSpace, Uncertain, unavailable
 from kubette.store.etcd.settings import EtcdSettings
 from kubette.store.memory import Snapshot, StaleWrite, Store, Write, WriteInDoubt, encoded_write
 from kubette.telemetry.logs import Logger
@@ -35,6 +40,7 @@ class EtcdStore(Store):
         self._tasks: set[asyncio.Task[None]] = set()
         self._next_barrier: asyncio.Task[None] | None = None
         self._problem: str | None = None
+        self._is_full = False
 
     async def open(self) -> None:
         self._members = Members(self._settings)
@@ -60,8 +66,13 @@ class EtcdStore(Store):
     def health(self) -> str | None:
         return self._follower.failure or self._problem
 
+    def readiness(self) -> str | None:
+        return (
+            "etcd is over its quota: delete objects, then defragment it and disarm its alarm" if self._is_full else None
+        )
+
     async def barrier(self) -> None:
-        """Callers share a read of HEAD, as long as it has not begun: one that has could predate their call."""
+        """Callers share a read of HEAD that has not yet begun. One that has begun could predate their call."""
         if self._next_barrier is None:
             self._next_barrier = task = asyncio.create_task(self._read_head())
             self._tasks.add(task)
@@ -96,7 +107,7 @@ class EtcdStore(Store):
         await self._members.call(lambda kv: kv.Put, rpc.PutRequest(key=layout.FORMAT, value=_CURRENT))
 
     async def _repeat(self, transaction: object) -> Any:
-        """For one that does no harm if it is carried out twice."""
+        """Send a transaction that does no harm if it is carried out twice."""
         return await self._members.call(lambda kv: kv.Txn, transaction)
 
     async def _stored_format(self) -> bytes:
@@ -124,6 +135,11 @@ class EtcdStore(Store):
         if (found.header.revision if found.kvs else 1) < known:
             self._follower.give_up(f"etcd no longer has revision {known}, as after a restore")
         await self._follower.reach(found.kvs[0].mod_revision if found.kvs else 1)
+        if found.kvs and found.header.revision > found.kvs[0].mod_revision:
+            try:
+                await self._follower.reach_deletions(found.header.revision)
+            except Compacted:
+                await self.barrier()
 
     def _barrier_ended(self, task: asyncio.Task[None]) -> None:
         self._tasks.discard(task)
@@ -153,17 +169,45 @@ class EtcdStore(Store):
                 if await self._has_landed(write_id, gaps, str(why)):
                     return 0
                 continue
+            except NoSpace:
+                self._is_full = True
+                if await self._has_landed(write_id, gaps, "etcd is over its quota", fence=False):
+                    return 0
+                if write.data is not None:
+                    raise
+                return await self._delete_from_full(write, key, expected)
             if reply.succeeded:
                 return int(reply.header.revision)
             await self.barrier()
             self._check(write, expected)  # if this passes, it was a fence that stood in the way
-        raise unavailable("no attempt at the write got through")
+        raise unavailable("etcd is unavailable: no attempt at the write got through")
 
-    async def _has_landed(self, write_id: bytes, gaps: int, doubt: str) -> bool:
-        """Of an attempt that got no answer. Behind a fence it cannot land later, so the log has the last word."""
+    async def _delete_from_full(self, write: Write, key: bytes, expected: int) -> int:
+        call = functools.partial(self._members.call, repeatable=False)
+        try:
+            try:
+                reply = await call(lambda kv: kv.Txn, layout.delete_only(key, expected))
+                is_deleted = reply.succeeded
+            except NoSpace:
+                # etcd 3.4 refuses every transaction. So nobody can change the object between a read and a plain
+                # deletion, until etcd has been defragmented and its alarm disarmed.
+                await self.barrier()
+                self._check(write, expected)
+                reply = await call(lambda kv: kv.DeleteRange, rpc.DeleteRangeRequest(key=key))
+                is_deleted = reply.deleted
+        except Uncertain as why:
+            raise WriteInDoubt(str(why)) from None
+        if not is_deleted:
+            await self.barrier()
+            raise StaleWrite
+        return int(reply.header.revision)
+
+    async def _has_landed(self, write_id: bytes, gaps: int, doubt: str, *, fence: bool = True) -> bool:
+        """Look an attempt up in the log. One that got no answer needs a fence first, or it could still land later."""
         unseen = self._follower.own_writes
         try:
-            await self._repeat(layout.fence())
+            if fence:
+                await self._repeat(layout.fence())
             await self.barrier()
         except ApiError as error:
             if write_id in unseen:
@@ -173,20 +217,33 @@ class EtcdStore(Store):
         return write_id not in unseen
 
     async def _probe(self) -> None:
+        reported_full = False
         while True:
             await asyncio.sleep(PROBE_SECONDS)
             before = self._problem
             try:
                 await self.barrier()
                 self._problem = None
+                await self._repeat(layout.trial_write())
+                self._is_full = False
+            except NoSpace as error:
+                self._is_full = True
+                if not reported_full:
+                    log.error("etcd is over its quota, and takes only deletions", error)
             except ApiError as error:
                 self._problem = error.message
                 if not before:
                     log.error("etcd is not answering", error)
+            reported_full = self._is_full
 
     async def _compact(self) -> None:
         while True:
             revision = self.cache.revision
             await asyncio.sleep(COMPACT_SECONDS)
-            with contextlib.suppress(ApiError, Compacted):  # as when another server was first
+            try:
                 await self._members.call(lambda kv: kv.Compact, rpc.CompactionRequest(revision=revision))
+            except Compacted:
+                pass  # another server was first
+            except ApiError as error:
+                advice = "give kubette's etcd user the root role, or start etcd with --auto-compaction-retention"
+                log.error("Cannot compact etcd, whose history grows until it is full", error, advice=advice)
