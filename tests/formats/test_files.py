@@ -11,6 +11,7 @@ from kubette.api.errors import InputError
 from kubette.formats import files
 from kubette.formats.json_text import parse_json
 from kubette.formats.yaml_text import TextError, parse_yaml
+from kubette.planner.dumps.reading import read_dump
 from tests.support.objects import config_map
 from tests.support.values import json_values
 
@@ -27,7 +28,6 @@ TEXTS = {
 SAVES = {
     "plain": str.encode,
     "notepad": lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
-    "ansi": lambda text: text.encode("cp1252"),
     "powershell": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
     "big-endian": lambda text: codecs.BOM_UTF16_BE + text.encode("utf-16-be"),
     "unmarked utf-16": lambda text: text.encode("utf-16-le"),
@@ -62,6 +62,22 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, text, save):
 def test_a_bad_file_names_its_cause(tmp_path, data, cause):
     with pytest.raises(InputError, match=cause):
         read(tmp_path, data)
+
+
+@pytest.mark.parametrize(
+    ("encoding", "stray"), [("utf-8", b"\xe9"), ("utf-8-sig", b"\xe9"), ("utf-16", b"\0\xd8"), ("utf-16", b"\0\xdc")]
+)
+@pytest.mark.parametrize("text", ["yaml", "json lines", "list"])
+def test_a_stray_byte_is_refused_with_its_line_by_manifests_and_dumps(tmp_path, text, encoding, stray):
+    """One stray byte once made a manifest read as cp1252, and a dump as UTF-8 with a replacement character."""
+    before, marker, after = TEXTS[text].partition("line two")
+    data = (before + marker + after).encode(encoding)
+    cut = len(before.encode(encoding))
+    (path := tmp_path / "file").write_bytes(data[:cut] + stray + data[cut:])
+    line = before.count("\n") + 1
+    for reader in (files.read_objects, read_dump):
+        with pytest.raises(InputError, match=f"file:{line}: .*not valid text"):
+            list(reader([path]))
 
 
 def test_the_size_limit_counts_what_gzip_unpacks(tmp_path, monkeypatch):

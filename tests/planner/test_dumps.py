@@ -49,6 +49,10 @@ FORMS = {
     "json array": json.dumps(SMALL).encode(),
     "cluster-info json": typed_lists(lambda each: json.dumps(each, indent=4) + "\n").encode(),
     "cluster-info yaml": typed_lists(lambda each: "---\n" + yaml.safe_dump(each)).encode(),
+    "binary logs": typed_lists(lambda each: json.dumps(each) + "\n").encode().replace(b"[json", b"\xff\0"),
+    "binary logs in yaml": typed_lists(lambda each: "---\n" + yaml.safe_dump(each))
+    .encode()
+    .replace(b"[json", b"\xff\0"),
     "gzip": gzip.compress(as_list(SMALL).encode()),
     "powershell json": as_list(SMALL).replace("\n", "\r\n").encode("utf-16"),
     "powershell yaml": yaml.safe_dump_all(SMALL).replace("\n", "\r\n").encode("utf-16"),

@@ -1,8 +1,14 @@
-"""Reads users' files however they were saved: gzip, a BOM, UTF-16, CRLF; YAML, JSON or JSON lines."""
+"""The one reader of users' files.
+
+A file may be gzipped, is UTF-8 or UTF-16 with any line endings, and holds YAML, JSON or JSON lines. Bytes that are not
+valid in its encoding are an error that names the line. They are never guessed at.
+"""
 
 from __future__ import annotations
 
 import codecs
+import contextlib
+import io
 import json
 import os
 import re
@@ -10,7 +16,7 @@ import sys
 import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TextIO
 
 from kubette.api.errors import InputError
 from kubette.formats.json_text import TOO_DEEP, check_depth
@@ -18,12 +24,9 @@ from kubette.formats.json_text import TOO_DEEP, check_depth
 MAX_FILE_BYTES = 256 << 20  # after decompression
 SUFFIXES = (".yaml", ".yml", ".json")
 FilePath = str | os.PathLike[str]
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+# Stands for invalid bytes until `check_text` finds it. No valid text decodes to a lone surrogate.
+INVALID = "\udcff"
+codecs.register_error("kubette.mark", lambda error: (INVALID, error.end))
 _JSON_START = re.compile(r'\s*(\{\s*["}]|\[\s*\{\s*")')
 _SPACE = re.compile(r"\s*")
 
@@ -47,49 +50,53 @@ def source_name(path: FilePath) -> str:
     return "standard input" if path == "-" else os.fspath(path)
 
 
+@contextlib.contextmanager
+def reading(source: str) -> Iterator[None]:
+    """Turns a failure to read or unpack a file into an `InputError`."""
+    try:
+        yield
+    except (OSError, EOFError, UnicodeError, zlib.error) as error:
+        raise InputError(f"cannot read {source}: {getattr(error, 'strerror', None) or error}") from None
+
+
+def open_bytes(path: FilePath) -> io.BufferedReader:
+    """The path "-" is standard input."""
+    if "\0" in os.fspath(path):
+        raise InputError(f"cannot read {path!r}: a path has no null character")
+    return open(sys.stdin.fileno(), "rb", closefd=False) if path == "-" else open(path, "rb")
+
+
+def as_text(file: io.BufferedReader) -> TextIO:
+    """The unpacked and decoded stream, with plain newlines. Pass whatever is used of it through `check_text`."""
+    data: Any = file
+    if file.peek(2).startswith(b"\x1f\x8b"):
+        import gzip
+
+        data = gzip.GzipFile(fileobj=file)
+    return io.TextIOWrapper(data, json.detect_encoding(data.peek(4)[:4]), errors="kubette.mark")
+
+
+def check_text(text: str, source: str, first_line: int = 1) -> None:
+    if "\0" in text:
+        raise InputError(f"cannot read {source}: it is not a text file")
+    if (position := text.find(INVALID)) >= 0:
+        line = first_line + text.count("\n", 0, position)
+        raise InputError(f"{source}:{line}: this line has bytes that are not valid text: save the file as UTF-8")
+
+
 def read_text(path: FilePath) -> str:
-    """With plain newlines. The path "-" is standard input. Raises `InputError`."""
-    try:
-        with open(sys.stdin.fileno(), "rb", closefd=False) if path == "-" else open(path, "rb") as file:
-            data = file.read(MAX_FILE_BYTES + 1)
-        if data.startswith(b"\x1f\x8b"):
-            data = _decompressed(data)
-        if len(data) > MAX_FILE_BYTES:
-            raise ValueError(f"it is larger than {MAX_FILE_BYTES >> 20} MiB")
-        return decode_text(data)
-    except (OSError, EOFError, ValueError, zlib.error) as error:
-        raise InputError(f"cannot read {source_name(path)}: {getattr(error, 'strerror', None) or error}") from None
+    """The whole text of a file. Raises `InputError`."""
+    source = source_name(path)
+    with reading(source), open_bytes(path) as file, as_text(file) as stream:
+        text = stream.read(MAX_FILE_BYTES + 1)
+    if len(text) > MAX_FILE_BYTES:
+        raise InputError(f"cannot read {source}: it is larger than {MAX_FILE_BYTES >> 20} MiB")
+    check_text(text, source)
+    return without_marks(text)
 
 
-def _decompressed(data: bytes) -> bytes:
-    import gzip
-    import io
-
-    return gzip.GzipFile(fileobj=io.BytesIO(data)).read(MAX_FILE_BYTES + 1)
-
-
-def encoding_of(start: bytes) -> str:
-    """From a file's first bytes. Without a BOM, UTF-16 shows by the zero in its first character."""
-    for mark, encoding in _MARKS:
-        if start.startswith(mark):
-            return encoding
-    if len(start) > 1 and (start[0] == 0) != (start[1] == 0):
-        return "utf-16-be" if start[0] == 0 else "utf-16-le"
-    return "utf-8"
-
-
-def decode_text(data: bytes) -> str:
-    """Raises ValueError if the bytes are no text."""
-    encoding = encoding_of(data[:4])
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError:
-        if encoding != "utf-8" or b"\0" in data:
-            raise ValueError("it is not a text file") from None
-        text = data.decode("cp1252", errors="replace")  # what Notepad calls ANSI
-    if "\r" in text:
-        text = text.replace("\r\n", "\n").replace("\r", "\n")
-    # Files that were joined have a BOM at the start of each part.
+def without_marks(text: str) -> str:
+    """Files that were joined have a byte-order mark at the start of each part."""
     return text.lstrip("\ufeff").replace("\n\ufeff", "\n")
 
 
@@ -148,7 +155,7 @@ def files_under(path: FilePath, suffixes: tuple[str, ...] = SUFFIXES) -> list[Fi
 
 
 def objects_in(documents: Iterable[Document]) -> Iterator[Document]:
-    """With lists opened, and each object's header checked."""
+    """The objects in these documents, with lists opened and each header checked."""
     for document in documents:
         value = document.value
         if type(value) is list:
@@ -156,13 +163,17 @@ def objects_in(documents: Iterable[Document]) -> Iterator[Document]:
         elif type(value) is not dict:
             raise document.error("expected a Kubernetes object, with apiVersion, kind and metadata")
         elif str(value.get("kind")).endswith("List") and "items" in value and type(value["items"] or []) is list:
-            # The items of a typed list, such as a PodList, leave out their own header.
-            header = {"apiVersion": value.get("apiVersion"), "kind": value["kind"].removesuffix("List")}
-            items = (header | item if type(item) is dict else item for item in value["items"] or ())
-            yield from objects_in(document._replace(value=item) for item in items)
+            yield from objects_in(document._replace(value=with_header(value, item)) for item in value["items"] or ())
         else:
             _check_header(document)
             yield document
+
+
+def with_header(listing: dict[str, Any], item: Any) -> Any:
+    """The items of a typed list, such as a PodList, leave out their own apiVersion and kind."""
+    if type(item) is not dict or ("kind" in item and "apiVersion" in item):
+        return item
+    return {"apiVersion": listing.get("apiVersion"), "kind": str(listing.get("kind", "")).removesuffix("List")} | item
 
 
 def _check_header(document: Document) -> None:

@@ -34,7 +34,7 @@ def documents_of(source: Source | Iterable[Source]) -> list[Document]:
     if isinstance(source, Mapping):
         return list(files.objects_in([Document("the object", 0, copied(source))]))
     if isinstance(source, str) and ("\n" in source or source.lstrip().startswith("{")):
-        return list(files.objects_in(files.parse_documents(files.decode_text(source.encode()), "the text")))
+        return list(files.objects_in(files.parse_documents(files.without_marks(source), "the text")))
     if isinstance(source, str | os.PathLike):
         return files.read_objects([source])
     if not isinstance(source, Iterable):

@@ -2,14 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
-import gzip
-import io
 import json
 import os
 import re
-import sys
-import zlib
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NoReturn, TextIO
 
@@ -41,23 +36,12 @@ def read_dump(paths: Iterable[FilePath], progress: Progress = silent) -> Iterato
     for path in paths:
         for file in files.files_under(path, SUFFIXES):
             source = files.source_name(file)
-            try:
-                with _opened(file) as (text, position, size):
-                    for count, document in enumerate(_documents(text, source)):
-                        if count % 1000 == 0:
-                            progress("Reading the dump", position(), size)
-                        yield from _objects(document)
-            except (OSError, EOFError, zlib.error) as error:
-                raise InputError(f"cannot read {source}: {getattr(error, 'strerror', None) or error}") from None
-
-
-@contextlib.contextmanager
-def _opened(path: FilePath) -> Iterator[tuple[TextIO, Callable[[], int], int]]:
-    with open(sys.stdin.fileno(), "rb", closefd=False) if path == "-" else open(path, "rb") as file:
-        data: Any = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
-        # Container logs hold any bytes, and no name that matters is outside ASCII.
-        text = io.TextIOWrapper(data, files.encoding_of(data.peek(4)[:4]), errors="replace")
-        yield (text, file.tell, os.fstat(file.fileno()).st_size) if file.seekable() else (text, int, 0)
+            with files.reading(source), files.open_bytes(file) as data, files.as_text(data) as text:
+                size = os.fstat(data.fileno()).st_size if data.seekable() else 0
+                for count, document in enumerate(_documents(text, source)):
+                    if count % 1000 == 0:
+                        progress("Reading the dump", data.tell() if size else 0, size)
+                    yield from _objects(document)
 
 
 def _objects(document: Document) -> Iterable[Document]:
@@ -78,18 +62,19 @@ def _documents(stream: TextIO, source: str) -> Iterator[Document]:
     text = start + stream.read(files.MAX_FILE_BYTES)
     if len(text) > files.MAX_FILE_BYTES:
         raise InputError(f"cannot read {source}: YAML is limited to {files.MAX_FILE_BYTES >> 20} MiB, so use -o json")
-    return _yaml_documents(text.lstrip("\ufeff").replace("\n\ufeff", "\n"), source)
+    return _yaml_documents(files.without_marks(text), source)
 
 
 def _yaml_documents(text: str, source: str) -> Iterator[Document]:
     text = _LOGS.sub(lambda logs: "\n" * logs[0].count("\n"), text)
+    files.check_text(text, source)  # only now, since container logs may hold any bytes
     lines = text.split("\n")
     for document in files.parse_documents(text, source):
         value = document.value
         if type(value) is dict and str(value.get("kind")).endswith("List") and type(value.get("items")) is list:
             starts = _item_lines(lines, document.line)
             for item, line in zip(value["items"], starts, strict=False):
-                yield Document(source, line, _with_header(value, item))
+                yield Document(source, line, files.with_header(value, item))
         else:
             yield document
 
@@ -109,13 +94,6 @@ def _item_lines(lines: list[str], first: int) -> Iterator[int]:
             yield index + 1
     while True:
         yield first
-
-
-def _with_header(listing: dict[str, Any], item: Any) -> Any:
-    """The items of a typed list, such as a PodList, leave out their own."""
-    if type(item) is not dict or ("kind" in item and "apiVersion" in item):
-        return item
-    return {"apiVersion": listing.get("apiVersion"), "kind": str(listing.get("kind", "")).removesuffix("List")} | item
 
 
 def _is_end(error: json.JSONDecodeError) -> bool:
@@ -164,15 +142,15 @@ class _JsonReader:
                 is_list = True
                 for item in self._items():
                     if "kind" in fields and "apiVersion" in fields:
-                        yield item._replace(value=_with_header(fields, item.value))
-                    elif _with_header(fields, item.value) is item.value:
+                        yield item._replace(value=files.with_header(fields, item.value))
+                    elif files.with_header(fields, item.value) is item.value:
                         yield item
                     else:
                         waiting.append(item)
             else:
                 fields[key] = self._value()
         if is_list:
-            yield from (item._replace(value=_with_header(fields, item.value)) for item in waiting)
+            yield from (item._replace(value=files.with_header(fields, item.value)) for item in waiting)
         else:
             yield Document(self._source, line, fields)
 
@@ -195,8 +173,7 @@ class _JsonReader:
         self._next()
         while True:
             try:
-                value, self._at = self._parse(self._text, self._at)
-                return value
+                value, end = self._parse(self._text, self._at)
             except json.JSONDecodeError as error:
                 held, offset = len(self._text) - self._at, error.pos - self._at
                 is_cut_off = held - offset < 16 or error.msg.startswith("Unterminated")
@@ -207,6 +184,11 @@ class _JsonReader:
                     self._fail("the file ends in the middle of an object" if _is_end(error) else error.msg)
             except (RecursionError, ValueError) as error:
                 self._fail(TOO_DEEP if type(error) is RecursionError else str(error))
+            else:
+                if self._text.find(files.INVALID, self._at, end) >= 0:
+                    files.check_text(self._text[self._at : end], self._source, self._line_here())
+                self._at = end
+                return value
 
     def _next(self) -> str:
         """The next character that is no space, with a margin read beyond it. Empty at the end."""

@@ -105,7 +105,7 @@ class Members:
 
 def _is_bulk(request: Any) -> bool:
     is_page = isinstance(request, rpc.RangeRequest) and request.limit > 0
-    return is_page or request.ByteSize() > BULK_BYTES
+    return bool(is_page or request.ByteSize() > BULK_BYTES)
 
 
 async def _bulk_call(member: Member, method: Callable[[Any], Any], request: object) -> Any:
