@@ -29,7 +29,8 @@ def test_what_is_imported_is_declared_and_nothing_else(imports):
     extras = project["optional-dependencies"]
     optional = {distribution(each) for extra in extras.keys() - {"dev"} for each in extras[extra]}
     external = {name for name in imports.modules if name.partition(".")[0] not in {"kubette", *sys.stdlib_module_names}}
-    installed = packages_distributions()
+    external -= {"compression"}  # standard from Python 3.14, and backports.zstd before
+    installed = {**packages_distributions(), "backports": ["backports.zstd"]}
     providers = {name: {distribution(each) for each in installed.get(name, [name])} for name in external}
     # Whoever uses the pytest plugin has pytest.
     assert [name for name, each in providers.items() if not each & (required | optional)] == ["pytest"]

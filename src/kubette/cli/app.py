@@ -18,6 +18,7 @@ COMMANDS = (
     "scheduler",
     "controllers",
     "node",
+    "images",
     "ship-logs",
     "backup",
     "restore",

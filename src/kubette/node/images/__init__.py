@@ -1,0 +1,1 @@
+"""Container images: their names, the store that clusters share, archives, registries and unpacking."""
