@@ -10,6 +10,7 @@ from __future__ import annotations
 import asyncio
 import heapq
 import itertools
+import math
 import time
 from collections.abc import Callable
 from typing import Literal
@@ -93,9 +94,10 @@ class Clock:
             heapq.heappop(self._heap)
         return self._heap[0][0] - self._set_back if self._heap else None
 
-    def awaits_more_than_routine(self) -> bool:
-        """Whether a deadline or a retry is pending."""
-        return any(timer.pending and timer.kind != "periodic" for _, _, timer in self._heap)
+    def awaits_more_than_routine(self, within: float = math.inf) -> bool:
+        """Whether a deadline or a retry is due within so many seconds."""
+        horizon = self.now() + within
+        return any(timer.pending and timer.kind != "periodic" and when <= horizon for when, _, timer in self._heap)
 
     def retries_within(self, seconds: float) -> list[Timer]:
         horizon = self.now() + seconds + self._set_back
