@@ -3,7 +3,7 @@ import pytest
 from kubette.api.errors import ApiError, InputError
 from kubette.api.objects import condition_of, has_condition, is_terminating, with_condition
 from kubette.api.pods import is_ready
-from kubette.api.resources import LEASES
+from kubette.api.resources import LEASES, NODES
 from kubette.api.times import parse_time
 from kubette.node.kubelet.node_templates import simulated_node
 from tests.node.support import core, pod, status
@@ -103,3 +103,20 @@ async def test_heartbeats_are_opt_in_and_stop_with_the_node(rig, plane):
     await rig.fail("n")
     await rig.advance(60)
     assert await age() == 65
+
+
+@pytest.mark.parametrize(("creator", "simulated"), [("kubelet", False), ("kubectl", True)])
+async def test_a_node_that_registered_itself_is_left_alone(rig, plane, creator, simulated):
+    node = simulated_node("real", now=plane.scope.now())
+    status = {"daemonEndpoints": {"kubeletEndpoint": {"Port": 10250}}, "nodeInfo": node["status"]["nodeInfo"]}
+    created = await plane.client.named(creator).create(NODES, {**node, "status": status})
+    assert is_ready(await rig.run(pod(nodeName="real"))) is simulated
+    assert (await plane.current(created) != created) is simulated
+
+
+async def test_a_kubelet_may_take_over_a_node_that_was_made_for_it(rig, plane):
+    await plane.create({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "real"}})
+    await rig.settle()
+    status = {"daemonEndpoints": {"kubeletEndpoint": {"Port": 10250}}}
+    await plane.client.named("kubelet").patch(NODES, "", "real", {"status": status}, subresource="status")
+    assert "startTime" not in (await rig.run(pod(nodeName="real")))["status"]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -21,6 +22,7 @@ FAILED_ANNOTATION = "kubette.dev/failed"
 AGENT_ANNOTATION = "kubette.dev/agent"  # on a node that has an agent of its own
 # The message also tells a later agent that the node is to be revived once the annotation has gone.
 _FAILED_MESSAGE = f"Kubelet stopped posting node status, because of the annotation {FAILED_ANNOTATION}."
+_KUBELET_MANAGER = re.compile(r".*kubelet(\.exe)?|k3s|kubelite")  # a field manager is named after its program
 _UNKNOWN = {"status": "Unknown", "reason": "NodeStatusUnknown", "message": _FAILED_MESSAGE}
 
 
@@ -29,6 +31,7 @@ class Nodes:
         self._client, self._scope, self._settings = client, scope, settings
         self.on_up: Callable[[str, bool], None] = lambda name, recovered: None
         self._nodes: dict[str, Obj] = {}  # the newest version seen, by watch, read or write
+        self._served: dict[str, None] = {}
         self._resized: dict[str, dict[str, None]] = {}  # resources whose allocatable must follow their capacity
         self._queue: WorkQueue[str] = WorkQueue(scope, "node status", self._sync)
         fields = f"metadata.name={settings.node_name}" if settings.node_name else ""
@@ -40,12 +43,11 @@ class Nodes:
         self._queue.start()
 
     def get(self, name: str) -> Obj | None:
-        """None also for a node that another agent serves."""
-        node = self._nodes.get(name)
-        return node if node and annotations_of(node).get(AGENT_ANNOTATION) == self._settings.registration else None
+        """None also for a node that another agent or a real kubelet serves."""
+        return self._nodes[name] if name in self._served else None
 
     def names(self) -> list[str]:
-        return [name for name in self._nodes if self.get(name)]
+        return list(self._served)
 
     def is_alive(self, name: str) -> bool:
         return (node := self.get(name)) is not None and not _is_failed(node)
@@ -64,6 +66,7 @@ class Nodes:
             self._learn(new)
         elif old and revision_of(self._nodes.get(name := name_of(old), old)) <= revision_of(old):
             self._nodes.pop(name, None)
+            self._served.pop(name, None)
             self._resized.pop(name, None)
 
     def _learn(self, node: Obj) -> None:
@@ -73,8 +76,12 @@ class Nodes:
         was_up, self._nodes[name] = self.is_up(name), node
         if old and (resized := _resized(old.get("status", EMPTY), node.get("status", EMPTY))):
             self._resized.setdefault(name, {}).update(dict.fromkeys(resized))
-        if self.get(name):
+        registration = self._settings.registration
+        if annotations_of(node).get(AGENT_ANNOTATION) == registration and (registration or not _has_own_kubelet(node)):
+            self._served[name] = None
             self._queue.add(name)
+        else:
+            self._served.pop(name, None)
         if not was_up and self.is_up(name):
             self.on_up(name, old is not None and _readiness(old) is not None)
 
@@ -120,6 +127,18 @@ class Nodes:
                 if (condition_of(node, healthy["type"]) or _UNKNOWN)["status"] == "Unknown":
                     status["conditions"] = with_condition(status.get("conditions"), healthy, timestamp(now))
         return status
+
+
+def _has_own_kubelet(node: Obj) -> bool:
+    """Whether a kubelet created the Node, or took it over and announced its port. This agent does neither.
+
+    The Node's content cannot tell, since a copy of a real one that a user applies is to be simulated.
+    """
+    return any(
+        _KUBELET_MANAGER.fullmatch(entry.get("manager", ""))
+        and (not entry.get("subresource") or dig(entry, "fieldsV1", "f:status", "f:daemonEndpoints"))
+        for entry in node["metadata"].get("managedFields", ())
+    )
 
 
 def _is_failed(node: Obj) -> bool:
