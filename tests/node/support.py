@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import socket
 import sys
+from types import SimpleNamespace
 
 from aiohttp import web
 from aiohttp.test_utils import TestServer
@@ -68,18 +69,20 @@ def web_server(**fields):
 
 
 @contextlib.asynccontextmanager
-async def collector(path, refusals=0):
-    """An OTLP/HTTP endpoint's URL, and the bodies that it was sent."""
-    bodies = []
+async def collector(path, *replies):
+    """An OTLP/HTTP endpoint's URL, and the requests that it was sent. After the given replies it accepts all."""
+    requests = []
 
     async def collect(request):
-        bodies.append(await request.json())
-        return web.json_response({}, status=503 if len(bodies) <= refusals else 200)
+        requests.append(
+            SimpleNamespace(body=await request.json(), size=request.content_length, headers=request.headers)
+        )
+        return replies[len(requests) - 1] if len(requests) <= len(replies) else web.json_response({})
 
     app = web.Application()
     app.router.add_post(path, collect)
     async with TestServer(app, host="127.0.0.1") as server:
-        yield f"http://127.0.0.1:{server.port}", bodies
+        yield f"http://127.0.0.1:{server.port}", requests
 
 
 def free_port():

@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
+from aiohttp import web
 
 from kubette.api.errors import InputError
 from kubette.api.streams import STDERR, STDOUT
@@ -19,6 +20,9 @@ FIXTURES = Path(__file__).parent / "fixtures"
 class SlowSink:
     def __init__(self, scope, seconds=0):
         self.scope, self.seconds, self.messages = scope, seconds, []
+
+    def batches(self, records):
+        return [records]
 
     async def send(self, records):
         await self.scope.sleep(self.seconds)
@@ -109,13 +113,69 @@ async def test_a_file_gets_records_with_the_pods_metadata(yard, plane, tmp_path)
     assert json.loads((tmp_path / "out").read_text().splitlines()[1]) == expected
 
 
+def lines_of(requests):
+    scopes = (request.body["resourceLogs"][0]["scopeLogs"][0] for request in requests)
+    return [record["body"]["stringValue"] for scope in scopes for record in scope["logRecords"]]
+
+
+async def shipped(yard, plane, *replies, seconds=5):
+    async with collector("/v1/logs", *replies) as (url, requests):
+        sink = yard.start(log_sink(url))
+        await plane.advance(seconds)
+        await yard.scope.stop()
+        await sink.close()
+    return requests
+
+
+@pytest.mark.parametrize(
+    ("status", "reply", "told"),
+    [
+        (400, {"message": "bad"}, "answered 400"),
+        (413, {}, "answered 413"),
+        (500, {}, "answered 500"),
+        (
+            200,
+            {"partialSuccess": {"rejectedLogRecords": "1", "errorMessage": "too old"}},
+            "rejected 1 of them: too old",
+        ),
+    ],
+)
+async def test_a_refusal_is_told_and_holds_up_no_other_pod(yard, plane, caplog, status, reply, told):
+    for name in "ab":
+        yard.log(name, name).write(STDOUT, f"{name}\n".encode())
+    assert lines_of(await shipped(yard, plane, web.json_response(reply, status=status))) == ["a", "b"]
+    assert told in caplog.text
+
+
+@pytest.mark.parametrize(("seconds", "tries"), [(29, 1), (30, 2)])
+async def test_retry_after_is_honoured(yard, plane, seconds, tries):
+    yard.log().write(STDOUT, b"hello\n")
+    busy = web.Response(status=429, headers={"Retry-After": "30"})
+    assert len(await shipped(yard, plane, busy, seconds=seconds)) == tries
+
+
+async def test_a_request_is_bounded_by_its_encoded_size(yard, plane):
+    text = b"\1" * 300_000 + b"\n" + b"x\n" * 9000
+    yard.log().write(STDOUT, text)
+    requests = await shipped(yard, plane, seconds=0)
+    assert max(request.size for request in requests) <= 1_000_000
+    assert "".join(lines_of(requests)) == text.decode().replace("\n", "")
+
+
+async def test_headers_come_from_the_environment(yard, plane, monkeypatch):
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_HEADERS", "Authorization=Basic%20YQ==, tenant = a")
+    yard.log().write(STDOUT, b"hello\n")
+    (request,) = await shipped(yard, plane)
+    assert (request.headers["Authorization"], request.headers["Tenant"]) == ("Basic YQ==", "a")
+    for bad in ("secret", "a=b%0D%0Ac: d"):
+        monkeypatch.setenv("OTEL_EXPORTER_OTLP_LOGS_HEADERS", bad)
+        with pytest.raises(InputError, match="cannot read OTEL_EXPORTER_OTLP_LOGS_HEADERS"):
+            log_sink("http://127.0.0.1:1")
+
+
 async def test_an_otlp_endpoint_is_tried_until_it_acknowledges(yard, plane):
     yard.log().write(STDERR, b"hello\n")
-    async with collector("/v1/logs", refusals=1) as (url, bodies):
-        sink = yard.start(log_sink(url))
-        await plane.advance(5)
-        await sink.close()
-    first, second = bodies
+    first, second = (request.body for request in await shipped(yard, plane, web.Response(status=503)))
     (logs,) = second["resourceLogs"]
     assert first == second
     assert {"key": "k8s.pod.name", "value": {"stringValue": "p"}} in logs["resource"]["attributes"]

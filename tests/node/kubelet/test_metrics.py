@@ -55,11 +55,11 @@ async def test_samples_carry_the_configured_location_and_never_a_zone(rig, plane
 
 
 async def test_samples_go_over_otlp_too(rig, plane):
-    async with collector("/v1/metrics") as (url, bodies):
+    async with collector("/v1/metrics") as (url, requests):
         await rig.start(metrics_sink=url, cluster_location="region-1")
         await two_zones(rig, plane)
         await rig.advance(60)
-    resources = bodies[0]["resourceMetrics"]
+    resources = requests[0].body["resourceMetrics"]
     location = {"key": "cluster_location", "value": {"stringValue": "region-1"}}
     assert [location in each["resource"]["attributes"] for each in resources] == [True] * 7
     assert '"asDouble": 0.2' in json.dumps(resources)

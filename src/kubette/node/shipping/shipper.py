@@ -16,7 +16,7 @@ from kubette.api.resources import PODS
 from kubette.api.times import parse_time
 from kubette.node.kubelet.log_files import Record
 from kubette.node.shipping.positions import load_positions, save_positions
-from kubette.node.shipping.sinks import Sink, SinkError, open_sink, otlp_attributes
+from kubette.node.shipping.sinks import Rejected, Sink, SinkError, open_sink, otlp_attributes
 from kubette.node.shipping.tailing import LogFile, open_logs, read_batch
 from kubette.tasks import Scope
 from kubette.telemetry.logs import Logger
@@ -78,20 +78,23 @@ class Shipper:
                     break
                 if records:
                     origin = found.origin | dict(await self._metadata_of(found))
-                    await self._deliver([_entry(record, origin) for record in records])
+                    for batch in self._sink.batches([_entry(record, origin) for record in records]):
+                        await self._deliver(batch)
                 self._offsets[found.key] = end
                 await self._save()
         self._offsets = {key: offset for key, offset in self._offsets.items() if key in present}
         self._metadata = {uid: self._metadata[uid] for uid in present.values() if uid in self._metadata}
 
-    async def _deliver(self, entries: list[Obj]) -> None:
+    async def _deliver(self, entries: Sequence[Obj]) -> None:
         for attempt in itertools.count():
             try:
                 return await self._sink.send(entries)
+            except Rejected as error:
+                return log.error("Records were refused", error, records=len(entries), pod=entries[0]["pod"])
             except SinkError as error:
                 if not attempt:
                     log.error("Records were not acknowledged, will retry", error, records=len(entries))
-                await self._scope.sleep(min(FIRST_RETRY * 2 ** min(attempt, 10), LAST_RETRY))
+                await self._scope.sleep(max(error.retry_after, min(FIRST_RETRY * 2 ** min(attempt, 10), LAST_RETRY)))
 
     async def _save(self) -> None:
         try:

@@ -12,7 +12,7 @@ from kubette.node.kubelet.nodes import Nodes
 from kubette.node.kubelet.pods import Pods
 from kubette.node.kubelet.runtime import ContainerRuntime, Usage
 from kubette.node.settings import NodeSettings
-from kubette.node.shipping.sinks import Sink, SinkError, open_sink, otlp_attributes
+from kubette.node.shipping.sinks import Rejected, Sink, SinkError, open_sink, otlp_attributes
 from kubette.tasks import Scope
 from kubette.telemetry.logs import Logger
 
@@ -53,11 +53,12 @@ async def export_metrics(
     try:
         while True:
             await scope.sleep(EXPORT_SECONDS, "periodic")
-            try:
-                if batch := list(samples(scope.now())):
+            for batch in sink.batches(found) if (found := list(samples(scope.now()))) else ():
+                try:
                     await sink.send(batch)
-            except SinkError as error:
-                log.error("Usage samples were not exported", error)
+                except (SinkError, Rejected) as error:  # the next samples take their place
+                    log.error("Usage samples were not exported", error)
+                    await scope.sleep(error.retry_after if isinstance(error, SinkError) else 0)
     finally:
         await sink.close()
 
