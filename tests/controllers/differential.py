@@ -15,6 +15,8 @@ import time
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
+import pytest
+
 from kubette.api.errors import AlreadyExists, Conflict, NotFound
 from kubette.api.objects import dig, is_terminating, key_of, labels_of, name_of, with_metadata
 from kubette.api.pods import is_active
@@ -229,7 +231,33 @@ def upstream_with(folder, controllers, *flags):
             yield server
 
 
-def compare(stories, server, names, settings=None):
+class Stories(list):
+    """A decorator that collects stories. `as_test` makes the test that compares them."""
+
+    def __call__(self, story):
+        self.append(story)
+        return story
+
+    def as_test(self, names, *, upstream_names=None, flags=(), settings=None):
+        """`names` are the controllers to run, and `flags` are for upstream's controller manager."""
+        errors = {}
+
+        @pytest.mark.timeout(360)
+        @pytest.mark.xdist_group(self[0].__module__)
+        @pytest.mark.parametrize("story", self, ids=lambda story: story.__name__)
+        def test(story, request, tmp_path):
+            if not errors:
+                items = (item for item in request.session.items if getattr(item, "function", None) is test)
+                chosen = [item.callspec.params["story"] for item in items]
+                with upstream_with(tmp_path, upstream_names or names, *flags) as server:
+                    errors.update(_compare(chosen, server, names, settings))
+            if errors[story]:
+                raise errors[story]
+
+        return test
+
+
+def _compare(stories, server, names, settings):
     """Gives each story's error, or None. Upstream hears them all at once, each in a namespace named for it."""
 
     async def tell(story, client, scope):

@@ -20,8 +20,7 @@ from kubette.api.resources import (
     SERVICES,
     VOLUME_ATTACHMENTS,
 )
-from kubette.controllers import workloads
-from kubette.controllers.names import CONTROLLERS
+from kubette.controllers.names import CONTROLLERS, WORKLOAD_CONTROLLERS
 from kubette.controllers.nodes.taints import OUT_OF_SERVICE
 from kubette.controllers.storage.attachments import MANAGED_ANNOTATION
 from kubette.controllers.storage.matching import DRIVER
@@ -29,7 +28,7 @@ from tests.controllers import stage as s
 from tests.controllers.differential import is_controller_write
 from tests.support.plane import running_plane
 
-NAMES = [name for name in CONTROLLERS if name not in workloads.CONTROLLERS]
+NAMES = [name for name in CONTROLLERS if name not in WORKLOAD_CONTROLLERS]
 KEYS = dict.fromkeys(("root_ca", "ca_key", "tokens"), lambda: "unused")
 LAGGING = "pods nodes services endpoints endpointslices secrets configmaps persistentvolumes persistentvolumeclaims"
 LAGGING += " volumeattachments resourcequotas poddisruptionbudgets namespaces"

@@ -9,7 +9,7 @@ import pytest
 
 from kubette.api.errors import InputError
 from kubette.cli.controllers import NAME, command
-from kubette.controllers.cluster.roles import RoleAggregation
+from kubette.controllers.cluster.roles import ClusterRoleAggregationController
 from kubette.controllers.manager import start_controllers
 from kubette.controllers.names import CONTROLLERS, STAND_INS, select_controllers
 from kubette.controllers.settings import Settings
@@ -29,7 +29,7 @@ async def test_a_controller_that_crashes_leaves_the_others_running(plane, monkey
     def broken(self, context):
         raise RuntimeError("a bug")
 
-    monkeypatch.setattr(RoleAggregation, "__init__", broken)
+    monkeypatch.setattr(ClusterRoleAggregationController, "__init__", broken)
     scope, crashes = plane.scope.child("controllers"), []
     scope.on_crash = lambda where, error: crashes.append(where)
     started = start_controllers(plane.client, scope, ["clusterrole-aggregation", "serviceaccount"], Settings())
@@ -67,7 +67,7 @@ def standalone(cluster):
 
 
 def test_a_standby_takes_over_from_a_leader_that_is_stopped():
-    """kubernetes/kubernetes#71490"""
+    """A leader that shut down kept its Lease, so the standby waited for it to run out (Kubernetes #71490)."""
     with served(disable=["controllers", "scheduler", "node"], nodes=0) as cluster, standalone(cluster) as leader:
         cluster.wait("configmap", "kube-root-ca.crt")
         with standalone(cluster):

@@ -88,12 +88,12 @@ def command(
 
 
 def _ca_key(path: Path, certificate: str) -> Callable[[], str]:
-    from kubette.controllers.cluster.signing import load_authority
+    from kubette.controllers.cluster.signing import load_ca
     from kubette.formats.files import read_text
 
     key = read_text(path)
     try:
-        load_authority(certificate, key)
+        load_ca(certificate, key)
     except (ValueError, TypeError) as error:
         raise InputError(f"cannot sign certificates with {path}: {error}") from None
     return lambda: key

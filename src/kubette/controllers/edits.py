@@ -1,4 +1,4 @@
-"""Writes that several controllers make. Each holds only for the object that the caller looked at."""
+"""Writes that several controllers make, and the values in them. Each write holds only for the object that was read."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from kubette.api.errors import NotFound
 from kubette.api.objects import EMPTY, Obj, condition_of, dig, finalizers_of, key_of, uid_of, with_condition
 from kubette.api.resource import Resource
 from kubette.api.times import timestamp
+from kubette.api.types import Pod
 from kubette.tasks import Scope
 
 T = TypeVar("T", bound=Obj)
@@ -52,7 +53,7 @@ def conditions_with(obj: Obj, condition: Obj, now: float) -> Sequence[Obj]:
     return with_condition(dig(obj, "status", "conditions"), condition, timestamp(now))
 
 
-def disruption_status(pod: Obj, reason: str, message: str, now: float) -> Obj:
+def disruption_status(pod: Pod, reason: str, message: str, now: float) -> Obj:
     """A patch of the pod's status that says why it is about to be deleted. Empty if it says so already."""
     condition = {"type": "DisruptionTarget", "status": "True", "reason": reason, "message": message}
     if condition.items() <= (condition_of(pod, "DisruptionTarget") or EMPTY).items():
@@ -77,3 +78,16 @@ async def for_each(scope: Scope, items: Sequence[V], call: Callable[[V], Awaitab
     await scope.gather([work() for _ in range(min(len(items), AT_ONCE))], scope.name)
     if failures:
         raise failures[0]
+
+
+def present(**fields: Any) -> dict[str, Any]:
+    """Without zero and empty values, as the server stores optional fields."""
+    return {key: value for key, value in fields.items() if value}
+
+
+def scaled(amount: int | str, total: int, *, round_up: bool) -> int:
+    """A count, or a percentage of the total."""
+    if isinstance(amount, int):
+        return amount
+    hundredths = int(amount.removesuffix("%")) * total
+    return -(-hundredths // 100) if round_up else hundredths // 100

@@ -8,8 +8,8 @@ from collections.abc import Iterable
 from kubette.api.client import Client
 from kubette.client.informer import Informers
 from kubette.controllers.base import CannotStart, Context, Controller
+from kubette.controllers.discovery import Discovery
 from kubette.controllers.names import CONTROLLERS
-from kubette.controllers.served import Served
 from kubette.controllers.settings import Settings
 from kubette.tasks import Scope
 from kubette.telemetry.logs import Logger
@@ -18,10 +18,10 @@ log = Logger("controllers")
 
 
 def start_controllers(client: Client, scope: Scope, names: Iterable[str], settings: Settings) -> dict[str, Controller]:
-    """Returns those that started. They stop with `runtime`."""
+    """Returns those that started. They stop with `scope`."""
     client = client.named("kube-controller-manager")
     informers = Informers(client, scope)
-    served = Served(client, scope, informers)
+    discovery = Discovery(client, scope, informers)
     started = {}
     for name in names:
         module, _, class_name = CONTROLLERS[name].partition(":")
@@ -29,7 +29,7 @@ def start_controllers(client: Client, scope: Scope, names: Iterable[str], settin
         try:
             controller_class = getattr(importlib.import_module(f"kubette.controllers.{module}"), class_name)
             own_client = client.named(f"kube-controller-manager/{name}")
-            controller: Controller = controller_class(Context(own_client, own_scope, informers, settings, served))
+            controller: Controller = controller_class(Context(own_client, own_scope, informers, settings, discovery))
         except CannotStart as error:
             log.error("Controller was skipped", error, controller=name)
         except Exception as error:

@@ -10,7 +10,7 @@ from typing import TypedDict, cast
 from kubette.api.objects import Obj, key_of, key_text, name_of
 from kubette.api.pods import amounts_of, is_finished, node_name_of, untolerated_taints
 from kubette.api.resources import NODES, PODS
-from kubette.api.types import Pod
+from kubette.api.types import Node, Pod
 from kubette.cluster.options import Options
 from kubette.cluster.wiring.loops import new_loop
 from kubette.cluster.wiring.parts import Parts
@@ -156,7 +156,7 @@ def _obstacles(dump: Dump, pod: Obj, node: NodeVerdict) -> Iterator[str]:
         if plugin == "NodeResourcesFit" and node.shortfall:
             yield from _shortages(node.shortfall)
         elif plugin == "TaintToleration":
-            for taint in untolerated_taints(pod["spec"], taints_of(dump[NODES]["", node.name])):
+            for taint in untolerated_taints(pod["spec"], taints_of(cast(Node, dump[NODES]["", node.name]))):
                 if not (is_cordoned and taint["key"] == UNSCHEDULABLE):
                     pair = "=".join(filter(None, (taint["key"], taint.get("value"))))
                     yield f"has the taint {pair}:{taint['effect']}"

@@ -2,8 +2,8 @@
 
 from kubette.api.resources import EVENTS
 from kubette.controllers.manager import start_controllers
+from kubette.controllers.names import WORKLOAD_CONTROLLERS
 from kubette.controllers.settings import Settings
-from kubette.controllers.workloads import CONTROLLERS
 from tests.controllers.differential import Stage, is_controller_write
 
 
@@ -15,7 +15,7 @@ class LocalStage(Stage):
 
     def start(self):
         self.controllers = self.scope.child("controllers")
-        start_controllers(self.client, self.controllers, CONTROLLERS, Settings())
+        start_controllers(self.client, self.controllers, WORKLOAD_CONTROLLERS, Settings())
 
     async def restart(self):
         await self.controllers.stop()

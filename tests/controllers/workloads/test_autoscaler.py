@@ -7,15 +7,7 @@ from kubette.api.objects import condition_of, name_of, with_metadata
 from kubette.api.requests import Reply
 from kubette.api.times import timestamp
 from tests.controllers.workloads import manifests as m
-
-HALF_CPU = {
-    "type": "Resource",
-    "resource": {"name": "cpu", "target": {"type": "Utilization", "averageUtilization": 50}},
-}
-TEMPLATE = {
-    **m.template(),
-    "spec": {"containers": [{"name": "main", "image": "one", "resources": {"requests": {"cpu": "1"}}}]},
-}
+from tests.controllers.workloads.manifests import HALF_CPU, TEMPLATE
 
 
 class Metrics:

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.controllers.workloads import manifests as m
-from tests.controllers.workloads.test_autoscaler import HALF_CPU, TEMPLATE
+from tests.controllers.workloads.manifests import HALF_CPU, TEMPLATE
 from tests.support.served import served
 
 

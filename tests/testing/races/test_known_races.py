@@ -9,8 +9,8 @@ import kubette
 from kubette.api.objects import key_of, with_metadata
 from kubette.controllers.edits import delete_same
 from kubette.controllers.garbage.collector import GarbageCollector
-from kubette.controllers.network.balancers import Balancers
-from kubette.controllers.providers import LoopbackLoadBalancers
+from kubette.controllers.network.load_balancers import ServiceController
+from kubette.controllers.settings import LoopbackLoadBalancers
 from kubette.scheduler.plugins.preemption.evictions import Evictions
 from kubette.scheduler.plugins.volumes.binding import VolumeBinding
 from kubette.scheduler.queue import Queue
@@ -133,14 +133,14 @@ class EnsureLeavesBackendsAlone(Race):
 
     def put_back(self, patch):
         """Only node changes move backends, and only for Services that the controller has seen since it started."""
-        ensure = Balancers._ensure
+        ensure = ServiceController._ensure
 
         async def with_node_loop(self, service):
             if key_of(service) in self._ensured:
                 self.provider.backends[key_of(service)] = self._node_names()
             await ensure(self, service)
 
-        patch.setattr(Balancers, "_ensure", with_node_loop)
+        patch.setattr(ServiceController, "_ensure", with_node_loop)
         patch.setattr(LoopbackLoadBalancers, "_set_backends", lambda self, *given: self.backends.setdefault(*given))
 
     async def story(self, sim):

@@ -1,1 +1,1 @@
-"""Keeps namespaces furnished and policies current: accounts, certificates, roles, quotas and budgets."""
+"""ServiceAccounts, certificates, ClusterRoles, ResourceQuotas and PodDisruptionBudgets."""

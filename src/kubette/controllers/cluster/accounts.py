@@ -10,6 +10,7 @@ from kubette.api.errors import AlreadyExists, ApiError
 from kubette.api.objects import EMPTY, Key, Obj, annotations_of, is_terminating, key_of, name_of, namespace_of, uid_of
 from kubette.api.resource import Resource
 from kubette.api.resources import CONFIG_MAPS, NAMESPACES, SECRETS, SERVICE_ACCOUNTS
+from kubette.api.types import Namespace, Secret, ServiceAccount
 from kubette.controllers.base import CannotStart, Context, Controller
 from kubette.controllers.edits import delete_seen, patch_seen
 
@@ -17,7 +18,7 @@ ACCOUNT_NAME, ACCOUNT_UID = "kubernetes.io/service-account.name", "kubernetes.io
 DESCRIPTION = "kubernetes.io/description"
 
 
-class _Furnisher(Controller):
+class _PerNamespaceController(Controller):
     """Keeps an object of one name in every active namespace."""
 
     resource: ClassVar[Resource[Any]]
@@ -36,7 +37,7 @@ class _Furnisher(Controller):
         """A merge patch that undoes what others did to it."""
         return EMPTY
 
-    def _namespace_changed(self, old: Obj | None, new: Obj | None) -> None:
+    def _namespace_changed(self, old: Namespace | None, new: Namespace | None) -> None:
         if new:
             self.queue.add((name_of(new), self.name))
 
@@ -64,7 +65,7 @@ class _Furnisher(Controller):
                 raise
 
 
-class DefaultAccounts(_Furnisher):
+class ServiceAccountsController(_PerNamespaceController):
     component = "serviceaccount-controller"
     resource, name = SERVICE_ACCOUNTS, "default"
 
@@ -72,7 +73,7 @@ class DefaultAccounts(_Furnisher):
         return EMPTY
 
 
-class RootCAPublisher(_Furnisher):
+class RootCAPublisher(_PerNamespaceController):
     component = "root-ca-cert-publisher"
     resource, name = CONFIG_MAPS, "kube-root-ca.crt"
 
@@ -93,13 +94,13 @@ class RootCAPublisher(_Furnisher):
         return {**content, "data": dict.fromkeys(data) | content["data"]}
 
 
-def _by_account(secret: Obj) -> tuple[Key, ...]:
+def _by_account(secret: Secret) -> tuple[Key, ...]:
     if secret.get("type") != "kubernetes.io/service-account-token":
         return ()
     return ((namespace_of(secret), annotations_of(secret).get(ACCOUNT_NAME, "")),)
 
 
-def _belongs_to(secret: Obj, account: Obj) -> bool:
+def _belongs_to(secret: Secret, account: ServiceAccount) -> bool:
     return annotations_of(secret).get(ACCOUNT_UID, "") in ("", uid_of(account))
 
 
@@ -107,7 +108,7 @@ def _encoded(text: str) -> str:
     return base64.b64encode(text.encode()).decode()
 
 
-class TokenSecrets(Controller):
+class TokensController(Controller):
     """Keys are accounts. A token Secret is filled in while its account exists, and deleted after it."""
 
     component = "serviceaccount-token-controller"
@@ -121,13 +122,13 @@ class TokenSecrets(Controller):
         self._deleted: dict[Key, list[str]] = {}  # Secrets that their account may still list
         self.watch(SERVICE_ACCOUNTS, self._account_changed)
 
-    def _secret_changed(self, old: Obj | None, new: Obj | None) -> None:
-        for key in _by_account(new or old or EMPTY):
+    def _secret_changed(self, old: Secret | None, new: Secret | None) -> None:
+        for key in _by_account(new or old or {}):
             if old and not new:
                 self._deleted.setdefault(key, []).append(name_of(old))
             self.queue.add(key)
 
-    def _account_changed(self, old: Obj | None, new: Obj | None) -> None:
+    def _account_changed(self, old: ServiceAccount | None, new: ServiceAccount | None) -> None:
         if (account := new or old) and key_of(account) in self.secrets:
             self.queue.add(key_of(account))
 
@@ -149,7 +150,7 @@ class TokenSecrets(Controller):
         if self._deleted.get(key) == deleted:
             del self._deleted[key]
 
-    def _missing_data(self, secret: Obj, account: Obj) -> dict[str, str]:
+    def _missing_data(self, secret: Secret, account: ServiceAccount) -> dict[str, str]:
         (namespace, name), data, missing = key_of(account), secret.get("data", EMPTY), {}
         if self.settings.root_ca and data.get("ca.crt") != (root_ca := _encoded(self.settings.root_ca())):
             missing["ca.crt"] = root_ca

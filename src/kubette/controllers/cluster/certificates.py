@@ -8,19 +8,21 @@ from kubette.api.objects import Key, Obj, condition_of, dig, has_condition
 from kubette.api.resources import CERTIFICATE_SIGNING_REQUESTS as REQUESTS
 from kubette.api.resources import SUBJECT_ACCESS_REVIEWS
 from kubette.api.times import timestamp
+from kubette.api.types import CertificateSigningRequest, CertificateSigningRequestSpec
 from kubette.controllers.base import CannotStart, Context, Controller
 
 CLIENT, KUBELET_CLIENT = "kubernetes.io/kube-apiserver-client", "kubernetes.io/kube-apiserver-client-kubelet"
 KUBELET_SERVING = "kubernetes.io/kubelet-serving"
+SIGNERS = CLIENT, KUBELET_CLIENT, KUBELET_SERVING
 
 
-def _with_condition(request: Obj, kind: str, reason: str, message: str, now: float) -> Obj:
+def _with_condition(request: CertificateSigningRequest, kind: str, reason: str, message: str, now: float) -> Obj:
     condition = {"type": kind, "status": "True", "reason": reason, "message": message, "lastUpdateTime": timestamp(now)}
     status = request.get("status", {})
     return {**request, "status": {**status, "conditions": [*status.get("conditions", ()), condition]}}
 
 
-class Approver(Controller):
+class CSRApprovingController(Controller):
     component = "certificate-controller"
 
     def __init__(self, context: Context) -> None:
@@ -39,35 +41,32 @@ class Approver(Controller):
             name = signing.common_name(signing.checked_request(request["spec"], node=True, serving=False))
         except ValueError:
             return
-        subresources = ["selfnodeclient"] * (name == request["spec"].get("username")) + ["nodeclient"]
-        for subresource in subresources:
+        is_renewal = name == request["spec"].get("username")
+        for subresource in ("selfnodeclient", "nodeclient") if is_renewal else ("nodeclient",):
             if await self._is_allowed(request["spec"], subresource):
                 message = f"Approved, since the requester may create certificatesigningrequests/{subresource}."
                 approved = _with_condition(request, "Approved", "AutoApproved", message, self.scope.now())
                 await self.client.update(REQUESTS, approved, subresource="approval")
                 return
 
-    async def _is_allowed(self, spec: Obj, subresource: str) -> bool:
+    async def _is_allowed(self, spec: CertificateSigningRequestSpec, subresource: str) -> bool:
         attributes = {
             "group": REQUESTS.group,
             "resource": REQUESTS.plural,
             "verb": "create",
             "subresource": subresource,
         }
-        asker = {
-            "user": spec.get("username", ""),
-            **{key: spec[key] for key in ("uid", "groups", "extra") if key in spec},
-        }
+        requester = {key: value for key, value in spec.items() if key in ("uid", "groups", "extra")}
         review = {
             "apiVersion": SUBJECT_ACCESS_REVIEWS.api_version,
             "kind": SUBJECT_ACCESS_REVIEWS.kind,
             "metadata": {},
-            "spec": {**asker, "resourceAttributes": attributes},
+            "spec": {"user": spec.get("username", ""), **requester, "resourceAttributes": attributes},
         }
         return bool(dig(await self.client.create(SUBJECT_ACCESS_REVIEWS, review), "status", "allowed"))
 
 
-class Signer(Controller):
+class CSRSigningController(Controller):
     component = "csrsigning-controller"
 
     def __init__(self, context: Context) -> None:
@@ -79,11 +78,7 @@ class Signer(Controller):
 
     async def reconcile(self, key: Key) -> None:
         request = self.requests.get(*key)
-        if request is None or (signer := request["spec"]["signerName"]) not in (
-            CLIENT,
-            KUBELET_CLIENT,
-            KUBELET_SERVING,
-        ):
+        if request is None or (signer := request["spec"]["signerName"]) not in SIGNERS:
             return
         refused = condition_of(request, "Denied") or condition_of(request, "Failed")
         if refused or dig(request, "status", "certificate") or not has_condition(request, "Approved"):

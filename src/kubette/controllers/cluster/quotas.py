@@ -1,4 +1,9 @@
-"""Keeps each ResourceQuota's `status.used` true. Admission raises it; only a recount lowers it."""
+"""Keeps each ResourceQuota's `status.used` true.
+
+Admission raises the usage before it stores an object, so for a moment the usage is above what any list shows. A count
+that lowered it then would let two requests take the same room. So a new object never lowers the usage. It is lowered
+only by an audit, which runs when something is freed or some time after the last charge, and which lists live objects.
+"""
 
 from __future__ import annotations
 
@@ -13,9 +18,9 @@ from kubette.api.objects import EMPTY, Key, Obj, dig, is_terminating, key_of, na
 from kubette.api.quota import Usage, add_usage, in_scope, raise_usage, released_at, resource_name_for, usage_of
 from kubette.api.resource import Resource
 from kubette.api.resources import PODS, RESOURCE_QUOTAS
+from kubette.api.types import ResourceQuota
 from kubette.client.informer import Informer
-from kubette.controllers.base import Context, Controller
-from kubette.controllers.pacing import Pacer
+from kubette.controllers.base import Context, Controller, UpdateBatcher
 
 AUDIT_SECONDS = 30  # after a charge, by when its object is stored or never will be
 Charge = tuple[tuple[str, str], ...]
@@ -39,29 +44,27 @@ def _exceeds(usage: Mapping[str, str], other: Mapping[str, str]) -> bool:
     return any(quantities.parse(usage[name]).nanos > quantities.parse(other.get(name, "0")).nanos for name in usage)
 
 
-def _by_resource(quota: Obj) -> list[tuple[str, str]]:
+def _by_resource(quota: ResourceQuota) -> list[tuple[str, str]]:
     return [(namespace_of(quota), resource_name_for(name)) for name in dig(quota, "spec", "hard") or ()]
 
 
-class QuotaCounter(Controller):
-    """A new object never lowers the count, since others may be charged and not stored yet."""
-
+class ResourceQuotaController(Controller):
     component = "resourcequota-controller"
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self._served, self._discovering = context.served, False
+        self._discovery, self._discovering = context.discovery, False
         self._followed: dict[Resource[Any], Informer[Any]] = {}
         self._charges: dict[Key, dict[str, _Counted]] = {}  # by quota and UID
         self._audits: dict[Key, float] = {}  # from when each quota may be lowered
         self._written: dict[Key, Obj] = {}
-        self._pacer = Pacer(self.scope, self.queue)
+        self._batcher = UpdateBatcher(self.scope, self.queue)
         self.quotas = self.watch(RESOURCE_QUOTAS, self._quota_changed)
 
-    def _quota_changed(self, old: Obj | None, new: Obj | None) -> None:
+    def _quota_changed(self, old: ResourceQuota | None, new: ResourceQuota | None) -> None:
         if not self._discovering:
             self._discovering = True
-            self._served.subscribe(self._resources_changed)
+            self._discovery.subscribe(self._resources_changed)
         if old and new and old.get("spec") == new.get("spec"):
             key = key_of(new)
             if dig(new, "status", "hard") != dig(new, "spec", "hard"):
@@ -83,7 +86,7 @@ class QuotaCounter(Controller):
         if seconds:
             self.queue.add_after(key, seconds)
         else:
-            self._pacer.add(key)
+            self._batcher.add(key)
 
     def _object_changed(self, resource: Resource[Any], old: Obj | None, new: Obj | None) -> None:
         obj = new or old or EMPTY
@@ -92,23 +95,25 @@ class QuotaCounter(Controller):
             if _exceeds(before, after) or (old and new is None):
                 self._audit(key_of(quota))
             elif before != after:
-                self._pacer.add(key_of(quota))
+                self._batcher.add(key_of(quota))
             if new and resource == PODS and "pods" in after and is_terminating(new) and released_at(new) < math.inf:
                 self.scope.call_at(released_at(new) + 1, functools.partial(self._audit, key_of(quota)))
 
-    def _charge(self, quota: Obj, resource: Resource[Any], obj: Obj) -> Charge:
+    def _charge(self, quota: ResourceQuota, resource: Resource[Any], obj: Obj) -> Charge:
         return tuple(usage_of(resource, obj, self.scope.now()).items()) if in_scope(quota, resource, obj) else ()
 
     async def reconcile(self, key: Key) -> None:
         if (quota := self.quotas.get(*key)) is None:
             for table in (self._charges, self._audits, self._written):
                 table.pop(key, None)
-            self._pacer.reconciling(key, 0)
+            self._batcher.reconciling(key, 0)
             return
-        if not self._served.by_name:
+        if not self._discovery.by_name:
             return  # until the first discovery
         hard, now = dig(quota, "spec", "hard") or {}, self.scope.now()
-        counted = {name: resource for name in hard if (resource := self._served.by_name.get(resource_name_for(name)))}
+        counted = {
+            name: resource for name in hard if (resource := self._discovery.by_name.get(resource_name_for(name)))
+        }
         counted = {name: resource for name, resource in counted.items() if resource.namespaced}
         due = self._audits.get(key, now + 1) <= now
         if due:
@@ -126,7 +131,7 @@ class QuotaCounter(Controller):
                 self._audits[key] = now
             raise
 
-    async def _used(self, quota: Obj, counted: Mapping[str, Resource[Any]], *, may_lower: bool) -> Usage:
+    async def _used(self, quota: ResourceQuota, counted: Mapping[str, Resource[Any]], *, may_lower: bool) -> Usage:
         recorded = (dig(quota, "status", "used") or EMPTY).items()
         used = {name: amount for name, amount in recorded if name in (dig(quota, "spec", "hard") or ())}
         informers = [self._follow(resource) for resource in dict.fromkeys(counted.values())]
@@ -140,7 +145,9 @@ class QuotaCounter(Controller):
             self._audit(key_of(quota), AUDIT_SECONDS)  # the cache may still hold what is gone
         return raise_usage(used, actual)
 
-    def _count(self, quota: Obj, names: Iterable[str], objects: Mapping[Resource[Any], Iterable[Obj]]) -> Usage:
+    def _count(
+        self, quota: ResourceQuota, names: Iterable[str], objects: Mapping[Resource[Any], Iterable[Obj]]
+    ) -> Usage:
         key, now = key_of(quota), self.scope.now()
         known, charges = self._charges.get(key, {}), {}
         for resource, instances in objects.items():
@@ -151,7 +158,7 @@ class QuotaCounter(Controller):
                     entry = _Counted(obj, self._charge(quota, resource, obj), release if release >= now else math.inf)
                 charges[uid] = entry
         self._charges[key] = charges
-        self._pacer.reconciling(key, len(charges))
+        self._batcher.reconciling(key, len(charges))
         total = total_of(entry.charge for entry in charges.values())
         return {name: total.get(name, "0") for name in names}
 

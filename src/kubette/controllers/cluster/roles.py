@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from kubette.api.objects import Key, Obj, key_of, labels_of, name_of, uid_of
+from kubette.api.objects import Key, key_of, labels_of, name_of, uid_of
 from kubette.api.resources import CLUSTER_ROLES
 from kubette.api.selectors import Selector
+from kubette.api.types import ClusterRole, PolicyRule
 from kubette.controllers.base import Context, Controller
 
 
-def aggregated_rules(role: Obj, roles: Sequence[Obj]) -> list[Obj]:
-    rules: list[Obj] = []
+def aggregated_rules(role: ClusterRole, roles: Sequence[ClusterRole]) -> list[PolicyRule]:
+    rules: list[PolicyRule] = []
     for spec in role["aggregationRule"].get("clusterRoleSelectors") or ():
         selector = Selector.from_spec(spec)
         for source in sorted((each for each in roles if selector.matches(labels_of(each))), key=name_of):
@@ -21,11 +22,11 @@ def aggregated_rules(role: Obj, roles: Sequence[Obj]) -> list[Obj]:
     return rules
 
 
-def _aggregating(role: Obj) -> tuple[bool, ...]:
+def _aggregating(role: ClusterRole) -> tuple[bool, ...]:
     return (True,) if "aggregationRule" in role else ()
 
 
-class RoleAggregation(Controller):
+class ClusterRoleAggregationController(Controller):
     component = "clusterrole-aggregation-controller"
 
     def __init__(self, context: Context) -> None:
@@ -34,7 +35,7 @@ class RoleAggregation(Controller):
         self._aggregating = self.roles.index(_aggregating)
         self.roles.subscribe(self._role_changed)
 
-    def _role_changed(self, old: Obj | None, new: Obj | None) -> None:
+    def _role_changed(self, old: ClusterRole | None, new: ClusterRole | None) -> None:
         for role in self._aggregating[True]:
             self.queue.add(key_of(role))
 
@@ -45,5 +46,5 @@ class RoleAggregation(Controller):
         if (rules := aggregated_rules(role, self.roles.list())) != (role.get("rules") or []):
             # With the UID, an apply cannot bring back a role that was deleted.
             metadata = {"name": key[1], "uid": uid_of(role), "resourceVersion": role["metadata"]["resourceVersion"]}
-            wish = {"apiVersion": role["apiVersion"], "kind": role["kind"], "metadata": metadata, "rules": rules}
-            await self.client.apply(CLUSTER_ROLES, wish, manager=self.component)
+            desired = {"apiVersion": role["apiVersion"], "kind": role["kind"], "metadata": metadata, "rules": rules}
+            await self.client.apply(CLUSTER_ROLES, desired, manager=self.component)

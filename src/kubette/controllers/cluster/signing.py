@@ -11,7 +11,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric.types import CertificateIssuerPrivateKeyTypes
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
-from kubette.api.objects import Obj
+from kubette.api.types import CertificateSigningRequestSpec
 
 MAX_SECONDS, BACKDATE = 365 * 86400, timedelta(minutes=5)
 
@@ -29,7 +29,9 @@ def _alternative_names(request: x509.CertificateSigningRequest) -> list[x509.Gen
     ]
 
 
-def checked_request(spec: Obj, *, node: bool, serving: bool) -> x509.CertificateSigningRequest:
+def checked_request(
+    spec: CertificateSigningRequestSpec, *, node: bool, serving: bool
+) -> x509.CertificateSigningRequest:
     """Raises ValueError if the signer may not issue what is asked for."""
     request = x509.load_pem_x509_csr(base64.b64decode(spec["request"]))
     usages, purpose = spec.get("usages", ()), "server auth" if serving else "client auth"
@@ -39,9 +41,8 @@ def checked_request(spec: Obj, *, node: bool, serving: bool) -> x509.Certificate
     if purpose not in usages:
         raise ValueError(f"missing required usage: {purpose}")
     if node:
-        if [each.value for each in request.subject.get_attributes_for_oid(NameOID.ORGANIZATION_NAME)] != [
-            "system:nodes"
-        ]:
+        organizations = request.subject.get_attributes_for_oid(NameOID.ORGANIZATION_NAME)
+        if [each.value for each in organizations] != ["system:nodes"]:
             raise ValueError("subject organization is not system:nodes")
         if not common_name(request).startswith("system:node:"):
             raise ValueError("subject common name does not begin with system:node:")
@@ -51,25 +52,27 @@ def checked_request(spec: Obj, *, node: bool, serving: bool) -> x509.Certificate
     return request
 
 
-def load_authority(certificate: str, key: str) -> tuple[x509.Certificate, CertificateIssuerPrivateKeyTypes]:
+def load_ca(certificate: str, key: str) -> tuple[x509.Certificate, CertificateIssuerPrivateKeyTypes]:
     """From PEM. Raises ValueError, or TypeError for an encrypted key."""
-    authority = x509.load_pem_x509_certificate(certificate.encode())
+    ca = x509.load_pem_x509_certificate(certificate.encode())
     private = serialization.load_pem_private_key(key.encode(), None)
-    if private.public_key() != authority.public_key():
+    if private.public_key() != ca.public_key():
         raise ValueError("it is not the key of the root CA")
-    return authority, cast(CertificateIssuerPrivateKeyTypes, private)
+    return ca, cast(CertificateIssuerPrivateKeyTypes, private)
 
 
-def sign(request: x509.CertificateSigningRequest, spec: Obj, ca_certificate: str, ca_key: str) -> bytes:
+def sign(
+    request: x509.CertificateSigningRequest, spec: CertificateSigningRequestSpec, ca_certificate: str, ca_key: str
+) -> bytes:
     """The certificate, as PEM."""
-    authority, key = load_authority(ca_certificate, ca_key)
+    ca, key = load_ca(ca_certificate, ca_key)
     usages, now = spec["usages"], datetime.now(UTC)
     expiry = now + timedelta(seconds=min(spec.get("expirationSeconds", MAX_SECONDS), MAX_SECONDS))
     purpose = ExtendedKeyUsageOID.SERVER_AUTH if "server auth" in usages else ExtendedKeyUsageOID.CLIENT_AUTH
     builder = (
-        x509.CertificateBuilder(authority.subject, request.subject, request.public_key(), x509.random_serial_number())
+        x509.CertificateBuilder(ca.subject, request.subject, request.public_key(), x509.random_serial_number())
         .not_valid_before(now - BACKDATE)
-        .not_valid_after(min(expiry, authority.not_valid_after_utc))
+        .not_valid_after(min(expiry, ca.not_valid_after_utc))
         .add_extension(x509.BasicConstraints(ca=False, path_length=None), critical=True)
         .add_extension(x509.ExtendedKeyUsage([purpose]), critical=False)
         .add_extension(x509.AuthorityKeyIdentifier.from_issuer_public_key(key.public_key()), critical=False)

@@ -1,4 +1,9 @@
-"""Deletes objects whose owners are gone. Caches say where to look; only live reads condemn an object."""
+"""The garbage collector: deletes objects whose owners are gone.
+
+`graph.py` knows from caches who owns whom, and so which objects to look at. A cache may lag, so an object is deleted
+only after it and its absent owners were read live, and only in the version that was read. An owner that is deleted in
+the foreground waits here for its dependents. `orphaning.py` handles the third propagation policy.
+"""
 
 from __future__ import annotations
 
@@ -11,12 +16,13 @@ from kubette.api.errors import Conflict, NotFound
 from kubette.api.objects import Key, Obj, finalizers_of, is_terminating, key_of, key_text, name_of, namespace_of, uid_of
 from kubette.api.resource import Resource
 from kubette.api.resources import CUSTOM_RESOURCE_DEFINITIONS
+from kubette.api.types import CustomResourceDefinition, OwnerReference
 from kubette.client.workqueue import Retry
 from kubette.controllers.base import Context, Controller
+from kubette.controllers.discovery import GroupKind, group_kind
 from kubette.controllers.edits import delete_same, delete_seen, patch_seen, remove_finalizer
 from kubette.controllers.garbage.graph import FOREGROUND, ORPHAN, Graph, is_waiting, owners_of
 from kubette.controllers.garbage.orphaning import Orphaning, drop_owners
-from kubette.controllers.served import GroupKind, group_kind
 
 # An "unseen" owner is alive but not cached yet. An "unknown" one cannot be looked up, and so counts as alive.
 State = Literal["alive", "unseen", "unknown", "waiting", "gone"]
@@ -81,7 +87,7 @@ class GarbageCollector(Controller):
         if self._enqueue_dependents(obj):
             self._remember_gone((namespace_of(obj), obj["kind"], name_of(obj), uid_of(obj)))
 
-    def _definition_changed(self, old: Obj | None, new: Obj | None) -> None:
+    def _definition_changed(self, old: CustomResourceDefinition | None, new: CustomResourceDefinition | None) -> None:
         if new:
             self._removed_kinds.pop(_kind_defined_by(new), None)
         elif old:
@@ -106,7 +112,7 @@ class GarbageCollector(Controller):
     def _looks_owned(self, obj: Obj) -> bool:
         return all(self._looks_alive(reference, namespace_of(obj)) for reference in owners_of(obj))
 
-    def _looks_alive(self, reference: Obj, namespace: str) -> bool:
+    def _looks_alive(self, reference: OwnerReference, namespace: str) -> bool:
         if owner := self.graph.cached_owner(reference, namespace):
             return not is_waiting(owner, FOREGROUND)
         return reference["uid"] in self.settings.assumed_owners
@@ -119,7 +125,9 @@ class GarbageCollector(Controller):
             await self._finish_foreground(key, informer.resource, cached)
         elif not is_terminating(cached) and not self._looks_owned(cached):
             with suppress(NotFound):
-                await self._judge(key, informer.resource, await self.client.get(informer.resource, namespace, name))
+                await self._attempt_to_delete(
+                    key, informer.resource, await self.client.get(informer.resource, namespace, name)
+                )
 
     async def _finish_foreground(self, key: Key, resource: Resource[Any], owner: Obj) -> None:
         if self.graph.is_blocked(owner):
@@ -150,7 +158,7 @@ class GarbageCollector(Controller):
         owners = [{**owner, "blockOwnerDeletion": False} for owner in owners_of(obj)]
         await patch_seen(self.client, resource, obj, {"metadata": {"ownerReferences": owners}})
 
-    async def _judge(self, key: Key, resource: Resource[Any], obj: Obj) -> None:
+    async def _attempt_to_delete(self, key: Key, resource: Resource[Any], obj: Obj) -> None:
         if is_terminating(obj) or not owners_of(obj):
             return
         discoveries = self._discoveries
@@ -168,7 +176,7 @@ class GarbageCollector(Controller):
         elif "unseen" in states.values():
             raise Retry("an owner is not cached yet, so its deletion could go unnoticed")
 
-    async def _state_of(self, reference: Obj, dependent: Obj) -> State:
+    async def _state_of(self, reference: OwnerReference, dependent: Obj) -> State:
         if (resource := self.graph.resource_of(reference)) is None:
             if reference["uid"] in self.settings.assumed_owners:
                 return "alive"
@@ -197,16 +205,16 @@ class GarbageCollector(Controller):
             self._warn_of_namespace(reference, dependent)
         return "gone"
 
-    async def _kind_was_removed(self, reference: Obj) -> bool:
+    async def _kind_was_removed(self, reference: OwnerReference) -> bool:
         name = self._removed_kinds.get(group_kind(reference))
         return name is not None and await self.client.find(CUSTOM_RESOURCE_DEFINITIONS, "", name) is None
 
-    def _lives_elsewhere(self, resource: Resource[Any], reference: Obj, namespace: str) -> bool:
+    def _lives_elsewhere(self, resource: Resource[Any], reference: OwnerReference, namespace: str) -> bool:
         informer = self.graph.informers.get(resource.qualified_name)
         namesakes = informer.index(_by_name)[reference["name"]] if informer else ()
         return any(uid_of(each) == reference["uid"] and namespace_of(each) != namespace for each in namesakes)
 
-    def _warn_of_namespace(self, reference: Obj, dependent: Obj) -> None:
+    def _warn_of_namespace(self, reference: OwnerReference, dependent: Obj) -> None:
         namespace = namespace_of(dependent)
         owner = (
             f"[{reference['apiVersion']}/{reference['kind']}, namespace: {namespace}, "
@@ -234,5 +242,5 @@ def _by_name(obj: Obj) -> tuple[str]:
     return (name_of(obj),)
 
 
-def _kind_defined_by(definition: Obj) -> GroupKind:
+def _kind_defined_by(definition: CustomResourceDefinition) -> GroupKind:
     return definition["spec"]["group"], definition["spec"]["names"]["kind"]

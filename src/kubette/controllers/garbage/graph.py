@@ -8,16 +8,17 @@ from typing import Any
 from kubette.api.objects import EMPTY, Obj, namespace_of, uid_of
 from kubette.api.resource import Resource
 from kubette.api.resources import EVENTS
+from kubette.api.types import OwnerReference
 from kubette.client.informer import Handler, Informer
 from kubette.controllers.base import Context
-from kubette.controllers.served import group_kind
+from kubette.controllers.discovery import group_kind
 
 FOREGROUND, ORPHAN = "foregroundDeletion", "orphan"
 SYNC_SECONDS = 30  # how long a resource that cannot be listed holds up foreground deletion
 
 
-def owners_of(obj: Obj) -> Sequence[Obj]:
-    owners: Sequence[Obj] = obj["metadata"].get("ownerReferences", ())
+def owners_of(obj: Obj) -> Sequence[OwnerReference]:
+    owners: Sequence[OwnerReference] = obj["metadata"].get("ownerReferences", ())
     return owners
 
 
@@ -36,15 +37,15 @@ class Graph:
 
     def __init__(self, context: Context, on_change: Handler[Any], on_resources: Callable[[list[Obj]], None]) -> None:
         """`on_resources` is called after each discovery, with the last known objects of the resources that went."""
-        self.served = context.served
+        self.discovery = context.discovery
         self.informers: dict[str, Informer[Any]] = {}
         self._context, self._on_change, self._on_resources = context, on_change, on_resources
         self._dependents: dict[str, dict[str, Obj]] = {}
         self._sync_deadlines: dict[str, float] = {}
-        self.served.subscribe(self._follow_discovery)
+        self.discovery.subscribe(self._follow_discovery)
 
     def resource_of(self, reference: Obj) -> Resource[Any] | None:
-        return self.served.by_kind.get(group_kind(reference))
+        return self.discovery.by_kind.get(group_kind(reference))
 
     def cached_owner(self, reference: Obj, namespace: str) -> Obj | None:
         """`namespace` is the dependent's."""
@@ -69,17 +70,17 @@ class Graph:
         return max(self._sync_deadlines.values(), default=0) - self._context.scope.now()
 
     def _follow_discovery(self) -> None:
-        served = self.served.by_name
+        discovery = self.discovery.by_name
         withdrawn: list[Obj] = []
         for name, informer in list(self.informers.items()):
-            if served.get(name) != informer.resource:
+            if discovery.get(name) != informer.resource:
                 del self.informers[name]
                 self._sync_deadlines.pop(name, None)
                 withdrawn += informer.list()
         for obj in withdrawn:
             self._unlink(obj, ())
         deadline = self._context.scope.now() + SYNC_SECONDS
-        for name, resource in served.items():
+        for name, resource in discovery.items():
             if name not in self.informers and "watch" in resource.verbs and resource != EVENTS:
                 self.informers[name] = informer = self._context.informers[resource]
                 self._sync_deadlines[name] = deadline
@@ -95,7 +96,7 @@ class Graph:
                 self._dependents.setdefault(owner["uid"], {})[new["metadata"]["uid"]] = new
         self._on_change(old, new)
 
-    def _unlink(self, obj: Obj, kept: Sequence[Obj]) -> None:
+    def _unlink(self, obj: Obj, kept: Sequence[OwnerReference]) -> None:
         for owner in owners_of(obj):
             if owner not in kept and (dependents := self._dependents.get(owner["uid"])):
                 dependents.pop(uid_of(obj), None)

@@ -16,8 +16,8 @@ from kubette.api.types import Namespace
 from kubette.client.informer import Informer
 from kubette.client.workqueue import Retry
 from kubette.controllers.base import Context, Controller
+from kubette.controllers.discovery import stored_resources
 from kubette.controllers.edits import delete_same, for_each
-from kubette.controllers.served import stored_resources
 
 FINALIZER = "kubernetes"
 PROGRESS_SECONDS, RECHECK_SECONDS = 2, 600
@@ -72,19 +72,19 @@ def status_with(status: Obj, problems: Mapping[str, str], now: str) -> Obj:
     return {**status, "phase": "Terminating", "conditions": conditions}
 
 
-class NamespaceDeleter(Controller):
+class NamespaceController(Controller):
     """Reads everything live. Watches only tell it when what it waits for has gone."""
 
     component = "namespace-controller"
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self._served = context.served
+        self._discovery = context.discovery
         self._awaited: dict[str, set[str]] = {}  # the UIDs left in each namespace
         self._followed: dict[Resource[Any], Informer[Any]] = {}
         self.watch(NAMESPACES, self._namespace_changed)
 
-    def _namespace_changed(self, old: Obj | None, new: Obj | None) -> None:
+    def _namespace_changed(self, old: Namespace | None, new: Namespace | None) -> None:
         if (namespace := new or old) and is_terminating(namespace):
             self.queue.add(key_of(namespace))
 
@@ -155,7 +155,7 @@ class NamespaceDeleter(Controller):
 
     def _follow(self, resources: Sequence[Resource[Any]]) -> None:
         if not self._followed:
-            self._served.subscribe(self._recheck_all)
+            self._discovery.subscribe(self._recheck_all)
         for resource in resources:
             if self._followed.get(resource) is not (informer := self.informers[resource]):
                 self._followed[resource] = informer

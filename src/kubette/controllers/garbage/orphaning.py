@@ -11,9 +11,9 @@ from kubette.api.objects import Obj, key_of, namespace_of, uid_of
 from kubette.api.resource import Resource
 from kubette.api.resources import EVENTS
 from kubette.client.workqueue import WorkQueue
+from kubette.controllers.discovery import stored_resources
 from kubette.controllers.edits import for_each, patch_seen, remove_finalizer
 from kubette.controllers.garbage.graph import ORPHAN, Graph, is_waiting, owners_of
-from kubette.controllers.served import stored_resources
 from kubette.tasks import Scope
 
 
@@ -23,7 +23,7 @@ async def drop_owners(client: Client, resource: Resource[Any], obj: Obj, uids: C
 
 
 class Orphaning:
-    """A dependent that a stale cache hid would be deleted, so they are listed live, once for a namespace's owners."""
+    """Lists dependents live, once for all owners in a namespace, since one that a cache missed would be deleted."""
 
     def __init__(self, client: Client, scope: Scope, graph: Graph) -> None:
         self._client, self._scope, self._graph = client, scope, graph
@@ -61,7 +61,7 @@ class Orphaning:
         try:
             return await self._client.list(resource, namespace)
         except ApiError:
-            # A broken extension must not hold up every deletion, so its cache has to do.
+            # A broken extension must not hold up every deletion, so its cached objects are used.
             if resource.schema_name:
                 raise
             informer = self._graph.informers.get(resource.qualified_name)

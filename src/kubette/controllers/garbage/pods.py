@@ -7,6 +7,7 @@ import heapq
 from kubette.api.objects import EMPTY, Key, Obj, dig, has_condition, is_terminating, key_of, name_of
 from kubette.api.pods import is_finished, node_name_of
 from kubette.api.resources import NODES, PODS
+from kubette.api.types import Node, Pod
 from kubette.client.workqueue import WorkQueue
 from kubette.controllers.base import Context, Controller
 from kubette.controllers.edits import delete_same, disruption_status, for_each, patch_seen
@@ -17,15 +18,15 @@ QUARANTINE_SECONDS = 40  # a node that was deleted may register again
 SWEEP_SECONDS = 20
 
 
-def _is_shut_down(node: Obj | None) -> bool:
+def _is_shut_down(node: Node | None) -> bool:
     return node is not None and is_out_of_service(node) and not has_condition(node, "Ready")
 
 
-def _sweep_order(pod: Obj) -> tuple[bool, str, str]:
+def _sweep_order(pod: Pod) -> tuple[bool, str, str]:
     return dig(pod, "status", "reason") != "Evicted", pod["metadata"]["creationTimestamp"], name_of(pod)
 
 
-class PodCollector(Controller):
+class PodGCController(Controller):
     """Keys are terminating pods. Missing nodes, and the sweep of finished pods, have their own queues."""
 
     component = "pod-garbage-collector"
@@ -33,7 +34,7 @@ class PodCollector(Controller):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self._missing_since: dict[str, float] = {}
-        self._finished: dict[str, Obj] = {}
+        self._finished: dict[str, Pod] = {}
         self._missing: WorkQueue[str] = WorkQueue(self.scope, "pods of missing node", self._clear_missing_node)
         self._sweeps: WorkQueue[str] = WorkQueue(self.scope, "finished pods", self._sweep)
         self.nodes, self.pods = self.watch(NODES), self.watch(PODS)
@@ -45,7 +46,7 @@ class PodCollector(Controller):
         self._missing.start()
         self._sweeps.start()
 
-    def _node_changed(self, old: Obj | None, new: Obj | None) -> None:
+    def _node_changed(self, old: Node | None, new: Node | None) -> None:
         if new is None:
             if old and name_of(old) in self.pods.index(by_node):
                 self._missing.add(name_of(old))
@@ -56,7 +57,7 @@ class PodCollector(Controller):
             for pod in filter(is_terminating, self.pods.index(by_node)[name_of(new)]):
                 self.queue.add(key_of(pod))
 
-    def _pod_changed(self, old: Obj | None, new: Obj | None) -> None:
+    def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         if new is None:
             if old:
                 self._finished.pop(old["metadata"]["uid"], None)
@@ -91,7 +92,7 @@ class PodCollector(Controller):
             self._missing.add_after(name, QUARANTINE_SECONDS)  # for pods that came meanwhile
         self._missing_since.pop(name, None)
 
-    async def _remove_from_missing_node(self, pod: Obj) -> None:
+    async def _remove_from_missing_node(self, pod: Pod) -> None:
         message = "PodGC: node no longer exists"
         await self._remove(pod, disruption_status(pod, "DeletionByPodGC", message, self.scope.now()))
 
@@ -99,7 +100,7 @@ class PodCollector(Controller):
         excess = len(self._finished) - self.settings.terminated_pod_limit
         await for_each(self.scope, heapq.nsmallest(excess, self._finished.values(), _sweep_order), self._remove)
 
-    async def _remove(self, pod: Obj, status: Obj = EMPTY) -> None:
+    async def _remove(self, pod: Pod, status: Obj = EMPTY) -> None:
         if not is_finished(pod):
             # A finalizer may keep the pod, and its controller must learn that it has ended.
             failed = {**status, "phase": "Failed", "observedGeneration": pod["metadata"].get("generation")}

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from kubette.api.objects import (
     Key,
     Obj,
@@ -17,17 +19,16 @@ from kubette.api.objects import (
 from kubette.api.pods import is_finished, is_ready, is_sidecar
 from kubette.api.resources import PODS, SERVICES
 from kubette.api.selectors import Selector
-from kubette.api.types import Pod
-from kubette.controllers.base import Context, Controller
-from kubette.controllers.indexes import Selecting, select_pods
-from kubette.controllers.pacing import Pacer
+from kubette.api.types import Pod, Service, ServicePort
+from kubette.controllers.base import Context, Controller, UpdateBatcher
+from kubette.controllers.indexes import SelectorIndex, select_pods
 
 HEADLESS_LABEL = "service.kubernetes.io/headless"
 TRIGGER_ANNOTATION = "endpoints.kubernetes.io/last-change-trigger-time"
 LEADER_ANNOTATION = "control-plane.alpha.kubernetes.io/leader"
 
 
-def selector_of(service: Obj) -> Selector:
+def selector_of(service: Service) -> Selector:
     spec = service["spec"]
     if not spec.get("selector") or spec.get("type") == "ExternalName":
         return Selector(nothing=True)
@@ -38,16 +39,16 @@ def family_of(address: str) -> str:
     return "IPv6" if ":" in address else "IPv4"
 
 
-def families_of(service: Obj) -> list[str]:
+def families_of(service: Service) -> list[str]:
     return list(service["spec"].get("ipFamilies") or ["IPv4"])
 
 
-def address_of(pod: Obj, family: str) -> str | None:
+def address_of(pod: Pod, family: str) -> str | None:
     addresses = (entry["ip"] for entry in dig(pod, "status", "podIPs") or ())
     return next((address for address in addresses if family_of(address) == family), None)
 
 
-def ports_of(service: Obj, pod: Obj) -> list[dict[str, str | int]]:
+def ports_of(service: Service, pod: Pod) -> list[dict[str, str | int]]:
     """The Service's ports as the pod serves them. One whose name the pod lacks is left out."""
     ports = []
     for port in service["spec"].get("ports", ()):
@@ -58,7 +59,7 @@ def ports_of(service: Obj, pod: Obj) -> list[dict[str, str | int]]:
     return ports
 
 
-def _target(port: Obj, pod: Obj) -> int | None:
+def _target(port: ServicePort, pod: Pod) -> int | None:
     if isinstance(target := port.get("targetPort", port["port"]), int):
         return target
     containers = (*pod["spec"]["containers"], *filter(is_sidecar, pod["spec"].get("initContainers", ())))
@@ -67,10 +68,10 @@ def _target(port: Obj, pod: Obj) -> int | None:
     return next((each["containerPort"] for each in matches), None)
 
 
-def placement_of(service: Obj, pod: Obj) -> dict[str, object]:
+def pod_fields(service: Service, pod: Pod) -> Obj:
     """The fields that an address and an endpoint have in common."""
     spec = pod["spec"]
-    fields: dict[str, object] = {
+    fields: dict[str, Any] = {
         "targetRef": {"kind": "Pod", "namespace": namespace_of(pod), "name": name_of(pod), "uid": uid_of(pod)}
     }
     if "nodeName" in spec:
@@ -80,16 +81,16 @@ def placement_of(service: Obj, pod: Obj) -> dict[str, object]:
     return fields
 
 
-def inherited_labels(service: Obj) -> dict[str, str]:
+def inherited_labels(service: Service) -> dict[str, str]:
     labels = {key: value for key, value in labels_of(service).items() if key != HEADLESS_LABEL}
     return labels | {HEADLESS_LABEL: ""} if service["spec"].get("clusterIP", "None") == "None" else labels
 
 
-def _has_address(pod: Obj) -> bool:
+def _has_address(pod: Pod) -> bool:
     return bool(dig(pod, "status", "podIPs")) and not is_finished(pod)
 
 
-def _view(pod: Obj | None) -> object:
+def _endpoint_fields(pod: Pod | None) -> object:
     if pod is None or not _has_address(pod):
         return None
     return pod["status"]["podIPs"], labels_of(pod), is_ready(pod), is_terminating(pod)
@@ -100,33 +101,33 @@ class BackendController(Controller):
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self.pacer = Pacer(self.scope, self.queue)
+        self.batcher = UpdateBatcher(self.scope, self.queue)
         self._ready_since: dict[Key, dict[str, str]] = {}  # of each Service's pods, at its last reconcile
         self.services = self.watch(SERVICES, self.service_changed)
-        self._selecting = Selecting(self.services, selector_of)
+        self._selectors = SelectorIndex(self.services, selector_of)
         self.pods = self.watch(PODS, self._pod_changed)
 
-    def service_changed(self, old: Obj | None, new: Obj | None) -> None:
+    def service_changed(self, old: Service | None, new: Service | None) -> None:
         if old and new is None:
             self._ready_since.pop(key_of(old), None)
-            self.pacer.reconciling(key_of(old), 0)
+            self.batcher.reconciling(key_of(old), 0)
         self.enqueue(old, new)
 
-    def _pod_changed(self, old: Obj | None, new: Obj | None) -> None:
-        if self._selecting and _view(old) != _view(new):
+    def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        if self._selectors and _endpoint_fields(old) != _endpoint_fields(new):
             for pod in filter(None, (old, new)):
                 self.enqueue_services_of(pod)
 
-    def enqueue_services_of(self, pod: Obj) -> None:
-        for key in self._selecting.of(pod):
-            self.pacer.add(key)
+    def enqueue_services_of(self, pod: Pod) -> None:
+        for key in self._selectors.of(pod):
+            self.batcher.add(key)
 
-    def backends(self, key: Key, service: Obj) -> list[Pod]:
+    def backends(self, key: Key, service: Service) -> list[Pod]:
         pods = select_pods(self.pods, key[0], selector_of(service))
-        self.pacer.reconciling(key, len(pods))
+        self.batcher.reconciling(key, len(pods))
         return [pod for pod in pods if _has_address(pod)]
 
-    def trigger_of(self, service: Obj, pods: list[Pod]) -> dict[str, str]:
+    def trigger_of(self, service: Service, pods: list[Pod]) -> dict[str, str]:
         """The annotation with the time of the earliest change since the last reconcile, if that is known."""
         known = self._ready_since.get(key_of(service))
         times = {name_of(pod): dig(condition_of(pod, "Ready"), "lastTransitionTime") or "" for pod in pods}

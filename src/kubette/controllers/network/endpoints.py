@@ -9,6 +9,7 @@ from kubette.api.errors import ApiError
 from kubette.api.objects import Key, Obj, annotations_of, is_terminating, key_of, labels_of, with_metadata
 from kubette.api.pods import is_ready
 from kubette.api.resources import ENDPOINTS, SERVICES
+from kubette.api.types import Endpoints, Pod, Service
 from kubette.controllers.base import Context
 from kubette.controllers.edits import delete_same
 from kubette.controllers.network import backends
@@ -20,7 +21,7 @@ _OUR_ANNOTATIONS = (OVER_CAPACITY, TRIGGER_ANNOTATION)
 MAX_ADDRESSES = 1000
 
 
-def subsets_of(service: Obj, pods: Sequence[Obj]) -> tuple[list[Obj], bool]:
+def subsets_of(service: Service, pods: Sequence[Pod]) -> tuple[list[Obj], bool]:
     """Addresses grouped by their ports, and whether some were left out. Ready ones are kept first."""
     spec, family = service["spec"], backends.families_of(service)[0]
     found = []
@@ -33,7 +34,7 @@ def subsets_of(service: Obj, pods: Sequence[Obj]) -> tuple[list[Obj], bool]:
     subsets: dict[str, dict[str, Any]] = {}
     for unready, address, ports, pod in found[:MAX_ADDRESSES]:
         subset = subsets.setdefault(repr(ports), {"ports": ports} if ports else {})
-        entry = {"ip": address, **backends.placement_of(service, pod)}
+        entry = {"ip": address, **backends.pod_fields(service, pod)}
         subset.setdefault("notReadyAddresses" if unready else "addresses", []).append(entry)
     return [subsets[ports] for ports in sorted(subsets)], len(found) > MAX_ADDRESSES
 
@@ -49,15 +50,15 @@ def _content(subsets: Sequence[Obj]) -> set[tuple[object, ...]]:
     }
 
 
-class EndpointsKeeper(BackendController):
+class EndpointsController(BackendController):
     component = "endpoint-controller"
 
     def __init__(self, context: Context) -> None:
         self._deleted: set[Key] = set()
         super().__init__(context)
-        self.endpoints = self.watch(ENDPOINTS, self.pacer.enqueue)
+        self.endpoints = self.watch(ENDPOINTS, self.batcher.enqueue)
 
-    def service_changed(self, old: Obj | None, new: Obj | None) -> None:
+    def service_changed(self, old: Service | None, new: Service | None) -> None:
         if old and new is None:
             self._deleted.add(key_of(old))
         super().service_changed(old, new)
@@ -69,10 +70,10 @@ class EndpointsKeeper(BackendController):
             if current and ours and await self.client.find(SERVICES, *key) is None:
                 await delete_same(self.client, ENDPOINTS, current)
         elif not backends.selector_of(service).nothing:
-            await self._keep(key, service, current)
+            await self._sync(key, service, current)
         self._deleted.discard(key)
 
-    async def _keep(self, key: Key, service: Obj, current: Obj | None) -> None:
+    async def _sync(self, key: Key, service: Service, current: Endpoints | None) -> None:
         pods = self.backends(key, service)
         (subsets, truncated), trigger = subsets_of(service, pods), self.trigger_of(service, pods)
         labels = backends.inherited_labels(service) | {MANAGED_BY: self.component}
@@ -89,9 +90,9 @@ class EndpointsKeeper(BackendController):
         } | trigger
         if truncated:
             annotations[OVER_CAPACITY] = "truncated"
-        wished = with_metadata({**base, "subsets": subsets}, labels=labels, annotations=annotations)
+        desired = with_metadata({**base, "subsets": subsets}, labels=labels, annotations=annotations)
         try:
-            self.pacer.wrote(await (self.client.update if current else self.client.create)(ENDPOINTS, wished))
+            self.batcher.wrote(await (self.client.update if current else self.client.create)(ENDPOINTS, desired))
         except ApiError as error:
             if error.has_cause("NamespaceTerminating"):
                 return

@@ -2,29 +2,30 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, cast
 
 from kubette.api.errors import ApiError
-from kubette.api.objects import Key, Obj, annotations_of, dig, is_terminating, key_of, labels_of, name_of
+from kubette.api.objects import Key, annotations_of, dig, is_terminating, key_of, labels_of, name_of
 from kubette.api.pods import ZONE_LABEL, is_ready, node_name_of
 from kubette.api.resources import ENDPOINTS, NODES, SERVICES
+from kubette.api.types import Endpoint, Endpoints, Node, Pod, Service
 from kubette.controllers.base import Context, Controller
 from kubette.controllers.indexes import by_node
 from kubette.controllers.network import backends
 from kubette.controllers.network.backends import LEADER_ANNOTATION, TRIGGER_ANNOTATION, BackendController
-from kubette.controllers.network.packing import SliceWriter, Wish
+from kubette.controllers.network.slice_writer import DesiredSlices, SliceWriter
 
 MAX_ENDPOINTS, MAX_MIRRORED = 100, 1000
 _NOT_MIRRORED = (TRIGGER_ANNOTATION, "kubectl.kubernetes.io/last-applied-configuration")
 
 
-def endpoint_of(service: Obj, pod: Obj, address: str, zone: str | None) -> Obj:
+def endpoint_of(service: Service, pod: Pod, address: str, zone: str | None) -> Endpoint:
     serving, terminating, spec = is_ready(pod), is_terminating(pod), service["spec"]
     ready = bool(spec.get("publishNotReadyAddresses")) or (serving and not terminating)
     endpoint: dict[str, Any] = {
         "addresses": [address],
         "conditions": {"ready": ready, "serving": serving, "terminating": terminating},
-        **backends.placement_of(service, pod),
+        **backends.pod_fields(service, pod),
     }
     hints, distribution = {}, spec.get("trafficDistribution")
     if zone:
@@ -33,14 +34,14 @@ def endpoint_of(service: Obj, pod: Obj, address: str, zone: str | None) -> Obj:
             hints["forZones"] = [{"name": zone}]
     if distribution == "PreferSameNode" and node_name_of(pod):
         hints["forNodes"] = [{"name": node_name_of(pod)}]
-    return endpoint | {"hints": hints} if hints and ready else endpoint
+    return cast(Endpoint, endpoint | {"hints": hints} if hints and ready else endpoint)
 
 
-def _wants_balanced_hints(service: Obj) -> bool:
+def _wants_balanced_hints(service: Service) -> bool:
     return annotations_of(service).get("service.kubernetes.io/topology-mode", "").lower() == "auto"
 
 
-class SliceKeeper(BackendController):
+class EndpointSliceController(BackendController):
     component = "endpoint-slice-controller"
 
     def __init__(self, context: Context) -> None:
@@ -48,16 +49,15 @@ class SliceKeeper(BackendController):
         self.slices = SliceWriter(self, "endpointslice-controller.k8s.io")
         self.nodes = self.watch(NODES, self._node_changed)
 
-    def service_changed(self, old: Obj | None, new: Obj | None) -> None:
+    def service_changed(self, old: Service | None, new: Service | None) -> None:
         super().service_changed(old, new)
         if new and _wants_balanced_hints(new) and not (old and _wants_balanced_hints(old)):
             message = "Hints in proportion to each zone's CPU are not supported; use spec.trafficDistribution"
             self.events.warning(new, "TopologyAwareHintsDisabled", message)
 
-    def _node_changed(self, old: Obj | None, new: Obj | None) -> None:
-        if (node := new or old) and not (
-            old and new and labels_of(old).get(ZONE_LABEL) == labels_of(new).get(ZONE_LABEL)
-        ):
+    def _node_changed(self, old: Node | None, new: Node | None) -> None:
+        same_zone = old and new and labels_of(old).get(ZONE_LABEL) == labels_of(new).get(ZONE_LABEL)
+        if (node := new or old) and not same_zone:
             for pod in self.pods.index(by_node)[name_of(node)]:
                 self.enqueue_services_of(pod)
 
@@ -66,30 +66,32 @@ class SliceKeeper(BackendController):
             self.slices.forget(key)  # they are the garbage collector's
         elif not backends.selector_of(service).nothing:
             try:
-                await self.slices.write(key, self._wish(key, service))
+                await self.slices.write(key, self._desired(key, service))
             except ApiError as error:
                 if error.code not in (404, 409):
                     message = f"Error updating Endpoint Slices for Service {key[0]}/{key[1]}: {error}"
                     self.events.warning(service, "FailedToUpdateEndpointSlices", message)
                 raise
 
-    def _wish(self, key: Key, service: Obj) -> Wish:
+    def _desired(self, key: Key, service: Service) -> DesiredSlices:
         pods = self.backends(key, service)
         annotations = self.trigger_of(service, pods)
-        wish = Wish(self.slices.metadata(service, backends.inherited_labels(service), annotations), MAX_ENDPOINTS)
+        desired = DesiredSlices(
+            self.slices.metadata(service, backends.inherited_labels(service), annotations), MAX_ENDPOINTS
+        )
         for family in backends.families_of(service):
-            shapes = len(wish.ports)
+            types_before = len(desired.ports)
             for pod in pods:
                 node, address = self.nodes.get("", node_name_of(pod)), backends.address_of(pod, family)
                 if address and (node or service["spec"].get("publishNotReadyAddresses")):
                     zone = labels_of(node).get(ZONE_LABEL) if node else None
-                    wish.add(family, backends.ports_of(service, pod), endpoint_of(service, pod, address, zone))
-            if len(wish.ports) == shapes:
-                wish.add(family, (), None)
-        return wish
+                    desired.add(family, backends.ports_of(service, pod), endpoint_of(service, pod, address, zone))
+            if len(desired.ports) == types_before:
+                desired.add(family, (), None)
+        return desired
 
 
-def is_mirrored(endpoints: Obj, service: Obj) -> bool:
+def is_mirrored(endpoints: Endpoints, service: Service) -> bool:
     return not (
         service["spec"].get("selector")
         or labels_of(endpoints).get("endpointslice.kubernetes.io/skip-mirror") == "true"
@@ -97,7 +99,7 @@ def is_mirrored(endpoints: Obj, service: Obj) -> bool:
     )
 
 
-class SliceMirror(Controller):
+class EndpointSliceMirroringController(Controller):
     component = "endpoint-slice-mirroring-controller"
 
     def __init__(self, context: Context) -> None:
@@ -106,7 +108,7 @@ class SliceMirror(Controller):
         self.services = self.watch(SERVICES, self.enqueue)
         self.endpoints = self.watch(ENDPOINTS, self._endpoints_changed)
 
-    def _endpoints_changed(self, old: Obj | None, new: Obj | None) -> None:
+    def _endpoints_changed(self, old: Endpoints | None, new: Endpoints | None) -> None:
         if not (new and dig(self.services.get(*key_of(new)), "spec", "selector")):
             self.enqueue(old, new)
 
@@ -115,16 +117,16 @@ class SliceMirror(Controller):
         if endpoints and is_terminating(endpoints):
             return
         mirrored = endpoints and service and is_mirrored(endpoints, service)
-        await self.slices.write(key, self._wish(endpoints) if endpoints and mirrored else None)
+        await self.slices.write(key, self._desired(endpoints) if endpoints and mirrored else None)
 
-    def _wish(self, endpoints: Obj) -> Wish:
+    def _desired(self, endpoints: Endpoints) -> DesiredSlices:
         annotations = {name: value for name, value in annotations_of(endpoints).items() if name not in _NOT_MIRRORED}
-        wish = Wish(self.slices.metadata(endpoints, labels_of(endpoints), annotations), MAX_MIRRORED)
+        desired = DesiredSlices(self.slices.metadata(endpoints, labels_of(endpoints), annotations), MAX_MIRRORED)
         for subset in endpoints.get("subsets", ()):
-            states = (("addresses", True), ("notReadyAddresses", False))
-            entries = [(entry, ready) for name, ready in states for entry in subset.get(name, ())]
+            entries = [(entry, True) for entry in subset.get("addresses", ())]
+            entries += [(entry, False) for entry in subset.get("notReadyAddresses", ())]
             for entry, ready in entries[:MAX_MIRRORED]:
-                shared = {name: entry[name] for name in ("hostname", "nodeName", "targetRef") if name in entry}
+                shared = {name: value for name, value in entry.items() if name != "ip"}
                 endpoint = {"addresses": [entry["ip"]], "conditions": {"ready": ready}, **shared}
-                wish.add(backends.family_of(entry["ip"]), subset.get("ports", ()), endpoint)
-        return wish
+                desired.add(backends.family_of(entry["ip"]), subset.get("ports", ()), cast(Endpoint, endpoint))
+        return desired

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import math
 
-from kubette.api.objects import Key, Obj, is_terminating, key_of, key_text, name_of, uid_of
+from kubette.api.objects import Key, is_terminating, key_of, key_text, name_of, uid_of
 from kubette.api.pods import node_name_of, tolerates
 from kubette.api.resources import NODES, PODS
+from kubette.api.types import Node, Pod, Taint
 from kubette.client.workqueue import Retry
 from kubette.controllers.base import Context, Controller
 from kubette.controllers.edits import delete_same, disruption_status, patch_seen
@@ -14,11 +15,11 @@ from kubette.controllers.indexes import by_node
 from kubette.controllers.nodes.taints import taints_of
 
 
-def _no_execute(node: Obj | None) -> list[Obj]:
+def _no_execute(node: Node | None) -> list[Taint]:
     return [taint for taint in taints_of(node) if taint["effect"] == "NoExecute"]
 
 
-def tolerated_seconds(pod: Obj, node: Obj | None) -> float:
+def tolerated_seconds(pod: Pod, node: Node | None) -> float:
     """How long the pod may stay on the node. For each taint, the first toleration that matches decides."""
     seconds = math.inf
     for taint in _no_execute(node):
@@ -27,23 +28,23 @@ def tolerated_seconds(pod: Obj, node: Obj | None) -> float:
     return seconds
 
 
-class TaintEviction(Controller):
+class TaintEvictionController(Controller):
     component = "taint-eviction-controller"
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self._tainted: set[str] = set()
-        self._since: dict[Key, tuple[str, float]] = {}  # each doomed pod's UID, and when its time began to run
+        self._since: dict[Key, tuple[str, float]] = {}  # each pod's UID, and when its toleration began to run out
         self.pods = self.watch(PODS, self._pod_changed)
         self.nodes = self.watch(NODES, self._node_changed)
 
-    def _node_changed(self, old: Obj | None, new: Obj | None) -> None:
+    def _node_changed(self, old: Node | None, new: Node | None) -> None:
         if (node := new or old) and _no_execute(old) != (taints := _no_execute(new)):
             (self._tainted.add if taints else self._tainted.discard)(name_of(node))
             for pod in self.pods.index(by_node)[name_of(node)]:
                 self.queue.add(key_of(pod))
 
-    def _pod_changed(self, old: Obj | None, new: Obj | None) -> None:
+    def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         if self._tainted and (pod := new or old) and node_name_of(pod) in self._tainted:
             self.queue.add(key_of(pod))
 
@@ -66,7 +67,7 @@ class TaintEviction(Controller):
         else:
             await self._evict(pod)
 
-    async def _evict(self, pod: Obj) -> None:
+    async def _evict(self, pod: Pod) -> None:
         message = "Taint manager: deleting due to NoExecute taint"
         if status := disruption_status(pod, "DeletionByTaintManager", message, self.scope.now()):
             await patch_seen(self.client, PODS, pod, {"status": status}, "status")

@@ -1,4 +1,9 @@
-"""Notices silent nodes, mirrors conditions into taints, and marks the pods of an unreachable node as not ready."""
+"""The node lifecycle controller: notices nodes that stop reporting, and turns conditions into taints.
+
+A node that has had a Lease must renew it, or its conditions become Unknown and its pods are marked not ready. The
+NoExecute taint that follows is given at a limited rate in each zone, since many silent nodes more likely mean a network
+fault. `eviction.py` then deletes the pods. Simulated nodes have no Lease, and are down only when their status says so.
+"""
 
 from __future__ import annotations
 
@@ -9,7 +14,7 @@ from kubette.api.objects import Key, Obj, condition_of, dig, key_of, labels_of, 
 from kubette.api.pods import ZONE_LABEL, is_ready, node_name_of
 from kubette.api.resources import LEASES, NODES, PODS
 from kubette.api.times import timestamp
-from kubette.api.types import Node
+from kubette.api.types import Lease, Node, Pod
 from kubette.controllers.base import Context, Controller
 from kubette.controllers.edits import conditions_with, for_each, patch_seen
 from kubette.controllers.indexes import by_node
@@ -21,7 +26,7 @@ _REPORTED = ("Ready", "MemoryPressure", "DiskPressure", "PIDPressure")
 _LEGACY_LABELS = {"kubernetes.io/os": "beta.kubernetes.io/os", "kubernetes.io/arch": "beta.kubernetes.io/arch"}
 
 
-def silent_conditions(node: Obj, now: str) -> list[Obj]:
+def silent_conditions(node: Node, now: str) -> list[Obj]:
     """The node's conditions once its kubelet has stopped reporting."""
     conditions = {each["type"]: each for each in dig(node, "status", "conditions") or ()}
     for name in _REPORTED:
@@ -38,24 +43,24 @@ def silent_conditions(node: Obj, now: str) -> list[Obj]:
     return list(conditions.values())
 
 
-def legacy_labels(node: Obj) -> dict[str, str]:
+def legacy_labels(node: Node) -> dict[str, str]:
     labels = labels_of(node)
     return {old: labels[new] for new, old in _LEGACY_LABELS.items() if new in labels and labels.get(old) != labels[new]}
 
 
-def _zone_name(node: Obj) -> tuple[str, str]:
+def _zone_name(node: Node) -> tuple[str, str]:
     return labels_of(node).get("topology.kubernetes.io/region", ""), labels_of(node).get(ZONE_LABEL, "")
 
 
-def _health(node: Obj) -> list[tuple[str, str]]:
+def _health(node: Node) -> list[tuple[str, str]]:
     return [(each["type"], each["status"]) for each in dig(node, "status", "conditions") or ()]
 
 
-def _heartbeat(node: Obj | None) -> object:
+def _heartbeat(node: Node | None) -> object:
     return dig(condition_of(node, "Ready"), "lastHeartbeatTime") if node else None
 
 
-class NodeLifecycle(Controller):
+class NodeLifecycleController(Controller):
     component = "node-controller"
 
     def __init__(self, context: Context) -> None:
@@ -68,7 +73,7 @@ class NodeLifecycle(Controller):
         self.leases = self.watch(LEASES, self._lease_changed)
         self.pods = self.watch(PODS, self._pod_changed)
 
-    def _node_changed(self, old: Obj | None, new: Obj | None) -> None:
+    def _node_changed(self, old: Node | None, new: Node | None) -> None:
         node = new or old
         assert node
         key, name = key_of(node), name_of(node)
@@ -86,14 +91,15 @@ class NodeLifecycle(Controller):
         if old is None or old["spec"] != new["spec"] or _health(old) != _health(new) or legacy_labels(new):
             self.queue.add(key)
 
-    def _count(self, old: Obj | None, new: Obj | None) -> None:
+    def _count(self, old: Node | None, new: Node | None) -> None:
         before, after = ((_zone_name(node), is_down(node)) if node else None for node in (old, new))
         if before == after:
             return
         for node, state, step in ((old, before, -1), (new, after, 1)):
             if node and state:
                 zone = self._zones[state[0]]
-                zone.nodes, zone.down = zone.nodes + step, zone.down + step * state[1]
+                zone.nodes += step
+                zone.down += step if state[1] else 0
         if new and is_down(new):
             self._down[key_of(new)] = None
         elif old:
@@ -102,7 +108,7 @@ class NodeLifecycle(Controller):
         for key in self._down if self._heard else ():
             self.queue.add(key)  # the pace of eviction may have changed
 
-    def _lease_changed(self, old: Obj | None, new: Obj | None) -> None:
+    def _lease_changed(self, old: Lease | None, new: Lease | None) -> None:
         if new and key_of(new)[0] == LEASE_NAMESPACE and (old is None or old["spec"] != new["spec"]):
             self._heard_from(name_of(new))
 
@@ -110,7 +116,7 @@ class NodeLifecycle(Controller):
         self._heard[name] = self.scope.now()
         self.queue.add_after(("", name), self.settings.node_grace_seconds)
 
-    def _pod_changed(self, old: Obj | None, new: Obj | None) -> None:
+    def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         if self._down and new and not (old and node_name_of(old)) and (key := ("", node_name_of(new))) in self._down:
             self.queue.add(key)
 
@@ -119,9 +125,8 @@ class NodeLifecycle(Controller):
             self._heard.pop(key[1], None)
             return
         now = timestamp(self.scope.now())
-        if await self._is_silent(node) and (conditions := silent_conditions(node, now)) != dig(
-            node, "status", "conditions"
-        ):
+        reported = dig(node, "status", "conditions")
+        if await self._is_silent(node) and (conditions := silent_conditions(node, now)) != reported:
             await patch_seen(self.client, NODES, node, {"status": {"conditions": conditions}}, "status")
             return  # the watch brings the node back, with the zone's count up to date
         patch: dict[str, Any] = {}
@@ -145,15 +150,15 @@ class NodeLifecycle(Controller):
         cached = self.leases.get(LEASE_NAMESPACE, name)
         live = await self.client.find(LEASES, LEASE_NAMESPACE, name)
         if live and dig(live, "spec") != dig(cached, "spec"):
-            self._heard_from(name)  # it is our watch that is silent
+            self._heard_from(name)  # the node is reporting, and our watch lags
             return False
         return True
 
     def _may_evict(self, node: Node) -> bool:
-        """Only silence is doubted. A node that owes no heartbeats is down because someone said so."""
+        """The rate limit is for missed heartbeats. A node without a Lease was marked as down on purpose."""
         if name_of(node) not in self._heard:
             return True
-        if taints.is_blackout(self._zones.values()):
+        if taints.is_full_disruption(self._zones.values()):
             return False
         if taints.is_evicting(node):
             return True
@@ -176,7 +181,7 @@ class NodeLifecycle(Controller):
             if live and uid_of(live) == uid_of(node) and is_unreachable(live):
                 await for_each(self.scope, ready, self._mark_not_ready)
 
-    async def _mark_not_ready(self, pod: Obj) -> None:
+    async def _mark_not_ready(self, pod: Pod) -> None:
         condition = {**(condition_of(pod, "Ready") or {}), "status": "False"}
         status = {"conditions": conditions_with(pod, condition, self.scope.now())}
         await patch_seen(self.client, PODS, pod, {"status": status}, "status")

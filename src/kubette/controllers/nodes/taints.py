@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from kubette.api.objects import Obj, condition_of, has_condition
+from kubette.api.objects import condition_of, has_condition
+from kubette.api.types import Node, Taint
 
 NOT_READY, UNREACHABLE = "node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"
 UNSCHEDULABLE, OUT_OF_SERVICE = "node.kubernetes.io/unschedulable", "node.kubernetes.io/out-of-service"
@@ -24,34 +25,34 @@ _MANAGED = {
 LARGE_ZONE, UNHEALTHY_SHARE = 50, 0.55
 
 
-def taints_of(node: Obj | None) -> Sequence[Obj]:
+def taints_of(node: Node | None) -> Sequence[Taint]:
     return node["spec"].get("taints", ()) if node else ()
 
 
-def is_out_of_service(node: Obj) -> bool:
+def is_out_of_service(node: Node) -> bool:
     return any(taint["key"] == OUT_OF_SERVICE for taint in taints_of(node))
 
 
-def is_down(node: Obj) -> bool:
+def is_down(node: Node) -> bool:
     """Whether Ready is False or Unknown. A node that never reported is not down."""
     return _readiness_taint(node) is not None
 
 
-def is_unreachable(node: Obj) -> bool:
-    """Whether Ready is Unknown, so that no kubelet speaks for its pods."""
+def is_unreachable(node: Node) -> bool:
+    """Whether Ready is Unknown, so that no kubelet reports on its pods."""
     return _readiness_taint(node) == UNREACHABLE
 
 
-def is_evicting(node: Obj) -> bool:
+def is_evicting(node: Node) -> bool:
     return any(taint["effect"] == "NoExecute" and (taint["key"], "NoExecute") in _MANAGED for taint in taints_of(node))
 
 
-def _readiness_taint(node: Obj) -> str | None:
+def _readiness_taint(node: Node) -> str | None:
     ready = condition_of(node, "Ready")
     return _FOR_READINESS.get(ready["status"]) if ready else None
 
 
-def wanted_taints(node: Obj, now: str, *, evict: bool) -> list[Obj]:
+def wanted_taints(node: Node, now: str, *, evict: bool) -> list[Taint]:
     """The node's taints, with those that mirror its conditions brought up to date."""
     wanted = [(key, "NoSchedule") for name, key in _FOR_CONDITION.items() if has_condition(node, name)]
     if key := _readiness_taint(node):
@@ -72,7 +73,7 @@ class Zone:
     last_eviction: float = float("-inf")
 
 
-def is_blackout(zones: Iterable[Zone]) -> bool:
+def is_full_disruption(zones: Iterable[Zone]) -> bool:
     """With every node down, the fault is more likely the control plane's."""
     return all(zone.down == zone.nodes for zone in zones)
 

@@ -7,11 +7,12 @@ from contextlib import suppress
 from kubette.api.errors import Conflict, NotFound
 from kubette.api.objects import Obj, dig, finalizers_of, is_terminating, name_of
 from kubette.api.resources import PERSISTENT_VOLUMES, VOLUME_ATTACHMENTS
+from kubette.api.types import VolumeAttachment
 from kubette.client.workqueue import Retry, WorkQueue
 from kubette.controllers.base import Controller
 from kubette.controllers.edits import add_finalizer, patch_seen, remove_finalizer
 from kubette.controllers.indexes import by_node
-from kubette.controllers.providers import ProviderError
+from kubette.controllers.settings import ProviderError
 from kubette.controllers.storage.matching import DRIVER, handle_of
 from kubette.telemetry.logs import Logger
 
@@ -20,11 +21,11 @@ FINALIZER = f"external-attacher/{DRIVER.replace('.', '-')}"
 log = Logger("attacher")
 
 
-def is_attached(attachment: Obj) -> bool:
+def is_attached(attachment: VolumeAttachment) -> bool:
     return bool(dig(attachment, "status", "attached"))
 
 
-def volume_name(attachment: Obj) -> str:
+def volume_name(attachment: VolumeAttachment) -> str:
     return dig(attachment, "spec", "source", "persistentVolumeName") or ""
 
 
@@ -41,7 +42,7 @@ class Attacher:
         self._work.start()
         self._checks.start()
 
-    def _changed(self, old: Obj | None, new: Obj | None) -> None:
+    def _changed(self, old: VolumeAttachment | None, new: VolumeAttachment | None) -> None:
         if new and new["spec"]["attacher"] == DRIVER:
             self._work.add(name_of(new))
             self._check_later(new["spec"]["nodeName"])
@@ -50,7 +51,7 @@ class Attacher:
         if self._backend and self._period:
             self._checks.add_after(node, self._period, "periodic")
 
-    def _handle(self, attachment: Obj) -> str:
+    def _handle(self, attachment: VolumeAttachment) -> str:
         volume = self._volumes.get("", volume_name(attachment))
         return handle_of(volume) if volume else volume_name(attachment)
 
@@ -58,7 +59,7 @@ class Attacher:
         cached = self._attachments.get("", name)
         if cached is None or (is_attached(cached) and not is_terminating(cached)):
             return
-        # Live, since the backend cannot refuse a stale wish as the API does.
+        # Live, since the backend cannot refuse a stale request as the API server does.
         if (attachment := await self._client.find(VOLUME_ATTACHMENTS, "", name)) is None:
             return
         volume, node = self._handle(attachment), attachment["spec"]["nodeName"]
@@ -78,7 +79,7 @@ class Attacher:
                 await self._report(attachment, {field: {"message": str(error)}})
             raise Retry(str(error)) from error
 
-    async def _report(self, attachment: Obj, status: Obj) -> None:
+    async def _report(self, attachment: VolumeAttachment, status: Obj) -> None:
         await patch_seen(self._client, VOLUME_ATTACHMENTS, attachment, {"status": status}, "status")
 
     async def _check(self, node: str) -> None:

@@ -17,22 +17,23 @@ from kubette.api.resources import (
     PODS,
     VOLUME_ATTACHMENTS,
 )
+from kubette.api.types import CSIDriver, Node, PersistentVolume, PersistentVolumeClaim, Pod, VolumeAttachment
 from kubette.controllers.base import Context, Controller
 from kubette.controllers.edits import delete_same, patch_seen
-from kubette.controllers.indexes import by_claim, by_node
+from kubette.controllers.indexes import by_node, by_pvc
 from kubette.controllers.nodes.taints import is_out_of_service
 from kubette.controllers.storage.attacher import Attacher, is_attached, volume_name
-from kubette.controllers.storage.matching import by_claim_key, driver_of, handle_of, phase_of
+from kubette.controllers.storage.matching import by_claim_ref, driver_of, handle_of, phase_of
 
 MANAGED_ANNOTATION = "volumes.kubernetes.io/controller-managed-attach-detach"
 UNMOUNT_SECONDS = 360  # how long a node that is not ready may keep a volume that it no longer needs
 
 
-def unique_name(volume: Obj) -> str:
+def unique_name(volume: PersistentVolume) -> str:
     return f"kubernetes.io/csi/{driver_of(volume)}^{handle_of(volume)}"
 
 
-def attachment_for(volume: Obj, node: str) -> Obj:
+def attachment_for(volume: PersistentVolume, node: str) -> Obj:
     digest = hashlib.sha256(f"{handle_of(volume)}{driver_of(volume)}{node}".encode()).hexdigest()
     return {
         "apiVersion": VOLUME_ATTACHMENTS.api_version,
@@ -42,31 +43,31 @@ def attachment_for(volume: Obj, node: str) -> Obj:
     }
 
 
-def _is_shareable(volume: Obj) -> bool:
+def _is_shareable(volume: PersistentVolume) -> bool:
     return any(mode in ("ReadWriteMany", "ReadOnlyMany") for mode in volume["spec"].get("accessModes", ()))
 
 
-def _is_managed(attachment: Obj) -> bool:
+def _is_managed(attachment: VolumeAttachment) -> bool:
     """As opposed to one that was made by hand."""
     return name_of(attachment).startswith("csi-") and bool(volume_name(attachment))
 
 
-def _by_volume(attachment: Obj) -> tuple[str]:
+def _by_volume(attachment: VolumeAttachment) -> tuple[str]:
     return (volume_name(attachment),)
 
 
-def _node_view(node: Obj | None) -> object:
+def _volume_fields(node: Node | None) -> object:
     if node is None:
         return None
     reported = dig(node, "status", "volumesInUse"), dig(node, "status", "volumesAttached")
     return reported, MANAGED_ANNOTATION in annotations_of(node), is_out_of_service(node), has_condition(node, "Ready")
 
 
-def _pod_view(pod: Obj | None) -> str:
+def _node_in_use(pod: Pod | None) -> str:
     return node_name_of(pod) if pod and not is_finished(pod) else ""
 
 
-class AttachDetach(Controller):
+class AttachDetachController(Controller):
     """Keys are nodes. The VolumeAttachments are the record of what is attached."""
 
     component = "attachdetach-controller"
@@ -76,10 +77,10 @@ class AttachDetach(Controller):
         self._asked: dict[str, str] = {}  # the node of each unshareable volume, until the cache shows its attachment
         self._unneeded_since: dict[str, float] = {}
         self.attacher = Attacher(self)
-        self.pods, self.claims = self.watch(PODS, self._pod_changed), self.watch(PERSISTENT_VOLUME_CLAIMS)
+        self.pods, self.pvcs = self.watch(PODS, self._pod_changed), self.watch(PERSISTENT_VOLUME_CLAIMS)
         self.volumes, self.attachments = self.watch(PERSISTENT_VOLUMES), self.watch(VOLUME_ATTACHMENTS)
         self.nodes, self.drivers = self.watch(NODES, self._node_changed), self.watch(CSI_DRIVERS, self._driver_changed)
-        self.claims.subscribe(self._claim_changed)
+        self.pvcs.subscribe(self._pvc_changed)
         self.volumes.subscribe(self._volume_changed)
         self.attachments.subscribe(self._attachment_changed)
 
@@ -87,28 +88,28 @@ class AttachDetach(Controller):
         await super().start()
         self.attacher.start()
 
-    def _pod_changed(self, old: Obj | None, new: Obj | None) -> None:
-        if (pod := new or old) and _pod_view(old) != _pod_view(new) and by_claim(pod):
+    def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        if (pod := new or old) and _node_in_use(old) != _node_in_use(new) and by_pvc(pod):
             self.queue.add(("", node_name_of(pod)))
 
-    def _node_changed(self, old: Obj | None, new: Obj | None) -> None:
-        if _node_view(old) != _node_view(new):
+    def _node_changed(self, old: Node | None, new: Node | None) -> None:
+        if _volume_fields(old) != _volume_fields(new):
             self.enqueue(old, new)
 
-    def _driver_changed(self, old: Obj | None, new: Obj | None) -> None:
+    def _driver_changed(self, old: CSIDriver | None, new: CSIDriver | None) -> None:
         for volume in self.volumes.list():
             if driver_of(volume) == name_of(new or old or volume):
                 self._volume_changed(None, volume)
 
-    def _claim_changed(self, old: Obj | None, new: Obj | None) -> None:
+    def _pvc_changed(self, old: PersistentVolumeClaim | None, new: PersistentVolumeClaim | None) -> None:
         if new and phase_of(new) == "Bound":
             self._enqueue_users(key_of(new))
 
-    def _volume_changed(self, old: Obj | None, new: Obj | None) -> None:
-        for key in by_claim_key(new) if new else ():
+    def _volume_changed(self, old: PersistentVolume | None, new: PersistentVolume | None) -> None:
+        for key in by_claim_ref(new) if new else ():
             self._enqueue_users(key)
 
-    def _attachment_changed(self, old: Obj | None, new: Obj | None) -> None:
+    def _attachment_changed(self, old: VolumeAttachment | None, new: VolumeAttachment | None) -> None:
         if attachment := new or old:
             name, node = volume_name(attachment), attachment["spec"]["nodeName"]
             self.queue.add(("", node))
@@ -120,24 +121,22 @@ class AttachDetach(Controller):
             elif old:
                 self._announce(old, new)
 
-    def _enqueue_users(self, claim: Key) -> None:
-        for pod in self.pods.index(by_claim)[claim]:
-            if node := _pod_view(pod):
+    def _enqueue_users(self, pvc: Key) -> None:
+        for pod in self.pods.index(by_pvc)[pvc]:
+            if node := _node_in_use(pod):
                 self.queue.add(("", node))
 
-    def _announce(self, old: Obj, new: Obj) -> None:
+    def _announce(self, old: VolumeAttachment, new: VolumeAttachment) -> None:
         name, error = volume_name(new), dig(new, "status", "attachError", "message")
         volume = self.volumes.get("", name)
-        for key in by_claim_key(volume) if volume else ():
-            for pod in (each for each in self.pods.index(by_claim)[key] if _pod_view(each) == new["spec"]["nodeName"]):
+        for key in by_claim_ref(volume) if volume else ():
+            for pod in (each for each in self.pods.index(by_pvc)[key] if _node_in_use(each) == new["spec"]["nodeName"]):
                 if is_attached(new) and not is_attached(old):
-                    self.events.normal(
-                        pod, "SuccessfulAttachVolume", f'AttachVolume.Attach succeeded for volume "{name}" '
-                    )
+                    message = f'AttachVolume.Attach succeeded for volume "{name}" '
+                    self.events.normal(pod, "SuccessfulAttachVolume", message)
                 elif error and error != dig(old, "status", "attachError", "message"):
-                    self.events.warning(
-                        pod, "FailedAttachVolume", f'AttachVolume.Attach failed for volume "{name}" : {error}'
-                    )
+                    message = f'AttachVolume.Attach failed for volume "{name}" : {error}'
+                    self.events.warning(pod, "FailedAttachVolume", message)
 
     async def reconcile(self, key: Key) -> None:
         name, node = key[1], self.nodes.get(*key)
@@ -157,24 +156,24 @@ class AttachDetach(Controller):
             else:
                 await self._attach(source, name, pods)
         for volume in [each for each, holder in self._asked.items() if holder == name and each not in needed]:
-            await self._give_up(volume, name)
+            await self._release_unattached(volume, name)
 
-    def _needed_on(self, node: str) -> dict[str, tuple[Obj, list[Obj]]]:
+    def _needed_on(self, node: str) -> dict[str, tuple[PersistentVolume, list[Pod]]]:
         """Each volume to attach, by name, with the pods that use it."""
-        needed: dict[str, tuple[Obj, list[Obj]]] = {}
+        needed: dict[str, tuple[PersistentVolume, list[Pod]]] = {}
         for pod in self.pods.index(by_node)[node]:
-            for key in () if is_finished(pod) else by_claim(pod):
-                claim = self.claims.get(*key)
-                volume = self.volumes.get("", claim["spec"].get("volumeName", "")) if claim else None
+            for key in () if is_finished(pod) else by_pvc(pod):
+                pvc = self.pvcs.get(*key)
+                volume = self.volumes.get("", pvc["spec"].get("volumeName", "")) if pvc else None
                 if volume and self._is_attachable(volume):
                     needed.setdefault(name_of(volume), (volume, []))[1].append(pod)
         return needed
 
-    def _is_attachable(self, volume: Obj) -> bool:
+    def _is_attachable(self, volume: PersistentVolume) -> bool:
         driver = driver_of(volume)
         return bool(driver) and dig(self.drivers.get("", driver), "spec", "attachRequired") is not False
 
-    def _may_detach(self, attachment: Obj, node: Obj | None) -> bool:
+    def _may_detach(self, attachment: VolumeAttachment, node: Node | None) -> bool:
         if is_terminating(attachment):
             return False
         volume, now = self.volumes.get("", volume_name(attachment)), self.scope.now()
@@ -184,19 +183,18 @@ class AttachDetach(Controller):
             self.queue.add_after(key_of(node), left)
         return is_out_of_service(node) or (left <= 0 and not has_condition(node, "Ready"))
 
-    async def _report(self, node: Obj, attachments: Sequence[Obj]) -> None:
+    async def _report(self, node: Node, attachments: Sequence[VolumeAttachment]) -> None:
         current = dig(node, "status", "volumesAttached") or []
-        volumes = (
-            self.volumes.get("", volume_name(each))
-            for each in attachments
-            if is_attached(each) and not is_terminating(each)
-        )
-        wished = [each for each in current if not each["name"].startswith("kubernetes.io/csi/")]
-        wished += [{"name": name, "devicePath": ""} for name in sorted({unique_name(each) for each in volumes if each})]
-        if wished != current:
-            await patch_seen(self.client, NODES, node, {"status": {"volumesAttached": wished or None}}, "status")
+        attached = (each for each in attachments if is_attached(each) and not is_terminating(each))
+        volumes = (self.volumes.get("", volume_name(each)) for each in attached)
+        desired = [each for each in current if not each["name"].startswith("kubernetes.io/csi/")]
+        desired += [
+            {"name": name, "devicePath": ""} for name in sorted({unique_name(each) for each in volumes if each})
+        ]
+        if desired != current:
+            await patch_seen(self.client, NODES, node, {"status": {"volumesAttached": desired or None}}, "status")
 
-    async def _attach(self, volume: Obj, node: str, pods: Sequence[Obj]) -> None:
+    async def _attach(self, volume: PersistentVolume, node: str, pods: Sequence[Pod]) -> None:
         name = name_of(volume)
         elsewhere = name in self.attachments.index(_by_volume)
         if not _is_shareable(volume) and (elsewhere or self._asked.setdefault(name, node) != node):
@@ -207,7 +205,7 @@ class AttachDetach(Controller):
         with suppress(AlreadyExists):
             await self.client.create(VOLUME_ATTACHMENTS, attachment_for(volume, node))
 
-    async def _give_up(self, name: str, node: str) -> None:
+    async def _release_unattached(self, name: str, node: str) -> None:
         """Free a volume whose attachment was asked for and never created."""
         volume = self.volumes.get("", name)
         if not volume or not await self.client.find(VOLUME_ATTACHMENTS, *key_of(attachment_for(volume, node))):

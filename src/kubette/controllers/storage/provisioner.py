@@ -1,14 +1,16 @@
-"""The built-in storage driver's provisioner, which creates and deletes volumes as an external one would."""
+"""The built-in storage driver's provisioner and resizer, which create, grow and delete PVs as external ones would."""
 
 from __future__ import annotations
 
 from contextlib import suppress
 
+from kubette.api import quantities
 from kubette.api.errors import AlreadyExists
 from kubette.api.objects import (
     Key,
     Obj,
     annotations_of,
+    dig,
     finalizers_of,
     is_terminating,
     key_of,
@@ -16,16 +18,16 @@ from kubette.api.objects import (
     name_of,
     uid_of,
 )
-from kubette.api.resources import PERSISTENT_VOLUME_CLAIMS as CLAIMS
-from kubette.api.resources import PERSISTENT_VOLUMES as VOLUMES
+from kubette.api.resources import PERSISTENT_VOLUME_CLAIMS as PVCS
+from kubette.api.resources import PERSISTENT_VOLUMES as PVS
 from kubette.api.resources import STORAGE_CLASSES
-from kubette.api.types import PersistentVolume
+from kubette.api.types import PersistentVolume, PersistentVolumeClaim, StorageClass
 from kubette.api.volumes import DEFAULT_CLASS_ANNOTATION, default_storage_class, storage_class_of
 from kubette.client.events import reference_to
 from kubette.client.workqueue import Retry
 from kubette.controllers.base import Context, Controller
-from kubette.controllers.edits import add_finalizer, delete_seen, remove_finalizer
-from kubette.controllers.providers import ProviderError
+from kubette.controllers.edits import add_finalizer, delete_seen, patch_seen, remove_finalizer
+from kubette.controllers.settings import ProviderError
 from kubette.controllers.storage import matching
 from kubette.controllers.storage.matching import DRIVER
 
@@ -42,39 +44,39 @@ DEFAULT_CLASS = {
 _START: Key = ("", "")
 
 
-def volume_for(claim: Obj, storage_class: Obj) -> Obj:
-    name, wanted, policy = f"pvc-{uid_of(claim)}", claim["spec"], storage_class.get("reclaimPolicy", "Delete")
+def volume_for(pvc: PersistentVolumeClaim, storage_class: StorageClass) -> Obj:
+    name, wanted, policy = f"pvc-{uid_of(pvc)}", pvc["spec"], storage_class.get("reclaimPolicy", "Delete")
     spec = {
         **{key: wanted[key] for key in ("accessModes", "volumeMode", "volumeAttributesClassName") if wanted.get(key)},
-        "capacity": {"storage": matching.request_of(claim)},
-        "claimRef": reference_to(claim),
+        "capacity": {"storage": matching.request_of(pvc)},
+        "claimRef": reference_to(pvc),
         "csi": {"driver": DRIVER, "volumeHandle": name},
         "mountOptions": storage_class.get("mountOptions", []),
         "persistentVolumeReclaimPolicy": policy,
         "storageClassName": name_of(storage_class),
     }
     metadata = {"name": name, "annotations": {matching.PROVISIONED_BY: DRIVER}, "finalizers": [FINALIZER]}
-    return {"apiVersion": "v1", "kind": VOLUMES.kind, "metadata": metadata, "spec": spec}
+    return {"apiVersion": "v1", "kind": PVS.kind, "metadata": metadata, "spec": spec}
 
 
-def _is_ours(volume: Obj) -> bool:
+def _is_ours(volume: PersistentVolume) -> bool:
     annotations = annotations_of(volume)
     return DRIVER in (matching.driver_of(volume), annotations.get(matching.MIGRATED_TO))
 
 
-def _awaits_volume(claim: Obj) -> bool:
-    return not claim["spec"].get("volumeName") and annotations_of(claim).get(matching.PROVISIONER) == DRIVER
+def _awaits_volume(pvc: PersistentVolumeClaim) -> bool:
+    return not pvc["spec"].get("volumeName") and annotations_of(pvc).get(matching.PROVISIONER) == DRIVER
 
 
 class Provisioner(Controller):
-    """A key with a namespace is a claim, and one without is a volume."""
+    """A key with a namespace is a PVC, and one without is a PV."""
 
     component = DRIVER
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self.claims = self.watch(CLAIMS, self.enqueue)
-        self.volumes = self.watch(VOLUMES, self.enqueue)
+        self.pvcs = self.watch(PVCS, self.enqueue)
+        self.volumes = self.watch(PVS, self.enqueue)
         self.classes = self.watch(STORAGE_CLASSES)
         self.queue.add(_START)
 
@@ -86,47 +88,80 @@ class Provisioner(Controller):
         elif not key[0]:
             if (volume := self.volumes.get(*key)) and _is_ours(volume):
                 await self._reclaim(volume)
-        elif (claim := self.claims.get(*key)) and _awaits_volume(claim):
-            await self._provision(claim)
+        elif (pvc := self.pvcs.get(*key)) and _awaits_volume(pvc):
+            await self._provision(pvc)
 
-    async def _provision(self, claim: Obj) -> None:
-        if (storage_class := self.classes.get("", storage_class_of(claim))) is None:
+    async def _provision(self, pvc: PersistentVolumeClaim) -> None:
+        if (storage_class := self.classes.get("", storage_class_of(pvc))) is None:
             raise Retry("the claim's class is not there")
-        volume = volume_for(claim, storage_class)
-        waiting = matching.waits_for_consumer(storage_class) and matching.SELECTED_NODE not in annotations_of(claim)
+        volume = volume_for(pvc, storage_class)
+        waiting = matching.waits_for_consumer(storage_class) and matching.SELECTED_NODE not in annotations_of(pvc)
         if waiting or self.volumes.get(*key_of(volume)):
             return
-        if refused := [name for name in ("selector", "dataSource", "dataSourceRef") if name in claim["spec"]]:
-            self.events.warning(claim, "ProvisioningFailed", f"{DRIVER} does not support spec.{refused[0]}")
+        if refused := [name for name in ("selector", "dataSource", "dataSourceRef") if name in pvc["spec"]]:
+            self.events.warning(pvc, "ProvisioningFailed", f"{DRIVER} does not support spec.{refused[0]}")
             return
-        message = f'External provisioner is provisioning volume for claim "{key_text(key_of(claim))}"'
-        self.events.normal(claim, "Provisioning", message)
+        message = f'External provisioner is provisioning volume for claim "{key_text(key_of(pvc))}"'
+        self.events.normal(pvc, "Provisioning", message)
         try:
             if self.settings.volumes:
                 await self.settings.volumes.create(name_of(volume))
         except ProviderError as error:
-            self.events.warning(claim, "ProvisioningFailed", f"failed to provision volume: {error}")
+            self.events.warning(pvc, "ProvisioningFailed", f"failed to provision volume: {error}")
             raise Retry(str(error)) from error
         with suppress(AlreadyExists):
-            await self.client.create(VOLUMES, volume)
-            self.events.normal(claim, "ProvisioningSucceeded", f"Successfully provisioned volume {name_of(volume)}")
+            await self.client.create(PVS, volume)
+            self.events.normal(pvc, "ProvisioningSucceeded", f"Successfully provisioned volume {name_of(volume)}")
 
     async def _reclaim(self, volume: PersistentVolume) -> None:
         phase = matching.phase_of(volume)
-        doomed = phase == "Released" and volume["spec"].get("persistentVolumeReclaimPolicy") == "Delete"
+        to_delete = phase == "Released" and volume["spec"].get("persistentVolumeReclaimPolicy") == "Delete"
         if is_terminating(volume):
             if phase != "Bound" and FINALIZER in finalizers_of(volume):
-                if doomed:
+                if to_delete:
                     await self._delete_storage(volume)
-                await remove_finalizer(self.client, VOLUMES, volume, FINALIZER)
-        elif doomed:
-            # The storage goes only once this has shown that nobody rescued the volume.
-            await delete_seen(self.client, VOLUMES, await add_finalizer(self.client, VOLUMES, volume, FINALIZER))
+                await remove_finalizer(self.client, PVS, volume, FINALIZER)
+        elif to_delete:
+            # The storage goes only once this has shown that the reclaim policy is still Delete.
+            await delete_seen(self.client, PVS, await add_finalizer(self.client, PVS, volume, FINALIZER))
 
-    async def _delete_storage(self, volume: Obj) -> None:
+    async def _delete_storage(self, volume: PersistentVolume) -> None:
         try:
             if self.settings.volumes:
                 await self.settings.volumes.delete(matching.handle_of(volume))
         except ProviderError as error:
             self.events.warning(volume, "VolumeFailedDelete", str(error))
             raise Retry(str(error)) from error
+
+
+def _wants_more(pvc: PersistentVolumeClaim) -> bool:
+    held = dig(pvc, "status", "capacity", "storage") or "0"
+    return matching.phase_of(pvc) == "Bound" and quantities.value(matching.request_of(pvc)) > quantities.value(held)
+
+
+class ExpandController(Controller):
+    """Grows a PV when its PVC asks for more. Other drivers have their own resizers."""
+
+    component = "volume_expand"
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self.pvcs = self.watch(PVCS, self.enqueue)
+
+    async def reconcile(self, key: Key) -> None:
+        pvc = self.pvcs.get(*key)
+        if pvc is None or is_terminating(pvc) or not _wants_more(pvc):
+            return
+        volume = await self.client.find(PVS, "", name := pvc["spec"].get("volumeName", "?"))
+        if volume is None or not matching.is_reserved_for(volume, pvc):
+            return
+        if matching.driver_of(volume) != matching.DRIVER:
+            self.events.normal(pvc, "ExternalExpanding", "waiting for an external controller to expand this PVC")
+            return
+        size = {"storage": matching.request_of(pvc)}
+        if matching.size_of(volume) < quantities.value(size["storage"]):
+            self.events.normal(pvc, "Resizing", f"External resizer is resizing volume {name}")
+            volume = await patch_seen(self.client, PVS, volume, {"spec": {"capacity": size}})
+        status = {"capacity": volume["spec"]["capacity"], "allocatedResources": size}
+        await patch_seen(self.client, PVCS, pvc, {"status": status}, "status")
+        self.events.normal(pvc, "VolumeResizeSuccessful", "Resize volume succeeded")

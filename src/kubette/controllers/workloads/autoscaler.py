@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from typing import Any
 
 from kubette.api import errors
@@ -12,26 +12,25 @@ from kubette.api.resource import Resource, split_api_version
 from kubette.api.resources import HORIZONTAL_POD_AUTOSCALERS, PODS
 from kubette.api.selectors import Selector, parse_labels
 from kubette.api.times import timestamp
-from kubette.api.types import HorizontalPodAutoscaler, Pod
+from kubette.api.types import HorizontalPodAutoscaler, Pod, Scale
 from kubette.controllers.base import Context, Controller
-from kubette.controllers.indexes import select_pods
-from kubette.controllers.workloads.autoscaler_metrics import Gauge, Proposal, Unmeasurable
-from kubette.controllers.workloads.autoscaler_pace import Pace
-from kubette.controllers.workloads.slots import label_slots, selector_slots
+from kubette.controllers.indexes import label_keys, select_pods, selector_keys
+from kubette.controllers.workloads.autoscaler_behavior import ScaleHistory
+from kubette.controllers.workloads.autoscaler_metrics import MetricError, Proposal, ReplicaCalculator
 
 PERIOD = 15.0
 
 
-class AutoscalerController(Controller):
+class HorizontalController(Controller):
     component = "horizontal-pod-autoscaler"
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self.autoscalers = self.watch(HORIZONTAL_POD_AUTOSCALERS, self._changed)
         self.pods = self.watch(PODS)
-        self.paces: dict[Key, Pace] = {}
+        self.histories: dict[Key, ScaleHistory] = {}
         self._selectors: dict[Key, Selector] = {}
-        self._watchers: dict[Hashable, set[Key]] = {}  # autoscalers, by the slots of their selectors
+        self._watchers: dict[Hashable, set[Key]] = {}  # autoscalers, by the index keys of their selectors
         self._resources: dict[tuple[str, str], Resource[Any]] = {}
 
     def _changed(self, old: HorizontalPodAutoscaler | None, new: HorizontalPodAutoscaler | None) -> None:
@@ -42,15 +41,15 @@ class AutoscalerController(Controller):
         self.queue.cancel_later(key)
         self._note_selector(key, None)
         if (autoscaler := self.autoscalers.get(*key)) is None:
-            self.paces.pop(key, None)
+            self.histories.pop(key, None)
             return
         self.queue.add_after(key, PERIOD, "periodic")
-        review = _Review(self, autoscaler)
-        await review.run()
-        if review.status != autoscaler.get("status"):
+        sync = _Sync(self, autoscaler)
+        await sync.run()
+        if sync.status != autoscaler.get("status"):
             # Not retried as a whole, since a second look at the same samples could scale twice.
             try:
-                await self._write_status(autoscaler, review.status)
+                await self._write_status(autoscaler, sync.status)
             except ApiError as error:
                 self.events.warning(autoscaler, "FailedUpdateStatus", error.message)
 
@@ -81,28 +80,28 @@ class AutoscalerController(Controller):
         sharing = {
             other
             for pod in pods
-            for slot in label_slots(pod)
-            for other in self._watchers.get(slot, ())
+            for index_key in label_keys(pod)
+            for other in self._watchers.get(index_key, ())
             if self._selectors[other].matches(labels_of(pod))
         }
         return pods, sorted(sharing)
 
     def _note_selector(self, key: Key, selector: Selector | None) -> None:
         if before := self._selectors.pop(key, None):
-            for slot in selector_slots(key[0], before):
-                self._watchers[slot].discard(key)
-                if not self._watchers[slot]:
-                    del self._watchers[slot]
+            for index_key in selector_keys(key[0], before):
+                self._watchers[index_key].discard(key)
+                if not self._watchers[index_key]:
+                    del self._watchers[index_key]
         if selector:
             self._selectors[key] = selector
-            for slot in selector_slots(key[0], selector):
-                self._watchers.setdefault(slot, set()).add(key)
+            for index_key in selector_keys(key[0], selector):
+                self._watchers.setdefault(index_key, set()).add(key)
 
 
-class _Review:
-    """One look at one autoscaler, which leaves its next `status`."""
+class _Sync:
+    """One sync of one autoscaler, which works out its next `status`."""
 
-    def __init__(self, controller: AutoscalerController, autoscaler: HorizontalPodAutoscaler) -> None:
+    def __init__(self, controller: HorizontalController, autoscaler: HorizontalPodAutoscaler) -> None:
         self.controller, self.autoscaler, self.spec = controller, autoscaler, autoscaler["spec"]
         self.key, self.now = key_of(autoscaler), controller.scope.now()
         self._status: dict[str, Any] = {"desiredReplicas": 0, "currentMetrics": None, **autoscaler.get("status", EMPTY)}
@@ -135,21 +134,21 @@ class _Review:
             "AbleToScale", True, "SucceededGetScale", "the HPA controller was able to get the target's current scale"
         )
         current = dig(scale, "spec", "replicas") or 0
-        pace = controller.paces.get(self.key)
-        if pace is None or pace.uid != uid_of(self.autoscaler):
-            pace = controller.paces[self.key] = Pace(uid_of(self.autoscaler), self.now, current)
+        history = controller.histories.get(self.key)
+        if history is None or history.uid != uid_of(self.autoscaler):
+            history = controller.histories[self.key] = ScaleHistory(uid_of(self.autoscaler), self.now, current)
         self._status |= {"currentReplicas": current, "currentMetrics": None}
-        if (choice := await self._choose(scale, current, pace)) is None:
+        if (choice := await self._choose(scale, current, history)) is None:
             return None
         desired, why = choice
         if desired != current:
             if not await self._rescale(resource, scale, desired, why):
                 return None
-            pace.note_change(self.now, desired - current)
+            history.note_change(self.now, desired - current)
         self._status["desiredReplicas"] = desired
         return None
 
-    async def _choose(self, scale: Obj, current: int, pace: Pace) -> tuple[int, str] | None:
+    async def _choose(self, scale: Scale, current: int, history: ScaleHistory) -> tuple[int, str] | None:
         fewest, most = self.spec.get("minReplicas", 1), self.spec["maxReplicas"]
         if current == 0:
             message = "scaling is disabled since the replica count of the target is zero"
@@ -160,25 +159,25 @@ class _Review:
         if current < fewest:
             return fewest, "Current number of replicas below Spec.MinReplicas"
         try:
-            proposal = await self._measure(self._gauge(scale), current)
-        except Unmeasurable as error:
+            proposal = await self._measure(self._calculator(scale), current)
+        except MetricError as error:
             self._warn("FailedComputeMetricsReplicas", str(error))
             return None
         message = f"the HPA was able to successfully calculate a replica count from {proposal.description}"
         self._set("ScalingActive", True, "ValidMetricFound", message)
-        steady = pace.stabilize(self.spec, self.now, current, proposal.replicas)
+        steady = history.stabilize(self.spec, self.now, current, proposal.replicas)
         self._set("AbleToScale", True, steady.reason, steady.message)
-        limited = pace.limit(self.spec, self.now, current, steady.replicas)
+        limited = history.limit(self.spec, self.now, current, steady.replicas)
         self._set("ScalingLimited", limited.replicas != steady.replicas, limited.reason, limited.message)
         why = f"{proposal.description} above target" if limited.replicas > current else "All metrics below target"
         return limited.replicas, why
 
-    def _gauge(self, scale: Obj) -> Gauge:
+    def _calculator(self, scale: Scale) -> ReplicaCalculator:
         controller, text = self.controller, dig(scale, "status", "selector")
         if not text:
             self._warn("SelectorRequired", "selector is required")
             self._set("ScalingActive", False, "InvalidSelector", "the HPA target's scale is missing a selector")
-            raise Unmeasurable("selector is required")
+            raise MetricError("selector is required")
         try:
             selector = parse_labels(text)
         except ValueError as error:
@@ -188,22 +187,22 @@ class _Review:
         if len(sharing) > 1:
             message = f"pods by selector {text} are controlled by multiple HPAs: [{' '.join(map(key_text, sharing))}]"
             raise self._refusal("AmbiguousSelector", message)
-        return Gauge(controller.client, controller.resolve, self.key[0], selector, pods, scale, self.now)
+        return ReplicaCalculator(controller.client, controller.resolve, self.key[0], selector, pods, scale, self.now)
 
-    def _refusal(self, reason: str, message: str) -> Unmeasurable:
+    def _refusal(self, reason: str, message: str) -> MetricError:
         self._warn(reason, message)
         self._set("ScalingActive", False, reason, message)
-        return Unmeasurable(message)
+        return MetricError(message)
 
-    async def _measure(self, gauge: Gauge, current: int) -> Proposal:
+    async def _measure(self, calculator: ReplicaCalculator, current: int) -> Proposal:
         """The largest proposal. While any metric is unknown, the target may grow but not shrink."""
-        metrics: Sequence[Obj] = self.spec["metrics"]
+        metrics = self.spec["metrics"]
         proposals, failures, statuses = [], [], []
         for metric in metrics:
             try:
-                proposals.append(await gauge.propose(metric))
+                proposals.append(await calculator.propose(metric))
                 statuses.append(proposals[-1].status)
-            except (Unmeasurable, ApiError, ValueError) as error:
+            except (MetricError, ApiError, ValueError) as error:
                 failures.append((f"FailedGet{metric['type']}Metric", str(error), _subject(metric)))
                 statuses.append({"type": ""})
                 self._warn(*failures[-1][:2])
@@ -214,9 +213,9 @@ class _Review:
         reason, cause, subject = failures[0]
         self._set("ScalingActive", False, reason, f"the HPA was unable to compute the replica count: {cause}")
         summary = f"invalid metrics ({len(failures)} invalid out of {len(metrics)})"
-        raise Unmeasurable(f"{summary}, first error is: failed to get {subject} metric value: {cause}")
+        raise MetricError(f"{summary}, first error is: failed to get {subject} metric value: {cause}")
 
-    async def _rescale(self, resource: Resource[Any], scale: Obj, desired: int, why: str) -> bool:
+    async def _rescale(self, resource: Resource[Any], scale: Scale, desired: int, why: str) -> bool:
         controller, summary = self.controller, f"New size: {desired}; reason: {why}"
         # Whatever its version now: a target's status changes all the time.
         resized = with_value(with_value(scale, ("metadata", "resourceVersion"), None), ("spec", "replicas"), desired)

@@ -17,8 +17,16 @@ from kubette.api.requests import Request
 from kubette.api.resource import Resource
 from kubette.api.selectors import Selector
 from kubette.api.times import parse_time
-from kubette.api.types import Pod
-from kubette.controllers.workloads.base import present
+from kubette.api.types import (
+    ExternalMetricSource,
+    MetricIdentifier,
+    MetricTarget,
+    ObjectMetricSource,
+    Pod,
+    PodsMetricSource,
+    Scale,
+)
+from kubette.controllers.edits import present
 from kubette.controllers.workloads.pods import phase_of
 
 TOLERANCE = 0.1
@@ -26,7 +34,7 @@ CPU_WARM_UP, FIRST_READINESS = 300, 30  # seconds from a pod's start
 _NO_SAMPLES = "did not receive metrics for targeted pods (pods might be unready)"
 
 
-class Unmeasurable(Exception):
+class MetricError(Exception):
     pass
 
 
@@ -66,7 +74,7 @@ class Readings(NamedTuple):
     @classmethod
     def of(cls, pods: Sequence[Pod], samples: Mapping[str, Sample], now: float, *, cpu: bool) -> Readings:
         if not pods:
-            raise Unmeasurable("no pods returned by selector while calculating replica count")
+            raise MetricError("no pods returned by selector while calculating replica count")
         readings = cls({}, [], [])
         for pod in pods:
             name, phase = name_of(pod), phase_of(pod)
@@ -79,7 +87,7 @@ class Readings(NamedTuple):
             else:
                 readings.missing.append(name)
         if not readings.amounts:
-            raise Unmeasurable(_NO_SAMPLES)
+            raise MetricError(_NO_SAMPLES)
         return readings
 
     def replicas(self, current: int, ratio_of: Callable[[Mapping[str, int]], float], busy: Callable[[str], int]) -> int:
@@ -113,7 +121,7 @@ def _request_of(pod: Pod, resource: str, only: str | None) -> int:
     for container in (*pod["spec"]["containers"], *filter(is_sidecar, pod["spec"].get("initContainers", ()))):
         if only in (None, container["name"]):
             if (request := dig(container, "resources", "requests", resource)) is None:
-                raise Unmeasurable(
+                raise MetricError(
                     f"missing request for {resource} in container {container['name']} of Pod {name_of(pod)}"
                 )
             total += quantities.millis(request)
@@ -121,15 +129,15 @@ def _request_of(pod: Pod, resource: str, only: str | None) -> int:
 
 
 @dataclass
-class Gauge:
-    """One look at one autoscaler's target."""
+class ReplicaCalculator:
+    """Proposes a number of replicas for each metric of one autoscaler, during one sync."""
 
     client: Client
     resolve: Callable[[Obj], Awaitable[Resource[Any]]]
     namespace: str
     selector: Selector
     pods: Sequence[Pod]
-    scale: Obj
+    scale: Scale
     now: float
 
     @property
@@ -141,8 +149,8 @@ class Gauge:
         kind = metric["type"]
         field = kind[0].lower() + kind[1:]
         source = metric[field]
-        measure = {"Pods": self._pods, "Object": self._object, "External": self._external}.get(kind, self._resource)
-        replicas, description, current = await measure(source)
+        measures: dict[str, Any] = {"Pods": self._pods, "Object": self._object, "External": self._external}
+        replicas, description, current = await measures.get(kind, self._resource)(source)
         named = {key: value for key, value in source.items() if key != "target"}
         return Proposal(replicas, description, {"type": kind, field: named | {"current": current}})
 
@@ -155,9 +163,9 @@ class Gauge:
                 return self._by_average(readings, target, description)
             requests = {name_of(pod): _request_of(pod, name, container) for pod in self.pods}
             if not sum(requests[pod] for pod in readings.amounts):
-                raise Unmeasurable("no metrics returned matched known pods")
-        except Unmeasurable as error:
-            raise Unmeasurable(
+                raise MetricError("no metrics returned matched known pods")
+        except MetricError as error:
+            raise MetricError(
                 f"failed to get {name} {'usage' if 'averageValue' in target else 'utilization'}: {error}"
             ) from None
         percent = target["averageUtilization"]
@@ -176,7 +184,7 @@ class Gauge:
         }
         return Proposal(replicas, f"{description} utilization (percentage of request)", current)
 
-    def _by_average(self, readings: Readings, target: Obj, description: str) -> Proposal:
+    def _by_average(self, readings: Readings, target: MetricTarget, description: str) -> Proposal:
         goal = quantities.millis(target["averageValue"])
         replicas = readings.replicas(self._current, lambda amounts: _average(amounts) / goal, lambda _: goal)
         return Proposal(replicas, description, {"averageValue": _quantity(_average(readings.amounts))})
@@ -197,13 +205,13 @@ class Gauge:
                 samples[name_of(item)] = Sample(sum(map(quantities.millis, used)), since)
         return samples
 
-    async def _pods(self, source: Obj) -> Proposal:
+    async def _pods(self, source: PodsMetricSource) -> Proposal:
         items = await self._custom(source["metric"], "pods", "*", str(self.selector))
         samples = {item["describedObject"]["name"]: Sample(quantities.millis(item["value"])) for item in items}
         readings = Readings.of(self.pods, samples, self.now, cpu=False)
         return self._by_average(readings, source["target"], f"pods metric {source['metric']['name']}")
 
-    async def _object(self, source: Obj) -> Proposal:
+    async def _object(self, source: ObjectMetricSource) -> Proposal:
         described, metric = source["describedObject"], source["metric"]
         if described["kind"] == "Namespace":
             items = await self._custom(metric, "metrics", "")
@@ -212,7 +220,7 @@ class Gauge:
         description = f"{described['kind']} metric {metric['name']}"
         return self._by_total(quantities.millis(items[0]["value"]), source["target"], description)
 
-    async def _external(self, source: Obj) -> Proposal:
+    async def _external(self, source: ExternalMetricSource) -> Proposal:
         name, labels = source["metric"]["name"], _selector_text(source["metric"])
         request = Request(
             "list", "external.metrics.k8s.io", "v1beta1", name, self.namespace, options=selector_options(labels)
@@ -223,7 +231,7 @@ class Gauge:
         total = sum(quantities.millis(item["value"]) for item in items)
         return self._by_total(total, source["target"], f"external metric {name}({labels or 'nil'})")
 
-    def _by_total(self, total: int, target: Obj, description: str) -> Proposal:
+    def _by_total(self, total: int, target: MetricTarget, description: str) -> Proposal:
         if "averageValue" in target and (target["type"] == "AverageValue" or "value" not in target):
             goal, running = quantities.millis(target["averageValue"]), dig(self.scale, "status", "replicas") or 0
             replicas = running if running and _is_tolerable(total / (goal * running)) else math.ceil(total / goal)
@@ -234,10 +242,10 @@ class Gauge:
         elif self.pods:
             replicas = math.ceil(ratio * sum(phase_of(pod) == "Running" and is_ready(pod) for pod in self.pods))
         else:
-            raise Unmeasurable("unable to calculate ready pods: no pods returned by selector")
+            raise MetricError("unable to calculate ready pods: no pods returned by selector")
         return Proposal(replicas, description, {"value": _quantity(total)})
 
-    async def _custom(self, metric: Obj, plural: str, name: str, labels: str = "") -> Sequence[Obj]:
+    async def _custom(self, metric: MetricIdentifier, plural: str, name: str, labels: str = "") -> Sequence[Obj]:
         options = selector_options(labels) | present(metricLabelSelector=_selector_text(metric))
         subject, subresource = (name, metric["name"]) if name else (metric["name"], "")
         requests = (
@@ -256,11 +264,11 @@ class Gauge:
                 return await self._fetch(failure, api, *fallbacks)
             unserved = isinstance(error, NotFound) and not error.details
             cause = f"{error} (get {request.plural}.{request.group})" if unserved else error.message
-            raise Unmeasurable(f"{failure}: unable to fetch metrics from {api} metrics API: {cause}") from None
+            raise MetricError(f"{failure}: unable to fetch metrics from {api} metrics API: {cause}") from None
         if not items:
-            raise Unmeasurable(f"{failure}: no metrics returned from {api} metrics API")
+            raise MetricError(f"{failure}: no metrics returned from {api} metrics API")
         return items
 
 
-def _selector_text(metric: Obj) -> str:
+def _selector_text(metric: MetricIdentifier) -> str:
     return str(Selector.from_spec(metric.get("selector")))

@@ -1,4 +1,9 @@
-"""What the workload controllers share: an owner, its dependents, and a sync that sees its own earlier writes."""
+"""What the workload controllers share: an owner, its dependents, and a sync that sees its own earlier writes.
+
+A controller that counted pods in a stale cache would create or delete too many. So every write goes through an
+`Expectations`, and an owner is synced again only once the caches show those writes. If the fate of a write is unknown,
+or a cache takes too long, the server is asked what to wait for.
+"""
 
 from __future__ import annotations
 
@@ -8,21 +13,15 @@ from typing import Any, Generic, TypeVar
 
 from kubette.api.errors import ApiError
 from kubette.api.memo import by_identity
-from kubette.api.objects import (
-    Key,
-    Obj,
-    key_of,
-    labels_of,
-    uid_of,
-)
+from kubette.api.objects import Key, Obj, key_of, labels_of, uid_of
 from kubette.api.resource import Resource
 from kubette.api.selectors import Selector
 from kubette.controllers.base import Context, Controller
+from kubette.controllers.indexes import by_controller
 from kubette.controllers.workloads.expectations import Expectations
-from kubette.controllers.workloads.slots import by_controller
 
 W = TypeVar("W", bound=Obj)
-PATIENCE = 30.0  # seconds to wait for a cache before asking the server, since a relist can skip a write
+EXPECTATIONS_TIMEOUT = 30.0  # then the server is asked, since a relist can skip a write
 WORK_PER_TURN = 32
 _parsed_selector = by_identity(Selector.from_spec)
 
@@ -33,7 +32,7 @@ class Workload(Controller, Generic[W]):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self.owners = Expectations(self.watch(self.resource, self.enqueue), self.queue.add)
-        self.mirrors: list[Expectations[Any]] = [self.owners]
+        self.expected: list[Expectations[Any]] = [self.owners]
         self._waiting_since: dict[Key, float] = {}
 
     @abstractmethod
@@ -43,8 +42,8 @@ class Workload(Controller, Generic[W]):
     def forget(self, key: Key) -> None:
         """The owner is gone."""
         self._waiting_since.pop(key, None)
-        for mirror in self.mirrors:
-            mirror.forget(key)
+        for expectations in self.expected:
+            expectations.forget(key)
 
     def selector_of(self, owner: W) -> Selector:
         return _parsed_selector(owner["spec"].get("selector"))
@@ -57,31 +56,31 @@ class Workload(Controller, Generic[W]):
             await self.sync(owner)
 
     async def _caught_up(self, key: Key) -> bool:
-        if not all(mirror.is_current(key) for mirror in self.mirrors):
+        if not all(each.is_current(key) for each in self.expected):
             now = self.scope.now()
-            overdue = now >= self._waiting_since.setdefault(key, now) + PATIENCE
-            for mirror in self.mirrors:
-                if overdue or mirror.in_doubt(key):
+            overdue = now >= self._waiting_since.setdefault(key, now) + EXPECTATIONS_TIMEOUT
+            for expectations in self.expected:
+                if overdue or expectations.is_unconfirmed(key):
                     self._waiting_since[key] = now
-                    await self._ask_server(mirror, key)
-            if behind := next((mirror for mirror in self.mirrors if not mirror.is_current(key)), None):
+                    await self._ask_server(expectations, key)
+            if behind := next((each for each in self.expected if not each.is_current(key)), None):
                 behind.wake_when_current(key)
-                self.wake_at(key, self._waiting_since[key] + PATIENCE)
+                self.wake_at(key, self._waiting_since[key] + EXPECTATIONS_TIMEOUT)
                 return False
         self._waiting_since.pop(key, None)
         return True
 
-    async def _ask_server(self, mirror: Expectations[Any], key: Key) -> None:
-        if mirror is self.owners:
+    async def _ask_server(self, expectations: Expectations[Any], key: Key) -> None:
+        if expectations is self.owners:
             if live := await self.client.find(self.resource, *key):
-                mirror.confirm(key, [live])
+                expectations.confirm(key, [live])
         elif owner := self.owners.cache.get(*key):
             selector = self.selector_of(owner)
-            listed = await self.client.list(mirror.cache.resource, key[0], labels=str(selector))
-            cached = mirror.cache.index(by_controller)[uid_of(owner)]
+            listed = await self.client.list(expectations.cache.resource, key[0], labels=str(selector))
+            cached = expectations.cache.index(by_controller)[uid_of(owner)]
             # A deletion leaves no revision to wait for. Its event will bring the owner back here.
             if {uid_of(obj) for obj in cached if selector.matches(labels_of(obj))} <= set(map(uid_of, listed)):
-                mirror.confirm(key, listed)
+                expectations.confirm(key, listed)
 
     def wake_at(self, key: Key, when: float | None) -> None:
         if when is not None:
@@ -92,24 +91,11 @@ class Workload(Controller, Generic[W]):
             return owner
         return await self.owners.write(key_of(owner), self.client.update_status(self.resource, owner, status))
 
-    async def cool_down(self, work: int) -> None:
-        """After a sync that walked this many objects, let changes pile up, so that each costs a fixed share."""
+    async def yield_after(self, work: int) -> None:
+        """Let other tasks run after a sync of this many objects, so that the next sync handles many changes."""
         for _ in range(work // WORK_PER_TURN):
             await asyncio.sleep(0)
 
 
 def is_namespace_closing(error: ApiError) -> bool:
     return error.has_cause("NamespaceTerminating")
-
-
-def present(**fields: Any) -> dict[str, Any]:
-    """Without zero and empty values, as the server stores optional fields."""
-    return {key: value for key, value in fields.items() if value}
-
-
-def scaled(amount: int | str, total: int, *, round_up: bool) -> int:
-    """A count, or a percentage of the total."""
-    if isinstance(amount, int):
-        return amount
-    hundredths = int(amount.removesuffix("%")) * total
-    return -(-hundredths // 100) if round_up else hundredths // 100

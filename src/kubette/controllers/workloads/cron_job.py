@@ -9,7 +9,6 @@ from typing import Any
 
 from kubette.api.errors import AlreadyExists, ApiError, quote
 from kubette.api.objects import (
-    EMPTY,
     Obj,
     annotations_of,
     dig,
@@ -26,7 +25,8 @@ from kubette.api.times import parse_time, timestamp
 from kubette.api.types import CronJob, Job
 from kubette.client.events import reference_to
 from kubette.controllers.base import Context
-from kubette.controllers.workloads.base import Workload, is_namespace_closing, present
+from kubette.controllers.edits import present
+from kubette.controllers.workloads.base import Workload, is_namespace_closing
 from kubette.controllers.workloads.dependents import Dependents, dependent_of
 from kubette.controllers.workloads.job_rules import final_condition
 from kubette.formats.cron import Schedule, parse_schedule, time_zone
@@ -48,7 +48,7 @@ class CronJobController(Workload[CronJob]):
 
     async def sync(self, owner: CronJob) -> None:
         jobs = self.jobs.of(owner)
-        status: dict[str, Any] = dict(owner.get("status", EMPTY))
+        status: dict[str, Any] = dict(owner.get("status", {}))
         expired = _beyond_history(owner, jobs)
         status["active"] = await self._still_active(owner, jobs, expired)
         self._note_jobs(owner, jobs, status)
@@ -138,7 +138,7 @@ class CronJobController(Workload[CronJob]):
         metadata = {
             "name": f"{name_of(owner)}-{int(due // 60)}",
             "labels": dig(template, "metadata", "labels"),
-            "annotations": {**(dig(template, "metadata", "annotations") or EMPTY), **scheduled},
+            "annotations": {**(dig(template, "metadata", "annotations") or {}), **scheduled},
         }
         try:
             job = await self.jobs.create(owner, dependent_of(owner, JOBS, metadata, spec=template["spec"]))

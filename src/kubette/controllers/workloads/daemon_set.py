@@ -7,31 +7,40 @@ from dataclasses import dataclass, field
 from kubette.api.errors import ApiError
 from kubette.api.objects import Key, Obj, annotations_of, dig, is_terminating, key_of, key_text, labels_of, name_of
 from kubette.api.resources import DAEMON_SETS, NODES
-from kubette.api.types import DaemonSet, Node, Pod
+from kubette.api.types import DaemonSet, Node, Pod, PodSpec
 from kubette.controllers.base import Context
-from kubette.controllers.workloads.base import Workload, present
-from kubette.controllers.workloads.daemon_plan import Plan, Welcome, pinned, target_node, tolerant, welcome
+from kubette.controllers.edits import present
+from kubette.controllers.nodes.taints import taints_of
+from kubette.controllers.workloads.base import Workload
+from kubette.controllers.workloads.daemon_plan import (
+    Eligibility,
+    Plan,
+    eligibility_of,
+    pinned,
+    target_node,
+    with_tolerations,
+)
+from kubette.controllers.workloads.history import REVISION_LABEL, Revisions
 from kubette.controllers.workloads.pods import BURST, Availability, Pods, phase_of, pod_from
-from kubette.controllers.workloads.revisions import REVISION_LABEL, Revisions
 
 GENERATION_ANNOTATION, GENERATION_LABEL = "deprecated.daemonset.template.generation", "pod-template-generation"
 FIRST_BACKOFF, LAST_BACKOFF = 1.0, 900.0
 
 
 @dataclass
-class _Spread:
+class _NodeState:
     """What is known of the nodes for one pod spec. Node events keep it up to date, so no sync walks the nodes."""
 
-    spec: Obj
-    welcomes: dict[str, Welcome] = field(default_factory=dict)
+    spec: PodSpec
+    eligibility: dict[str, Eligibility] = field(default_factory=dict)
     backoffs: dict[str, tuple[float, float]] = field(default_factory=dict)  # by node: last deletion, and the wait
 
     def note(self, name: str, node: Node | None) -> bool:
-        before, after = self.welcomes.get(name), welcome(self.spec, node) if node else None
+        before, after = self.eligibility.get(name), eligibility_of(self.spec, node) if node else None
         if after:
-            self.welcomes[name] = after
+            self.eligibility[name] = after
         else:
-            self.welcomes.pop(name, None)
+            self.eligibility.pop(name, None)
             self.backoffs.pop(name, None)
         return before != after
 
@@ -42,35 +51,30 @@ class DaemonSetController(Workload[DaemonSet]):
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self._spreads: dict[Key, _Spread] = {}
+        self._states: dict[Key, _NodeState] = {}
         self.pods = Pods(self)
         self.revisions = Revisions(self, REVISION_LABEL, max_prefix=242)
         self.nodes = self.watch(NODES, self._node_changed)
 
     def forget(self, key: Key) -> None:
         super().forget(key)
-        self._spreads.pop(key, None)
+        self._states.pop(key, None)
 
     def _node_changed(self, old: Node | None, new: Node | None) -> None:
-        if (
-            old
-            and new
-            and labels_of(old) == labels_of(new)
-            and dig(old, "spec", "taints") == dig(new, "spec", "taints")
-        ):
+        if old and new and labels_of(old) == labels_of(new) and taints_of(old) == taints_of(new):
             return
         if node := new or old:
-            for key, spread in self._spreads.items():
-                if spread.note(name_of(node), new) or not (old and new):
+            for key, state in self._states.items():
+                if state.note(name_of(node), new) or not (old and new):
                     self.queue.add(key)
 
-    def _spread_of(self, owner: DaemonSet) -> _Spread:
-        spec, spread = tolerant(owner["spec"]["template"]["spec"]), self._spreads.get(key_of(owner))
-        if spread is None or spread.spec != spec:
-            spread = self._spreads[key_of(owner)] = _Spread(spec)
+    def _state_of(self, owner: DaemonSet) -> _NodeState:
+        spec, state = with_tolerations(owner["spec"]["template"]["spec"]), self._states.get(key_of(owner))
+        if state is None or state.spec != spec:
+            state = self._states[key_of(owner)] = _NodeState(spec)
             for node in self.nodes.list():
-                spread.note(name_of(node), node)
-        return spread
+                state.note(name_of(node), node)
+        return state
 
     def _exists(self, node_name: str) -> bool:
         return ("", node_name) in self.nodes.objects
@@ -79,7 +83,7 @@ class DaemonSetController(Workload[DaemonSet]):
         if is_terminating(owner):
             return
         old, latest = await self.revisions.history(owner)
-        pods, spread = await self.pods.claim(owner), self._spread_of(owner)
+        pods, state = await self.pods.claim(owner), self._state_of(owner)
         hashes = [labels_of(each).get(REVISION_LABEL, name_of(each)) for each in latest]
         generation = annotations_of(owner).get(GENERATION_ANNOTATION)
 
@@ -88,7 +92,7 @@ class DaemonSetController(Workload[DaemonSet]):
             return labels.get(REVISION_LABEL) in hashes or labels.get(GENERATION_LABEL, "") == generation
 
         available = Availability(owner, self.scope.now())
-        plan = Plan(owner, spread.welcomes, pods, is_updated, available)
+        plan = Plan(owner, state.eligibility, pods, is_updated, available)
         plan.decide(self._exists)
         kept = present(
             observedGeneration=owner["metadata"].get("generation"),
@@ -96,7 +100,7 @@ class DaemonSetController(Workload[DaemonSet]):
             conditions=dig(owner, "status", "conditions"),
         )
         status = plan.counts(self._exists) | kept
-        error = await self._carry_out(owner, plan, spread, {REVISION_LABEL: hashes[-1], GENERATION_LABEL: generation})
+        error = await self._carry_out(owner, plan, state, {REVISION_LABEL: hashes[-1], GENERATION_LABEL: generation})
         await self.write_status(owner, status)
         self.wake_at(key_of(owner), available.next_change)
         if error:
@@ -104,30 +108,30 @@ class DaemonSetController(Workload[DaemonSet]):
         used = {labels_of(pod).get(REVISION_LABEL) for pod in pods}
         unused = [each for each in old if labels_of(each).get(REVISION_LABEL) not in used]
         await self.revisions.trim(owner, unused, in_use=len(old) - len(unused))
-        await self.cool_down(len(pods) + len(spread.welcomes))
+        await self.yield_after(len(pods) + len(state.eligibility))
 
-    async def _carry_out(self, owner: DaemonSet, plan: Plan, spread: _Spread, labels: Obj) -> ApiError | None:
+    async def _carry_out(self, owner: DaemonSet, plan: Plan, state: _NodeState, labels: Obj) -> ApiError | None:
         template, labels = owner["spec"]["template"], present(**labels)
         drafts = [
-            pod_from(owner, template, labels=labels, spec=pinned(spread.spec, node)) for node in plan.create[:BURST]
+            pod_from(owner, template, labels=labels, spec=pinned(state.spec, node)) for node in plan.create[:BURST]
         ]
-        doomed = plan.delete[:BURST] + [pod for pod in plan.ended if self._may_replace(owner, pod, spread)]
+        to_delete = plan.delete[:BURST] + [pod for pod in plan.ended if self._may_replace(owner, pod, state)]
         created = await self.pods.create_all(owner, drafts)
-        deleted = await self.pods.delete_all(owner, doomed)
+        deleted = await self.pods.delete_all(owner, to_delete)
         return created.error or deleted.error
 
-    def _may_replace(self, owner: DaemonSet, pod: Pod, spread: _Spread) -> bool:
+    def _may_replace(self, owner: DaemonSet, pod: Pod, state: _NodeState) -> bool:
         """A node that keeps failing its pod, as when it refuses to admit it, gets the next one ever later."""
         node, now = target_node(pod), self.scope.now()
         found = f"daemon pod {key_text(key_of(pod))} on node {node}"
         if phase_of(pod) == "Succeeded":
             self.events.normal(owner, "SucceededDaemonPod", f"Found succeeded {found}, will try to delete it")
             return True
-        last, wait = spread.backoffs.get(node, (now, 0.0))
+        last, wait = state.backoffs.get(node, (now, 0.0))
         if now < last + wait:
             self.wake_at(key_of(owner), last + wait)
             return False
         forgiven = not wait or now - last > 2 * LAST_BACKOFF
-        spread.backoffs[node] = now, FIRST_BACKOFF if forgiven else min(2 * wait, LAST_BACKOFF)
+        state.backoffs[node] = now, FIRST_BACKOFF if forgiven else min(2 * wait, LAST_BACKOFF)
         self.events.warning(owner, "FailedDaemonPod", f"Found failed {found}, will try to kill it")
         return True

@@ -22,9 +22,10 @@ from kubette.api.objects import (
 from kubette.api.requests import STRATEGIC_PATCH
 from kubette.api.resource import Resource
 from kubette.client.workqueue import Retry
-from kubette.controllers.workloads.base import Workload, present
+from kubette.controllers.edits import present
+from kubette.controllers.indexes import IndexFunction, by_controller, label_keys, selector_keys
+from kubette.controllers.workloads.base import Workload
 from kubette.controllers.workloads.expectations import Expectations
-from kubette.controllers.workloads.slots import Slots, by_controller, label_slots, selector_slots
 
 T = TypeVar("T", bound=Obj)
 
@@ -39,16 +40,16 @@ class Dependents(Expectations[T]):
         super().__init__(workload.watch(resource), workload.queue.add)
         self._workload, self._client, self._resource, self._matters = workload, workload.client, resource, matters
         self._owners = workload.owners.cache
-        self._seekers = self._owners.index(
-            lambda owner: selector_slots(namespace_of(owner), workload.selector_of(owner))
+        self._by_selector = self._owners.index(
+            lambda owner: selector_keys(namespace_of(owner), workload.selector_of(owner))
         )
-        workload.mirrors.append(self)
+        workload.expected.append(self)
         self.cache.subscribe(self._changed)
 
     def _changed(self, old: T | None, new: T | None) -> None:
         if not self._owners.objects:
             return
-        if old and new and _claim_facts(old) == _claim_facts(new):
+        if old and new and _ownership_fields(old) == _ownership_fields(new):
             if (key := self._controller_key(new)) and (not self._matters or self._matters(old, new)):
                 self._workload.queue.add(key)
             return
@@ -56,8 +57,8 @@ class Dependents(Expectations[T]):
             if obj and (key := self._controller_key(obj)):
                 self._workload.queue.add(key)
         if new and not controller_of(new):
-            for slot in label_slots(new):
-                for owner in self._seekers[slot]:
+            for index_key in label_keys(new):
+                for owner in self._by_selector[index_key]:
                     if self._workload.selector_of(owner).matches(labels_of(new)):
                         self._workload.queue.add(key_of(owner))
 
@@ -65,7 +66,7 @@ class Dependents(Expectations[T]):
         owner = controller_of(obj)
         return (namespace_of(obj), owner["name"]) if owner and owner["kind"] == self._workload.resource.kind else None
 
-    def of(self, owner: Obj, among: Slots = by_controller) -> list[T]:
+    def of(self, owner: Obj, among: IndexFunction = by_controller) -> list[T]:
         namespace = namespace_of(owner)
         owned = self.cache.index(among)[uid_of(owner)]
         return [obj for obj in owned if obj["metadata"]["namespace"] == namespace]
@@ -76,7 +77,7 @@ class Dependents(Expectations[T]):
         *,
         belongs: Callable[[T], bool] | None = None,
         finalizers: Sequence[str] = (),
-        among: Slots = by_controller,
+        among: IndexFunction = by_controller,
     ) -> list[T]:
         """The owner's dependents, after releasing those that it no longer selects and adopting orphans that it does.
 
@@ -88,7 +89,7 @@ class Dependents(Expectations[T]):
             return selector.matches(labels_of(obj)) and (belongs is None or belongs(obj))
 
         index = self.cache.index(by_controller)
-        candidates = (obj for slot in selector_slots(namespace_of(owner), selector) for obj in index[slot])
+        candidates = (obj for index_key in selector_keys(namespace_of(owner), selector) for obj in index[index_key])
         orphans = [] if leaving else [obj for obj in candidates if not is_terminating(obj) and selected(obj)]
         claimed = []
         for obj in self.of(owner, among):
@@ -118,7 +119,7 @@ class Dependents(Expectations[T]):
         return patched
 
     def _note_removal(self, owner: Obj, obj: Obj, reply: Obj | None) -> None:
-        if reply is None or reply.get("kind") == "Status" or _is_let_go(reply):
+        if reply is None or reply.get("kind") == "Status" or _is_removed(reply):
             self.expect_gone(key_of(owner), obj)
 
     async def create(self, owner: Obj, obj: Obj) -> T:
@@ -147,11 +148,11 @@ async def patch_metadata(client: Client, resource: Resource[T], obj: T, metadata
         return None
 
 
-def _is_let_go(obj: Obj) -> bool:
+def _is_removed(obj: Obj) -> bool:
     return is_terminating(obj) and not finalizers_of(obj) and not obj["metadata"].get("deletionGracePeriodSeconds")
 
 
-def _claim_facts(obj: Obj) -> tuple[object, ...]:
+def _ownership_fields(obj: Obj) -> tuple[object, ...]:
     metadata = obj["metadata"]
     return metadata.get("ownerReferences"), metadata.get("labels"), "deletionTimestamp" in metadata
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from kubette.api.errors import AlreadyExists, ApiError
 from kubette.api.objects import (
-    EMPTY,
     Obj,
     annotations_of,
     controller_of,
@@ -21,13 +20,14 @@ from kubette.api.pods import is_finished
 from kubette.api.resources import DEPLOYMENTS, PODS, REPLICA_SETS
 from kubette.api.types import Deployment, Pod, ReplicaSet
 from kubette.controllers.base import Context
+from kubette.controllers.edits import present
+from kubette.controllers.indexes import by_controller
 from kubette.controllers.workloads import deployment_sizes as sizes
-from kubette.controllers.workloads.base import Workload, is_namespace_closing, present
+from kubette.controllers.workloads.base import Workload, is_namespace_closing
 from kubette.controllers.workloads.dependents import Dependents, dependent_of
 from kubette.controllers.workloads.deployment_sizes import REVISION, revision_number, size_of
-from kubette.controllers.workloads.deployment_status import Report, is_complete
-from kubette.controllers.workloads.slots import by_controller
-from kubette.controllers.workloads.templates import HASH_LABEL, same_template, template_hash
+from kubette.controllers.workloads.deployment_status import StatusBuilder, is_complete
+from kubette.controllers.workloads.history import HASH_LABEL, same_template, template_hash
 
 HISTORY = "deployment.kubernetes.io/revision-history"
 MAX_HISTORY_LENGTH = 2000
@@ -70,10 +70,10 @@ class _Rollout:
         self.controller, self.deployment, self.spec = controller, deployment, deployment["spec"]
         sets = sorted(sets, key=sizes.age_order)
         current = [each for each in sets if same_template(each["spec"]["template"], self.spec["template"])]
-        # Never by revision: the chosen set is given the highest, and two of one age would take turns for ever.
+        # The choice must ignore revisions: the chosen set gets the highest, so two of one age would alternate.
         self.new = min(current, key=lambda each: (each["metadata"]["creationTimestamp"], name_of(each)), default=None)
         self.old = [each for each in sets if each is not self.new]
-        self.report = Report(deployment, controller.scope.now())
+        self.report = StatusBuilder(deployment, controller.scope.now())
 
     async def run(self) -> None:
         deployment, report, paused = self.deployment, self.report, self.spec.get("paused")
@@ -89,7 +89,7 @@ class _Rollout:
         else:
             await (self._roll() if sizes.is_rolling(deployment) else self._recreate())
             report.count(self.new, self.old)
-            report.judge_rollout(self.new, self.old)
+            report.update_progress(self.new, self.old)
             self.controller.wake_at(key_of(deployment), report.times_out_at)
         if paused or is_complete(deployment, report.status):
             await self._trim_history()
@@ -154,11 +154,11 @@ class _Rollout:
     def _draft_new(self) -> Obj:
         deployment, template = self.deployment, self.spec["template"]
         digest = template_hash(template, self.report.collisions)
-        labels = {**(dig(template, "metadata", "labels") or EMPTY), HASH_LABEL: digest}
+        labels = {**(dig(template, "metadata", "labels") or {}), HASH_LABEL: digest}
         metadata = {
             "name": f"{name_of(deployment)[: 252 - len(digest)]}-{digest}",
             "labels": labels,
-            "annotations": self._annotations_for_new(EMPTY) | sizes.size_annotations(deployment),
+            "annotations": self._annotations_for_new({}) | sizes.size_annotations(deployment),
         }
         spec = present(minReadySeconds=self.spec.get("minReadySeconds")) | {
             "replicas": sizes.next_size_of_new(deployment, 0, self.old),

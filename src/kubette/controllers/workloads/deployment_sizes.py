@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 
 from kubette.api.objects import EMPTY, Obj, annotations_of, name_of
 from kubette.api.types import Deployment, ReplicaSet
-from kubette.controllers.workloads.base import scaled
+from kubette.controllers.edits import scaled
 
 REVISION = "deployment.kubernetes.io/revision"
 DESIRED_REPLICAS = "deployment.kubernetes.io/desired-replicas"
@@ -15,22 +15,21 @@ MAX_REPLICAS = "deployment.kubernetes.io/max-replicas"
 Sizes = list[tuple[ReplicaSet, int]]
 
 
-def size_of(obj: Obj) -> int:
-    replicas: int = obj["spec"].get("replicas", 1)
-    return replicas
+def size_of(obj: Deployment | ReplicaSet) -> int:
+    return obj["spec"].get("replicas", 1)
 
 
 def total(sets: Iterable[Obj], status_field: str) -> int:
     return sum(each.get("status", EMPTY).get(status_field, 0) for each in sets)
 
 
-def noted(obj: Obj, annotation: str) -> int | None:
+def annotated_number(obj: ReplicaSet, annotation: str) -> int | None:
     text = annotations_of(obj).get(annotation, "")
     return int(text) if re.fullmatch(r"[0-9]{1,18}", text) else None
 
 
 def revision_number(replica_set: ReplicaSet) -> int:
-    return noted(replica_set, REVISION) or 0
+    return annotated_number(replica_set, REVISION) or 0
 
 
 def age_order(replica_set: ReplicaSet) -> tuple[str, int, str]:
@@ -45,11 +44,11 @@ def is_rolling(deployment: Deployment) -> bool:
     return deployment["spec"]["strategy"]["type"] == "RollingUpdate"
 
 
-def leeway(deployment: Deployment) -> tuple[int, int]:
+def surge_and_unavailable(deployment: Deployment) -> tuple[int, int]:
     """How many pods there may be above the desired number, and how many of that number may be unavailable."""
     if not is_rolling(deployment):
         return 0, 0
-    limits: Obj = deployment["spec"]["strategy"]["rollingUpdate"]
+    limits = deployment["spec"]["strategy"]["rollingUpdate"]
     desired = size_of(deployment)
     surge = scaled(limits.get("maxSurge", 0), desired, round_up=True)
     unavailable = scaled(limits.get("maxUnavailable", 0), desired, round_up=False)
@@ -58,18 +57,20 @@ def leeway(deployment: Deployment) -> tuple[int, int]:
 
 def size_annotations(deployment: Deployment) -> dict[str, str]:
     desired = size_of(deployment)
-    return {DESIRED_REPLICAS: str(desired), MAX_REPLICAS: str(desired + leeway(deployment)[0])}
+    return {DESIRED_REPLICAS: str(desired), MAX_REPLICAS: str(desired + surge_and_unavailable(deployment)[0])}
 
 
 def was_rescaled(deployment: Deployment, sets: Iterable[ReplicaSet]) -> bool:
-    return any(size_of(each) and noted(each, DESIRED_REPLICAS) not in (None, size_of(deployment)) for each in sets)
+    return any(
+        size_of(each) and annotated_number(each, DESIRED_REPLICAS) not in (None, size_of(deployment)) for each in sets
+    )
 
 
 def next_size_of_new(deployment: Deployment, size: int, old: Iterable[ReplicaSet]) -> int:
     desired = size_of(deployment)
     if not is_rolling(deployment):
         return desired
-    room = desired + leeway(deployment)[0] - size - sum(map(size_of, old))
+    room = desired + surge_and_unavailable(deployment)[0] - size - sum(map(size_of, old))
     return min(size + max(room, 0), desired)
 
 
@@ -80,14 +81,14 @@ def shrink_old(deployment: Deployment, new: ReplicaSet, old: Sequence[ReplicaSet
         # The status of a set that has just shrunk still counts pods that are about to go.
         return min(total([replica_set], "availableReplicas"), size_of(replica_set))
 
-    needed = size_of(deployment) - leeway(deployment)[1]
-    budget = sum(map(size_of, old)) + available(new) - needed
+    needed = size_of(deployment) - surge_and_unavailable(deployment)[1]
+    allowance = sum(map(size_of, old)) + available(new) - needed
     spare = sum(map(available, old)) + available(new) - needed
     sizes = []
     for replica_set in old:
-        unhealthy = max(min(budget, size_of(replica_set) - available(replica_set)), 0)
+        unhealthy = max(min(allowance, size_of(replica_set) - available(replica_set)), 0)
         healthy = max(min(spare, size_of(replica_set) - unhealthy), 0)
-        budget, spare = budget - unhealthy, spare - healthy
+        allowance, spare = allowance - unhealthy, spare - healthy
         if unhealthy or healthy:
             sizes.append((replica_set, size_of(replica_set) - unhealthy - healthy))
     return sizes
@@ -100,13 +101,13 @@ def rescale(deployment: Deployment, new: ReplicaSet | None, old: Sequence[Replic
     if len(active) <= 1:
         only = active or everything[-1:]
         return [(each, desired) for each in only if size_of(each) != desired or was_rescaled(deployment, only)]
-    if new and size_of(new) == noted(new, DESIRED_REPLICAS) == total([new], "availableReplicas") == desired:
+    if new and size_of(new) == annotated_number(new, DESIRED_REPLICAS) == total([new], "availableReplicas") == desired:
         return [(each, 0) for each in old if size_of(each)]
     return _in_proportion(deployment, active) if is_rolling(deployment) else []
 
 
 def _in_proportion(deployment: Deployment, active: Sequence[ReplicaSet]) -> Sizes:
-    allowed = size_of(deployment) + leeway(deployment)[0] if size_of(deployment) else 0
+    allowed = size_of(deployment) + surge_and_unavailable(deployment)[0] if size_of(deployment) else 0
     left = allowed - sum(map(size_of, active))
     growing = left > 0
     # The largest first. Among equals, the newer grows first and the older shrinks first.
@@ -114,7 +115,7 @@ def _in_proportion(deployment: Deployment, active: Sequence[ReplicaSet]) -> Size
     sizes = []
     for replica_set in ordered:
         size = size_of(replica_set)
-        before = noted(replica_set, MAX_REPLICAS) or total([deployment], "replicas")
+        before = annotated_number(replica_set, MAX_REPLICAS) or total([deployment], "replicas")
         share = (2 * size * allowed + before) // (2 * before) - size if before else 0
         change = (min(share, left) if growing else max(share, left)) if left else 0
         sizes.append(size + change if allowed else 0)

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from kubette.api.objects import EMPTY, Obj, condition_of, name_of
 from kubette.api.times import parse_time, timestamp
 from kubette.api.types import Deployment, ReplicaSet
-from kubette.controllers.workloads.base import present
-from kubette.controllers.workloads.deployment_sizes import leeway, size_of, total
+from kubette.controllers.edits import present
+from kubette.controllers.workloads.deployment_sizes import size_of, surge_and_unavailable, total
 
 NO_DEADLINE = 2**31 - 1
 DONE, TIMED_OUT, PAUSED = "NewReplicaSetAvailable", "ProgressDeadlineExceeded", "DeploymentPaused"
@@ -20,7 +20,7 @@ def is_complete(deployment: Deployment, status: Obj) -> bool:
     return observed and counts == {size_of(deployment)}
 
 
-class Report:
+class StatusBuilder:
     """The next status, gathered during one sync."""
 
     def __init__(self, deployment: Deployment, now: float) -> None:
@@ -81,13 +81,13 @@ class Report:
             availableReplicas=available,
             unavailableReplicas=max(sum(map(size_of, sets)) - available, 0),
         )
-        if available >= size_of(self._deployment) - leeway(self._deployment)[1]:
+        if available >= size_of(self._deployment) - surge_and_unavailable(self._deployment)[1]:
             self._set("Available", "True", "MinimumReplicasAvailable", "Deployment has minimum availability.")
         else:
             message = "Deployment does not have minimum availability."
             self._set("Available", "False", "MinimumReplicasUnavailable", message)
 
-    def judge_rollout(self, new: ReplicaSet | None, old: Sequence[ReplicaSet]) -> None:
+    def update_progress(self, new: ReplicaSet | None, old: Sequence[ReplicaSet]) -> None:
         """After `count`."""
         subject = f'ReplicaSet "{name_of(new)}"' if new else f'Deployment "{name_of(self._deployment)}"'
         if self._deadline == NO_DEADLINE:

@@ -17,30 +17,30 @@ R = TypeVar("R", bound=Obj | None)
 class Expectations(Generic[T]):
     """A cache, and the revision that it must reach before each owner is reconciled again.
 
-    A write whose reply was lost has no known revision. Its owner is then in doubt, until `confirm`.
+    A write whose reply was lost has no known revision. Its owner is then unconfirmed, until `confirm`.
     """
 
     def __init__(self, informer: Informer[T], wake: Callable[[Key], None]) -> None:
         self.cache, self._wake = informer, wake
         self._seen = 0
         self._awaited: dict[Key, int] = {}
-        self._doubted: set[Key] = set()
+        self._unconfirmed: set[Key] = set()
         self._removed: dict[Key, list[Obj]] = {}
-        self._sleepers: list[tuple[int, Key]] = []
+        self._waiting: list[tuple[int, Key]] = []
         informer.subscribe(self._observe)
 
     def _observe(self, old: T | None, new: T | None) -> None:
         if (obj := new or old) and (revision := int(obj["metadata"]["resourceVersion"])) > self._seen:
             self._seen = revision
-            while self._sleepers and self._sleepers[0][0] <= revision:
-                self._wake(heapq.heappop(self._sleepers)[1])
+            while self._waiting and self._waiting[0][0] <= revision:
+                self._wake(heapq.heappop(self._waiting)[1])
 
     async def write(self, owner: Key, call: Awaitable[R]) -> R:
         try:
             reply = await call
         except ApiError as error:
             if error.code >= 500:
-                self._doubted.add(owner)
+                self._unconfirmed.add(owner)
             raise
         if reply is not None:
             self._awaited[owner] = max(self._awaited.get(owner, 0), revision_of(reply))
@@ -55,7 +55,7 @@ class Expectations(Generic[T]):
         return cached is not None and uid_of(cached) == uid_of(obj)
 
     def is_current(self, owner: Key) -> bool:
-        if owner in self._doubted or self._awaited.get(owner, 0) > self._seen:
+        if owner in self._unconfirmed or self._awaited.get(owner, 0) > self._seen:
             return False
         if any(map(self._holds, self._removed.get(owner, ()))):
             return False
@@ -64,10 +64,10 @@ class Expectations(Generic[T]):
 
     def wake_when_current(self, owner: Key) -> None:
         if (revision := self._awaited.get(owner, 0)) > self._seen:
-            heapq.heappush(self._sleepers, (revision, owner))
+            heapq.heappush(self._waiting, (revision, owner))
 
-    def in_doubt(self, owner: Key) -> bool:
-        return owner in self._doubted
+    def is_unconfirmed(self, owner: Key) -> bool:
+        return owner in self._unconfirmed
 
     def confirm(self, owner: Key, live: Iterable[T]) -> None:
         """Wait for these objects, just read from the server, in place of the owner's writes."""
@@ -75,6 +75,6 @@ class Expectations(Generic[T]):
         self._awaited[owner] = max(map(revision_of, live), default=0)
 
     def forget(self, owner: Key) -> None:
-        self._doubted.discard(owner)
+        self._unconfirmed.discard(owner)
         self._awaited.pop(owner, None)
         self._removed.pop(owner, None)

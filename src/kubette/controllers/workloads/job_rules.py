@@ -3,19 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import NamedTuple
 
-from kubette.api.objects import (
-    EMPTY,
-    Obj,
-    annotations_of,
-    condition_of,
-    finalizers_of,
-    is_terminating,
-    key_of,
-    key_text,
-)
+from kubette.api.objects import Obj, annotations_of, condition_of, finalizers_of, is_terminating, key_of, key_text
 from kubette.api.pods import is_sidecar
 from kubette.api.times import parse_time
 from kubette.api.types import Job, Pod
@@ -28,7 +19,7 @@ IGNORED_FAILURES = "batch.kubernetes.io/job-index-ignored-failure-count"
 FIRST_BACKOFF, LAST_BACKOFF = 10, 600
 
 
-def final_condition(job: Obj) -> Obj | None:
+def final_condition(job: Job) -> Obj | None:
     """Complete or Failed, once the Job is."""
     conditions = (condition_of(job, kind) for kind in ("Complete", "Failed"))
     return next((each for each in conditions if each and each["status"] == "True"), None)
@@ -42,7 +33,7 @@ def is_indexed(job: Job) -> bool:
     return job["spec"].get("completionMode") == "Indexed"
 
 
-def is_tracked(pod: Obj) -> bool:
+def is_tracked(pod: Pod) -> bool:
     return TRACKING in finalizers_of(pod)
 
 
@@ -95,13 +86,13 @@ def indexes_text(indexes: Iterable[int]) -> str:
 
 def ended_at(pod: Pod) -> float:
     """As nearly as the pod tells."""
-    status, metadata = pod.get("status", EMPTY), pod["metadata"]
+    status, metadata = pod.get("status", {}), pod["metadata"]
     sidecars = {container["name"] for container in pod["spec"].get("initContainers", ()) if is_sidecar(container)}
     entries = [*status.get("containerStatuses", ())]
     entries += [entry for entry in status.get("initContainerStatuses", ()) if entry["name"] in sidecars]
-    ends = [entry.get("state", EMPTY).get("terminated", EMPTY).get("finishedAt") for entry in entries]
+    ends = [entry.get("state", {}).get("terminated", {}).get("finishedAt") for entry in entries]
     if ends and all(ends):
-        return max(map(parse_time, ends))
+        return max(map(parse_time, filter(None, ends)))
     ready = condition_of(pod, "Ready")
     if ready and ready["status"] == "False" and ready.get("lastTransitionTime"):
         return parse_time(ready["lastTransitionTime"])
@@ -114,32 +105,32 @@ def backoff_after(failures: int) -> int:
     return min(FIRST_BACKOFF << min(failures - 1, 10), LAST_BACKOFF)
 
 
-class Ruling(NamedTuple):
+class PolicyMatch(NamedTuple):
     action: str  # Count, Ignore, FailIndex or FailJob
     message: str = ""
 
 
-def rule_on(job: Job, failed: Pod) -> Ruling:
+def match_failure_policy(job: Job, failed: Pod) -> PolicyMatch:
     """By the first rule of the pod failure policy that matches."""
-    status, name = failed.get("status", EMPTY), key_text(key_of(failed))
-    rules: Sequence[Obj] = job["spec"].get("podFailurePolicy", EMPTY).get("rules", ())
+    status, name = failed.get("status", {}), key_text(key_of(failed))
+    rules = job["spec"].get("podFailurePolicy", {}).get("rules", ())
     for position, rule in enumerate(rules):
         matching = f"matching {rule['action']} rule at index {position}"
         if codes := rule.get("onExitCodes"):
             for entry in (*status.get("containerStatuses", ()), *status.get("initContainerStatuses", ())):
-                code = entry.get("state", EMPTY).get("terminated", EMPTY).get("exitCode", 0)
+                code = entry.get("state", {}).get("terminated", {}).get("exitCode", 0)
                 named = codes.get("containerName") in (None, entry["name"])
                 if code and named and (code in codes["values"]) == (codes["operator"] == "In"):
                     message = f"Container {entry['name']} for pod {name} failed with exit code {code} {matching}"
-                    return Ruling(rule["action"], message)
+                    return PolicyMatch(rule["action"], message)
         for pattern in rule.get("onPodConditions") or ():
             if (condition := condition_of(failed, pattern["type"])) and condition["status"] == pattern["status"]:
-                return Ruling(rule["action"], f"Pod {name} has condition {pattern['type']} {matching}")
-    return Ruling("Count")
+                return PolicyMatch(rule["action"], f"Pod {name} has condition {pattern['type']} {matching}")
+    return PolicyMatch("Count")
 
 
 def fails_its_index(job: Job, failed: Pod) -> bool:
-    action = rule_on(job, failed).action
+    action = match_failure_policy(job, failed).action
     spent = noted_count(failed, FAILURES) >= job["spec"]["backoffLimitPerIndex"]
     return action == "FailIndex" or (action != "Ignore" and spent)
 
@@ -147,8 +138,8 @@ def fails_its_index(job: Job, failed: Pod) -> bool:
 def restarted_too_often(job: Job, pods: Iterable[Pod]) -> bool:
     if job["spec"]["template"]["spec"].get("restartPolicy") != "OnFailure":
         return False
-    statuses: list[Obj] = [pod["status"] for pod in pods if phase_of(pod) in ("Pending", "Running")]
-    restarts: int = sum(
+    statuses = [pod["status"] for pod in pods if phase_of(pod) in ("Pending", "Running")]
+    restarts = sum(
         entry.get("restartCount", 0)
         for status in statuses
         for entry in (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ()))
@@ -158,7 +149,7 @@ def restarted_too_often(job: Job, pods: Iterable[Pod]) -> bool:
 
 def met_success_rule(job: Job, succeeded: set[int]) -> int | None:
     """The position of the first rule of the success policy that these indexes satisfy."""
-    rules: Sequence[Obj] = job["spec"].get("successPolicy", EMPTY).get("rules") or ()
+    rules = job["spec"].get("successPolicy", {}).get("rules") or ()
     for position, rule in enumerate(rules):
         wanted = succeeded
         if "succeededIndexes" in rule:

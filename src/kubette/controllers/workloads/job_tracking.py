@@ -14,21 +14,23 @@ from kubette.api.objects import EMPTY, Obj, condition_of, is_terminating, uid_of
 from kubette.api.pods import is_active, is_finished, is_ready
 from kubette.api.times import parse_time, timestamp
 from kubette.api.types import Job, Pod
+from kubette.controllers.edits import present
 from kubette.controllers.workloads import job_rules as rules
-from kubette.controllers.workloads.base import present
 from kubette.controllers.workloads.pods import BURST, deletion_order, phase_of
 
 FAILING, SUCCEEDING = "FailureTarget", "SuccessCriteriaMet"
 _FINAL = {FAILING: "Failed", SUCCEEDING: "Complete"}
 
 
-class Verdict(NamedTuple):
+class InterimCondition(NamedTuple):
+    """How the Job will end. It becomes Complete or Failed only once all of its pods have stopped."""
+
     kind: str  # FAILING or SUCCEEDING
     reason: str
     message: str
 
 
-class Ledger:
+class JobTracker:
     def __init__(self, job: Job, pods: Sequence[Pod], now: float) -> None:
         self.job, self.spec, self._now = job, job["spec"], now
         self._status: dict[str, Any] = dict(job.get("status", EMPTY))
@@ -39,20 +41,20 @@ class Ledger:
         self._uncounted = {counter: dict.fromkeys(listed.get(counter, ())) for counter in ("succeeded", "failed")}
         self.active = [pod for pod in pods if is_active(pod)]
         self.terminating = [pod for pod in pods if is_terminating(pod) and not is_finished(pod)]
-        fresh = [pod for pod in self._tracked.values() if not self._is_listed(pod) and self._has_place(pod)]
+        fresh = [pod for pod in self._tracked.values() if not self._is_listed(pod) and self._has_valid_index(pod)]
         self.new_successes = [pod for pod in fresh if phase_of(pod) == "Succeeded"]
         self.new_failures = [pod for pod in fresh if rules.has_failed(job, pod)]
-        self._done, self._given_up = self._ended_indexes()
-        self.succeeded = len(self._done) if self._indexed else self._so_far("succeeded") + len(self.new_successes)
+        self._completed, self._failed = self._ended_indexes()
+        self.succeeded = len(self._completed) if self._indexed else self._so_far("succeeded") + len(self.new_successes)
         self.predecessors = self._find_predecessors()
         if not self.spec.get("suspend"):
             self._status.setdefault("startTime", timestamp(now))
-        self.verdict = self._earlier_verdict() or self._failure(pods) or self._success()
+        self.interim = self._stored_interim() or self._failure(pods) or self._success()
 
     def _is_listed(self, pod: Pod) -> bool:
         return uid_of(pod) in self._uncounted["succeeded"] or uid_of(pod) in self._uncounted["failed"]
 
-    def _has_place(self, pod: Pod) -> bool:
+    def _has_valid_index(self, pod: Pod) -> bool:
         return not self._indexed or rules.index_of(self.job, pod) is not None
 
     def _so_far(self, counter: str) -> int:
@@ -66,17 +68,17 @@ class Ledger:
             return set(), set()
         completions = self.spec.get("completions", 0)
         done = rules.parse_indexes(self._status.get("completedIndexes", ""), completions)
-        given_up = rules.parse_indexes(self._status.get("failedIndexes", ""), completions)
-        done |= self._indexes(self.new_successes) - given_up
+        failed = rules.parse_indexes(self._status.get("failedIndexes", ""), completions)
+        done |= self._indexes(self.new_successes) - failed
         if self.per_index:
-            given_up |= self._indexes([pod for pod in self.new_failures if rules.fails_its_index(self.job, pod)])
-        return done, given_up - done
+            failed |= self._indexes([pod for pod in self.new_failures if rules.fails_its_index(self.job, pod)])
+        return done, failed - done
 
     def _find_predecessors(self) -> dict[int, Pod]:
         """For each index that awaits another try, its last pod. That holds the failure count, so it stays tracked."""
         if not self.per_index or not self.new_failures:
             return {}
-        settled = self._done | self._given_up | self._indexes(self.active)
+        settled = self._completed | self._failed | self._indexes(self.active)
         ordered = sorted(self.new_failures, key=lambda pod: (rules.earlier_failures(pod), rules.ended_at(pod)))
         indexed = ((rules.index_of(self.job, pod), pod) for pod in ordered)
         return {index: pod for index, pod in indexed if index is not None and index not in settled}
@@ -91,58 +93,57 @@ class Ledger:
     def _holds(self, kind: str) -> bool:
         return self._conditions.get(kind, EMPTY).get("status") == "True"
 
-    def _earlier_verdict(self) -> Verdict | None:
+    def _stored_interim(self) -> InterimCondition | None:
         for kind in (SUCCEEDING, FAILING):
             if (condition := condition_of(self.job, kind)) and condition["status"] == "True":
-                return Verdict(kind, condition.get("reason", ""), condition.get("message", ""))
+                return InterimCondition(kind, condition.get("reason", ""), condition.get("message", ""))
         return None
 
-    def _failure(self, pods: Sequence[Pod]) -> Verdict | None:
-        rulings = [rules.rule_on(self.job, pod) for pod in self.new_failures]
-        if fatal := next((ruling for ruling in rulings if ruling.action == "FailJob"), None):
-            return Verdict(FAILING, "PodFailurePolicy", fatal.message)
-        failed = self._so_far("failed") + sum(ruling.action != "Ignore" for ruling in rulings)
+    def _failure(self, pods: Sequence[Pod]) -> InterimCondition | None:
+        matches = [rules.match_failure_policy(self.job, pod) for pod in self.new_failures]
+        if fatal := next((match for match in matches if match.action == "FailJob"), None):
+            return InterimCondition(FAILING, "PodFailurePolicy", fatal.message)
+        failed = self._so_far("failed") + sum(match.action != "Ignore" for match in matches)
         if failed > self.spec["backoffLimit"] or rules.restarted_too_often(self.job, pods):
-            return Verdict(FAILING, "BackoffLimitExceeded", "Job has reached the specified backoff limit")
+            return InterimCondition(FAILING, "BackoffLimitExceeded", "Job has reached the specified backoff limit")
         if (deadline := self.deadline) is not None and deadline <= self._now:
-            return Verdict(FAILING, "DeadlineExceeded", "Job was active longer than specified deadline")
-        if len(self._given_up) > self.spec.get("maxFailedIndexes", len(self._given_up)):
+            return InterimCondition(FAILING, "DeadlineExceeded", "Job was active longer than specified deadline")
+        if len(self._failed) > self.spec.get("maxFailedIndexes", len(self._failed)):
             message = "Job has exceeded the specified maximal number of failed indexes"
-            return Verdict(FAILING, "MaxFailedIndexesExceeded", message)
-        if self._given_up and len(self._given_up) + len(self._done) >= self.spec["completions"]:
-            return Verdict(FAILING, "FailedIndexes", "Job has failed indexes")
+            return InterimCondition(FAILING, "MaxFailedIndexesExceeded", message)
+        if self._failed and len(self._failed) + len(self._completed) >= self.spec["completions"]:
+            return InterimCondition(FAILING, "FailedIndexes", "Job has failed indexes")
         return None
 
-    def _success(self) -> Verdict | None:
-        if (position := rules.met_success_rule(self.job, self._done)) is not None:
-            return Verdict(SUCCEEDING, "SuccessPolicy", f"Matched rules at index {position}")
+    def _success(self) -> InterimCondition | None:
+        if (position := rules.met_success_rule(self.job, self._completed)) is not None:
+            return InterimCondition(SUCCEEDING, "SuccessPolicy", f"Matched rules at index {position}")
         if self.succeeded >= self.spec.get("completions", 1) and not self.active:
-            return Verdict(SUCCEEDING, "CompletionsReached", "Reached expected number of succeeded pods")
+            return InterimCondition(SUCCEEDING, "CompletionsReached", "Reached expected number of succeeded pods")
         return None
 
     def record(self) -> list[Pod]:
-        """Enter the verdict and the pods that have ended. Returns those to release once the status is written."""
+        """Enter the interim condition and the ended pods. Returns those to release once the status is written."""
         self.count_released(())
-        if self.verdict:
-            self._set(self.verdict.kind, "True", self.verdict.reason, self.verdict.message)
-        closing = self.verdict is not None or is_terminating(self.job)
+        if self.interim:
+            self._set(self.interim.kind, "True", self.interim.reason, self.interim.message)
+        closing = self.interim is not None or is_terminating(self.job)
         kept = set() if closing else set(map(uid_of, self.predecessors.values()))
-        ended = (
-            pod
-            for uid, pod in self._tracked.items()
-            if uid not in kept and (closing or is_finished(pod) or rules.has_failed(self.job, pod))
-        )
+        candidates = (pod for uid, pod in self._tracked.items() if uid not in kept)
+        ended = (pod for pod in candidates if closing or is_finished(pod) or rules.has_failed(self.job, pod))
         releasable = list(itertools.islice(ended, BURST))
         for pod in releasable:
-            if not self._is_listed(pod) and self._has_place(pod) and (counter := self._counter_for(pod)):
+            if not self._is_listed(pod) and self._has_valid_index(pod) and (counter := self._counter_for(pod)):
                 self._uncounted[counter][uid_of(pod)] = None
         return releasable
 
     def _counter_for(self, pod: Pod) -> str | None:
         if phase_of(pod) == "Succeeded":
             return None if self._indexed else "succeeded"
-        cut_short = self.verdict is not None and self.verdict.kind == FAILING
-        counts = (cut_short or rules.has_failed(self.job, pod)) and rules.rule_on(self.job, pod).action != "Ignore"
+        cut_short = self.interim is not None and self.interim.kind == FAILING
+        counts = (cut_short or rules.has_failed(self.job, pod)) and rules.match_failure_policy(
+            self.job, pod
+        ).action != "Ignore"
         return "failed" if counts else None
 
     def count_released(self, released: Sequence[Pod]) -> None:
@@ -171,14 +172,14 @@ class Ledger:
         self._status["startTime"] = timestamp(self._now)
         return "Resumed", "Job resumed"
 
-    def finish(self) -> Verdict | None:
-        """Make the verdict final, if no pod is left to end or to be counted."""
-        if not self.verdict or self.active or self.terminating or self._tracked:
+    def finish(self) -> InterimCondition | None:
+        """Make the interim condition final, if no pod is left to end or to be counted."""
+        if not self.interim or self.active or self.terminating or self._tracked:
             return None
-        self._set(_FINAL[self.verdict.kind], "True", self.verdict.reason, self.verdict.message)
-        if self.verdict.kind == SUCCEEDING:
+        self._set(_FINAL[self.interim.kind], "True", self.interim.reason, self.interim.message)
+        if self.interim.kind == SUCCEEDING:
             self._status["completionTime"] = timestamp(self._now)
-        return self.verdict
+        return self.interim
 
     def _set(self, kind: str, status: str, reason: str, message: str) -> None:
         if self._conditions.get(kind, EMPTY).get("status") != status:
@@ -194,12 +195,12 @@ class Ledger:
             startTime=self._status.get("startTime"),
             completionTime=self._status.get("completionTime"),
             active=len(self.active),
-            succeeded=len(self._done) if self._indexed else self._status.get("succeeded"),
+            succeeded=len(self._completed) if self._indexed else self._status.get("succeeded"),
             failed=self._status.get("failed"),
-            completedIndexes=rules.indexes_text(self._done),
+            completedIndexes=rules.indexes_text(self._completed),
         )
         if self.per_index:
-            status["failedIndexes"] = rules.indexes_text(self._given_up)
+            status["failedIndexes"] = rules.indexes_text(self._failed)
         return status | {
             "terminating": len(self.terminating),
             "uncountedTerminatedPods": present(**{counter: list(uids) for counter, uids in self._uncounted.items()}),
@@ -207,7 +208,7 @@ class Ledger:
         }
 
     def _wanted(self) -> int:
-        if self.verdict or self.spec.get("suspend"):
+        if self.interim or self.spec.get("suspend"):
             return 0
         parallelism = self.spec.get("parallelism", 1)
         if "completions" in self.spec:
@@ -222,17 +223,17 @@ class Ledger:
         ordered = deletion_order(self.active, self._now)
         if self._indexed:
             holders = {rules.index_of(self.job, pod): uid_of(pod) for pod in ordered}
-            rightful = {uid for index, uid in holders.items() if index is not None}
-            ordered.sort(key=lambda pod: uid_of(pod) in rightful)
-            extra = max(extra, len(ordered) - len(rightful))
+            kept = {uid for index, uid in holders.items() if index is not None}
+            ordered.sort(key=lambda pod: uid_of(pod) in kept)
+            extra = max(extra, len(ordered) - len(kept))
         return ordered[: min(extra, BURST)]
 
-    def _place_holders(self) -> list[Pod]:
+    def _occupying(self) -> list[Pod]:
         return self.active + self.terminating if rules.waits_for_termination(self.job) else self.active
 
-    def vacancies(self) -> int:
-        return max(min(self._wanted() - len(self._place_holders()), BURST), 0)
+    def missing(self) -> int:
+        return max(min(self._wanted() - len(self._occupying()), BURST), 0)
 
     def open_indexes(self) -> Iterator[int]:
-        taken = self._done | self._given_up | self._indexes(self._place_holders())
+        taken = self._completed | self._failed | self._indexes(self._occupying())
         return (index for index in range(self.spec["completions"]) if index not in taken)

@@ -25,12 +25,11 @@ DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
 _PHASE_ORDER = {"Unknown": 1, "Running": 2}
 
 
-def phase_of(pod: Obj) -> str:
-    phase: str = pod.get("status", EMPTY).get("phase", "")
-    return phase
+def phase_of(pod: Pod) -> str:
+    return pod.get("status", {}).get("phase", "")
 
 
-def ready_since(pod: Obj) -> float | None:
+def ready_since(pod: Pod) -> float | None:
     """None if it is not ready, and infinity if it does not say since when."""
     condition = condition_of(pod, "Ready")
     if condition is None or condition.get("status") != "True":
@@ -49,7 +48,7 @@ class Availability:
         self._wait, self._now = owner["spec"].get("minReadySeconds", 0), now
         self.next_change: float | None = None
 
-    def __call__(self, pod: Obj) -> bool:
+    def __call__(self, pod: Pod) -> bool:
         if (since := ready_since(pod)) is None:
             return False
         if not self._wait or since + self._wait <= self._now:
@@ -73,28 +72,28 @@ def pod_from(owner: Obj, template: Obj, *, labels: Obj = EMPTY, spec: Obj = EMPT
     )
 
 
-def deletion_order(pods: Iterable[Pod], now: float, neighbours: Iterable[Pod] = ()) -> list[Pod]:
-    """Those that matter least come first. Of the rest, those on a node with more `neighbours` do."""
-    crowding = Counter(map(node_name_of, neighbours))
+def deletion_order(pods: Iterable[Pod], now: float, related: Iterable[Pod] = ()) -> list[Pod]:
+    """Those that matter least come first. Of the rest, those on a node with more `related` pods do."""
+    pods_on_node = Counter(map(node_name_of, related))
 
     def age_class(since: float | None) -> int:
         # By powers of two, so that pods of about one age go in no fixed order.
         return int(math.log2((now - since) * 1e9)) if since is not None and since < now else -1
 
-    def worth(pod: Pod) -> tuple[Any, ...]:
+    def rank(pod: Pod) -> tuple[Any, ...]:
         return (
             bool(node_name_of(pod)),
             _PHASE_ORDER.get(phase_of(pod), 0),
             is_ready(pod),
             _deletion_cost(pod),
-            -crowding[node_name_of(pod)],
+            -pods_on_node[node_name_of(pod)],
             age_class(ready_since(pod)),
             *(-count for count in _most_restarts(pod)),
             age_class(parse_time(pod["metadata"]["creationTimestamp"])),
             uid_of(pod),
         )
 
-    return sorted(pods, key=worth)
+    return sorted(pods, key=rank)
 
 
 def _deletion_cost(pod: Pod) -> int:

@@ -10,22 +10,23 @@ from kubette.api.pods import is_active, is_ready
 from kubette.api.resources import REPLICA_SETS, REPLICATION_CONTROLLERS
 from kubette.api.selectors import Selector
 from kubette.api.times import timestamp
-from kubette.api.types import Pod
+from kubette.api.types import Pod, ReplicaSet
 from kubette.controllers.base import Context
-from kubette.controllers.workloads.base import Workload, present
+from kubette.controllers.edits import present
+from kubette.controllers.indexes import by_controller
+from kubette.controllers.workloads.base import Workload
 from kubette.controllers.workloads.pods import BURST, Availability, Pods, deletion_order, pod_from
-from kubette.controllers.workloads.slots import by_controller
 
 
-class ReplicaSetController(Workload[Any]):
+class ReplicaSetController(Workload[ReplicaSet]):
     component = "replicaset-controller"
-    resource: Any = REPLICA_SETS
+    resource = REPLICA_SETS
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self.pods = Pods(self)
 
-    async def sync(self, owner: Obj) -> None:
+    async def sync(self, owner: ReplicaSet) -> None:
         claimed = await self.pods.claim(owner)
         pods = [pod for pod in claimed if is_active(pod)]
         missing = 0 if is_terminating(owner) else owner["spec"].get("replicas", 1) - len(pods)
@@ -45,9 +46,9 @@ class ReplicaSetController(Workload[Any]):
         self.wake_at(key_of(owner), available.next_change)
         if error:
             raise error
-        await self.cool_down(len(claimed))
+        await self.yield_after(len(claimed))
 
-    def _related_pods(self, owner: Obj) -> list[Pod]:
+    def _related_pods(self, owner: ReplicaSet) -> list[Pod]:
         """The active pods of every set that has the same controller, such as those of one Deployment."""
         parent = controller_of(owner)
         siblings = self.owners.cache.index(by_controller)[parent["uid"]] if parent else []
@@ -56,13 +57,13 @@ class ReplicaSetController(Workload[Any]):
 
 class ReplicationController(ReplicaSetController):
     component = "replication-controller"
-    resource = REPLICATION_CONTROLLERS
+    resource: Any = REPLICATION_CONTROLLERS  # the same fields, but for the selector
 
     def selector_of(self, owner: Obj) -> Selector:
         return Selector.from_labels(owner["spec"].get("selector", EMPTY))
 
 
-def _status(owner: Obj, pods: list[Pod], available: Availability, conditions: list[Obj]) -> Obj:
+def _status(owner: ReplicaSet, pods: list[Pod], available: Availability, conditions: list[Obj]) -> Obj:
     labels = (dig(owner, "spec", "template", "metadata", "labels") or EMPTY).items()
     ready = [pod for pod in pods if is_ready(pod)]
     return {"replicas": len(pods)} | present(
@@ -74,7 +75,7 @@ def _status(owner: Obj, pods: list[Pod], available: Availability, conditions: li
     )
 
 
-def _conditions(owner: Obj, error: ApiError | None, reason: str, now: float) -> list[Obj]:
+def _conditions(owner: ReplicaSet, error: ApiError | None, reason: str, now: float) -> list[Obj]:
     conditions = list(dig(owner, "status", "conditions") or ())
     others = [condition for condition in conditions if condition["type"] != "ReplicaFailure"]
     if error is None:

@@ -1,24 +1,14 @@
-"""What is fixed for each ordinal of a StatefulSet: its pod's name, its claims, and who owns those."""
+"""What is fixed for each ordinal of a StatefulSet: its pod's name, its PVCs, and who owns those."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
-from kubette.api.objects import (
-    EMPTY,
-    Obj,
-    controller_of,
-    controller_reference,
-    dig,
-    labels_of,
-    name_of,
-    namespace_of,
-    uid_of,
-)
-from kubette.api.types import OwnerReference, StatefulSet
-from kubette.controllers.workloads.base import present
+from kubette.api.objects import Obj, controller_of, controller_reference, dig, labels_of, name_of, namespace_of, uid_of
+from kubette.api.types import OwnerReference, PersistentVolumeClaim, Pod, PodTemplateSpec, StatefulSet, Volume
+from kubette.controllers.edits import present
+from kubette.controllers.workloads.history import REVISION_LABEL
 from kubette.controllers.workloads.pods import pod_from
-from kubette.controllers.workloads.revisions import REVISION_LABEL
 
 POD_NAME_LABEL, POD_INDEX_LABEL = "statefulset.kubernetes.io/pod-name", "apps.kubernetes.io/pod-index"
 
@@ -28,7 +18,7 @@ def ordinals_of(owner: StatefulSet) -> range:
     return range(start, start + owner["spec"].get("replicas", 1))
 
 
-def ordinal_of(owner: StatefulSet, pod: Obj) -> int:
+def ordinal_of(owner: StatefulSet, pod: Pod) -> int:
     """-1 if the pod's name is not one of this set's."""
     parent, _, digits = name_of(pod).rpartition("-")
     return int(digits) if parent == name_of(owner) and digits.isdigit() and str(int(digits)) == digits else -1
@@ -42,43 +32,45 @@ def identity_labels(owner: StatefulSet, ordinal: int) -> dict[str, str]:
     return {POD_NAME_LABEL: pod_name(owner, ordinal), POD_INDEX_LABEL: str(ordinal)}
 
 
-def has_identity(pod: Obj) -> bool:
+def has_identity(pod: Pod) -> bool:
     return labels_of(pod).get(POD_NAME_LABEL) == name_of(pod)
 
 
-def claim_templates(owner: StatefulSet, ordinal: int) -> dict[str, Obj]:
-    """By the name of the claim that each gives this ordinal."""
+def pvc_templates(owner: StatefulSet, ordinal: int) -> dict[str, PersistentVolumeClaim]:
+    """By the name of the PVC that each gives this ordinal."""
     templates = owner["spec"].get("volumeClaimTemplates", ())
     return {f"{name_of(template)}-{pod_name(owner, ordinal)}": template for template in templates}
 
 
-def new_pod(owner: StatefulSet, ordinal: int, revision_name: str, template: Obj) -> Obj:
+def new_pod(owner: StatefulSet, ordinal: int, revision_name: str, template: PodTemplateSpec) -> Obj:
     name = pod_name(owner, ordinal)
-    claimed = {name_of(each): claim for claim, each in claim_templates(owner, ordinal).items()}
-    volumes = [{"name": volume, "persistentVolumeClaim": {"claimName": claim}} for volume, claim in claimed.items()]
-    volumes += [volume for volume in template["spec"].get("volumes", ()) if volume["name"] not in claimed]
+    pvc_names = {name_of(each): pvc for pvc, each in pvc_templates(owner, ordinal).items()}
+    volumes: list[Volume] = [
+        {"name": volume, "persistentVolumeClaim": {"claimName": pvc}} for volume, pvc in pvc_names.items()
+    ]
+    volumes += [volume for volume in template["spec"].get("volumes", ()) if volume["name"] not in pvc_names]
     spec = present(hostname=name, subdomain=owner["spec"].get("serviceName"), volumes=volumes)
     labels = identity_labels(owner, ordinal) | {REVISION_LABEL: revision_name}
     return pod_from(owner, template, labels=labels, spec=spec, name=name)
 
 
-def new_claim(owner: StatefulSet, name: str, template: Obj) -> Obj:
+def new_pvc(owner: StatefulSet, name: str, template: PersistentVolumeClaim) -> Obj:
     given = template["metadata"]
     metadata = present(
         name=name,
         namespace=namespace_of(owner),
-        labels={**labels_of(template), **owner["spec"]["selector"].get("matchLabels", EMPTY)},
+        labels={**labels_of(template), **owner["spec"]["selector"].get("matchLabels", {})},
         annotations=given.get("annotations"),
         finalizers=given.get("finalizers"),
         ownerReferences=[
             *given.get("ownerReferences", ()),
-            *([controller_reference(owner)] if deletes_claims(owner, "whenDeleted") else ()),
+            *([controller_reference(owner)] if deletes_pvcs(owner, "whenDeleted") else ()),
         ],
     )
     return {"kind": "PersistentVolumeClaim", "apiVersion": "v1", "metadata": metadata, "spec": template["spec"]}
 
 
-def deletes_claims(owner: StatefulSet, occasion: str) -> bool:
+def deletes_pvcs(owner: StatefulSet, occasion: str) -> bool:
     return bool(dig(owner, "spec", "persistentVolumeClaimRetentionPolicy", occasion) == "Delete")
 
 
@@ -86,25 +78,25 @@ def _names(reference: OwnerReference, obj: Obj) -> bool:
     return (reference["kind"], reference["name"]) == (obj["kind"], name_of(obj))
 
 
-def has_other_controller(claim: Obj, owner: StatefulSet, pod: Obj) -> bool:
-    controller = controller_of(claim)
+def has_other_controller(pvc: PersistentVolumeClaim, owner: StatefulSet, pod: Pod) -> bool:
+    controller = controller_of(pvc)
     return controller is not None and not _names(controller, owner) and not _names(controller, pod)
 
 
-def claim_owners(claim: Obj, owner: StatefulSet, pod: Obj) -> list[OwnerReference]:
+def pvc_owners(pvc: PersistentVolumeClaim, owner: StatefulSet, pod: Pod) -> list[OwnerReference]:
     """The references that make the garbage collector carry out the retention policy."""
-    references: Sequence[OwnerReference] = claim["metadata"].get("ownerReferences", ())
+    references: Sequence[OwnerReference] = pvc["metadata"].get("ownerReferences", ())
     if any(_names(each, obj) and each["uid"] != uid_of(obj) for each in references for obj in (owner, pod)):
         return list(references)  # it belongs to a predecessor, and is about to be collected
     others = [each for each in references if not _names(each, owner) and not _names(each, pod)]
-    if has_other_controller(claim, owner, pod):
+    if has_other_controller(pvc, owner, pod):
         return others
-    if deletes_claims(owner, "whenScaled") and ordinal_of(owner, pod) not in ordinals_of(owner):
+    if deletes_pvcs(owner, "whenScaled") and ordinal_of(owner, pod) not in ordinals_of(owner):
         return [*others, controller_reference(pod)]
-    return [*others, controller_reference(owner)] if deletes_claims(owner, "whenDeleted") else others
+    return [*others, controller_reference(owner)] if deletes_pvcs(owner, "whenDeleted") else others
 
 
-def is_doomed(claim: Obj, owner: StatefulSet, ordinal: int) -> bool:
-    """Whether the claim is to go with an earlier pod of this ordinal, so that a new pod must not take it."""
-    references: Sequence[OwnerReference] = claim["metadata"].get("ownerReferences", ())
+def is_owned_by_earlier_pod(pvc: PersistentVolumeClaim, owner: StatefulSet, ordinal: int) -> bool:
+    """Whether the PVC is to go with an earlier pod of this ordinal, so that a new pod must not take it."""
+    references: Sequence[OwnerReference] = pvc["metadata"].get("ownerReferences", ())
     return any((each["kind"], each["name"]) == ("Pod", pod_name(owner, ordinal)) for each in references)

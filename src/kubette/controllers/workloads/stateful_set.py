@@ -1,4 +1,4 @@
-"""StatefulSets: pods with fixed names and claims, made, updated and removed in order."""
+"""StatefulSets: pods with fixed names and PVCs, which are made, updated and removed in order."""
 
 from __future__ import annotations
 
@@ -6,26 +6,17 @@ from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 
 from kubette.api.errors import AlreadyExists, ApiError
-from kubette.api.objects import (
-    EMPTY,
-    Obj,
-    dig,
-    is_terminating,
-    key_of,
-    labels_of,
-    name_of,
-    namespace_of,
-    with_metadata,
-)
+from kubette.api.objects import EMPTY, Obj, dig, is_terminating, key_of, labels_of, name_of, namespace_of, with_metadata
 from kubette.api.pods import is_finished, is_ready
 from kubette.api.resources import PERSISTENT_VOLUME_CLAIMS, STATEFUL_SETS
 from kubette.api.types import ControllerRevision, PersistentVolumeClaim, Pod, StatefulSet
 from kubette.controllers.base import Context
+from kubette.controllers.edits import present
 from kubette.controllers.workloads import stateful_identity as identity
-from kubette.controllers.workloads.base import Workload, present
+from kubette.controllers.workloads.base import Workload
 from kubette.controllers.workloads.expectations import Expectations
+from kubette.controllers.workloads.history import REVISION_LABEL, Revisions, template_in
 from kubette.controllers.workloads.pods import BURST, Availability, Pods, in_batches, phase_of
-from kubette.controllers.workloads.revisions import REVISION_LABEL, Revisions, template_in
 
 Step = Callable[[], Awaitable[object]]
 
@@ -38,15 +29,15 @@ class StatefulSetController(Workload[StatefulSet]):
         super().__init__(context)
         self.pods = Pods(self)
         self.revisions = Revisions(self, "controller.kubernetes.io/hash", max_prefix=223)
-        self.claims = Expectations(self.watch(PERSISTENT_VOLUME_CLAIMS, self._claim_changed), self.queue.add)
-        self.mirrors.append(self.claims)
+        self.pvcs = Expectations(self.watch(PERSISTENT_VOLUME_CLAIMS, self._pvc_changed), self.queue.add)
+        self.expected.append(self.pvcs)
 
-    def _claim_changed(self, old: PersistentVolumeClaim | None, new: PersistentVolumeClaim | None) -> None:
-        """A claim is named TEMPLATE-SET-ORDINAL, and either name may hold hyphens."""
-        if claim := new or old:
-            words = name_of(claim).split("-")[:-1]
+    def _pvc_changed(self, old: PersistentVolumeClaim | None, new: PersistentVolumeClaim | None) -> None:
+        """A PVC is named TEMPLATE-SET-ORDINAL, and either name may hold hyphens."""
+        if pvc := new or old:
+            words = name_of(pvc).split("-")[:-1]
             for start in range(1, len(words)):
-                if (key := (namespace_of(claim), "-".join(words[start:]))) in self.owners.cache.objects:
+                if (key := (namespace_of(pvc), "-".join(words[start:]))) in self.owners.cache.objects:
                     self.queue.add(key)
 
     async def sync(self, owner: StatefulSet) -> None:
@@ -57,18 +48,18 @@ class StatefulSetController(Workload[StatefulSet]):
         named, status = {name_of(each): each for each in (*old, *latest)}, owner.get("status", EMPTY)
         update = next((each for each in latest if name_of(each) == status.get("updateRevision")), latest[-1])
         current = named.get(status.get("currentRevision", ""), update)
-        turn = _Turn(self, owner, pods, current if template_in(current) else update, update)
-        error = None if is_terminating(owner) else await turn.act()
-        await self.write_status(owner, turn.status())
-        self.wake_at(key_of(owner), turn.is_available.next_change)
+        sync = _Sync(self, owner, pods, current if template_in(current) else update, update)
+        error = None if is_terminating(owner) else await sync.act()
+        await self.write_status(owner, sync.status())
+        self.wake_at(key_of(owner), sync.is_available.next_change)
         if error:
             raise error
         used = {name_of(current), *(labels_of(pod).get(REVISION_LABEL) for pod in pods)}
         await self.revisions.trim(owner, [each for each in old if name_of(each) not in used])
-        await self.cool_down(len(pods))
+        await self.yield_after(len(pods))
 
 
-class _Turn:
+class _Sync:
     """One sync of one StatefulSet. `pods`, by ordinal, follows its writes."""
 
     def __init__(
@@ -91,20 +82,20 @@ class _Turn:
         return pod is not None and phase_of(pod) == "Running" and not is_terminating(pod) and self.is_available(pod)
 
     async def act(self) -> ApiError | None:
-        for stage in (self._upkeep, self._scale_down, self._roll):
+        for stage in (self._ensure_replicas, self._scale_down, self._roll):
             steps, blocked = stage()
             _, error = await in_batches(self.controller.scope, steps, lambda step: step())
             if error or blocked:
                 return error
         return None
 
-    def _upkeep(self) -> tuple[list[Step], bool]:
+    def _ensure_replicas(self) -> tuple[list[Step], bool]:
         """What the wanted ordinals need, and whether later stages must wait."""
         steps: list[Step] = []
         for ordinal in self.ordinals:
             pod = self.pods.get(ordinal)
             if pod is None:
-                if not any(identity.is_doomed(claim, self.owner, ordinal) for claim in self._claims(ordinal)):
+                if not any(identity.is_owned_by_earlier_pod(pvc, self.owner, ordinal) for pvc in self._pvcs(ordinal)):
                     steps.append(partial(self._create, ordinal))
             elif is_finished(pod) and not is_terminating(pod):
                 steps.append(partial(self._delete, ordinal))
@@ -116,13 +107,13 @@ class _Turn:
 
     def _scale_down(self) -> tuple[list[Step], bool]:
         condemned = sorted((ordinal for ordinal in self.pods if ordinal not in self.ordinals), reverse=True)
-        doomed = [ordinal for ordinal in condemned if not is_terminating(self.pods[ordinal])]
+        to_delete = [ordinal for ordinal in condemned if not is_terminating(self.pods[ordinal])]
         if self.ordered and condemned:
             unhealthy = [ordinal for ordinal in condemned if not self._is_healthy(self.pods[ordinal])]
             # The highest goes when it is healthy, or is the only one that is not.
-            may_go = condemned[0] in doomed and (condemned[0] not in unhealthy or len(unhealthy) == 1)
-            doomed = condemned[:1] if may_go else []
-        steps: list[Step] = [partial(self._retire, ordinal) for ordinal in doomed]
+            may_go = condemned[0] in to_delete and (condemned[0] not in unhealthy or len(unhealthy) == 1)
+            to_delete = condemned[:1] if may_go else []
+        steps: list[Step] = [partial(self._delete_condemned, ordinal) for ordinal in to_delete]
         return steps, self.ordered and bool(condemned)
 
     def _roll(self) -> tuple[list[Step], bool]:
@@ -134,25 +125,23 @@ class _Turn:
                 break
         return [], False
 
-    def _claims(self, ordinal: int) -> list[PersistentVolumeClaim]:
-        cache, namespace = self.controller.claims.cache, namespace_of(self.owner)
-        return [
-            claim for name in identity.claim_templates(self.owner, ordinal) if (claim := cache.get(namespace, name))
-        ]
+    def _pvcs(self, ordinal: int) -> list[PersistentVolumeClaim]:
+        cache, namespace = self.controller.pvcs.cache, namespace_of(self.owner)
+        return [pvc for name in identity.pvc_templates(self.owner, ordinal) if (pvc := cache.get(namespace, name))]
 
     def _needs_repair(self, ordinal: int, pod: Pod) -> bool:
-        claims = self._claims(ordinal)
+        pvcs = self._pvcs(ordinal)
         return (
             not identity.has_identity(pod)
-            or (phase_of(pod) == "Pending" and len(claims) < len(identity.claim_templates(self.owner, ordinal)))
-            or any(self._reowned(claim, pod) != claim for claim in claims)
+            or (phase_of(pod) == "Pending" and len(pvcs) < len(identity.pvc_templates(self.owner, ordinal)))
+            or any(self._with_owners(pvc, pod) != pvc for pvc in pvcs)
         )
 
-    def _reowned(self, claim: PersistentVolumeClaim, pod: Pod) -> PersistentVolumeClaim:
-        owners = identity.claim_owners(claim, self.owner, pod)
-        if owners == list(claim["metadata"].get("ownerReferences", ())):
-            return claim
-        return with_metadata(claim, ownerReferences=owners or None)
+    def _with_owners(self, pvc: PersistentVolumeClaim, pod: Pod) -> PersistentVolumeClaim:
+        owners = identity.pvc_owners(pvc, self.owner, pod)
+        if owners == list(pvc["metadata"].get("ownerReferences", ())):
+            return pvc
+        return with_metadata(pvc, ownerReferences=owners or None)
 
     async def _create(self, ordinal: int) -> None:
         held_back = self.partition
@@ -162,48 +151,43 @@ class _Turn:
         template = self.owner["spec"]["template"] if revision is self.update else template_in(revision)
 
         async def create() -> None:
-            await self._create_claims(ordinal)
+            await self._create_pvcs(ordinal)
             draft = identity.new_pod(self.owner, ordinal, name_of(revision), template)
             self.pods[ordinal] = await self.controller.pods.create(self.owner, draft)
 
         await self._reported("create", ordinal, create())
 
-    async def _create_claims(self, ordinal: int) -> None:
+    async def _create_pvcs(self, ordinal: int) -> None:
         controller = self.controller
-        for name, template in identity.claim_templates(self.owner, ordinal).items():
-            if (claim := controller.claims.cache.get(namespace_of(self.owner), name)) is None:
-                call = controller.client.create(
-                    PERSISTENT_VOLUME_CLAIMS, identity.new_claim(self.owner, name, template)
-                )
-                await self._reported("create", ordinal, controller.claims.write(key_of(self.owner), call), name)
-            elif is_terminating(claim):
+        for name, template in identity.pvc_templates(self.owner, ordinal).items():
+            if (pvc := controller.pvcs.cache.get(namespace_of(self.owner), name)) is None:
+                call = controller.client.create(PERSISTENT_VOLUME_CLAIMS, identity.new_pvc(self.owner, name, template))
+                await self._reported("create", ordinal, controller.pvcs.write(key_of(self.owner), call), name)
+            elif is_terminating(pvc):
                 raise ApiError(409, "Conflict", f"pvc {name} is being deleted")
 
     async def _repair(self, ordinal: int) -> None:
         pod, labels = self.pods[ordinal], identity.identity_labels(self.owner, ordinal)
         if phase_of(pod) == "Pending":
-            await self._create_claims(ordinal)
-        await self._reown_claims(ordinal)
+            await self._create_pvcs(ordinal)
+        await self._update_pvc_owners(ordinal)
         if not identity.has_identity(pod):
             call = self.controller.pods.patch_metadata(self.owner, pod, {"labels": labels})
             await self._reported("update", ordinal, call)
 
-    async def _reown_claims(self, ordinal: int) -> None:
+    async def _update_pvc_owners(self, ordinal: int) -> None:
         controller, pod = self.controller, self.pods[ordinal]
-        for claim in self._claims(ordinal):
-            if identity.has_other_controller(claim, self.owner, pod) and any(
-                identity.deletes_claims(self.owner, occasion) for occasion in ("whenDeleted", "whenScaled")
-            ):
-                message = (
-                    f"PersistentVolumeClaim {name_of(claim)} has another controller, so no retention policy applies"
-                )
+        deletes = any(identity.deletes_pvcs(self.owner, occasion) for occasion in ("whenDeleted", "whenScaled"))
+        for pvc in self._pvcs(ordinal):
+            if deletes and identity.has_other_controller(pvc, self.owner, pod):
+                message = f"PersistentVolumeClaim {name_of(pvc)} has another controller, so no retention policy applies"
                 controller.events.warning(self.owner, "ConflictingController", message)
-            if (reowned := self._reowned(claim, pod)) is not claim:
-                call = controller.client.update(PERSISTENT_VOLUME_CLAIMS, reowned)
-                await controller.claims.write(key_of(self.owner), call)
+            if (updated := self._with_owners(pvc, pod)) is not pvc:
+                call = controller.client.update(PERSISTENT_VOLUME_CLAIMS, updated)
+                await controller.pvcs.write(key_of(self.owner), call)
 
-    async def _retire(self, ordinal: int) -> None:
-        await self._reown_claims(ordinal)
+    async def _delete_condemned(self, ordinal: int) -> None:
+        await self._update_pvc_owners(ordinal)
         await self._delete(ordinal)
 
     async def _delete(self, ordinal: int) -> None:
@@ -211,16 +195,16 @@ class _Turn:
         await self._reported("delete", ordinal, self.controller.pods.delete(self.owner, pod))
         self.pods[ordinal] = with_metadata(pod, deletionTimestamp="")
 
-    async def _reported(self, verb: str, ordinal: int, call: Awaitable[object], claim: str = "") -> None:
+    async def _reported(self, verb: str, ordinal: int, call: Awaitable[object], pvc: str = "") -> None:
         subject = f"Pod {identity.pod_name(self.owner, ordinal)} in StatefulSet {name_of(self.owner)}"
         try:
             await call
         except ApiError as error:
             if not isinstance(error, AlreadyExists):
-                message = f"{verb} {f'Claim {claim} for ' if claim else ''}{subject} failed error: {error}"
+                message = f"{verb} {f'Claim {pvc} for ' if pvc else ''}{subject} failed error: {error}"
                 self.controller.events.warning(self.owner, f"Failed{verb.title()}", message)
             raise
-        message = f"{verb} Claim {claim} {subject} success" if claim else f"{verb} {subject} successful"
+        message = f"{verb} Claim {pvc} {subject} success" if pvc else f"{verb} {subject} successful"
         self.controller.events.normal(self.owner, f"Successful{verb.title()}", message)
 
     def status(self) -> Obj:

@@ -11,7 +11,7 @@ from kubette.controllers.edits import delete_seen
 from kubette.controllers.workloads.job_rules import final_condition
 
 
-class TtlAfterFinishedController(Controller):
+class TTLAfterFinishedController(Controller):
     component = "ttl-after-finished-controller"
 
     def __init__(self, context: Context) -> None:

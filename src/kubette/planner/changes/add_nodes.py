@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Awaitable, Callable, Iterator, Sequence
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar, cast
 
 from kubette.api.objects import Obj, controller_of, dig, labels_of, name_of, namespace_of, with_metadata, with_value
 from kubette.api.pods import HOSTNAME_LABEL, is_active, node_name_of
 from kubette.api.resources import CSI_NODES, NODES, PODS
+from kubette.api.types import Node
 from kubette.controllers.nodes.taints import taints_of
-from kubette.controllers.workloads.daemon_plan import Welcome, pinned, target_node, welcome
+from kubette.controllers.workloads.daemon_plan import Eligibility, eligibility_of, pinned, target_node
 from kubette.node.kubelet.node_templates import healthy_conditions
 from kubette.planner.changes.questions import MAX_ADDED_NODES
 from kubette.planner.dumps.assumptions import completed_node
@@ -30,7 +31,7 @@ def add_nodes(dump: Dump, template: Obj, count: int) -> list[str]:
     free = (name for n in itertools.count(1) if ("", name := f"{name_of(template)[:50]}-new-{n}") not in dump[NODES])
     names, drivers = list(itertools.islice(free, count)), dump[CSI_NODES].get(("", name_of(template)))
     daemons = list(_daemons_without_set(dump, template))
-    taints = [taint for taint in taints_of(template) if not taint["key"].startswith(_PASSING_TAINTS)]
+    taints = [taint for taint in taints_of(cast(Node, template)) if not taint["key"].startswith(_PASSING_TAINTS)]
     amounts = {key: template["status"].get(key) for key in ("capacity", "allocatable")}
     for name in names:
         labels = {"kubernetes.io/os": "linux", **labels_of(template), HOSTNAME_LABEL: name}
@@ -42,7 +43,7 @@ def add_nodes(dump: Dump, template: Obj, count: int) -> list[str]:
         if drivers:
             dump.assume(CSI_NODES, ("", name), {"namespace": None}, spec=drivers["spec"])
         for pod in daemons:
-            if welcome(with_value(pod["spec"], ("affinity",), None), node) is Welcome.RUN:
+            if eligibility_of(with_value(pod["spec"], ("affinity",), None), cast(Node, node)) is Eligibility.RUN:
                 key = namespace_of(pod), f"{dig(controller_of(pod), 'name')}-{name}"
                 copy = with_metadata(pod, name=key[1], uid=made_up_uid("Pod", key))
                 dump.put(PODS, {**copy, "spec": pinned(pod["spec"], name), "status": {"phase": "Pending"}})

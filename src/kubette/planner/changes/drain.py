@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
+from typing import cast
 
 from kubette.api.errors import ApiError, NotFound
 from kubette.api.objects import Obj, controller_of, dig, key_of, key_text, labels_of, namespace_of, with_value
 from kubette.api.pods import is_ready
 from kubette.api.resources import NODES, PODS
 from kubette.api.times import timestamp
+from kubette.api.types import Node
 from kubette.controllers.nodes.taints import wanted_taints
 from kubette.planner.dumps.dump import is_tied_to_node
 from kubette.planner.simulation.cluster import Simulation
@@ -19,7 +21,7 @@ async def cordon(simulation: Simulation, names: Sequence[str], *, closed: bool =
     for name in names:
         if node := simulation.cache.get("nodes", "", name):
             node = with_value(node, ("spec", "unschedulable"), closed or None)
-            taints = wanted_taints(node, now, evict=True)
+            taints = wanted_taints(cast(Node, node), now, evict=True)
             await simulation.put(NODES, with_value(node, ("spec", "taints"), taints or None))
     await simulation.settle()
 

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import cast
 
 from kubette.api.objects import Obj, controller_of, dig, key_of, key_text, revision_of, with_condition, with_value
 from kubette.api.resources import NODES
 from kubette.api.times import timestamp
+from kubette.api.types import Node, Pod
 from kubette.controllers.nodes.eviction import tolerated_seconds
 from kubette.controllers.nodes.lifecycle import silent_conditions
 from kubette.controllers.nodes.taints import wanted_taints
@@ -21,16 +23,16 @@ _BY_LOSS = {"type": "DisruptionTarget", "status": "True", "reason": "DeletionByT
 async def fail(simulation: Simulation, names: Sequence[str]) -> None:
     now = timestamp(simulation.parts.scope.now())
     doomed: list[Obj] = []
-    evicting: list[Obj] = []
+    evicting: list[Node] = []
     for name in names:
-        if (node := simulation.cache.get("nodes", "", name)) is None:
+        if (node := cast("Node | None", simulation.cache.get("nodes", "", name))) is None:
             continue
         node = with_value(node, ("status", "conditions"), silent_conditions(node, now))
         await simulation.put(NODES, with_value(node, ("spec", "taints"), wanted_taints(node, now, evict=False)))
         evicting.append(node := with_value(node, ("spec", "taints"), wanted_taints(node, now, evict=True)))
         simulation.node_states[name] = "failed"
         for pod in simulation.pods_on(name):
-            if is_tied_to_node(pod) or tolerated_seconds(pod, node) == math.inf:
+            if is_tied_to_node(pod) or tolerated_seconds(cast(Pod, pod), node) == math.inf:
                 await _strand(simulation, pod, now)
             else:
                 simulation.outcomes.record(pod, "lost", "its node is lost")

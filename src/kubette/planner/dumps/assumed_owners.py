@@ -38,8 +38,7 @@ from kubette.api.resources import (
 from kubette.api.selectors import Selector
 from kubette.controllers.cluster.disruption import desired_healthy, needs_scale
 from kubette.controllers.workloads.deployment_sizes import revision_number
-from kubette.controllers.workloads.revisions import REVISION_LABEL, template_in
-from kubette.controllers.workloads.templates import HASH_LABEL, same_template
+from kubette.controllers.workloads.history import HASH_LABEL, REVISION_LABEL, same_template, template_in
 from kubette.planner.dumps.dump import WORKLOADS, Dump, decoded, label_of, template_of
 from kubette.registry.scalars import Mismatch
 
@@ -151,9 +150,9 @@ def _recording(template: Obj) -> Obj:
 
 def _decode_revision(dump: Dump, revision: Any) -> None:
     """Its template must lose and gain the same fields as its owner's did."""
-    if template := template_in(revision):
+    if recorded := template_in(revision):
         try:
-            template = template_of(decoded(DAEMON_SETS, {"spec": {"template": template}}))
+            template = template_of(decoded(DAEMON_SETS, {"spec": {"template": recorded}}))
         except Mismatch:
             return
         dump.put(CONTROLLER_REVISIONS, {**revision, "data": _recording(template)})
@@ -204,7 +203,8 @@ def _fix_budgets(dump: Dump) -> None:
         if needs_scale(spec) and any(selector.matches(labels_of(pod)) for pod in unscaled[namespace]):
             present = sum(is_active(pod) and selector.matches(labels_of(pod)) for pod in everyone[namespace])
             expected = budget["status"]["expectedPods"] or present
-            spec = with_value({**spec, "minAvailable": desired_healthy(spec, expected)}, ("maxUnavailable",), None)
+            spec = with_value(spec, ("minAvailable",), desired_healthy(spec, expected))
+            spec = with_value(spec, ("maxUnavailable",), None)
             dump.put(POD_DISRUPTION_BUDGETS, {**budget, "spec": spec})
             text = "Assumed the number of pods that these budgets expect, since the dump lacks their workloads"
             dump.notes.add(text, f"{key_text(key_of(budget))} ({expected})")

@@ -11,7 +11,7 @@ from kubette.api.resources import PERSISTENT_VOLUMES as VOLUMES
 from kubette.api.resources import STORAGE_CLASSES
 from kubette.api.volumes import storage_class_of
 from kubette.client.events import reference_to
-from kubette.controllers.storage.matching import BIND_COMPLETED, by_claim_key
+from kubette.controllers.storage.matching import BIND_COMPLETED, by_claim_ref
 from kubette.controllers.storage.provisioner import DEFAULT_CLASS
 from kubette.planner.dumps.dump import Dump, template_of
 
@@ -21,7 +21,7 @@ _ANY_SIZE = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"stora
 def complete(dump: Dump, users: Sequence[Obj], incoming: Sequence[Obj]) -> None:
     arriving = {key_of(obj): obj for obj in incoming if obj["kind"] == CLAIMS.kind}
     lists_claims = bool(dump[CLAIMS])
-    reserved = {key: volume for volume in dump.all(VOLUMES) for key in by_claim_key(volume)}
+    reserved = {key: volume for volume in dump.all(VOLUMES) for key in by_claim_ref(volume)}
     for user in users:
         for key in _claims_named_by(user):
             must_exist = not lists_claims or (user["kind"] == "Pod" and node_name_of(user))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 from kubette.api.objects import (
     EMPTY,
@@ -24,6 +24,7 @@ from kubette.api.pods import is_finished, node_name_of
 from kubette.api.resource import Resource
 from kubette.api.resources import NAMESPACES, NODES, PODS, PRIORITY_CLASSES, RUNTIME_CLASSES, SERVICE_ACCOUNTS
 from kubette.api.times import timestamp
+from kubette.api.types import Node
 from kubette.controllers.nodes.lifecycle import legacy_labels
 from kubette.controllers.nodes.taints import is_down, wanted_taints
 from kubette.kinds.bootstrap import SYSTEM_NAMESPACES, SYSTEM_PRIORITIES
@@ -56,8 +57,9 @@ def complete(dump: Dump, incoming: Sequence[Obj] = ()) -> None:
                 dump.notes.add("Assumed namespaces that the dump lacks", name)
 
 
-def completed_node(dump: Dump, node: Obj) -> Obj:
+def completed_node(dump: Dump, stated_node: Obj) -> Node:
     """As its kubelet and the node controller would leave it."""
+    node = cast(Node, stated_node)
     if condition_of(node, "Ready") is None:
         dump.notes.add("Assumed to be Ready, since they state no condition", name_of(node))
         stated = node["status"].get("conditions", ())

@@ -5,7 +5,7 @@ from __future__ import annotations
 import uuid
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from kubette.api import resources
 from kubette.api.objects import (
@@ -30,6 +30,7 @@ from kubette.cluster.snapshot import Snapshot
 from kubette.planner.dumps.notes import Notes
 from kubette.registry import decoding
 
+T = TypeVar("T", bound=Obj)
 WORKLOADS: tuple[Resource[Any], ...] = (
     resources.DEPLOYMENTS,
     resources.REPLICA_SETS,
@@ -87,8 +88,8 @@ class Dump:
         twin.repacked = self.repacked
         return twin
 
-    def all(self, resource: Resource[Any]) -> list[Obj]:
-        return list(self._objects[resource].values())
+    def all(self, resource: Resource[T]) -> list[T]:
+        return cast("list[T]", list(self._objects[resource].values()))
 
     def put(self, resource: Resource[Any], obj: Obj) -> None:
         self._objects[resource][key_of(obj)] = obj

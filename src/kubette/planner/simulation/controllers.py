@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from kubette.api.objects import Obj, controller_of, uid_of
 from kubette.api.resources import DEPLOYMENTS, NAMESPACES, NODES, PODS, REPLICA_SETS, RESOURCE_QUOTAS
 from kubette.controllers.nodes.taints import taints_of
-from kubette.controllers.workloads.templates import same_template
+from kubette.controllers.workloads.history import same_template
 from kubette.planner.changes.questions import Change
 from kubette.planner.dumps.dump import WORKLOADS, Dump, template_of
 

@@ -122,7 +122,7 @@ def _collection_of(obj: Obj) -> str:
     return (workload_resource(obj) or PODS).qualified_name
 
 
-def _traits(node: Obj | None) -> Any:
+def _traits(node: Any) -> Any:
     """What can make a node unfit for a pod that runs on it."""
     return node and (labels_of(node), [taint for taint in taints_of(node) if taint["effect"] == "NoExecute"])
 

@@ -5,6 +5,8 @@ They act in steps, whenever the scheduler and controllers have come to rest, as 
 
 from __future__ import annotations
 
+from typing import cast
+
 from kubette.api.objects import (
     EMPTY,
     Key,
@@ -26,6 +28,7 @@ from kubette.api.objects import (
 from kubette.api.pods import ZONE_LABEL, is_active, is_finished, node_name_of
 from kubette.api.resources import PERSISTENT_VOLUMES, STORAGE_CLASSES
 from kubette.api.times import timestamp
+from kubette.api.types import Node, PersistentVolumeClaim, StorageClass
 from kubette.api.volumes import storage_class_of
 from kubette.cluster.wiring.parts import Parts
 from kubette.controllers.nodes.taints import is_down
@@ -71,7 +74,7 @@ class Kubelets:
             node = cache.get("nodes", "", node_name_of(pod))
             if is_terminating(pod):
                 await self.remove(pod)
-            elif node is None or is_down(node):
+            elif node is None or is_down(cast(Node, node)):
                 self.refusals[uid_of(pod)] = (
                     f"it is bound to {node_name_of(pod)}, which is {'down' if node else 'absent'}"
                 )
@@ -176,10 +179,12 @@ class Provisioners:
             driver, node_name = _request_of(claim)
             if not claim or driver in ("", _NO_PROVISIONER):
                 continue
-            kind = cache.get(STORAGE_CLASSES.qualified_name, "", storage_class_of(claim))
+            kind = cast("StorageClass | None", cache.get(STORAGE_CLASSES.qualified_name, "", storage_class_of(claim)))
             if kind is None or (matching.waits_for_consumer(kind) and not node_name):
                 continue
-            volume = with_metadata(volume_for(claim, kind), annotations=None, finalizers=None)
+            volume = with_metadata(
+                volume_for(cast(PersistentVolumeClaim, claim), kind), annotations=None, finalizers=None
+            )
             volume = with_value(volume, ("spec", "csi", "driver"), driver)
             if (node := cache.get("nodes", "", node_name)) and (zone := labels_of(node).get(ZONE_LABEL)):
                 term = {"matchExpressions": [{"key": ZONE_LABEL, "operator": "In", "values": [zone]}]}

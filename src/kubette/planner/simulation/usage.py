@@ -9,7 +9,7 @@ from typing import TypeVar, cast
 from kubette.api.objects import Obj, labels_of, name_of, uid_of
 from kubette.api.pods import ZONE_LABEL, amounts_of, is_finished, node_name_of
 from kubette.api.resources import NODES
-from kubette.api.types import Pod
+from kubette.api.types import Node, Pod
 from kubette.controllers.nodes.taints import is_down
 from kubette.planner.dumps.dump import is_tied_to_node
 from kubette.planner.report import NodeEntry
@@ -45,7 +45,7 @@ def node_entries(simulation: Simulation, before: Usage, after: Usage) -> Iterato
     nodes = {name_of(node): node for node in (*simulation.dump.all(NODES), *simulation.cache.list("nodes"))}
     for name, node in sorted(nodes.items()):
         labels = labels_of(node)
-        state = "down" if is_down(node) else "cordoned" if node["spec"].get("unschedulable") else "ready"
+        state = "down" if is_down(cast(Node, node)) else "cordoned" if node["spec"].get("unschedulable") else "ready"
         yield {
             "name": name,
             "zone": labels.get(ZONE_LABEL) or labels.get(_OLD_ZONE_LABEL, ""),
