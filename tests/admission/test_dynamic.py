@@ -79,6 +79,13 @@ async def test_an_injected_container_is_defaulted_and_passes_the_built_in_plugin
     assert injected["volumeMounts"] == app["volumeMounts"]
 
 
+async def test_a_patch_may_be_base64_with_line_breaks(plane, server):
+    answer = patching({"op": "add", "path": "/data", "value": {"a": "b"}})
+    answer["patch"] = f"{answer['patch'][:10]}\r\n{answer['patch'][10:]}\n"
+    await plane.create(mutating(server.hook("wrapped", answer)))
+    assert (await plane.create(CONFIG_MAP))["data"] == {"a": "b"}
+
+
 async def test_a_patch_that_does_not_apply_is_an_error_whatever_the_policy(plane, server):
     missing = patching({"op": "remove", "path": "/absent"})
     await plane.create(mutating(server.hook("broken", missing, failurePolicy="Ignore")))

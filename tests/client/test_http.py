@@ -94,8 +94,9 @@ async def test_a_name_cannot_lead_to_another_path(client, plane, name):
     assert not plane.requests
 
 
-async def test_retry_after_is_honoured(client, plane):
-    plane.fail(errors.too_many_requests("later", 20), verb="create")
+@pytest.mark.parametrize("code", [429, 503])
+async def test_retry_after_is_honoured(client, plane, code):
+    plane.fail(errors.from_status({"code": code, "details": {"retryAfterSeconds": 20}}), verb="create")
     creating = asyncio.create_task(client.create(CONFIG_MAPS, config_map("a")))
     await until(lambda: plane.scope.clock.retries_within(20))
     await plane.advance(9)

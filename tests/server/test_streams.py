@@ -313,3 +313,11 @@ async def test_the_service_proxy_picks_a_ready_pod(wire, node):
     await wire.plane.create(header | {"endpoints": endpoints, "ports": [{"name": "http", "port": 9000}]})
     async with backend(always(http_answer(b"page"))) as (node.ports[9000], _):
         assert [(await wire.get(url.format(port))).text for port in (80, "http") * 3] == ["page"] * 6
+
+
+async def test_an_exec_message_may_have_32_mib(wire):
+    message = bytes(32 << 20)
+    async with wire.websocket(f"{POD}/exec?command=0&stdin=1&stdout=1", "v5.channel.k8s.io", max_msg_size=0) as socket:
+        await socket.receive_bytes()
+        await socket.send_bytes(message)
+        assert len(await socket.receive_bytes()) == len(message)

@@ -1,10 +1,13 @@
 import json
+import ssl
 
 import pytest
+from cryptography.x509.oid import ExtendedKeyUsageOID
 
 from kubette.api.interfaces import WebhookFailure
+from kubette.client.tls import load_identity
 from kubette.cluster.wiring.services import ServiceMap
-from kubette.server.auth.credentials import front_proxy_authority, new_credentials
+from kubette.server.auth.credentials import front_proxy_authority, issue, new_credentials
 from kubette.server.outbound.webhooks import HttpWebhookCaller
 from tests.server.wire import always, backend, encoded, http_answer, never
 
@@ -38,7 +41,9 @@ async def test_a_service_that_is_not_mapped_fails_at_once():
     ("answer", "config", "problem"),
     [
         (http_answer(b"broken", 500), TRUST, "status 500: broken"),
-        (http_answer(b"", 302, "Location: /elsewhere"), TRUST, "status 302"),
+        (http_answer(b"", 307, "Location: /again"), TRUST, "stopped after 10 redirects"),
+        (http_answer(b"", 307, "Location: https://127.0.0.1:1/"), TRUST, "another host is not followed"),
+        (http_answer(b"busy", 503, "Retry-After: 0"), TRUST, "status 503: busy"),
         (http_answer(b"<html>"), TRUST, "not JSON"),
         (http_answer([]), TRUST, "not an object"),
         (b"", TRUST, "EOF"),
@@ -56,3 +61,29 @@ async def test_silence_is_a_failure():
     async with backend(never, credentials=CREDENTIALS) as (address, _):
         with pytest.raises(WebhookFailure, match="context deadline exceeded"):
             await call({"url": f"https://{address}", **TRUST}, timeout=0.05)
+
+
+async def test_a_retry_and_a_redirect_carry_the_review_again():
+    answers = [
+        http_answer(b"", 429, "Retry-After: 0"),
+        http_answer(b"", 503, "Retry-After: 0"),
+        http_answer(b"", 307, "Location: /check/"),
+        http_answer({"allowed": True}),
+    ]
+
+    async def answer(*_):
+        return answers.pop(0)
+
+    async with backend(answer, credentials=CREDENTIALS) as (address, received):
+        assert await call({"url": f"https://{address}/check", **TRUST}) == {"allowed": True}
+    assert received[-1].line == "POST /check/ HTTP/1.1"
+    assert [json.loads(each.body) for each in received] == [{"kind": "AdmissionReview"}] * 4
+
+
+async def test_a_certificate_that_has_the_name_only_as_its_common_name_is_refused(monkeypatch):
+    monkeypatch.setattr(ExtendedKeyUsageOID, "CLIENT_AUTH", ExtendedKeyUsageOID.SERVER_AUTH)
+    pair, tls = issue(CREDENTIALS.authority, "hook.team.svc"), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    load_identity(tls, pair.certificate + pair.key)
+    async with backend(always(http_answer({})), tls=tls) as (address, _):
+        with pytest.raises(WebhookFailure, match="failed to verify certificate"):
+            await call(SERVICE | TRUST, {"team/hook": address})

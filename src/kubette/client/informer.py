@@ -16,7 +16,7 @@ from kubette.telemetry.logs import Logger
 T = TypeVar("T", bound=Obj)
 # Called with the old and the new object: (None, new) when one is added, (last, None) when it is deleted.
 Handler = Callable[[T | None, T | None], object]
-FIRST_RETRY, LAST_RETRY = 0.1, 30.0
+FIRST_RETRY, LASTING_FAILURE_RETRY, LAST_RETRY = 0.1, 5.0, 30.0
 
 log = Logger("informer")
 
@@ -113,7 +113,7 @@ class Informer(Generic[T]):
         self._task.cancel()
 
     async def _run(self) -> None:
-        delay = FIRST_RETRY
+        delay, reported = FIRST_RETRY, ""
         while True:
             before = self._revision
             try:
@@ -121,11 +121,19 @@ class Informer(Generic[T]):
                     await self._list()
                 await self._watch()
             except ApiError as error:
-                log.info(2, "Watch failed", resource=self.resource.qualified_name, err=error.message)
+                # A refusal will not pass by itself. Other failures usually do, and so are errors only when they last.
+                is_serious = error.code in (401, 403) or (
+                    delay >= LASTING_FAILURE_RETRY and error.code not in (404, 410)
+                )
+                if is_serious and error.message != reported:
+                    log.error("Failed to list or watch", error, resource=self.resource.qualified_name)
+                    reported = error.message
+                else:
+                    log.info(2, "Watch failed", resource=self.resource.qualified_name, err=error.message)
                 if error.code == 410 or error.has_cause("ResourceVersionTooLarge"):
                     self._revision = ""
             if self._revision and self._revision != before:
-                delay = FIRST_RETRY
+                delay, reported = FIRST_RETRY, ""
             await self._scope.sleep(delay, "retry")
             delay = min(2 * delay, LAST_RETRY)
 

@@ -45,6 +45,7 @@ class Connection:
     token: str = field(default="", repr=False)
     token_file: Path | None = None  # read again now and then, since its token is rotated
     identity: str = field(default="", repr=False)  # a client certificate and its key, in PEM
+    identity_files: tuple[Path, Path] | None = None  # where those two came from, since they are rotated too
     plugin: ExecPlugin | None = field(default=None, repr=False)
     insecure: bool = False
     server_name: str = ""
@@ -152,6 +153,7 @@ def _from_config(config: Obj, context_name: str | None, folder: Path) -> Connect
         raise ValueError(f'cluster "{context.cluster}" has both a certificate authority and insecure-skip-tls-verify')
     identity = f"{certificate}\n{key}" if key else ""
     client_context(authority, identity, insecure=cluster.insecure_skip_tls_verify)  # to refuse bad PEM now
+    in_files = identity and not (user.client_certificate_data or user.client_key_data)
     token_file = folder / user.token_file if user.token_file else None
     connection = Connection(
         _server_url(cluster.server),
@@ -159,6 +161,7 @@ def _from_config(config: Obj, context_name: str | None, folder: Path) -> Connect
         token=(read_text(token_file) if token_file else user.token).strip(),
         token_file=token_file,
         identity=identity,
+        identity_files=(folder / user.client_certificate, folder / user.client_key) if in_files else None,
         plugin=_plugin(user.exec, folder) if user.exec else None,
         insecure=cluster.insecure_skip_tls_verify,
         server_name=cluster.tls_server_name,

@@ -1,9 +1,10 @@
-"""Keeps a connection's credentials fresh: a token file is read again, and an exec plugin is run again."""
+"""Keeps a connection's credentials fresh: their files are read again, and an exec plugin is run again."""
 
 from __future__ import annotations
 
 import asyncio
 import base64
+import contextlib
 import math
 import os
 import ssl
@@ -19,20 +20,20 @@ from kubette.client.tls import client_context
 from kubette.formats.files import read_text
 from kubette.tasks import Scope
 
-TOKEN_FILE_SECONDS = 60
+TOKEN_FILE_SECONDS, CERTIFICATE_FILE_SECONDS = 60, 1
 PLUGIN_SECONDS = 120
 
 
 class _Status(msgspec.Struct, rename="camel"):
-    token: str = ""
-    client_certificate_data: str = ""
-    client_key_data: str = ""
+    token: str | None = None
+    client_certificate_data: str | None = None
+    client_key_data: str | None = None
     expiration_timestamp: datetime | None = None
 
 
 class _Credential(msgspec.Struct, rename="camel"):
     api_version: str
-    status: _Status
+    status: _Status | None = None
 
 
 class Login:
@@ -42,6 +43,7 @@ class Login:
         self.tls = self._context(connection.identity)
         self._renewable = bool(connection.token_file or (connection.plugin and not connection.token))
         self._fresh_until = -math.inf if self._renewable else math.inf
+        self._certificate_read_at = self._now()
         self._lock = asyncio.Lock()
 
     def rejected(self, token: str) -> bool:
@@ -51,6 +53,12 @@ class Login:
         return self._renewable
 
     async def refresh(self) -> None:
+        files = self._connection.identity_files
+        if files and abs(self._now() - self._certificate_read_at) >= CERTIFICATE_FILE_SECONDS:
+            self._certificate_read_at = self._now()
+            # While they are rotated the files may be absent, or not a pair. The old ones serve until then.
+            with contextlib.suppress(InputError, ValueError):
+                self.tls = self._context("\n".join(map(read_text, files)))
         if self._now() < self._fresh_until:
             return
         async with self._lock:
@@ -73,11 +81,11 @@ class Login:
         return client_context(self._connection.authority, identity, insecure=self._connection.insecure)
 
     def _accept(self, status: _Status) -> None:
-        if not (status.token or status.client_key_data) or not status.token.isprintable():
+        if not (status.token or status.client_key_data) or not (status.token or "").isprintable():
             raise ValueError("it gave neither a usable token nor a certificate and key")
         if status.client_key_data:
             self.tls = self._context(f"{status.client_certificate_data}\n{status.client_key_data}")
-        self.token = status.token
+        self.token = status.token or ""
         self._fresh_until = status.expiration_timestamp.timestamp() if status.expiration_timestamp else math.inf
 
     async def _run(self, plugin: ExecPlugin) -> _Status:
@@ -105,7 +113,7 @@ class Login:
         credential = msgspec.json.decode(output, type=_Credential)
         if credential.api_version != plugin.api_version:
             raise ValueError(f"it answered in {credential.api_version}, not in {plugin.api_version}")
-        return credential.status
+        return credential.status or _Status()
 
     def _exec_info(self, plugin: ExecPlugin) -> dict[str, Any]:
         connection = self._connection

@@ -7,7 +7,7 @@ from typing import Any
 
 import aiohttp
 
-from kubette.client.failures import describe_failure
+from kubette.client.dialing import describe_failure
 from kubette.telemetry.logs import Logger
 from kubette.telemetry.masking import MASK, mask_query
 

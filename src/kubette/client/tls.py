@@ -19,14 +19,15 @@ class _ClientContext(ssl.SSLContext):
 
 
 @functools.lru_cache(maxsize=64)
-def client_context(authority: str = "", identity: str = "", *, insecure: bool = False) -> ssl.SSLContext:
-    """Trusts `authority`, or without one the system's. `identity` is a certificate and its key. Raises ValueError."""
+def client_context(ca: str = "", identity: str = "", *, insecure: bool = False) -> ssl.SSLContext:
+    """Trusts `ca`, or without one the system's. `identity` is a certificate and its key. Raises ValueError."""
     context = _ClientContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.hostname_checks_common_name = False  # Go accepts only subject alternative names
     try:
         if insecure:
             context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
-        elif authority:
-            context.load_verify_locations(cadata=authority.encode("ascii", "ignore").decode())
+        elif ca:
+            context.load_verify_locations(cadata=ca.encode("ascii", "ignore").decode())
             # Go trusts any certificate of a bundle, even one that is not a root.
             context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
         else:

@@ -1,4 +1,4 @@
-"""The connections behind an `HttpClient`, with credentials, retries after 429, and failures as `ApiError`."""
+"""The connections behind an `HttpClient`, with credentials, retries, and failures as `ApiError`."""
 
 from __future__ import annotations
 
@@ -13,8 +13,7 @@ from yarl import URL
 
 from kubette.api import errors
 from kubette.api.errors import ApiError
-from kubette.client import timings
-from kubette.client.failures import describe_failure
+from kubette.client import dialing, timings
 from kubette.client.kubeconfig import Connection
 from kubette.client.login import Login
 from kubette.client.metrics import HttpMetrics
@@ -24,7 +23,7 @@ from kubette.telemetry.masking import mask_query
 
 POOL_SIZE = 64
 CONNECT_SECONDS, READ_SECONDS = 30, 90
-MAX_RETRIES, MAX_RETRY_AFTER = 10, 60
+MAX_RETRY_AFTER = 60
 _WARNING = re.compile(r'299 \S+ "((?:[^"\\]|\\.)*)"')
 
 
@@ -36,6 +35,10 @@ class Transport:
         self._closed = False
         self._metrics = scope.metrics.get(HttpMetrics)
         self._host = connection.server.partition("://")[2].partition("/")[0].rpartition("@")[2]
+        try:
+            self._proxy = dialing.proxy_for(connection.server, connection.proxy)
+        except ValueError as error:
+            raise errors.InputError(f"cannot use the proxy for {self._host}: {error}") from None
 
     async def send(
         self,
@@ -57,12 +60,12 @@ class Transport:
                     return response
                 async with response:
                     error = _error_of(response.status, await response.read())
-            delay = response.headers.get("Retry-After", "")
+            delay = dialing.retry_after(response.status, response.headers)
             if response.status == 401 and may_log_in_again and self._login.rejected(token):
                 may_log_in_again = False
-            elif response.status == 429 and delay.isdecimal() and retries < MAX_RETRIES:
+            elif delay is not None and retries < dialing.MAX_RETRIES:
                 retries += 1
-                await self._scope.sleep(min(float(delay), MAX_RETRY_AFTER), "retry")
+                await self._scope.sleep(min(delay, MAX_RETRY_AFTER), "retry")
             else:
                 raise error
 
@@ -71,7 +74,9 @@ class Transport:
         try:
             yield
         except (aiohttp.ClientError, OSError) as error:
-            raise errors.unavailable(f"cannot reach {self._connection.server}: {describe_failure(error)}") from None
+            raise errors.unavailable(
+                f"cannot reach {self._connection.server}: {dialing.describe_failure(error)}"
+            ) from None
 
     async def close(self) -> None:
         self._closed = True
@@ -100,7 +105,7 @@ class Transport:
                 data=data,
                 ssl=login.tls,
                 server_hostname=connection.server_name or None,
-                proxy=connection.proxy or None,
+                proxy=None if self._proxy and self._proxy.scheme in dialing.SOCKS_SCHEMES else self._proxy,
                 allow_redirects=False,
                 timeout=aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS, sock_read=READ_SECONDS + stream_seconds),
                 trace_request_ctx={"timings": timed} if timed else None,
@@ -126,7 +131,7 @@ class Transport:
             raise errors.unavailable("the client is closed")
         if streams not in self._sessions:
             self._sessions[streams] = aiohttp.ClientSession(
-                connector=aiohttp.TCPConnector(limit=0 if streams else self._pool_size),
+                connector=dialing.connector(0 if streams else self._pool_size, self._proxy),
                 cookie_jar=aiohttp.DummyCookieJar(),
                 trace_configs=[timings.trace_config()] if timings.log.enabled(timings.PHASES) else None,
             )

@@ -11,7 +11,7 @@ import msgspec
 from kubette.api import errors
 from kubette.api.errors import ApiError
 from kubette.api.requests import WatchEvent
-from kubette.client.failures import describe_failure
+from kubette.client.dialing import describe_failure
 from kubette.tasks import Scope
 
 MAX_EVENT_BYTES = 16 << 20

@@ -170,7 +170,10 @@ def _json(value: Obj) -> str:
 
 def _read(review: Obj, answer: Obj, *, mutating: bool) -> tuple[_Response, Any]:
     try:
-        response = msgspec.convert(response_to(review, answer), _Response)
+        given = response_to(review, answer)
+        if isinstance(text := given.get("patch"), str):  # Go's base64 allows line breaks, which some encoders add
+            given = {**given, "patch": text.replace("\r", "").replace("\n", "")}
+        response = msgspec.convert(given, _Response)
         if review["apiVersion"].endswith("/v1"):
             _check_patch_type(response, mutating=mutating)
     except (WebhookFailure, msgspec.ValidationError) as error:

@@ -168,6 +168,7 @@ class Parts:
             root_ca=lambda: self.identity.credentials.ca_certificate,
             ca_key=lambda: self.identity.credentials.ca_key,
             tokens=lambda: self.identity.tokens,
+            event_reasons=self.options.event_reasons,
         )
         disabled = set(self.options.disable)
         if not self.options.serve:  # keys are never seeded, so a certificate would make each process's history differ

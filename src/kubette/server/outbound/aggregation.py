@@ -19,8 +19,8 @@ from kubette.api.requests import MASTERS, Reply, User
 from kubette.api.resource import Resource
 from kubette.api.resources import API_SERVICES, CONFIG_MAPS, ENDPOINT_SLICES, SERVICES
 from kubette.api.times import timestamp
+from kubette.client.dialing import describe_failure
 from kubette.client.discovery import from_resource_list
-from kubette.client.failures import describe_failure
 from kubette.formats.json_text import parse_json
 from kubette.registry.registry import Registry
 from kubette.server.auth.credentials import Credentials, front_proxy_authority, issue

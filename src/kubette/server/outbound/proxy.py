@@ -15,7 +15,7 @@ from multidict import CIMultiDict
 
 from kubette.api import errors
 from kubette.api.requests import Reply
-from kubette.client.failures import describe_failure
+from kubette.client.dialing import describe_failure
 from kubette.server.tasks import first_to_end
 from kubette.server.wire.exchange import BEARER_PROTOCOL, CONTROLS, Exchange, Hangup, Stream
 

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 GZIP_FROM_BYTES = 128 << 10
 MAX_WARNING_CHARACTERS, SHORTENED_WARNING_CHARACTERS = 4096, 256
+MAX_MESSAGE_BYTES = 32 << 20  # on a WebSocket
 CLOSE_SECONDS = 5  # for a client to answer the end of an upgraded stream
 # A browser cannot set headers on a WebSocket, so it sends its token as a subprotocol.
 BEARER_PROTOCOL = "base64url.bearer.authorization.k8s.io."
@@ -192,7 +193,9 @@ class Exchange:
         chosen = next((name for name in offered if protocols is None or name in protocols), None)
         if chosen is None:
             raise bad_request(f"requested protocol(s) are not supported: {offered}; supports {list(protocols or ())}")
-        socket = web.WebSocketResponse(protocols=(chosen,), compress=False, timeout=CLOSE_SECONDS)
+        socket = web.WebSocketResponse(
+            protocols=(chosen,), compress=False, timeout=CLOSE_SECONDS, max_msg_size=MAX_MESSAGE_BYTES + 1
+        )
         if not socket.can_prepare(self.http):
             raise bad_request("the WebSocket handshake is malformed")
         socket.headers.extend(self.headers())
