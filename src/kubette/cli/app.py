@@ -12,6 +12,7 @@ COMMANDS = (
     "up",
     "down",
     "run",
+    "explore",
     "plan",
     "why",
     "snapshot",

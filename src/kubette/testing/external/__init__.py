@@ -1,0 +1,1 @@
+"""`kubette explore`: tests an operator in any language from outside, as a subprocess with a kubeconfig."""
