@@ -115,7 +115,7 @@ async def test_a_node_that_registered_itself_is_left_alone(rig, plane, creator, 
 
 
 async def test_a_kubelet_may_take_over_a_node_that_was_made_for_it(rig, plane):
-    await plane.create({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "real"}})
+    await plane.create({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "real", "labels": {"a": "b"}}})
     await rig.settle()
     status = {"daemonEndpoints": {"kubeletEndpoint": {"Port": 10250}}}
     await plane.client.named("kubelet").patch(NODES, "", "real", {"status": status}, subresource="status")
