@@ -1,11 +1,12 @@
 import json
+import os
 import sys
 
 import pytest
 
 from kubette.api.errors import ApiError, InputError
 from kubette.api.requests import Request
-from kubette.client.kubeconfig import load_connection
+from kubette.client.kubeconfig import default_connection, load_connection
 from kubette.server.auth.credentials import issue
 from tests.server.wire import connected, encoded
 
@@ -128,3 +129,28 @@ def test_the_users_own_kubeconfig_is_not_a_fallback(tmp_path, monkeypatch):
 def test_an_unusable_file_says_why(tmp_path, parts, problem):
     with pytest.raises(InputError, match=problem):
         load_connection(written(tmp_path, **parts))
+
+
+def test_the_files_of_kubeconfig_are_merged_as_kubectl_merges_them(tmp_path, monkeypatch):
+    """`use-context` writes to the first file, and a later file's own current context must not win."""
+
+    def file(name, **config):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "token").write_text(name)
+        (tmp_path / name / "config").write_text(json.dumps(config) if config else "")
+        return str(tmp_path / name / "config")
+
+    def whole(name, port):
+        return {
+            "current-context": name,
+            "contexts": [{"name": name, "context": {"cluster": name, "user": "me"}}],
+            "clusters": [{"name": name, "cluster": {"server": f"https://127.0.0.1:{port}"}}],
+            "users": [{"name": "me", "user": {"tokenFile": "token"}}],
+        }
+
+    files = [file("empty"), file("main", **{"current-context": "prod"}), "", str(tmp_path / "absent")]
+    files += [file("staging", **whole("staging", 1)), file("prod", **whole("prod", 2))]
+    monkeypatch.setenv("KUBECONFIG", os.pathsep.join(files))
+    assert (default_connection().server, default_connection().token) == ("https://127.0.0.1:2", "staging")
+    assert default_connection("staging").server == "https://127.0.0.1:1"
+    assert load_connection(os.environ["KUBECONFIG"]) == default_connection()

@@ -26,7 +26,10 @@ def command(kubeconfig: Path | None, every: bool) -> None:
     """
     clusters = detached.running()
     if not every and (kubeconfig or len(clusters) > 1):
-        wanted = (kubeconfig or Path(os.environ.get("KUBECONFIG", ""))).resolve()
+        paths = [kubeconfig] if kubeconfig else map(Path, os.environ.get("KUBECONFIG", "").split(os.pathsep))
+        # Every kubette's context has the same name, so of several merged files the first one counts.
+        ours = {each.kubeconfig.resolve() for each in clusters}
+        wanted = next((path.resolve() for path in paths if path.resolve() in ours), None)
         running = ", ".join(str(each.kubeconfig) for each in clusters) or "none"
         if not (clusters := [each for each in clusters if each.kubeconfig.resolve() == wanted]):
             raise InputError(f"name a running cluster with --kubeconfig, or pass --all; running: {running}")

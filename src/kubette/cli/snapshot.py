@@ -25,11 +25,12 @@ def command(kubeconfig: Path | None, context: str | None, output: Path | None) -
     Example:
       kubette snapshot --context production -o dump.json.gz
     """
-    from kubette.planner.dumps.snapshots import connection_for, take_snapshot
+    from kubette.client.kubeconfig import default_connection, load_connection
+    from kubette.planner.dumps.snapshots import take_snapshot
 
     if str(output) in ("json", "yaml"):
         raise InputError("a snapshot is always JSON, and -o takes the file's name, such as dump.json")
-    connection = connection_for(kubeconfig, context)
+    connection = load_connection(kubeconfig, context) if kubeconfig else default_connection(context)
     with dumps.working() as progress:
         count, gaps = asyncio.run(take_snapshot(connection, None if str(output) == "-" else output, progress))
     print(*gaps, f"Wrote {count:,} objects from {connection.server}.", sep="\n", file=sys.stderr)

@@ -7,16 +7,16 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import quote, urlsplit
 
 import msgspec
 
 from kubette.api.errors import InputError
-from kubette.api.objects import Obj
 from kubette.client.tls import client_context
 from kubette.formats.files import read_documents, read_text
 
+T = TypeVar("T")
 SERVICE_ACCOUNT_FOLDER = "/var/run/secrets/kubernetes.io/serviceaccount"
 EXEC_VERSIONS = ("client.authentication.k8s.io/v1", "client.authentication.k8s.io/v1beta1")
 
@@ -89,13 +89,53 @@ def load_connection(path: str | os.PathLike[str] | None, context: str | None = N
     """With no path, the connection of the pod that this runs in. Raises `InputError`."""
     if path is None:
         return _in_cluster()
-    documents = read_documents(path)
+    # Like KUBECONFIG, the path may list several files.
+    paths = [path] if os.path.exists(path) else os.fspath(path).split(os.pathsep)
+    config = _Merged()
+    for each in [each for each in paths if os.path.exists(each)] or [path]:
+        config.add(each)
     try:
-        if not documents or not isinstance(documents[0].value, dict):
-            raise ValueError("this is not a kubeconfig")
-        return _from_config(documents[0].value, context, Path(path).absolute().parent)
+        return _from_config(config, context)
     except ValueError as error:
         raise InputError(f"{os.fspath(path)}: {error}") from None
+
+
+def default_connection(context: str | None = None) -> Connection:
+    """Looks where kubectl does: in the files of KUBECONFIG, or else in ~/.kube/config, or else in the pod."""
+    if listed := os.environ.get("KUBECONFIG"):
+        return load_connection(listed, context)
+    path = os.path.expanduser("~/.kube/config")
+    in_pod = "KUBERNETES_SERVICE_HOST" in os.environ and not context and not os.path.exists(path)
+    return load_connection(None if in_pod else path, context)
+
+
+class _Merged:
+    """As in kubectl, the first file that sets the current context, or has an entry of some name, wins."""
+
+    def __init__(self) -> None:
+        self.current_context = ""
+        self._entries: dict[str, dict[str, tuple[Any, Path]]] = {"context": {}, "cluster": {}, "user": {}}
+
+    def add(self, path: str | os.PathLike[str]) -> None:
+        documents = read_documents(path)
+        if not isinstance(config := documents[0].value if documents else {}, dict):
+            raise InputError(f"{os.fspath(path)}: this is not a kubeconfig")
+        self.current_context = self.current_context or str(config.get("current-context") or "")
+        for section, known in self._entries.items():
+            for entry in entries if isinstance(entries := config.get(f"{section}s"), list) else ():
+                if isinstance(entry, dict):
+                    known.setdefault(str(entry.get("name")), (entry.get(section) or {}, Path(path).absolute().parent))
+
+    def entry(self, section: str, name: str, shape: type[T]) -> tuple[T, Path]:
+        """With the folder of its file, to which its paths are relative."""
+        if name not in (known := self._entries[section]):
+            raise ValueError(f'there is no {section} "{name}" (it has: {", ".join(known) or "none"})')
+        fields, folder = known[name]
+        given = {key: fields[key] for key in fields if fields[key] is not None} if type(fields) is dict else fields
+        try:
+            return msgspec.convert(given, shape), folder
+        except msgspec.ValidationError as error:
+            raise ValueError(f'{section} "{name}": {error}') from None
 
 
 def _in_cluster() -> Connection:
@@ -114,37 +154,24 @@ def _in_cluster() -> Connection:
     )
 
 
-def _entry(config: Obj, section: str, name: str, shape: Any) -> Any:
-    entries = config.get(f"{section}s")
-    named = [entry for entry in entries if isinstance(entry, dict)] if isinstance(entries, list) else []
-    for entry in named:
-        if str(entry.get("name")) == name:
-            fields = entry.get(section) or {}
-            given = {key: fields[key] for key in fields if fields[key] is not None} if type(fields) is dict else fields
-            try:
-                return msgspec.convert(given, shape)
-            except msgspec.ValidationError as error:
-                raise ValueError(f'{section} "{name}": {error}') from None
-    known = ", ".join(str(entry.get("name")) for entry in named) or "none"
-    raise ValueError(f'there is no {section} "{name}" (it has: {known})')
-
-
-def _from_config(config: Obj, context_name: str | None, folder: Path) -> Connection:
-    if not (name := context_name or config.get("current-context")):
+def _from_config(config: _Merged, context_name: str | None) -> Connection:
+    if not (name := context_name or config.current_context):
         raise ValueError("it has no current-context, and no context was named")
-    context: _Context = _entry(config, "context", str(name), _Context)
-    cluster: _Cluster = _entry(config, "cluster", context.cluster, _Cluster)
-    user: _User = _entry(config, "user", context.user, _User) if context.user else _User()
+    context, _ = config.entry("context", name, _Context)
+    cluster, cluster_folder = config.entry("cluster", context.cluster, _Cluster)
+    user, folder = config.entry("user", context.user, _User) if context.user else (_User(), cluster_folder)
     if user.auth_provider or user.password:
         raise ValueError(f'user "{context.user}": use a token, a certificate or an exec plugin; no other is supported')
 
-    def pem(key: str, data: str, file: str) -> str:
+    def pem(key: str, data: str, file: str, folder: Path = folder) -> str:
         try:
             return base64.b64decode(data).decode() if data else read_text(folder / file) if file else ""
         except ValueError:
             raise ValueError(f"{key}-data is not PEM in base64") from None
 
-    authority = pem("certificate-authority", cluster.certificate_authority_data, cluster.certificate_authority)
+    authority = pem(
+        "certificate-authority", cluster.certificate_authority_data, cluster.certificate_authority, cluster_folder
+    )
     certificate = pem("client-certificate", user.client_certificate_data, user.client_certificate)
     key = pem("client-key", user.client_key_data, user.client_key)
     if bool(certificate) != bool(key):

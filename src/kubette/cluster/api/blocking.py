@@ -26,6 +26,7 @@ from kubette.node.settings import NodeSettings
 
 P = ParamSpec("P")
 T = TypeVar("T")
+THREAD_NAME = "kubette"
 RUNNING_URLS: set[str] = set()  # of every Cluster in this process
 
 
@@ -100,7 +101,7 @@ class Cluster:
         if self._running:
             raise RuntimeError("the cluster is already running")
         ready: concurrent.futures.Future[_Running] = concurrent.futures.Future()
-        self._thread = threading.Thread(target=self._main, args=(ready,), name="kubette", daemon=True)
+        self._thread = threading.Thread(target=self._main, args=(ready,), name=THREAD_NAME, daemon=True)
         self._thread.start()
         try:
             self._running = ready.result()

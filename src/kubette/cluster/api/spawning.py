@@ -72,9 +72,13 @@ class Spawner:
         try:
             return await work
         finally:
-            if (failure := self.failure) and not _is_cancelling():
-                self.failure = None
-                raise failure
+            if not _is_cancelling():
+                self.raise_failure()
+
+    def raise_failure(self) -> None:
+        if failure := self.failure:
+            self.failure = None
+            raise failure
 
 
 def _is_cancelling() -> bool:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import gzip
 import hashlib
-import os
 import sys
 import tempfile
 from collections.abc import AsyncIterator, Iterator
@@ -20,7 +19,7 @@ from kubette.api.errors import ApiError, InputError
 from kubette.api.objects import Obj, with_value
 from kubette.api.resource import Resource
 from kubette.client.http import HttpClient
-from kubette.client.kubeconfig import Connection, load_connection
+from kubette.client.kubeconfig import Connection
 from kubette.planner.dumps.dump import RELEVANT
 from kubette.planner.dumps.loading import INERT, LEFT_OUT
 from kubette.planner.dumps.notes import Notes
@@ -32,22 +31,6 @@ ENVIRONMENT_ANNOTATION = "kubette.dev/environment"
 _NAMED_ONLY = [resource for resource, meaning in LEFT_OUT.items() if meaning]  # a plan only warns of these
 _ESSENTIAL = (resources.NODES, resources.PODS)
 _CONTAINER_LISTS = ("containers", "initContainers", "ephemeralContainers")
-
-
-def connection_for(kubeconfig: Path | None, context: str | None) -> Connection:
-    """Looks where kubectl does. Of several files in KUBECONFIG, it takes the first that has the whole context."""
-    if kubeconfig:
-        return load_connection(kubeconfig, context)
-    listed = os.environ.get("KUBECONFIG", "").split(os.pathsep)
-    problems = []
-    for path in [each for each in listed if each] or [os.path.expanduser("~/.kube/config")]:
-        try:
-            return load_connection(path, context)
-        except InputError as error:
-            problems.append(error)
-    if "KUBERNETES_SERVICE_HOST" in os.environ and not any(listed) and not context:
-        return load_connection(None)
-    raise problems[0]
 
 
 async def take_snapshot(connection: Connection, path: Path | None, progress: Progress) -> tuple[int, list[str]]:

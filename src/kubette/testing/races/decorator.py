@@ -17,6 +17,8 @@ from kubette.cluster.api.manifests import Source, documents_of
 from kubette.cluster.options import Options, split_names
 from kubette.cluster.snapshot import Snapshot
 from kubette.formats.files import FilePath
+from kubette.testing.guard import guarded
+from kubette.testing.guard.servers import placeholder
 from kubette.testing.races.fault_plan import DEFAULT_KINDS, KINDS, Replay
 from kubette.testing.races.run import Outcome, Scenario, run_once
 from kubette.testing.races.shrinking import shrink
@@ -80,10 +82,11 @@ def explore(
                 snapshot=snapshot,
                 scheduler_config=scheduler_config,
             )
-            if found := _off_any_loop(lambda: _search(scenario, chosen)):
-                raise found
+            with guarded(placeholder()):
+                if found := _off_any_loop(lambda: _search(scenario, chosen)):
+                    raise found
 
-        vars(explored)["__signature__"] = others
+        vars(explored).update(__signature__=others, kubette_simulated=True)
         return explored
 
     return decorate

@@ -1,65 +1,50 @@
-"""Points the Python clients and subprocesses at a test's cluster, and keeps them from the user's real one."""
+"""Points the Python clients at a test's cluster, where `KUBECONFIG` alone does not.
+
+Safety does not rest on this module. It makes clients work that read their settings at import, or that prefer a pod's
+service account, and it gives an early, clear error for one that leads elsewhere.
+"""
 
 from __future__ import annotations
 
 import contextlib
 import functools
-import os
 import sys
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NoReturn
 
-import pytest
-
-from kubette.cluster.api.blocking import RUNNING_URLS, Cluster
-from kubette.cluster.wiring.kubeconfig import IN_CLUSTER_VARIABLES
-from kubette.testing.imports import Visit, visiting
+from kubette.cluster.api.blocking import RUNNING_URLS
+from kubette.testing.guard.servers import Target
+from kubette.testing.patching import Visit, replace, visiting
 
 # The official client and its two async twins, which are generated alike.
-_GENERATED_CLIENTS = ("kubernetes", "kubernetes.aio", "kubernetes_asyncio")
-_HELM_SETTINGS = ("APISERVER", "ASGROUPS", "ASUSER", "CAFILE", "CONTEXT", "TLS_SERVER_NAME", "TOKEN")
-_OTHER_CLUSTER_VARIABLES = (*IN_CLUSTER_VARIABLES, "KUBERNETES_MASTER", *(f"HELM_KUBE{end}" for end in _HELM_SETTINGS))
+GENERATED_CLIENTS = ("kubernetes", "kubernetes.aio", "kubernetes_asyncio")
 
 
-@contextlib.contextmanager
-def redirected(cluster: Cluster) -> Iterator[None]:
-    with pytest.MonkeyPatch.context() as patch:
-        redirection = _Redirection(cluster, patch)
-        redirection.environment()
-        visits: dict[str, Visit] = {
-            **{f"{name}.config": functools.partial(redirection.generated_client, name) for name in _GENERATED_CLIENTS},
-            "kr8s": redirection.kr8s,
-            "lightkube": redirection.lightkube,
-            "kopf._core.intents.piggybacking": redirection.kopf,
-        }
-        with visiting(visits):
-            yield
+def redirect_clients(target: Target, usual_kubeconfig: str, undo: contextlib.ExitStack) -> None:
+    redirection = _Redirection(target, usual_kubeconfig, undo)
+    visits: dict[str, Visit] = {
+        **{f"{name}.config": functools.partial(redirection.generated_client, name) for name in GENERATED_CLIENTS},
+        "kr8s": redirection.kr8s,
+        "lightkube": redirection.lightkube,
+        "kopf._core.intents.piggybacking": redirection.kopf,
+    }
+    undo.enter_context(visiting(visits))
 
 
 class _Redirection:
-    def __init__(self, cluster: Cluster, patch: pytest.MonkeyPatch) -> None:
-        self._cluster, self._patch = cluster, patch
-        self._usual_kubeconfig = os.environ.get("KUBECONFIG", "~/.kube/config")
-
-    def environment(self) -> None:
-        self._patch.setenv("KUBECONFIG", str(self._cluster.kubeconfig))
-        for name in _OTHER_CLUSTER_VARIABLES:
-            self._patch.delenv(name, raising=False)
-        unproxied = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
-        if unproxied != "*":
-            for name in ("no_proxy", "NO_PROXY"):
-                self._patch.setenv(name, ",".join(filter(None, (unproxied, "127.0.0.1"))))
+    def __init__(self, target: Target, usual_kubeconfig: str, undo: contextlib.ExitStack) -> None:
+        self._target, self._usual_kubeconfig, self._undo = target, usual_kubeconfig, undo
 
     def generated_client(self, package: str, config: Any) -> None:
         """It reads KUBECONFIG at import, and keeps a default configuration."""
-        path, client = str(self._cluster.kubeconfig), sys.modules[f"{package}.client"]
+        path, client = str(self._target.kubeconfig), sys.modules[f"{package}.client"]
         for module in (config, config.kube_config):
             if getattr(module, "KUBE_CONFIG_DEFAULT_LOCATION", None) == path:  # imported during this test
                 module.KUBE_CONFIG_DEFAULT_LOCATION = self._usual_kubeconfig
-            self._patch.setattr(module, "KUBE_CONFIG_DEFAULT_LOCATION", path, raising=False)
-        self._patch.setattr(client.Configuration, "_default", self._configuration(client.Configuration))
-        self._patch.setattr(client.ApiClient, "_default", None, raising=False)
+            replace(self._undo, module, "KUBE_CONFIG_DEFAULT_LOCATION", path)
+        replace(self._undo, client.Configuration, "_default", self._configuration(client.Configuration))
+        replace(self._undo, client.ApiClient, "_default", None)
         self._fence(
             client.ApiClient,
             ("configuration", "rest_client"),
@@ -68,19 +53,19 @@ class _Redirection:
         )
 
     def _configuration(self, configuration_class: Any) -> Any:
-        credentials = self._cluster._started().parts.identity.credentials
-        authority = self._cluster.kubeconfig.with_name("kubette-ca.crt")
-        authority.write_text(credentials.ca_certificate)
-        configuration = configuration_class()
-        configuration.host, configuration.ssl_ca_cert = self._cluster.url, str(authority)
+        target, configuration = self._target, configuration_class()
+        configuration.host = target.url
+        if target.ca_certificate:
+            (ca_file := target.kubeconfig.with_name("kubette-ca.crt")).write_text(target.ca_certificate)
+            configuration.ssl_ca_cert = str(ca_file)
         # The key's name changed between versions of the client.
-        configuration.api_key = dict.fromkeys(("BearerToken", "authorization"), f"Bearer {credentials.admin_token}")
+        configuration.api_key = dict.fromkeys(("BearerToken", "authorization"), f"Bearer {target.token}")
         return configuration
 
     def kr8s(self, kr8s: Any) -> None:
         """It caches one Api per thread."""
         api = kr8s.asyncio.Api
-        self._patch.setattr(api, "_instances", {})
+        replace(self._undo, api, "_instances", {})
         self._fence(api, ("auth", "_session"), lambda fields: fields["auth"].server, lambda: _refuse("kr8s"))
 
     def lightkube(self, lightkube: Any) -> None:
@@ -89,7 +74,7 @@ class _Redirection:
         def absent(*_: object, **__: object) -> NoReturn:
             raise lightkube.ConfigError("a test's cluster is reached through its kubeconfig")
 
-        self._patch.setattr(lightkube.KubeConfig, "from_service_account", absent)
+        replace(self._undo, lightkube.KubeConfig, "from_service_account", absent)
         for client in (lightkube.Client, lightkube.AsyncClient):
             self._fence(
                 client,
@@ -100,7 +85,7 @@ class _Redirection:
 
     def kopf(self, logins: Any) -> None:
         """Its registries hold the function that finds a mounted service account, so its body is what must go."""
-        self._patch.setattr(logins.login_with_service_account, "__code__", _no_login.__code__)
+        replace(self._undo, logins.login_with_service_account, "__code__", _no_login.__code__)
 
     def _fence(
         self, owner: type, attributes: tuple[str, ...], server_of: Callable[[Any], str], stand_in: Callable[[], object]
@@ -114,12 +99,13 @@ class _Redirection:
 
         def read(name: str, client: object) -> object:
             server = server_of(vars(client))
-            if not server or server.rstrip("/") in RUNNING_URLS:  # it has none until it has read its kubeconfig
+            # It has no server until it has read its kubeconfig.
+            if not server or server.rstrip("/") in (self._target.url, *RUNNING_URLS):
                 return vars(client)[name]
             if id(client) not in made_here:
                 return getattr(shared_stand_in(), name)
             raise RuntimeError(
-                f"this client leads to {server}, and a test with the `cluster` fixture reaches only kubette: "
+                f"this client leads to {server}, and a kubette test reaches only kubette: "
                 "let it load the default kubeconfig inside the test"
             )
 
@@ -130,7 +116,7 @@ class _Redirection:
 
         for name in attributes:
             fenced = property(functools.partial(read, name), functools.partial(write, name))
-            self._patch.setattr(owner, name, fenced, raising=False)
+            replace(self._undo, owner, name, fenced)
 
 
 def _refuse(library: str) -> NoReturn:

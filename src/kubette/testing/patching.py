@@ -1,4 +1,4 @@
-"""Runs a function on a module now if it is loaded, or else as soon as something imports it."""
+"""Changes other modules for the length of a test, including those that are imported only during it."""
 
 from __future__ import annotations
 
@@ -12,10 +12,22 @@ from types import ModuleType
 from typing import Any
 
 Visit = Callable[[Any], None]
+_ABSENT = object()
+
+
+def replace(undo: contextlib.ExitStack, owner: object, name: str, value: object) -> None:
+    """Sets an attribute until `undo` closes."""
+    original = vars(owner).get(name, _ABSENT) if isinstance(owner, type) else getattr(owner, name, _ABSENT)
+    setattr(owner, name, value)
+    if original is _ABSENT:
+        undo.callback(delattr, owner, name)
+    else:
+        undo.callback(setattr, owner, name, original)
 
 
 @contextlib.contextmanager
 def visiting(visits: Mapping[str, Visit]) -> Iterator[None]:
+    """Calls each function with its module: now if that is loaded, or else as soon as something imports it."""
     finder = _Finder({name: visit for name, visit in visits.items() if name not in sys.modules})
     for name, visit in visits.items():
         if module := sys.modules.get(name):
