@@ -79,7 +79,7 @@ async def test_a_bad_archive_is_refused_and_leaves_nothing(images, folder, archi
     with pytest.raises(ImageError, match=message):
         await load(images, archive)
     assert await images.list() == []
-    assert sorted(path.name for path in folder.rglob("*") if path.is_file()) == ["held", "images.json"]
+    assert sorted(path.name for path in folder.rglob("*") if path.is_file()) == ["held", "images.json", "images.spare"]
 
 
 async def test_an_image_cannot_claim_the_diff_ids_of_another(images):

@@ -64,11 +64,20 @@ async def unpack(store: Store, image: Image, helper: Helper) -> list[Path]:
     folders = [root / name for name in image.folders]
     for number, (layer, folder) in enumerate(zip(image.layers, folders, strict=True)):
         if not folder.exists():
-            async with _locked(_public_folder(root) / f"{folder.name}.lock"):
+            async with _locked(_public_folder(root) / f"{folder.name}.lock"):  # another cluster may be at it
                 if not folder.exists():
                     with explained(f"layer {layer.digest}"):
                         await _unpack_layer(store, layer, folder, folders[:number], helper)
     return folders
+
+
+async def collect(store: Store, remove_tree: Callable[[Path], Awaitable[None]]) -> None:
+    async with _locked(store.folder / "collector.lock"):
+        for folder in await asyncio.to_thread(store.collect):
+            try:
+                await asyncio.to_thread(delete, folder)
+            except PermissionError:
+                await remove_tree(folder)
 
 
 def delete(folder: Path) -> None:
@@ -132,8 +141,8 @@ async def _stream(blob: Path, layer: Layer, consume: Callable[[int], Awaitable[N
         feeding = asyncio.ensure_future(content.in_thread(feed))
         try:
             await consume(theirs.fileno())
-        except BaseException:
-            if feeding.done():
+        except BaseException as error:
+            if feeding.done() and isinstance(error, Exception):
                 feeding.result()  # a damaged blob explains more than the short tar that came of it
             feeding.cancel()
             raise
@@ -145,7 +154,7 @@ async def _stream(blob: Path, layer: Layer, consume: Callable[[int], Awaitable[N
 
 @contextlib.asynccontextmanager
 async def _locked(path: Path) -> AsyncIterator[None]:
-    """Clusters that start together unpack a layer once. It polls, since a thread in flock cannot be cancelled."""
+    """It polls, since a thread that waits in flock cannot be cancelled."""
     with path.open("ab") as file:
         while True:
             try:

@@ -16,7 +16,7 @@ def parse_mirror(text: str) -> tuple[str, str]:
         is_valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
     except ValueError:
         is_valid = False
-    if "@" in url:
+    if "@" in text:
         raise InputError("a registry mirror's URL cannot hold a password: use `docker login` for the mirror")
     if not is_valid or parts.query or parts.fragment:
         raise InputError(f"cannot read the registry mirror {text!r}: expected [REGISTRY=]https://HOST[:PORT]")

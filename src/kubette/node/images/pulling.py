@@ -56,7 +56,10 @@ class Puller:
 
     async def _pull_from(self, repository: Repository, reference: Reference, progress: Progress) -> Image:
         with explained(f'failed to resolve reference "{reference}"'):
-            digest, data = await repository.resolve(reference.digest or reference.tag or "latest")
+            try:
+                digest, data = await repository.resolve(reference.digest or reference.tag or "latest")
+            except registry.NotFound as error:
+                raise ImageError(f"{reference}: {error}") from None
             digests, manifest = [digest], manifests.parse_manifest(data)
             while not manifest.config:
                 if len(digests) >= manifests.MAX_INDEX_DEPTH:

@@ -44,6 +44,10 @@ class _Unreachable(ImageError):
     pass
 
 
+class NotFound(ImageError):
+    pass
+
+
 class _Denied(ImageError):
     pass
 
@@ -247,7 +251,7 @@ async def _document(response: aiohttp.ClientResponse) -> bytes:
 
 async def _refusal(response: aiohttp.ClientResponse) -> ImageError:
     if response.status == 404:
-        return ImageError("not found")
+        return NotFound("not found")
     message = f"{response.status} {response.reason} from {response.url.host}"
     with contextlib.suppress(ValueError, LookupError, TypeError, RecursionError):
         message += f": {msgspec.json.decode(await _document(response))['errors'][0]['message']:.300}"

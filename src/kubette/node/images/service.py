@@ -102,12 +102,9 @@ class Images:
 
     async def collect(self, remove_tree: Callable[[Path], Awaitable[None]]) -> None:
         """Deletes the content that has no name and no user. `remove_tree` gets what belongs to subordinate ids."""
-        for folder in await self._with_store(Store.collect):
-            with explained(f"cannot delete {folder}"):
-                try:
-                    await asyncio.to_thread(layers.delete, folder)
-                except PermissionError:
-                    await remove_tree(folder)
+        store = await self._open()
+        with explained(f"cannot prune {store.folder}"):
+            await layers.collect(store, remove_tree)
 
     async def _open(self) -> Store:
         return self._store or await self._with_store(lambda store: store)

@@ -1,6 +1,7 @@
 """The folder of images that all of a user's clusters and commands share.
 
     images.json            the format version, and a record for each name
+    images.spare           room for the next images.json, so that an image can be removed from a full disk
     blobs/ALGORITHM/HEX    configurations and layers, as they arrived
     unpacked/MAPPING/NAME  layers as folders, once for each mapping of user ids
     leases/ID/             a process's unfinished files, and `held`: the blobs and folders that it relies on
@@ -39,6 +40,21 @@ class _Records(_Versioned):
     images: list[Image]
 
 
+class _Lease:
+    def __init__(self, parent: Path) -> None:
+        self.folder = Path(tempfile.mkdtemp(prefix="", dir=parent))
+        self.file = (self.folder / "held").open("ab", buffering=0)
+        fcntl.flock(self.file, fcntl.LOCK_EX)
+        self._held: set[str] = set()
+
+    def hold(self, names: Iterable[str]) -> None:
+        new = set(names) - self._held
+        data = "".join(f"\n{name}" for name in new).encode()  # a line that a full disk cut short spoils no other
+        while data:
+            data = data[self.file.write(data) :]
+        self._held |= new
+
+
 def default_folder() -> Path:
     if folder := os.environ.get("KUBETTE_IMAGES"):
         return Path(folder)
@@ -58,14 +74,12 @@ class Store:
             self.images()
             for name in _FOLDERS:
                 (folder / name).mkdir(0o700, exist_ok=True)  # images may be private, and hold setuid programs
-            self._lease = Path(tempfile.mkdtemp(prefix="", dir=folder / "leases"))
-            self._held_file = (self._lease / "held").open("ab", buffering=0)
-            fcntl.flock(self._held_file, fcntl.LOCK_EX)
-        self._held: set[str] = set()
+        self._lease: _Lease | None = None
 
     def close(self) -> None:
-        with self._held_file, self._locked():
-            shutil.rmtree(self._lease, ignore_errors=True)
+        if lease := self._lease:
+            with lease.file, self._locked():
+                shutil.rmtree(lease.folder, ignore_errors=True)
 
     def images(self) -> list[Image]:
         data = self._records.read_bytes()
@@ -81,24 +95,24 @@ class Store:
         with self._locked():
             image = next(iter(_matching(self.images(), text)), None)
             if image:
-                self._hold([*image.blobs, *image.folders])
+                self._leased().hold([*image.blobs, *image.folders])
             return image
 
     def hold(self, names: Iterable[str]) -> None:
         """Keeps these blobs and folders until `close`, whether or not they exist yet."""
         with self._locked():
-            self._hold(names)
+            self._leased().hold(names)
 
     def blob(self, digest: str) -> Path:
         return self.folder.joinpath("blobs", *digest.split(":"))
 
     def scratch(self) -> tempfile.TemporaryDirectory[str]:
         """A folder for files that may become blobs."""
-        return tempfile.TemporaryDirectory(dir=self._lease)
+        return tempfile.TemporaryDirectory(dir=self._lease_folder())
 
     def scratch_in(self, mapping_folder: Path) -> Path:
         """An empty folder for a layer, beside the finished ones. It is garbage once this store is closed."""
-        return Path(tempfile.mkdtemp(prefix=f"{self._lease.name}.", dir=mapping_folder))
+        return Path(tempfile.mkdtemp(prefix=f"{self._lease_folder().name}.", dir=mapping_folder))
 
     def add_blob(self, file: Path, digest: str) -> None:
         """Takes a file whose digest has been checked and is held."""
@@ -145,7 +159,7 @@ class Store:
                 if path.name.partition(".")[0] in needed:
                     continue
                 if path.is_dir():
-                    garbage.append(path.rename(path.with_name(f"{self._lease.name}.{os.urandom(8).hex()}")))
+                    garbage.append(path.rename(path.with_name(f"garbage.{os.urandom(8).hex()}")))
                 else:
                     path.unlink()
             return garbage
@@ -165,20 +179,27 @@ class Store:
             shutil.rmtree(lease, ignore_errors=True)
         return held
 
-    def _hold(self, names: Iterable[str]) -> None:
-        new = set(names) - self._held
-        data = "".join(f"\n{name}" for name in new).encode()  # a line that a full disk cut short spoils no other
-        while data:
-            data = data[self._held_file.write(data) :]
-        self._held |= new
+    def _leased(self) -> _Lease:
+        """Call it with the lock. The lease is made late, so that listing and removing need no space on the disk."""
+        self._lease = self._lease or _Lease(self.folder / "leases")
+        return self._lease
+
+    def _lease_folder(self) -> Path:
+        if self._lease:
+            return self._lease.folder
+        with self._locked():
+            return self._leased().folder
 
     def _write(self, images: Iterable[Image]) -> None:
         records = _Records(FORMAT_VERSION, sorted(images, key=lambda image: image.name))
-        with (partial := self._records.with_suffix(".new")).open("wb") as file:
-            file.write(msgspec.json.encode(records))
-            file.flush()
+        data, spare = msgspec.json.encode(records), self._records.with_suffix(".spare")
+        with open(os.open(spare, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
+            file.write(data)
+            file.truncate()
             os.fsync(file.fileno())
-        partial.replace(self._records)
+        spare.replace(self._records)
+        with contextlib.suppress(OSError):
+            spare.write_bytes(bytes(len(data)))
 
     @contextlib.contextmanager
     def _locked(self) -> Iterator[None]:
