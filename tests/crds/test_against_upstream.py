@@ -5,7 +5,7 @@ from pathlib import Path
 import yaml
 
 from kubette.api.requests import JSON_PATCH, MERGE_PATCH, Request
-from kubette.fieldmanager.merge_patch import merge_patch
+from kubette.fieldmanager.json_patch import merge_patch
 from tests.support.both_servers import DRY_RUN
 from tests.support.definitions import definition, object_of, version, widget
 

@@ -4,9 +4,9 @@ from kubette.api.errors import ApiError, NotFound
 from kubette.api.objects import condition_of, has_condition
 from kubette.api.requests import ADMIN
 from kubette.api.resources import API_SERVICES
+from kubette.cluster.wiring.registry import start_registry
 from kubette.crds import jsonpath
 from kubette.crds.columns import Columns
-from kubette.registry.registry import Registry
 from kubette.store import Store
 from tests.support.definitions import definition, object_of, version, widget
 from tests.support.plane import running_plane
@@ -83,8 +83,7 @@ async def test_each_served_version_has_an_api_service(plane):
 
 
 async def test_two_servers_on_one_store_both_serve_and_clean_up(plane):
-    other = Registry(plane.store, plane.scope.child("other"), plane.registry.ports)
-    await other.start()
+    other = await start_registry(plane.store, plane.scope.child("other"), lambda: plane.identity.tokens, lambda: None)
     crd = await defined(plane)
     resource = plane.resource_of(widget())
     await other.client(ADMIN).create(resource, widget())

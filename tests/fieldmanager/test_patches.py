@@ -10,8 +10,7 @@ from kubette.api.errors import ApiError
 from kubette.api.schema import ANY, named_schema
 from kubette.fieldmanager import fieldsets
 from kubette.fieldmanager.compare import compare_objects, specified
-from kubette.fieldmanager.json_patch import MAX_OPERATIONS, json_patch
-from kubette.fieldmanager.merge_patch import merge_patch
+from kubette.fieldmanager.json_patch import MAX_OPERATIONS, json_patch, merge_patch
 from kubette.fieldmanager.strategic_patch import strategic_patch
 from tests.support.values import json_objects, json_values, keys
 

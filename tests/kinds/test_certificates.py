@@ -10,7 +10,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from kubette.api.requests import User
 from kubette.api.resources import CERTIFICATE_SIGNING_REQUESTS as REQUESTS
-from kubette.kinds import pem
+from kubette.formats import pem
 from tests.support.refusals import causes, manifest, refusal
 
 KEY = ec.generate_private_key(ec.SECP256R1())

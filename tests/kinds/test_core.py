@@ -5,7 +5,6 @@ import pytest
 from kubette.api.objects import with_value
 from kubette.api.resource import built_ins
 from kubette.api.resources import COMPONENT_STATUSES, EVENTS, EVENTS_EVENTS, LEASES, NAMESPACES, NODES, PRIORITY_CLASSES
-from kubette.registry.catalog import Catalog
 from tests.support.refusals import causes, manifest, refusal
 
 CLAIM = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "2Gi"}}}
@@ -124,7 +123,7 @@ async def test_the_system_priority_classes_cannot_be_deleted(plane):
 
 async def test_component_statuses_report_the_store(plane, monkeypatch):
     assert {cells(plane, each)[1] for each in await plane.client.list(COMPONENT_STATUSES)} == {"Healthy"}
-    monkeypatch.setattr(plane.store, "health", lambda: "the disk is full")
+    monkeypatch.setattr(plane.registry.catalog[COMPONENT_STATUSES], "_health", lambda: "the disk is full")
     store = await plane.client.get(COMPONENT_STATUSES, "", "etcd-0")
     assert cells(plane, store) == ["etcd-0", "Unhealthy", "the disk is full", ""]
 
@@ -138,8 +137,8 @@ async def test_every_seeded_object_prints_and_passes_its_own_rules(plane):
 
 
 async def test_kinds_read_without_their_own_rules_would_read_the_same_with_them(plane):
-    """A catalog hands out plain rules for such reads, to spare importing every kind at start-up."""
-    catalog = Catalog(plane.registry)
+    """A catalog hands out a plain strategy for such reads, to spare importing every kind at start-up."""
+    catalog = plane.registry.catalog
     for key in built_ins():
         plain, own = catalog.find_to_read(*key), catalog.find(*key)
         facts = [

@@ -5,9 +5,9 @@ from hypothesis import strategies as st
 from kubette.api.errors import ApiError
 from kubette.api.requests import STRATEGIC_PATCH
 from kubette.api.resources import PODS
+from kubette.kinds.core.pod.defaults import DEFAULTS
 from kubette.kinds.core.pod.spec import pod_spec_errors
 from kubette.kinds.core.pod.warnings import MAX_WARNINGS
-from kubette.registry.defaults import defaulter_of
 
 READY = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
 
@@ -166,5 +166,5 @@ async def test_warnings_that_come_in_pairs_are_capped(plane):
 @given(st.text(alphabet="a-._/:@0", max_size=600))
 def test_any_image_name_gets_a_pull_policy(image):
     container = {"image": image}
-    defaulter_of("io.k8s.api.core.v1.Container")(container)
+    DEFAULTS.defaulters["io.k8s.api.core.v1.Container"](container)
     assert container["imagePullPolicy"] in ("Always", "IfNotPresent")

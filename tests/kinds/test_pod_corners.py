@@ -2,7 +2,7 @@ from pathlib import Path
 
 from kubette.api.objects import with_metadata
 from kubette.api.requests import Request
-from kubette.fieldmanager.merge_patch import merge_patch
+from kubette.fieldmanager.json_patch import merge_patch
 from kubette.formats.files import read_documents
 from tools.fuzz.answers import ask, differences
 from tools.fuzz.session import load_seeds, resource_of, session

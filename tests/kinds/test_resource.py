@@ -1,6 +1,6 @@
 import pytest
 
-from kubette.kinds.resource.selectors import validate_selector
+from kubette.kinds.resource.devices import validate_selector
 
 
 def reasons(expression):

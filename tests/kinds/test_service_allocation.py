@@ -6,8 +6,15 @@ import pytest
 
 from kubette.api.objects import with_value
 from kubette.api.resources import IP_ADDRESSES, SERVICE_CIDRS, SERVICES
-from kubette.kinds.core.service import reservations
-from kubette.kinds.core.service.reservations import IPS, NODE_PORTS, Claim
+from kubette.kinds.core.service.allocator import (
+    IPS,
+    NODE_PORTS,
+    WRITE_SECONDS,
+    Allocation,
+    Allocator,
+    allocations_of,
+    holder_of,
+)
 from kubette.store.sqlite import SqliteStore
 from tests.support.plane import running_plane
 from tests.support.refusals import causes, manifest, refusal
@@ -17,13 +24,17 @@ def service(name="a", **spec):
     return manifest("Service", name, spec={"ports": [{"port": 80}], **spec})
 
 
+def allocator_of(plane):
+    return Allocator(plane.store, plane.scope, plane.registry.random)
+
+
 def claimed(plane):
     cache = plane.store.cache
     return {name for each in (IPS, NODE_PORTS) for name in cache.in_namespace(each)} - {"10.96.0.1"}
 
 
 def values_of(created):
-    return {claim.name for claim in reservations.claims_of(created)}
+    return {claim.name for claim in allocations_of(created)}
 
 
 async def test_a_balancer_claims_an_address_and_two_ports_until_it_is_deleted(plane):
@@ -115,32 +126,32 @@ async def test_repair_makes_the_claims_that_a_restored_service_lacks(plane):
     restored = await plane.create(service(type="NodePort"), dryRun="All")
     restored = with_value(with_value(restored, ("spec", "clusterIPs"), None), ("spec", "clusterIP"), "10.96.3.3")
     await plane.store.put("services", restored, 0)
-    await reservations.repair(plane.registry)
+    await allocator_of(plane).repair()
     assert claimed(plane) == {"10.96.3.3", str(restored["spec"]["ports"][0]["nodePort"])}
 
 
 async def test_repair_frees_a_leak_once_no_write_can_still_need_it(plane):
     foreign = {"metadata": {"name": "10.96.0.8"}, "spec": {"parentRef": {"resource": "gateways", "name": "a"}}}
     await plane.client.create(IP_ADDRESSES, foreign)
-    await reservations.take(plane.registry, Claim(NODE_PORTS, "30001"), ("default", "never-stored"))
-    await reservations.repair(plane.registry)
+    await allocator_of(plane).take(Allocation(NODE_PORTS, "30001"), ("default", "never-stored"))
+    await allocator_of(plane).repair()
     assert claimed(plane) == {"10.96.0.8", "30001"}
-    await plane.advance(reservations.WRITE_SECONDS + 1)
+    await plane.advance(WRITE_SECONDS + 1)
     assert claimed(plane) == {"10.96.0.8"}
 
 
 async def test_repair_writes_nothing_when_all_is_well(plane):
     await plane.create(service(type="NodePort"))
     revision = plane.store.cache.revision
-    await reservations.repair(plane.registry)
+    await allocator_of(plane).repair()
     await plane.advance(3600)
     assert plane.store.cache.revision == revision
 
 
 async def test_a_leaked_value_can_be_asked_for_without_a_restart(plane):
-    await reservations.take(plane.registry, Claim(IPS, "10.96.0.9"), ("default", "never-stored"))
+    await allocator_of(plane).take(Allocation(IPS, "10.96.0.9"), ("default", "never-stored"))
     await refusal(plane.create(service(clusterIP="10.96.0.9")))
-    await plane.advance(reservations.WRITE_SECONDS)
+    await plane.advance(WRITE_SECONDS)
     assert (await plane.create(service(clusterIP="10.96.0.9")))["spec"]["clusterIPs"] == ["10.96.0.9"]
 
 
@@ -156,7 +167,7 @@ async def test_node_port_claims_of_the_first_stored_format_still_hold(plane):
         "spec": {"parentRef": {"resource": "services", "namespace": "default", "name": "b"}},
     }
     await plane.store.put("nodeports.kubette.dev", record, 0)
-    assert reservations.holder_of(record) == ("default", "b")
+    assert holder_of(record) == ("default", "b")
     wanted = service(type="NodePort", ports=[{"port": 80, "nodePort": 30001}])
     assert await causes(plane.create(wanted)) == {"Invalid spec.ports[0].nodePort"}
 
@@ -165,15 +176,15 @@ async def test_node_port_claims_of_the_first_stored_format_still_hold(plane):
 async def test_a_late_release_spares_a_port_that_the_same_service_has_taken_again(plane, monkeypatch, letting_go):
     spec = {"type": "NodePort", "ports": [{"port": 80, "nodePort": 30001}]}
     created = await plane.create(service(**spec))
-    await plane.advance(reservations.WRITE_SECONDS)
-    release, reached, resumed = reservations.release, asyncio.Event(), asyncio.Event()
+    await plane.advance(WRITE_SECONDS)
+    release, reached, resumed = Allocator.release, asyncio.Event(), asyncio.Event()
 
     async def late_release(*arguments):
         reached.set()
         await resumed.wait()
         await release(*arguments)
 
-    monkeypatch.setattr(reservations, "release", late_release)
+    monkeypatch.setattr(Allocator, "release", late_release)
     deleting = letting_go == "delete"
     first = asyncio.create_task(
         plane.delete(created) if deleting else plane.patch(created, {"spec": {"type": "ClusterIP"}})

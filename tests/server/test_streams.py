@@ -13,7 +13,7 @@ import pytest
 
 from kubette.api import errors
 from kubette.api.streams import STDERR, STDOUT, LogOptions, StreamOptions
-from kubette.registry.admission import Chain, Plugin
+from kubette.registry.admission import Plugin
 from kubette.server.streams import spdy
 from kubette.server.wire.connection import server_context
 from tests.server.wire import PODS, always, backend, http_answer, pod, until, wired
@@ -159,7 +159,7 @@ async def test_rbac_and_admission_come_before_the_node(wire, node):
 
     for subresource in ("log", "exec", "attach", "portforward", "proxy/"):
         assert (await wire.get(f"{POD}/{subresource}", headers={"Impersonate-User": "ann"})).status == 403
-    wire.plane.registry.admission = Chain([NoShells(wire.plane.registry)], wire.plane.store.cache)
+    wire.plane.registry.admission.install([NoShells(wire.plane.registry.reader)])
     message = (await wire.get(f"{POD}/exec?command=sh&command=-c&stdout=true")).json["message"]
     options = {"kind": "PodExecOptions", "apiVersion": "v1", "stdout": True, "command": ["sh", "-c"]}
     assert json.loads(message.partition("forbidden: ")[2]) == options

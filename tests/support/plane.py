@@ -7,9 +7,9 @@ from dataclasses import replace
 from kubette.api.objects import key_of, with_metadata
 from kubette.api.requests import ADMIN, Reply
 from kubette.cluster.wiring.identity import Identity
+from kubette.cluster.wiring.registry import start_registry
 from kubette.cluster.wiring.services import ServiceMap
 from kubette.kinds import bootstrap
-from kubette.registry.registry import Ports, Registry
 from kubette.store import Store
 from kubette.tasks import Clock, Scope
 from tests.support.guard import MutationGuard
@@ -138,8 +138,7 @@ async def running_plane(*, seed=1, frozen=True, make_store=None, services=None):
         identity = Identity()
         await bootstrap.seed(store, scope)
         guard = MutationGuard(store.cache)
-        plane = Plane(Registry(store, scope, Ports(lambda: identity.tokens, webhooks)), identity)
-        await plane.registry.start()
+        plane = Plane(await start_registry(store, scope, lambda: identity.tokens, webhooks), identity)
         account = {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "default"}}
         if not store.cache.get("serviceaccounts", "default", "default"):
             await plane.create(account)

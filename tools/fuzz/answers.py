@@ -3,6 +3,7 @@
 import itertools
 import json
 import re
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -83,7 +84,7 @@ def row_differences(theirs: Answer, strategy: Strategy, obj: Obj) -> Iterator[tu
     """Between upstream's Table of one object and our row for the same. Ages are left out, since time passes."""
     if "rows" not in theirs.body:  # some subresources print no table
         return
-    row, now = theirs.body["rows"][0], strategy.registry.scope.now()
+    row, now = theirs.body["rows"][0], time.time()
     cells = masked(strategy.cells(obj, now))
     for index, (left, right) in enumerate(itertools.zip_longest(row["cells"], cells, fillvalue="<absent>")):
         if left != right and not all(_RECENT.fullmatch(str(cell)) for cell in (left, right)):

@@ -18,9 +18,10 @@ from kubette.api.resources import NAMESPACES, SERVICE_ACCOUNTS
 from kubette.api.schema import named_schema
 from kubette.client.http import HttpClient
 from kubette.client.kubeconfig import load_connection
+from kubette.cluster.wiring.registry import start_registry
 from kubette.formats.files import read_objects
 from kubette.kinds import bootstrap
-from kubette.registry.registry import Ports, Registry
+from kubette.registry.registry import Registry
 from kubette.store import Store
 from kubette.tasks import Clock, Scope
 from tools.fuzz.answers import ask, differences, row_differences
@@ -160,7 +161,7 @@ async def session(kubeconfig: Path, *, messages: bool = False, labels: Obj = EMP
     scope, store, namespace = Scope(Clock(), 1), Store(), f"fuzz-{secrets.token_hex(4)}"
     await store.open()
     await bootstrap.seed(store, scope)
-    registry = Registry(store, scope, Ports(_no_port, _no_port))
+    registry = await start_registry(store, scope, _no_port, _no_port)
     connection, tables = (kind(load_connection(kubeconfig), scope) for kind in (HttpClient, _TableClient))
     upstream = connection.named(_AGENT)
     mutator = Mutator((seed, named_schema(resource_of(seed).schema_name)) for seed in load_seeds())

@@ -3,26 +3,42 @@
 from kubette.api.errors import quote
 from kubette.api.requests import MASTERS, Request
 from kubette.registry.admission import Attributes, Plugin
+from kubette.registry.auth.rbac import Authorizer
+from kubette.registry.reader import Reader
 
 _REQUESTS = "certificatesigningrequests.certificates.k8s.io"
 _CLIENT_SIGNER = "kubernetes.io/kube-apiserver-client"
 
 
-class CertificateApproval(Plugin):
-    targets = (f"{_REQUESTS}/approval",)
+class _SignerPlugin(Plugin):
     operations = ("UPDATE",)
+
+    def __init__(self, reader: Reader, authorizer: Authorizer) -> None:
+        super().__init__(reader)
+        self._authorizer = authorizer
+
+    def _require_signer(self, attributes: Attributes, verb: str) -> None:
+        signer, user = attributes.old["spec"]["signerName"], attributes.request.user
+        for name in (signer, f"{signer.partition('/')[0]}/*"):
+            request = Request(verb, "certificates.k8s.io", "*", "signers", name=name, user=user)
+            if self._authorizer.decide(request).allowed:
+                return
+        raise attributes.forbidden(f"user not permitted to {verb} requests with signerName {quote(signer)}")
+
+
+class CertificateApproval(_SignerPlugin):
+    targets = (f"{_REQUESTS}/approval",)
 
     async def validate(self, attributes: Attributes) -> None:
-        _require_signer(attributes, "approve")
+        self._require_signer(attributes, "approve")
 
 
-class CertificateSigning(Plugin):
+class CertificateSigning(_SignerPlugin):
     targets = (f"{_REQUESTS}/status",)
-    operations = ("UPDATE",)
 
     async def validate(self, attributes: Attributes) -> None:
         if attributes.object["status"] != attributes.old["status"]:
-            _require_signer(attributes, "sign")
+            self._require_signer(attributes, "sign")
 
 
 class CertificateSubjectRestriction(Plugin):
@@ -31,7 +47,7 @@ class CertificateSubjectRestriction(Plugin):
     targets = (_REQUESTS,)
 
     async def validate(self, attributes: Attributes) -> None:
-        from kubette.kinds import pem
+        from kubette.formats import pem
 
         spec = attributes.object["spec"]
         if spec["signerName"] != _CLIENT_SIGNER:
@@ -42,12 +58,3 @@ class CertificateSubjectRestriction(Plugin):
             raise attributes.forbidden(f"failed to parse CSR: {error}") from None
         if MASTERS in groups:
             raise attributes.forbidden(f"use of {_CLIENT_SIGNER} signer with {MASTERS} group is not allowed")
-
-
-def _require_signer(attributes: Attributes, verb: str) -> None:
-    signer, user = attributes.old["spec"]["signerName"], attributes.call.request.user
-    for name in (signer, f"{signer.partition('/')[0]}/*"):
-        request = Request(verb, "certificates.k8s.io", "*", "signers", name=name, user=user)
-        if attributes.call.registry.authorizer.decide(request).allowed:
-            return
-    raise attributes.forbidden(f"user not permitted to {verb} requests with signerName {quote(signer)}")

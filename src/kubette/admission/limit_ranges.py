@@ -32,7 +32,7 @@ class LimitRanger(Plugin):
                 raise attributes.forbidden(errors.summary(violations))
 
     def _ranges(self, attributes: Attributes) -> list[Obj]:
-        if not (ranges := self.cache.in_namespace("limitranges", attributes.namespace)):
+        if not (ranges := self.reader.in_namespace("limitranges", attributes.namespace)):
             return []
         if attributes.old and (is_terminating(attributes.old) or _resources_are_fixed(attributes)):
             return []
@@ -40,7 +40,7 @@ class LimitRanger(Plugin):
 
 
 def _resources_are_fixed(attributes: Attributes) -> bool:
-    return attributes.resource.plural == "pods" and not attributes.call.request.subresource
+    return attributes.resource.plural == "pods" and not attributes.request.subresource
 
 
 def _with_defaults(pod: Obj, limit_range: Obj) -> Obj:

@@ -14,8 +14,8 @@ class NamespaceLifecycle(Plugin):
         if attributes.operation == "DELETE":
             if attributes.name in IMMORTAL and attributes.resource == NAMESPACES:
                 raise attributes.forbidden("this namespace may not be deleted")
-        elif name := attributes.call.request.namespace:
-            namespace = self.cache.get("namespaces", "", name) or await self.look_up("namespaces", "", name)
+        elif name := attributes.request.namespace:
+            namespace = await self.reader.look_up("namespaces", "", name)
             if namespace is None or "deletionTimestamp" in namespace["metadata"]:
                 self._refuse(attributes, name, exists=namespace is not None)
 

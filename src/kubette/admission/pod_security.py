@@ -9,7 +9,7 @@ from kubette.api import errors
 from kubette.api.errors import FieldError, quote
 from kubette.api.memo import by_identity
 from kubette.api.objects import EMPTY, Obj, annotations_of, dig, labels_of
-from kubette.kinds.core.pod.walking import containers_of
+from kubette.api.pods import containers_of
 from kubette.registry.admission import Attributes, Plugin
 
 LABEL_PREFIX = "pod-security.kubernetes.io/"
@@ -86,7 +86,7 @@ class PodSecurity(Plugin):
         if collection == "namespaces":
             self._validate_namespace(attributes)
             return
-        namespace = self.cache.get("namespaces", "", attributes.namespace)
+        namespace = self.reader.get("namespaces", "", attributes.namespace)
         policy = _policy_of(labels_of(namespace) if namespace else EMPTY)
         if attributes.is_audited:
             _annotate(attributes, policy)
@@ -99,7 +99,7 @@ class PodSecurity(Plugin):
             if complaint := policy.enforce.complaint(pod):
                 raise attributes.forbidden(f"violates {complaint}")
         if (collection != "pods" or policy.warn != policy.enforce) and (complaint := policy.warn.complaint(pod)):
-            attributes.call.warn(f"would violate {complaint}")
+            attributes.context.warn(f"would violate {complaint}")
 
     def _validate_namespace(self, attributes: Attributes) -> None:
         policy, old = _policy_of(labels_of(attributes.object)), attributes.old and _policy_of(labels_of(attributes.old))
@@ -111,10 +111,10 @@ class PodSecurity(Plugin):
         relaxed = new.version == before.version and LEVELS.index(new.level) <= LEVELS.index(before.level)
         if attributes.old and new.level != "privileged" and not relaxed:
             for warning in self._existing_violations(attributes.name, new):
-                attributes.call.warn(warning)
+                attributes.context.warn(warning)
 
     def _existing_violations(self, namespace: str, standard: Standard) -> Iterator[str]:
-        pods = self.cache.in_namespace("pods", namespace)
+        pods = self.reader.in_namespace("pods", namespace)
         if len(pods) > MAX_PODS_CHECKED:
             checked = f"the first {MAX_PODS_CHECKED} of {len(pods)} existing pods"
             yield f"new PodSecurity enforce level only checked against {checked}"
@@ -139,7 +139,7 @@ def _annotate(attributes: Attributes, policy: Policy | None) -> None:
 
 
 def _others(count: int) -> str:
-    return f" (and {count} other pod{'s' * (count > 1)})" if count else ""
+    return f" (and {count} other {'pods' if count > 1 else 'pod'})" if count else ""
 
 
 def _images(pod: Obj) -> list[str | None]:

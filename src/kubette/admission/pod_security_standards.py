@@ -6,9 +6,7 @@ from typing import Any
 
 from kubette.api.errors import quote
 from kubette.api.objects import EMPTY, Obj, dig
-from kubette.kinds.core.pod.pod_annotations import APP_ARMOR_PREFIX, POD_SECCOMP, SECCOMP_PREFIX
-from kubette.kinds.core.pod.probes import HOOKS, PROBES
-from kubette.kinds.core.pod.walking import containers_of
+from kubette.api.pods import APP_ARMOR_PREFIX, HOOKS, POD_SECCOMP, PROBES, SECCOMP_PREFIX, containers_of
 
 LATEST = 1 << 30
 _DEFAULT_CAPABILITIES = {
@@ -78,7 +76,7 @@ def _counted(noun: str, items: Sequence[object]) -> str:
 
 def _who(found: Found) -> str:
     names = list(dict.fromkeys(name for name, _ in found if name is not None))
-    parts = ["pod"] * any(name is None for name, _ in found)
+    parts = ["pod"] if any(name is None for name, _ in found) else []
     return " and ".join([*parts, f"{_counted('container', names)} {_quoted(names)}"] if names else parts)
 
 

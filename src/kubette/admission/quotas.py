@@ -5,34 +5,33 @@ from __future__ import annotations
 import asyncio
 import weakref
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING
 
 from kubette.api import quantities, quota
+from kubette.api.client import Client
 from kubette.api.errors import Conflict, NotFound
 from kubette.api.objects import EMPTY, Obj, name_of
 from kubette.api.resources import RESOURCE_QUOTAS
 from kubette.registry.admission import Attributes, Plugin
-
-if TYPE_CHECKING:
-    from kubette.registry.registry import Registry
+from kubette.registry.reader import Reader
 
 _MUST_BE_STATED = {f"{side}{name}" for side in ("", "requests.", "limits.") for name in ("cpu", "memory")}
 # Besides creates, only these can use more of a quota.
 _CHARGED_UPDATES = {("pods", ""), ("pods", "resize"), ("services", ""), ("persistentvolumeclaims", "")}
 
 
-class Quotas(Plugin):
+class ResourceQuota(Plugin):
     needs = "resourcequotas"
     operations = ("CREATE", "UPDATE")
 
-    def __init__(self, registry: Registry) -> None:
-        super().__init__(registry)
+    def __init__(self, reader: Reader, client: Client) -> None:
+        super().__init__(reader)
+        self._client = client
         # Taking turns in a namespace spares a burst of writes from racing each other for the same quota.
         self._turns: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
 
     async def validate(self, attributes: Attributes) -> None:
-        request = attributes.call.request
-        if not self.cache.in_namespace("resourcequotas", request.namespace):
+        request = attributes.request
+        if not self.reader.in_namespace("resourcequotas", request.namespace):
             return
         target = attributes.resource.qualified_name, request.subresource
         if target in _CHARGED_UPDATES if attributes.old else not request.subresource:
@@ -42,13 +41,13 @@ class Quotas(Plugin):
     async def _charge(self, attributes: Attributes) -> None:
         charged: set[str] = set()
         while True:
-            quotas = self.cache.in_namespace("resourcequotas", attributes.namespace)
+            quotas = self.reader.in_namespace("resourcequotas", attributes.namespace)
             uncharged = [quotas[name] for name in sorted(quotas) if name not in charged]
-            now = self.registry.scope.now()
+            now = attributes.context.clock()
             updates = [(each, used) for each in uncharged if (used := _used_after(attributes, each, now))]
             try:
-                for each, used in () if attributes.call.dry_run else updates:
-                    await self.registry.loopback.update_status(RESOURCE_QUOTAS, each, {**each["status"], "used": used})
+                for each, used in () if attributes.context.dry_run else updates:
+                    await self._client.update_status(RESOURCE_QUOTAS, each, {**each["status"], "used": used})
                     charged.add(name_of(each))
                 return
             except (Conflict, NotFound):
@@ -64,7 +63,7 @@ def _used_after(attributes: Attributes, resource_quota: Obj, now: float) -> quot
         return None
     replaces = attributes.old is not None and quota.in_scope(resource_quota, resource, attributes.old)
     if resource.plural == "pods":
-        if replaces and not attributes.call.request.subresource:
+        if replaces and not attributes.request.subresource:
             return None
         if unstated := _unstated(attributes.object["spec"], limited):
             raise attributes.forbidden(f"failed quota: {name}: must specify {unstated}")

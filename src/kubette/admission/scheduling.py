@@ -16,7 +16,7 @@ DEFAULT_TOLERATIONS = [
 ]
 
 
-class NewNodeTaint(Plugin):
+class TaintNodesByCondition(Plugin):
     targets = ("nodes",)
 
     async def mutate(self, attributes: Attributes) -> None:
@@ -26,18 +26,25 @@ class NewNodeTaint(Plugin):
             attributes.replace_spec({**spec, "taints": [*taints, {"key": NOT_READY_TAINT, "effect": "NoSchedule"}]})
 
 
-class _PriorityPlugin(Plugin):
+class Priority(Plugin):
+    """Gives a pod the priority of its class, and lets only one class be the default."""
+
+    targets = ("pods", PRIORITY_CLASSES)
     operations = ("CREATE", "UPDATE")
 
     def default_class(self) -> Obj | None:
-        defaults = [each for each in self.cache.in_namespace(PRIORITY_CLASSES).values() if each.get("globalDefault")]
+        defaults = [each for each in self.reader.in_namespace(PRIORITY_CLASSES).values() if each.get("globalDefault")]
         return min(defaults, key=lambda each: each["value"]) if defaults else None
 
-
-class PodPriority(_PriorityPlugin):
-    targets = ("pods",)
+    async def validate(self, attributes: Attributes) -> None:
+        default = self.default_class() if attributes.object.get("globalDefault") else None
+        if default and (not attributes.old or name_of(default) != attributes.name):
+            why = f"PriorityClass {name_of(default)} is already marked as default. Only one default can exist"
+            raise attributes.forbidden(why)
 
     async def mutate(self, attributes: Attributes) -> None:
+        if attributes.resource.plural != "pods":
+            return
         spec = attributes.object["spec"]
         if attributes.old:
             old = attributes.old["spec"]
@@ -45,7 +52,7 @@ class PodPriority(_PriorityPlugin):
                 attributes.replace_spec({**spec, **kept})
             return
         if name := spec.get("priorityClassName"):
-            if not (chosen := await self.look_up(PRIORITY_CLASSES, "", name)):
+            if not (chosen := await self.reader.look_up(PRIORITY_CLASSES, "", name)):
                 raise attributes.forbidden(f"no PriorityClass with name {name} was found")
         else:
             chosen = self.default_class()
@@ -69,17 +76,7 @@ def _with_priority(spec: Obj, priority: tuple[str, int, str]) -> Obj:
     return {**spec, **({"priorityClassName": name} if name else EMPTY), "priority": value, "preemptionPolicy": policy}
 
 
-class OneDefaultPriority(_PriorityPlugin):
-    targets = (PRIORITY_CLASSES,)
-
-    async def validate(self, attributes: Attributes) -> None:
-        default = self.default_class() if attributes.object.get("globalDefault") else None
-        if default and (not attributes.old or name_of(default) != attributes.name):
-            why = f"PriorityClass {name_of(default)} is already marked as default. Only one default can exist"
-            raise attributes.forbidden(why)
-
-
-class DefaultTolerations(Plugin):
+class DefaultTolerationSeconds(Plugin):
     targets = ("pods",)
     operations = ("CREATE", "UPDATE")
 
@@ -96,7 +93,7 @@ def _with_default_tolerations(spec: Obj) -> Obj:
     return {**spec, "tolerations": [*tolerations, *missing]} if missing else spec
 
 
-class RuntimeClasses(Plugin):
+class RuntimeClass(Plugin):
     targets = ("pods",)
 
     async def mutate(self, attributes: Attributes) -> None:
@@ -133,7 +130,7 @@ class RuntimeClasses(Plugin):
             return None
         if problems := names.path_segment(name):  # upstream's own lookup fails on it
             raise errors.unclassified(f"invalid resource name {quote(name)}: [{' '.join(problems)}]")
-        if found := await self.look_up("runtimeclasses.node.k8s.io", "", name):
+        if found := await self.reader.look_up("runtimeclasses.node.k8s.io", "", name):
             return found
         raise attributes.forbidden(f"pod rejected: RuntimeClass {quote(name)} not found")
 

@@ -4,23 +4,20 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from random import Random
 
 from kubette.api.errors import quote
 from kubette.api.memo import by_identity_and_value
 from kubette.api.objects import Obj, annotations_of, dig
-from kubette.api.pods import MIRROR_ANNOTATION
+from kubette.api.pods import ENFORCE_MOUNTABLE_SECRETS, MIRROR_ANNOTATION
 from kubette.registry.admission import Attributes, Plugin
+from kubette.registry.reader import Reader
 from kubette.tasks import random_suffix
-
-if TYPE_CHECKING:
-    from kubette.registry.registry import Registry
 
 MOUNT_PATH = "/var/run/secrets/kubernetes.io/serviceaccount"
 VOLUME_PREFIX = "kube-api-access-"
 # Token volumes take their random names in turn from a few, so that a workload's pods can share their specs.
 VOLUME_NAMES = 16
-ENFORCE_ANNOTATION = "kubernetes.io/enforce-mountable-secrets"
 _CONTAINER_LISTS = ("initContainers", "containers")
 _PROJECTION = {
     "sources": [
@@ -36,12 +33,13 @@ _PROJECTION = {
 }
 
 
-class ServiceAccounts(Plugin):
+class ServiceAccount(Plugin):
     targets = ("pods", "pods/ephemeralcontainers")
     operations = ("CREATE", "UPDATE")
 
-    def __init__(self, registry: Registry) -> None:
-        super().__init__(registry)
+    def __init__(self, reader: Reader, random: Random) -> None:
+        super().__init__(reader)
+        self._volume_names = [VOLUME_PREFIX + random_suffix(random) for _ in range(VOLUME_NAMES)]
         self._turns: dict[str, int] = {}  # by namespace
 
     async def mutate(self, attributes: Attributes) -> None:
@@ -58,7 +56,7 @@ class ServiceAccounts(Plugin):
         await self.validate(attributes)
 
     async def validate(self, attributes: Attributes) -> None:
-        if attributes.old and not attributes.call.request.subresource:
+        if attributes.old and not attributes.request.subresource:
             return
         spec = attributes.object["spec"]
         if MIRROR_ANNOTATION in annotations_of(attributes.object):
@@ -67,22 +65,17 @@ class ServiceAccounts(Plugin):
             why = f"no service account specified for pod {attributes.namespace}/{attributes.name}"
         else:
             account = await self._account(attributes, spec["serviceAccountName"])
-            enforced = annotations_of(account).get(ENFORCE_ANNOTATION) in ("1", "t", "T", "true", "True", "TRUE")
+            enforced = annotations_of(account).get(ENFORCE_MOUNTABLE_SECRETS) in ("1", "t", "T", "true", "True", "TRUE")
             why = next(_unlisted_secrets(spec, account), "") if enforced else ""
         if why:
             raise attributes.forbidden(why)
 
     async def _account(self, attributes: Attributes, name: str) -> Obj:
-        if account := await self.look_up("serviceaccounts", attributes.namespace, name):
+        if account := await self.reader.look_up("serviceaccounts", attributes.namespace, name):
             return account
         raise attributes.forbidden(
             f"error looking up service account {attributes.namespace}/{name}: serviceaccount {quote(name)} not found"
         )
-
-    @functools.cached_property
-    def _volume_names(self) -> list[str]:
-        random = self.registry.scope.random("token volumes")
-        return [VOLUME_PREFIX + random_suffix(random) for _ in range(VOLUME_NAMES)]
 
     def _volume_name(self, namespace: str) -> str:
         if len(self._turns) > 10_000:

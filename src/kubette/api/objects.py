@@ -12,6 +12,7 @@ Key = tuple[str, str]  # namespace ("" if cluster-scoped) and name
 T = TypeVar("T", bound=Obj)
 V = TypeVar("V")
 EMPTY: Obj = {}
+MAX_ANNOTATION_BYTES = 256 << 10  # of all the keys and values of one object
 
 
 def name_of(obj: Obj) -> str:

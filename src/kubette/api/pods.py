@@ -11,6 +11,13 @@ HOSTNAME_LABEL = "kubernetes.io/hostname"
 ZONE_LABEL = "topology.kubernetes.io/zone"
 NOT_READY_TAINT = "node.kubernetes.io/not-ready"
 UNREACHABLE_TAINT = "node.kubernetes.io/unreachable"
+APP_ARMOR_PREFIX = "container.apparmor.security.beta.kubernetes.io/"
+SECCOMP_PREFIX = "container.seccomp.security.alpha.kubernetes.io/"
+POD_SECCOMP = "seccomp.security.alpha.kubernetes.io/pod"
+ENFORCE_MOUNTABLE_SECRETS = "kubernetes.io/enforce-mountable-secrets"  # an annotation of the pod's ServiceAccount
+CONTAINER_LISTS = ("initContainers", "containers", "ephemeralContainers")
+PROBES = ("livenessProbe", "readinessProbe", "startupProbe")
+HOOKS = ("postStart", "preStop")
 Amounts = dict[str, int]  # CPU in thousandths, everything else in whole units
 
 
@@ -30,6 +37,10 @@ def is_active(pod: Obj) -> bool:
 
 def is_ready(pod: Obj) -> bool:
     return has_condition(pod, "Ready")
+
+
+def containers_of(spec: Obj) -> list[Obj]:
+    return [container for key in CONTAINER_LISTS for container in spec.get(key) or ()]
 
 
 def is_sidecar(init_container: Obj) -> bool:

@@ -26,6 +26,18 @@ _SPECIAL_TYPES: dict[str, Type] = {
     "RawExtension": "any",
 }
 
+ZEROS: dict[Type, Any] = {
+    "string": "", "boolean": False, "int32": 0, "int64": 0, "number": 0, "int-or-string": 0, "quantity": "0",
+}  # fmt: skip
+# The pods of one workload repeat these types.
+_SHARED_TYPES = {
+    f"io.k8s.api.core.v1.{name}"
+    for name in (
+        *("PodSpec", "Container", "Volume", "Affinity", "Toleration", "TopologySpreadConstraint", "PodCondition"),
+        *("Probe", "ResourceRequirements", "EnvVar", "ContainerPort", "VolumeMount", "SecurityContext"),
+    )
+}
+
 
 @dataclass(frozen=True, eq=False)
 class Field:
@@ -37,6 +49,15 @@ class Field:
     proto: tuple[int, ...]
     patch_strategies: tuple[str, ...]
     merge_key: str
+
+    @property
+    def always_written(self) -> bool:
+        """Whether Go writes this field even when nobody has set it."""
+        if not self.omit_empty or self.omit_zero:
+            return not self.omit_zero
+        # Go's omitempty has no effect on a struct, and these scalars are structs too.
+        struct_like = self.schema.type in ("quantity", "time", "microtime", "int-or-string", "any")
+        return not self.pointer and (struct_like or self.schema.is_struct)
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,6 +92,27 @@ class Schema:
         merge_key = self.source.get("x-kubernetes-patch-merge-key")
         keys = self.source.get("x-kubernetes-list-map-keys") or ([merge_key] if merge_key else [])
         return () if self.atomic else tuple(keys)
+
+    @property
+    def is_struct(self) -> bool:
+        return self.type == "object" and self.items is None
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether equal values decode to one instance, so that later steps can remember results by identity."""
+        # Containers differ too often for their list to be worth sharing.
+        listed = (
+            self.items if self.type == "array" and self.items and not self.items.name.endswith(".Container") else None
+        )
+        return (listed or self).name in _SHARED_TYPES
+
+    @functools.cached_property
+    def zero(self) -> Any:
+        """What Go writes for a value of this type that nobody has set or defaulted."""
+        if not self.is_struct:
+            return ZEROS.get(self.type)
+        written = ((name, field) for name, field in self.fields.items() if field.always_written)
+        return {name: None if field.pointer else field.schema.zero for name, field in written}
 
     def child(self, key: str) -> Schema | None:
         """The schema of an object's value under this key; None if the key is unknown."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -46,6 +46,8 @@ class Options:
     controllers: Settings = field(default_factory=Settings)
     node: NodeSettings = field(default_factory=NodeSettings)
     event_reasons: tuple[str, ...] | None = None  # the only Events that the scheduler and controllers record
+    # Their writes skip validation and managedFields, for objects that another version of Kubernetes accepted.
+    unvalidated_users: Collection[str] = ()
     observing: Observing = field(default_factory=Observing)
     prepare: Callable[[Parts], object] | None = None  # runs before any component
 

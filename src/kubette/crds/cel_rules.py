@@ -13,8 +13,7 @@ from kubette.cel import types
 from kubette.cel.program import Budget, InvalidExpression, OutOfBudget, Program
 from kubette.cel.values import NONE, CostExceeded, EvalError, Optional
 from kubette.crds.cel_types import View
-from kubette.crds.field_paths import resolve
-from kubette.crds.structural import ABSENT, RULES, Structural, keyed_path, old_field, same
+from kubette.crds.structural import ABSENT, RULES, Structural, keyed_path, old_field, resolve, same
 from kubette.crds.validation import NO_FIELD
 
 

@@ -3,52 +3,31 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from kubette.api import errors
 from kubette.api.interfaces import WebhookFailure
 from kubette.api.objects import Obj, with_metadata
 from kubette.registry import metadata
-from kubette.tasks import new_uid
+from kubette.registry.webhooks import WebhookClient, response_to
 
-if TYPE_CHECKING:
-    from kubette.registry.registry import Registry
-
-REVIEW_VERSIONS = ("v1", "v1beta1")
 TIMEOUT = 30.0
 
 
-async def convert(registry: Registry, conversion: Obj, objects: Sequence[Obj], api_version: str) -> Sequence[Obj]:
+async def convert(client: WebhookClient, conversion: Obj, objects: Sequence[Obj], api_version: str) -> Sequence[Obj]:
     """None of the objects is in that version yet."""
     if conversion.get("strategy") != "Webhook":
         return [{**obj, "apiVersion": api_version} for obj in objects]
     webhook = conversion["webhook"]
-    version = next((each for each in webhook["conversionReviewVersions"] if each in REVIEW_VERSIONS), "v1")
-    review: Obj = {
-        "kind": "ConversionReview",
-        "apiVersion": f"apiextensions.k8s.io/{version}",
-        "request": {"uid": new_uid(registry.random), "desiredAPIVersion": api_version, "objects": objects},
-    }
+    request = {"desiredAPIVersion": api_version, "objects": objects}
+    review = client.review("apiextensions.k8s.io", "ConversionReview", webhook["conversionReviewVersions"], request)
     try:
-        answer = await registry.ports.webhooks().call(webhook["clientConfig"], review, TIMEOUT)
+        answer = await client.call(webhook["clientConfig"], review, TIMEOUT)
         converted = _converted_objects(review, answer)
         return [_restored(new, old, api_version) for new, old in zip(converted, objects, strict=True)]
     except WebhookFailure as failure:
         subject = f"{objects[0]['apiVersion']}, Kind={objects[0]['kind']}"
         raise errors.unclassified(f"conversion webhook for {subject} failed: {failure}") from None
-
-
-def response_to(review: Obj, answer: Any) -> Obj:
-    """The response in a webhook's answer to a conversion or admission review. Raises `WebhookFailure`."""
-    strict = review["apiVersion"].endswith("/v1")
-    if type(answer) is not dict or type(response := answer.get("response")) is not dict:
-        raise WebhookFailure("webhook response was absent")
-    if strict and (uid := response.get("uid", "")) != review["request"]["uid"]:
-        raise WebhookFailure(f'expected response.uid="{review["request"]["uid"]}", got "{uid}"')
-    expected, given = (f"{each.get('apiVersion', '/')}, Kind={each.get('kind', '')}" for each in (review, answer))
-    if strict and given != expected:
-        raise WebhookFailure(f"expected webhook response of {expected}, got {given}")
-    return response
 
 
 def _converted_objects(review: Obj, answer: Any) -> Sequence[Any]:

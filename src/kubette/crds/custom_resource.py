@@ -1,4 +1,4 @@
-"""The rules of one served version of a CRD."""
+"""The strategy of one served version of a CRD."""
 
 from __future__ import annotations
 
@@ -7,26 +7,25 @@ import hashlib
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from kubette.api import errors
 from kubette.api.errors import FieldError
 from kubette.api.objects import EMPTY, Obj, dig, is_terminating, key_of, revision_of, with_metadata
 from kubette.api.requests import Reply
 from kubette.api.resource import Resource, Subresource
+from kubette.api.resources import CUSTOM_RESOURCE_DEFINITIONS
 from kubette.api.schema import Schema, schema_of
 from kubette.crds import conversion, validation
 from kubette.crds.columns import Columns, steps_of, text_reader, value_at
 from kubette.crds.pruning import Pruner
-from kubette.crds.serving import DEFINITIONS
 from kubette.crds.structural import ABSENT, EMBEDDED, PRESERVE, Structural, old_field, same
 from kubette.registry.call import Call
+from kubette.registry.reader import Reader
 from kubette.registry.scalars import Mismatch
-from kubette.registry.strategy import Draft, ScalePaths, Strategy
+from kubette.registry.strategy import Context, Draft, ScalePaths, Strategy
 from kubette.registry.verbs import writes
-
-if TYPE_CHECKING:
-    from kubette.registry.registry import Registry
+from kubette.registry.webhooks import WebhookClient
 
 _VERBS = ("delete", "deletecollection", "get", "list", "patch", "create", "update", "watch")
 _SUBRESOURCE_VERBS = ("get", "patch", "update")
@@ -40,7 +39,7 @@ _UNCHECKED = (
 _MAX_REPLICAS = 2**31 - 1
 
 
-def served_versions(registry: Registry, crd: Obj) -> list[CustomStrategy]:
+def served_versions(crd: Obj, reader: Reader, webhooks: WebhookClient) -> list[CustomStrategy]:
     """The preferred version first."""
     spec = crd["spec"]
     schemas = {
@@ -50,7 +49,7 @@ def served_versions(registry: Registry, crd: Obj) -> list[CustomStrategy]:
         for version in spec["versions"]
     }
     served = sorted((each for each in spec["versions"] if each["served"]), key=lambda each: _rank(each["name"]))
-    return [CustomStrategy(registry, crd, version, schemas) for version in served]
+    return [CustomStrategy(crd, version, schemas, reader, webhooks) for version in served]
 
 
 def _rank(version: str) -> tuple[int, int, int, str]:
@@ -103,19 +102,21 @@ class CustomStrategy(Strategy):
     strategic_patch = False
     standard_finalizers = False
 
-    def __init__(self, registry: Registry, crd: Obj, version: Obj, schemas: Mapping[str, Structural]) -> None:
-        super().__init__(registry, _resource_of(crd, version))
-        spec, cache = crd["spec"], registry.store.cache
+    def __init__(
+        self, crd: Obj, version: Obj, schemas: Mapping[str, Structural], reader: Reader, webhooks: WebhookClient
+    ) -> None:
+        super().__init__(_resource_of(crd, version))
+        spec, self._reader, self._webhooks = crd["spec"], reader, webhooks
         self._version, self._schemas = version, schemas
         self._conversion = spec.get("conversion", EMPTY)
         self._stored_as = f"{spec['group']}/{storage_version(crd)}"
-        self._defined_at = cache.revision
+        self._defined_at = reader.revision
         self._forgiven: list[str] = []  # handed from `validate` to `warnings`, which runs straight after it
         self.structural = schemas[self.resource.api_version]
         self.list_kind = crd["status"]["acceptedNames"].get("listKind") or self.list_kind
         self.deprecation = _deprecation(crd, version, self.resource.kind)
         # Objects that are older than this schema are pruned and defaulted as they are read.
-        self.converts = len(schemas) > 1 or self.collection in cache.collections()
+        self.converts = len(schemas) > 1 or reader.has_any(self.collection)
         paths = (field["jsonPath"] for field in version.get("selectableFields", ()))
         self.selectable_fields = {path.removeprefix("."): text_reader(path) for path in paths}
         self.handlers["create", ""] = self._create
@@ -149,7 +150,7 @@ class CustomStrategy(Strategy):
 
     def needs_rewrite(self, obj: Obj) -> bool:
         """An update that changes nothing still migrates an object to the storage version, and saves its defaults."""
-        stored = self.converts and self.registry.store.cache.get(self.collection, *key_of(obj))
+        stored = self.converts and self._reader.get(self.collection, *key_of(obj))
         if not stored:
             return False
         return stored["apiVersion"] != self._stored_as or self._pruned(stored, defaults=True) is not stored
@@ -157,7 +158,7 @@ class CustomStrategy(Strategy):
     async def _in_version(self, objects: Sequence[Obj], api_version: str) -> Sequence[Obj]:
         if not (others := [obj for obj in objects if obj["apiVersion"] != api_version]):
             return objects
-        converted = iter(await conversion.convert(self.registry, self._conversion, others, api_version))
+        converted = iter(await conversion.convert(self._webhooks, self._conversion, others, api_version))
         return [
             obj if obj["apiVersion"] == api_version else self._pruned(next(converted), defaults=False)
             for obj in objects
@@ -180,8 +181,8 @@ class CustomStrategy(Strategy):
             raise call.invalid(name, [FieldError.invalid("kind", given, f"must be {kind}")])
         return await writes.create(call)
 
-    def prepare_create(self, call: Call, obj: Draft) -> None:
-        crd = self.registry.store.cache.get(DEFINITIONS, "", self.collection)
+    def prepare_create(self, context: Context, obj: Draft) -> None:
+        crd = self._reader.get(CUSTOM_RESOURCE_DEFINITIONS.qualified_name, "", self.collection)
         if crd is None:
             raise errors.no_such_resource()
         if is_terminating(crd):
@@ -195,7 +196,7 @@ class CustomStrategy(Strategy):
         keys = (obj.keys() | old.keys()) - {"metadata"}
         return not all(same(old_field(obj, key), old_field(old, key)) for key in keys)
 
-    def prepare_status(self, call: Call, obj: Draft, old: Obj) -> None:
+    def prepare_status(self, context: Context, obj: Draft, old: Obj) -> None:
         status = {key: obj[key] for key in ("status",) if key in obj}
         kept = with_metadata(old, managedFields=obj["metadata"].get("managedFields"))
         obj.clear()

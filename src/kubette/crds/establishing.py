@@ -7,9 +7,10 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Sequence
+from typing import Any
 
+from kubette.api.client import Client
 from kubette.api.errors import AlreadyExists, ApiError, Conflict, NotFound
 from kubette.api.objects import Obj, finalizers_of, has_condition, is_terminating, key_of, labels_of, with_metadata
 from kubette.api.requests import Request
@@ -18,25 +19,35 @@ from kubette.api.resources import API_SERVICES, CUSTOM_RESOURCE_DEFINITIONS
 from kubette.api.times import timestamp
 from kubette.crds import status
 from kubette.crds.custom_resource import served_versions, storage_version
-from kubette.crds.serving import DEFINITIONS
 from kubette.registry.call import Call
+from kubette.registry.catalog import Catalog
+from kubette.registry.reader import Reader
 from kubette.registry.strategy import Strategy
 from kubette.registry.verbs import deletes
-from kubette.store import Change
+from kubette.registry.webhooks import WebhookClient
+from kubette.store import Change, Store
+from kubette.tasks import Scope
 
-if TYPE_CHECKING:
-    from kubette.registry.registry import Registry
-
+DEFINITIONS = CUSTOM_RESOURCE_DEFINITIONS.qualified_name
 AUTOMANAGED = "kube-aggregator.kubernetes.io/automanaged"
 FIRST_BACKOFF, LAST_BACKOFF = 0.01, 300.0
 DELETIONS_PER_TURN = 64
 
 
 class Definitions:
-    def __init__(self, registry: Registry) -> None:
-        self._registry, self._cache, self._scope = registry, registry.store.cache, registry.scope
+    def __init__(
+        self,
+        store: Store,
+        scope: Scope,
+        catalog: Catalog,
+        loopback: Client,
+        webhooks: WebhookClient,
+        call: Callable[[Strategy, Request], Call],
+    ) -> None:
+        self._store, self._cache, self._scope = store, store.cache, scope
+        self._catalog, self._loopback, self._webhooks, self._call = catalog, loopback, webhooks, call
         self._groups: dict[str, dict[str, Obj]] = {}
-        self._served: dict[str, object] = {}  # by name, what the catalog's rules were built from
+        self._served: dict[str, object] = {}  # by name, what the catalog's strategies were built from
         self._backoffs: dict[str, float] = {}
         self._dirty: dict[str, None] = {}
         self._withdrawn: set[str] = set()  # names of APIServices that may have lost their last CRD
@@ -68,7 +79,7 @@ class Definitions:
     def _serve(self, name: str, crd: Obj | None) -> None:
         basis = crd and (crd["metadata"].get("uid"), crd["spec"], crd["status"]["acceptedNames"])
         if basis != self._served.pop(name, None):
-            self._registry.catalog.define(name, served_versions(self._registry, crd) if crd else ())
+            self._catalog.define(name, served_versions(crd, Reader(self._store), self._webhooks) if crd else ())
         if basis:
             self._served[name] = basis
 
@@ -114,7 +125,7 @@ class Definitions:
         changed = crd if finalizers is None else with_metadata(crd, finalizers=finalizers or None)
         if changed is crd and wanted == crd.get("status"):
             return crd
-        return await self._registry.loopback.update_status(CUSTOM_RESOURCE_DEFINITIONS, changed, wanted)
+        return await self._loopback.update_status(CUSTOM_RESOURCE_DEFINITIONS, changed, wanted)
 
     async def _finalize(self, name: str, crd: Obj) -> None:
         def reporting(holds: bool, reason: str, message: str) -> Obj:
@@ -139,14 +150,14 @@ class Definitions:
         resource = Resource[Any](
             spec["group"], storage_version(crd), plural, spec["names"]["kind"], spec["scope"] == "Namespaced"
         )
-        strategy = Strategy(self._registry, resource)
+        strategy = Strategy(resource)
 
         async def delete(obj: Obj) -> None:
             request = Request("delete", resource.group, resource.version, plural, *key_of(obj))
             with contextlib.suppress(NotFound):
-                await deletes.delete_object(Call(self._registry, strategy, request), {}, admit=False)
+                await deletes.delete_object(self._call(strategy, request), {}, admit=False)
 
-        await self._registry.store.barrier()
+        await self._store.barrier()
         while doomed := [obj for obj in self._cache.list(name) if not is_terminating(obj)]:
             for start in range(0, len(doomed), DELETIONS_PER_TURN):
                 batch = map(delete, doomed[start : start + DELETIONS_PER_TURN])
@@ -160,7 +171,7 @@ class Definitions:
 
     async def _register(self, group: str) -> None:
         """Keep one local APIService for each version that the group serves."""
-        client, existing = self._registry.loopback, API_SERVICES.qualified_name
+        client, existing = self._loopback, API_SERVICES.qualified_name
         wanted = {name for crd in self._groups[group].values() for name in _api_services(crd)}
         for name in sorted(wanted):
             if self._cache.get(existing, "", name) is None:

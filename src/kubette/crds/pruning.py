@@ -65,7 +65,7 @@ class Pruner:
             return value
         try:
             given = {} if value is None else value
-            metadata, unknown = decoding.decode(named_schema(OBJECT_META), given, None if old is ABSENT else old)
+            metadata, unknown = decoding.decode(named_schema(OBJECT_META), given, old=None if old is ABSENT else old)
         except Mismatch as mismatch:
             mismatch.path.append(path)
             raise

@@ -1,7 +1,8 @@
-"""`Structural`: one node of a structural schema, with the facts that every walk over a custom resource needs."""
+"""`Structural`: one node of a structural schema, with what every walk over a custom resource needs to know."""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
@@ -19,6 +20,7 @@ MAP_TYPE = "x-kubernetes-map-type"
 RULES = "x-kubernetes-validations"
 HEADER_FIELDS = ("apiVersion", "kind", "metadata")
 ABSENT: Any = object()  # in place of an old value, since None is one
+_STEP = re.compile(r"\.([^.\[\]]+)|\['((?:\\.|[^'\\])*+)'\]")
 canonical = msgspec.json.Encoder(order="sorted").encode
 
 
@@ -109,3 +111,21 @@ def field_path(path: str, key: str) -> str:
 def keyed_path(schema: Structural, path: str, key: str) -> str:
     """A map's keys go in brackets."""
     return field_path(path, key) if key in schema.properties else f"{path}[{key}]"
+
+
+def resolve(schema: Structural, text: str, *, brackets: bool = True) -> tuple[str, Structural]:
+    """Follow a simple path, such as `.spec.ports['http']`, of a rule's fieldPath or a selectable field.
+
+    Returns the path as an error shows it, and the schema that it leads to. Raises ValueError.
+    """
+    path, position = "", 0
+    while position < len(text):
+        if not (step := _STEP.match(text, position)):
+            raise ValueError(f"expected [ or . but got: {text[position:]}")
+        if step[1] is None and not brackets:
+            raise ValueError("array notation is not allowed")
+        name, position = step[1] or re.sub(r"\\(.)", r"\1", step[2]), step.end()
+        if (child := schema.child(name)) is None:
+            raise ValueError("does not refer to a valid field")
+        path, schema = path + (f".{name}" if name in schema.properties else f"[{name}]"), child
+    return path, schema

@@ -19,7 +19,7 @@ from kubette.crds.structural import (
     old_field,
     same,
 )
-from kubette.registry import metadata
+from kubette.registry import checks, metadata
 
 NO_FIELD = "<nil>"  # how upstream prints the path of an error that has none
 _TYPES = {dict: "object", list: "array", str: "string", bool: "boolean", int: "integer", float: "number"}
@@ -198,14 +198,9 @@ def embedded_violations(root: Structural, obj: Any, path: str = "") -> Iterator[
         if (version := value.get("apiVersion", "")).count("/") > 1:
             yield FieldError.invalid(f"{at}.apiVersion", version, f"unexpected GroupVersion string: {version}")
         if kind := value.get("kind"):
-            yield from kind_violations(kind, f"{at}.kind")
+            yield from checks.kind_name(kind, f"{at}.kind")
         if meta := value.get("metadata"):
             named = {"name": "unnamed", **meta}
             yield from metadata.validate_new(
                 named, names.path_segment, namespaced="namespace" in meta, path=f"{at}.metadata"
             )
-
-
-def kind_violations(kind: str, path: str) -> Iterator[FieldError]:
-    if problems := names.dns_1035_label(kind.lower()):
-        yield FieldError.invalid(path, kind, f"may have mixed case, but should otherwise match: {','.join(problems)}")

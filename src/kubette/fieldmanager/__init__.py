@@ -1,1 +1,1 @@
-"""Field ownership: `managedFields` on every write, and server-side apply."""
+"""Patches, managedFields and server-side apply, as functions of plain values and their schemas."""

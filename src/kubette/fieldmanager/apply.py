@@ -11,25 +11,24 @@ import msgspec
 
 from kubette.api import errors
 from kubette.api.errors import quote
-from kubette.api.objects import Obj, annotations_of, dig, with_metadata, with_value
+from kubette.api.objects import MAX_ANNOTATION_BYTES, Obj, annotations_of, dig, with_metadata, with_value
 from kubette.fieldmanager import fieldsets, managed_fields, merging
 from kubette.fieldmanager.compare import compare_objects, owned_part, specified
 from kubette.fieldmanager.fieldsets import LEAF, FieldSet
+from kubette.fieldmanager.managed_fields import FieldManager
 from kubette.formats.json_text import parse_json
-from kubette.registry.call import Call, is_true
-from kubette.registry.metadata import MAX_ANNOTATION_BYTES
 
 LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 _LAST_APPLIED_PATH = ("metadata", "annotations", LAST_APPLIED)
 
 
-def apply(call: Call, config: Any, old: Obj | None) -> Obj:
-    """The object after the apply, with its managedFields, but not yet decoded or defaulted."""
-    _check_configuration(call, config)
-    schema, live = call.strategy.schema, old or call.strategy.blank
+def apply(manager: FieldManager, config: Any, old: Obj | None, key: str, *, force: bool) -> Obj:
+    """The object after the apply, with its managedFields, but not yet defaulted. Errors name it by `key`."""
+    _check_configuration(manager, config, key)
+    schema, live = manager.schema, old or manager.blank
     claimed = specified(schema, config)
-    mine = managed_fields.entry_for(call, "Apply", managed_fields.trackable(call, owned_part(claimed)))
-    entries = _entries_of(call, old)
+    mine = manager.entry("Apply", manager.trackable(owned_part(claimed)))
+    entries = _entries_of(manager, old)
     others = [entry for entry in entries if managed_fields.identity(entry) != managed_fields.identity(mine)]
     earlier = next(
         (entry for entry in entries if managed_fields.identity(entry) == managed_fields.identity(mine)), None
@@ -39,10 +38,10 @@ def apply(call: Call, config: Any, old: Obj | None) -> Obj:
     if earlier and earlier["fieldsV1"] != mine["fieldsV1"]:
         owned = functools.reduce(fieldsets.union, (entry["fieldsV1"] for entry in others), claimed)
         obj = merging.pruned(schema, obj, earlier["fieldsV1"], fieldsets.union(owned, {"f:metadata": {"f:uid": LEAF}}))
-    changed, removed = (managed_fields.trackable(call, fields) for fields in compare_objects(schema, live, obj))
-    if old and not is_true(call.request.options.get("force")):
-        _refuse_conflicts(others, fieldsets.difference(changed, _client_side_fields(call, old)))
-    if not changed and not removed:  # only a change to the object moves the time, or gives a new manager one
+    changed, removed = (manager.trackable(fields) for fields in compare_objects(schema, live, obj))
+    if old and not force:
+        _refuse_conflicts(others, fieldsets.difference(changed, _client_side_fields(manager, old)))
+    if not changed and not removed:  # an entry gets a new time only when the object changes
         mine.pop("time", None)
         mine |= {"time": earlier["time"]} if earlier and "time" in earlier else {}
     entries = [
@@ -50,37 +49,37 @@ def apply(call: Call, config: Any, old: Obj | None) -> Obj:
         *([mine] if mine["fieldsV1"] else []),
     ]
     result: Obj = with_metadata(obj, managedFields=managed_fields.in_order(entries))
-    return _with_last_applied(result, config) if call.manager == "kubectl" else result
+    return _with_last_applied(result, config) if manager.name == "kubectl" else result
 
 
-def _check_configuration(call: Call, config: Any) -> None:
+def _check_configuration(manager: FieldManager, config: Any, object_key: str) -> None:
     if type(config) is not dict:
         raise errors.bad_request("error decoding YAML: the configuration is not an object")
-    header = call.strategy.header
+    header = manager.header
     if (given := {key: config.get(key) for key in header}) != header:
         raise errors.bad_request(f"invalid object type: {given['apiVersion'] or ''}, Kind={given['kind'] or ''}")
-    if problems := list(itertools.islice(merging.misfits(call.strategy.schema, config), 20)):
+    if problems := list(itertools.islice(merging.misfits(manager.schema, config), 20)):
         summary = problems[0] if len(problems) == 1 else "errors:\n  " + "\n  ".join(problems)
-        subject = f"{call.request.namespace}/{call.request.name}; {header['apiVersion']}, Kind={header['kind']}"
+        subject = f"{object_key}; {header['apiVersion']}, Kind={header['kind']}"
         raise errors.unclassified(f"failed to create typed patch object ({subject}): {summary}")
     if dig(config, "metadata", "managedFields") is not None:
         raise errors.bad_request("metadata.managedFields must be nil")
 
 
-def _entries_of(call: Call, old: Obj | None) -> Sequence[Obj]:
+def _entries_of(manager: FieldManager, old: Obj | None) -> Sequence[Obj]:
     if old is None:
         return ()
     if entries := old["metadata"].get("managedFields"):
         return [entry for entry in entries if entry.get("fieldsV1")]
-    existing = managed_fields.trackable(call, compare_objects(call.strategy.schema, call.strategy.blank, old)[0])
-    return [managed_fields.entry_for(call, "Update", existing, "before-first-apply")] if existing else []
+    existing = manager.trackable(compare_objects(manager.schema, manager.blank, old)[0])
+    return [manager._replace(name="before-first-apply").entry("Update", existing)] if existing else []
 
 
-def _client_side_fields(call: Call, old: Obj) -> FieldSet:
+def _client_side_fields(manager: FieldManager, old: Obj) -> FieldSet:
     """What kubectl set by client-side apply and nobody has changed since: it takes these over without a conflict."""
-    if call.manager != "kubectl" or not (text := annotations_of(old).get(LAST_APPLIED)):
+    if manager.name != "kubectl" or not (text := annotations_of(old).get(LAST_APPLIED)):
         return LEAF
-    schema = call.strategy.schema
+    schema = manager.schema
     try:
         last = parse_json(text.encode())
     except ValueError:

@@ -13,7 +13,6 @@ from kubette.api.memo import by_identity
 from kubette.api.objects import EMPTY
 from kubette.api.schema import ANY, Schema
 from kubette.fieldmanager.fieldsets import LEAF, FieldSet
-from kubette.registry.decoding import is_shared
 
 _encode = msgspec.json.Encoder(order="sorted").encode
 _ABSENT: Any = object()
@@ -101,7 +100,7 @@ def _node_maker(schema: Schema) -> Callable[[Any], FieldSet]:
             node[element] = everything(child, item) if type(item) in _CONTAINERS else LEAF
         return node
 
-    return by_identity(node_of) if is_shared(schema) else node_of
+    return by_identity(node_of) if schema.is_shared else node_of
 
 
 def compare_objects(schema: Schema, old: Any, new: Any) -> tuple[FieldSet, FieldSet]:

@@ -1,4 +1,7 @@
-"""JSON Patch (RFC 6902), with the leniencies of upstream's library: negative indexes, and replace of an absent key."""
+"""The two patches that need no schema: JSON merge patch (RFC 7386) and JSON Patch (RFC 6902).
+
+JSON Patch has the leniencies of upstream's library: negative indexes, and replacing a key that is absent.
+"""
 
 import re
 from collections.abc import Callable
@@ -16,6 +19,18 @@ _INDEX = re.compile(r"[-+]?[0-9]{1,18}")
 
 class _Failure(Exception):
     pass
+
+
+def merge_patch(target: Any, patch: Any) -> Any:
+    if type(patch) is not dict:
+        return patch
+    result = dict(target) if type(target) is dict else {}
+    for key, value in patch.items():
+        if value is None:
+            result.pop(key, None)
+        else:
+            result[key] = merge_patch(result.get(key), value)
+    return result
 
 
 def json_patch(document: Any, operations: Any) -> Any:

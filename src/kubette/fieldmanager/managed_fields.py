@@ -3,35 +3,51 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from kubette.api.objects import Obj, dig
 from kubette.api.schema import Schema
 from kubette.fieldmanager import fieldsets
 from kubette.fieldmanager.compare import Keyless, compare_objects
 from kubette.fieldmanager.fieldsets import FieldSet
-from kubette.registry.call import Call
-from kubette.registry.decoding import zero_of
-from kubette.registry.strategy import Draft
 
 MAX_UPDATERS = 10
 ANCIENT = "ancient-changes"
 
 
-def entry_for(call: Call, operation: str, fields: FieldSet, manager: str | None = None) -> dict[str, Any]:
-    entry = {
-        "manager": manager or call.manager or "unknown",
-        "operation": operation,
-        "apiVersion": call.strategy.resource.api_version,
-        "time": call.now(),
-        "fieldsType": "FieldsV1",
-        "fieldsV1": fields,
-    }
-    if call.request.subresource:
-        entry["subresource"] = call.request.subresource
-        if entry["subresource"] == "scale":
+class FieldManager(NamedTuple):
+    """Who writes, when, and through which version and subresource of a kind."""
+
+    name: str
+    time: str
+    subresource: str
+    header: Obj  # kind and apiVersion
+    schema: Schema
+    blank: Obj  # what a new object is compared with, to find the fields that its creator set
+    untracked: Sequence[Sequence[str]] = ()  # the fields that it never owns
+    only: Sequence[Sequence[str]] = ()  # if given, the only fields that it can own
+
+    def entry(self, operation: str, fields: FieldSet) -> dict[str, Any]:
+        entry = {
+            "manager": self.name or "unknown",
+            "operation": operation,
+            "apiVersion": self.header["apiVersion"],
+            "time": self.time,
+            "fieldsType": "FieldsV1",
+            "fieldsV1": fields,
+        }
+        if self.subresource:
+            entry["subresource"] = self.subresource
+        if self.subresource == "scale":
             del entry["time"]  # upstream loses it on the way from the Scale to its parent
-    return entry
+        return entry
+
+    def trackable(self, fields: FieldSet) -> FieldSet:
+        return (
+            fieldsets.only_subtrees(fields, self.only)
+            if self.only
+            else fieldsets.without_subtrees(fields, self.untracked)
+        )
 
 
 def identity(entry: Obj) -> tuple[str, str, str, str]:
@@ -41,45 +57,30 @@ def identity(entry: Obj) -> tuple[str, str, str, str]:
     return entry.get("manager", ""), operation, entry.get("subresource", ""), version
 
 
-def trackable(call: Call, fields: FieldSet) -> FieldSet:
-    part = call.strategy.subresources.get(call.request.subresource) or call.strategy.subresources[""]
-    if part.only:
-        return fieldsets.only_subtrees(fields, part.only)
-    return fieldsets.without_subtrees(fields, part.untracked)
-
-
-def track_update(call: Call, obj: Draft, old: Obj | None, document: Any = None) -> None:
-    """Give the caller the fields that this write changes. `document` is the object before decoding."""
-    if call.request.user.name in call.registry.trusted_users:
-        return
-    entries = _starting_entries(call, obj, old, document)
+def track_update(manager: FieldManager, obj: dict[str, Any], old: Obj | None, document: Any = None) -> None:
+    """Give the manager the fields that this write changes. `document` is the object before decoding."""
+    entries = _starting_entries(manager, obj, old, document)
     # An object that has lost its owners stays untracked until somebody applies.
     if entries or old is None:
         try:
-            changed, removed = compare_objects(call.strategy.schema, old or call.strategy.blank, obj)
+            changed, removed = compare_objects(manager.schema, old or manager.blank, obj)
         except Keyless:  # upstream then stores the object with no owners at all
             entries, changed, removed = (), fieldsets.LEAF, fieldsets.LEAF
-        changed, removed = trackable(call, changed), trackable(call, removed)
+        changed, removed = manager.trackable(changed), manager.trackable(removed)
         if entries:
             entries = without_fields(entries, fieldsets.union(changed, removed))
         if changed:
-            entries = _with_update(entries, entry_for(call, "Update", changed))
+            entries = _with_update(entries, manager.entry("Update", changed))
     if entries:
         obj["metadata"]["managedFields"] = entries
     else:
         obj["metadata"].pop("managedFields", None)
 
 
-def track_unstored(call: Call, schema: Schema, obj: Draft) -> None:
-    """For a body of another kind that is only echoed, such as a TokenRequest."""
-    changed, _ = compare_objects(schema, zero_of(schema), obj)
-    obj["metadata"]["managedFields"] = [{**entry_for(call, "Update", changed), "apiVersion": obj["apiVersion"]}]
-
-
-def _starting_entries(call: Call, obj: Obj, old: Obj | None, document: Any) -> Sequence[Obj]:
+def _starting_entries(manager: FieldManager, obj: Obj, old: Obj | None, document: Any) -> Sequence[Obj]:
     stored: Sequence[Obj] = old["metadata"].get("managedFields", ()) if old else ()
     given: Sequence[Obj] | None = obj["metadata"].get("managedFields")
-    if given is stored or call.request.subresource:
+    if given is stored or manager.subresource:
         return stored
     if given is None:
         return () if dig(document, "metadata", "managedFields") == [] else stored

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Awaitable, Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from kubette.api import errors
 from kubette.api.objects import Obj
@@ -13,27 +13,26 @@ from kubette.api.resource import Resource
 from kubette.api.schema import Schema, schema_of
 from kubette.api.streams import NodeStreams
 from kubette.registry.call import Call
+from kubette.registry.catalog import Catalog
+from kubette.registry.reader import Reader
 from kubette.registry.strategy import Strategy
 from kubette.registry.verbs import reads
-
-if TYPE_CHECKING:
-    from kubette.registry.registry import Registry
 
 GROUP, VERSION = "metrics.k8s.io", "v1beta1"
 Sampler = Callable[[Sequence[Obj]], Awaitable[list[Obj]]]
 
 
-def serve_usage(registry: Registry, streams: NodeStreams) -> None:
+def serve_usage(catalog: Catalog, reader: Reader, streams: NodeStreams) -> None:
     kinds = (("nodes", "NodeMetrics", False, streams.node_metrics), ("pods", "PodMetrics", True, streams.pod_metrics))
     for plural, kind, namespaced, sample in kinds:
         resource: Resource[Any] = Resource(GROUP, VERSION, plural, kind, namespaced, verbs=("get", "list"))
-        registry.catalog.define(resource.qualified_name, [_UsageStrategy(registry, resource, sample)])
+        catalog.define(resource.qualified_name, [_UsageStrategy(resource, reader, sample)])
 
 
 class _UsageStrategy(Strategy):
-    def __init__(self, registry: Registry, resource: Resource[Any], sample: Sampler) -> None:
-        super().__init__(registry, resource)
-        self._sample = sample
+    def __init__(self, resource: Resource[Any], reader: Reader, sample: Sampler) -> None:
+        super().__init__(resource)
+        self._reader, self._sample = reader, sample
         self.handlers |= {("get", ""): self._get, ("list", ""): self._list}
 
     @functools.cached_property
@@ -51,13 +50,13 @@ class _UsageStrategy(Strategy):
         return [obj["metadata"]["name"], obj["window"]]
 
     async def _get(self, call: Call) -> Reply:
-        subject = self.registry.store.cache.get(self.resource.plural, *call.key)
+        subject = self._reader.get(self.resource.plural, *call.key)
         if not subject or not (samples := await self._sample([subject])):
             raise errors.not_found(self.resource, call.request.name)
         return Reply(200, samples[0])
 
     async def _list(self, call: Call) -> Reply:
-        cache, query = self.registry.store.cache, reads.query_of(call)
-        subjects = cache.sorted_at(self.resource.plural, query.namespace, cache.revision)
+        query = reads.query_of(call)
+        subjects = self._reader.in_order(self.resource.plural, query.namespace)
         samples = await self._sample(list(filter(query.selects, subjects)))
         return Reply(200, {**self.header, "kind": self.list_kind, "metadata": {}, "items": samples})

@@ -1,19 +1,20 @@
 """What the kinds that hold a pod template have in common."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from kubette.api.errors import FieldError
-from kubette.api.objects import Obj, dig, labels_of, name_of, with_value
+from kubette.api.errors import FieldError, quote
+from kubette.api.objects import Obj, annotations_of, dig, labels_of, name_of, with_metadata, with_value
 from kubette.api.selectors import Selector
 from kubette.kinds.core.pod import printing, warnings
 from kubette.kinds.core.pod.preparing import without_disabled_features
 from kubette.kinds.core.pod.spec import validate_template
 from kubette.kinds.core.pod.walking import same
 from kubette.registry import checks, metadata
-from kubette.registry.call import Call
 from kubette.registry.checks import Errors
-from kubette.registry.strategy import Draft, Path, ScalePaths, Strategy
+from kubette.registry.scalars import Mismatch
+from kubette.registry.strategy import Context, Draft, Path, ScalePaths, Strategy
 
 
 def selector_text(obj: Obj) -> str:
@@ -30,18 +31,12 @@ class WorkloadStrategy(Strategy):
     counters: Sequence[str] = ()  # of the status; none may be negative
     ceilings: Sequence[tuple[str, str]] = ()  # a counter, and one that it may not exceed
 
-    def prepare_create(self, call: Call, obj: Draft) -> None:
-        self.drop_disabled(obj)
-
-    def prepare_update(self, call: Call, obj: Draft, old: Obj) -> None:
-        self.drop_disabled(obj)
-
-    def drop_disabled(self, obj: Draft) -> None:
+    def prepare(self, obj: Draft) -> None:
         path = (*self.template_path, "spec")
         if (spec := dig(obj, *path)) and (kept := without_disabled_features(spec)) is not spec:
             obj.update(with_value(obj, path, kept))
 
-    def prepare_status(self, call: Call, obj: Draft, old: Obj) -> None:
+    def prepare_status(self, context: Context, obj: Draft, old: Obj) -> None:
         obj["spec"] = old["spec"]
         if "terminatingReplicas" in obj["status"]:
             obj["status"] = with_value(obj["status"], ("terminatingReplicas",), None)
@@ -122,3 +117,29 @@ def validate_runs_for_ever(template: Obj, kind: str) -> Errors:
 
 def counts(holder: Mapping[str, Any], *keys: str) -> list[int]:
     return [holder.get(key, 0) for key in keys]
+
+
+def roll_by_default(strategy: dict[str, Any], **pace: int | str) -> None:
+    if strategy.setdefault("type", "RollingUpdate") == "RollingUpdate":
+        strategy["rollingUpdate"] = pace | strategy.get("rollingUpdate", {})
+
+
+def number_in_annotation(obj: Obj, key: str) -> int:
+    """0 if it is absent. Raises `Mismatch`."""
+    if not re.fullmatch("[+-]?[0-9]{1,18}", text := annotations_of(obj).get(key, "0")):
+        raise Mismatch(f"strconv.ParseInt: parsing {quote(text)}: invalid syntax")
+    return int(text)
+
+
+def normalize_number(obj: dict[str, Any], key: str) -> None:
+    given, text = annotations_of(obj), str(number_in_annotation(obj, key))
+    if given.get(key) != text:
+        obj.update(with_metadata(obj, annotations={**given, key: text}))
+
+
+def label_like_template(obj: dict[str, Any]) -> Obj | None:
+    """Returns the template's labels."""
+    labels: Obj | None = dig(obj, "spec", "template", "metadata", "labels")
+    if labels and "labels" not in obj["metadata"]:
+        obj["metadata"] = with_metadata(obj, labels=labels)["metadata"]
+    return labels

@@ -1,1 +1,1 @@
-"""The API itself, without the wire: authorization, admission, validation, patching and the rules of each kind."""
+"""Generic REST without the wire: the request chain, the verbs, authorization and audit. It knows no kind."""

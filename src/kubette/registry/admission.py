@@ -4,17 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from kubette.api import errors
 from kubette.api.objects import Obj
+from kubette.api.requests import Request
 from kubette.api.resource import Resource
+from kubette.registry.reader import Reader
+from kubette.registry.strategy import Context, Strategy
+from kubette.store import Cache, Change
 from kubette.telemetry import traces
-
-if TYPE_CHECKING:
-    from kubette.registry.call import Call
-    from kubette.registry.registry import Registry
-    from kubette.store import Cache, Change
 
 Operation = Literal["CREATE", "UPDATE", "DELETE", "CONNECT"]
 
@@ -23,7 +22,8 @@ Operation = Literal["CREATE", "UPDATE", "DELETE", "CONNECT"]
 class Attributes:
     """A write that awaits admission. A mutating plugin replaces `object`; it never mutates it."""
 
-    call: Call
+    context: Context
+    strategy: Strategy
     operation: Operation
     name: str
     object: Any  # None for a delete
@@ -34,11 +34,15 @@ class Attributes:
 
     @property
     def resource(self) -> Resource[Any]:
-        return self.call.strategy.resource
+        return self.strategy.resource
+
+    @property
+    def request(self) -> Request:
+        return self.context.request
 
     @property
     def namespace(self) -> str:
-        return self.call.request.namespace
+        return self.request.namespace
 
     def replace_spec(self, spec: Obj) -> None:
         if spec is not self.object["spec"]:
@@ -46,11 +50,11 @@ class Attributes:
 
     @property
     def is_audited(self) -> bool:
-        return self.call.request.annotations is not None
+        return self.request.annotations is not None
 
     def annotate(self, key: str, value: str) -> None:
         """For the audit log. A key keeps its first value."""
-        if (annotations := self.call.request.annotations) is not None:
+        if (annotations := self.request.annotations) is not None:
             annotations.setdefault(key, value)
 
     def forbidden(self, why: str, causes: Sequence[Obj] = ()) -> errors.ApiError:
@@ -59,20 +63,14 @@ class Attributes:
 
 
 class Plugin:
-    """Plugins read committed state from `self.cache`."""
+    """One that needs more than a reader takes it in its constructor. It may mutate, validate, or do both."""
 
     targets: Collection[str] | None = None  # such as "pods" or "pods/resize"; None for all
     operations: Collection[str] = ("CREATE",)
     needs = ""  # a collection: while it is empty, the plugin has nothing to do and is not called
 
-    def __init__(self, registry: Registry) -> None:
-        self.registry, self.cache = registry, registry.store.cache
-
-    async def look_up(self, collection: str, namespace: str, name: str) -> Obj | None:
-        """An object that seems absent may just have been created through another server."""
-        return self.cache.get(collection, namespace, name) or await self.registry.store.latest(
-            collection, (namespace, name)
-        )
+    def __init__(self, reader: Reader) -> None:
+        self.reader = reader
 
     async def mutate(self, attributes: Attributes) -> None:
         pass
@@ -102,17 +100,27 @@ class _Traced(Plugin):
 
 
 class Chain:
-    def __init__(self, plugins: Sequence[Plugin], cache: Cache) -> None:
-        self._plugins, self._cache = plugins, cache
+    def __init__(self, cache: Cache) -> None:
+        self._cache = cache
+        self.install(())
+
+    def install(self, plugins: Sequence[Plugin]) -> None:
+        """They run in this order."""
+        self._plugins, cache = plugins, self._cache
         self._applicable: dict[tuple[str, str, str, str], list[Plugin]] = {}
         self._filled = {plugin.needs: cache.has_any(plugin.needs) for plugin in plugins if plugin.needs}
         for collection in self._filled:
             cache.observe(collection, self._changed)
 
     def _changed(self, change: Change) -> None:
-        if (filled := self._cache.has_any(change.collection)) != self._filled[change.collection]:
+        if (filled := self._cache.has_any(change.collection)) != self._filled.get(change.collection):
             self._filled[change.collection] = filled
             self._applicable = {}
+
+    async def admit(self, attributes: Attributes) -> None:
+        """Both phases, for a request that has nothing to do between them."""
+        await self.mutate(attributes)
+        await self.validate(attributes)
 
     async def mutate(self, attributes: Attributes) -> None:
         plugins = self._plugins_for("mutate", attributes)
@@ -127,7 +135,7 @@ class Chain:
             await plugin.validate(attributes)
 
     def _plugins_for(self, phase: str, attributes: Attributes) -> list[Plugin]:
-        name, subresource = attributes.resource.qualified_name, attributes.call.request.subresource
+        name, subresource = attributes.resource.qualified_name, attributes.request.subresource
         key = phase, name, subresource, attributes.operation
         if (plugins := self._applicable.get(key)) is None:
             target = f"{name}/{subresource}" if subresource else name

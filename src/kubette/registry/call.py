@@ -1,36 +1,55 @@
-"""One request to one resource, with its options checked, and the steps that every write shares."""
+"""`Call`: one request to one resource, and the steps that its verb is made of.
+
+The verbs, and a kind's own handlers such as eviction, read, admit and write through a call. It checks the request's
+options, converts to and from the stored version, and stores nothing in a dry run.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
+from random import Random
+from typing import Any, NamedTuple
 
 from kubette.api import errors
 from kubette.api.errors import FieldError, quote
 from kubette.api.objects import Key, Obj, revision_of
 from kubette.api.requests import APPLY_PATCH, Request
 from kubette.api.schema import Schema
-from kubette.api.times import timestamp
+from kubette.fieldmanager import managed_fields
+from kubette.fieldmanager.managed_fields import FieldManager
 from kubette.registry import decoding
-from kubette.registry.admission import Attributes, Operation
+from kubette.registry.admission import Attributes, Chain, Operation
+from kubette.registry.auth.rbac import Authorizer
+from kubette.registry.paging import Snapshots
 from kubette.registry.scalars import Mismatch
-from kubette.registry.strategy import Draft, Strategy
-from kubette.store import StaleWrite
+from kubette.registry.strategy import Context, Draft, Strategy
+from kubette.store import StaleWrite, Store
+from kubette.tasks import Scope
 from kubette.telemetry.traces import within
-
-if TYPE_CHECKING:
-    from kubette.registry.registry import Registry
 
 MAX_MANAGER_LENGTH = 128
 _OPTIONS_KINDS = {"create": "CreateOptions", "update": "UpdateOptions", "patch": "PatchOptions"}
 
 
-class Call:
-    __slots__ = ("dry_run", "registry", "request", "strategy")
+class Backend(NamedTuple):
+    """What the verbs of every resource share."""
 
-    def __init__(self, registry: Registry, strategy: Strategy, request: Request) -> None:
-        self.registry, self.strategy, self.request = registry, strategy, request
-        self.dry_run = False
+    store: Store
+    scope: Scope
+    random: Random
+    authorizer: Authorizer
+    admission: Chain
+    snapshots: Snapshots
+    unvalidated_users: Collection[str]
+
+
+class Call(Context):
+    __slots__ = ("backend", "strategy")
+
+    def __init__(self, backend: Backend, strategy: Strategy, request: Request) -> None:
+        super().__init__(strategy.resource, request, backend.scope.now)
+        self.backend, self.strategy = backend, strategy
         if request.options and request.verb in _OPTIONS_KINDS:
             self._check_write_options()
             self.dry_run = "dryRun" in request.options
@@ -42,33 +61,48 @@ class Call:
         return self.request.namespace, self.request.name
 
     @property
-    def manager(self) -> str:
-        request = self.request
-        return request.options.get("fieldManager") or request.user_agent.partition("/")[0][:MAX_MANAGER_LENGTH]
+    def is_validated(self) -> bool:
+        return self.request.user.name not in self.backend.unvalidated_users
 
-    def now(self) -> str:
-        return timestamp(self.registry.scope.now())
+    def field_manager(self) -> FieldManager:
+        request, strategy = self.request, self.strategy
+        name = request.options.get("fieldManager") or request.user_agent.partition("/")[0][:MAX_MANAGER_LENGTH]
+        part = strategy.subresources.get(request.subresource) or strategy.subresources[""]
+        return FieldManager(
+            name,
+            self.now(),
+            request.subresource,
+            strategy.header,
+            strategy.schema,
+            strategy.blank,
+            part.untracked,
+            part.only,
+        )
 
-    def warn(self, text: str) -> None:
-        if text not in self.request.warnings:
-            self.request.warnings.append(text)
+    def track_update(self, obj: Draft, old: Obj | None, document: Any = None) -> None:
+        """Give the caller the fields that this write changes. `document` is the object before decoding."""
+        if self.is_validated:
+            managed_fields.track_update(self.field_manager(), obj, old, document)
 
-    def invalid(self, name: str, problems: Sequence[FieldError]) -> errors.ApiError:
-        return errors.invalid(self.strategy.resource.group, self.strategy.resource.kind, name, problems)
+    def redirected(self, strategy: Strategy, **changes: Any) -> Call:
+        """A call on behalf of this one, whose request differs in these fields."""
+        call = Call(self.backend, strategy, replace(self.request, **changes))
+        call.dry_run = self.dry_run
+        return call
 
     async def read(self) -> Obj | None:
         """The requested object in the served version, to base a write on."""
-        stored = await within("Storage read", self.registry.store.latest(self.strategy.collection, self.key))
+        stored = await within("Storage read", self.backend.store.latest(self.strategy.collection, self.key))
         return (await self.strategy.from_storage([stored]))[0] if stored and self.strategy.converts else stored
 
     async def existing(self) -> Obj:
         if (obj := await self.read()) is None:
-            raise errors.not_found(self.strategy.resource, self.request.name)
+            raise errors.not_found(self.resource, self.request.name)
         return obj
 
     async def write(self, obj: Obj, old: Obj | None) -> Obj:
         """Store the object in place of `old`, unless this is a dry run. Raises `StaleWrite`."""
-        strategy, store = self.strategy, self.registry.store
+        strategy, store = self.strategy, self.backend.store
         if self.dry_run:
             return obj
         expected = 0 if old is None else revision_of(old)
@@ -86,29 +120,29 @@ class Call:
             except StaleWrite:
                 continue
 
-    def attributes(self, operation: Operation, obj: Obj | None, old: Obj | None = None) -> Attributes:
+    def attributes(
+        self, operation: Operation, obj: Obj | None, old: Obj | None = None, options: Obj | None = None
+    ) -> Attributes:
         """What admission is asked about."""
         name = self.request.name or (obj["metadata"].get("name", "") if obj else "")
-        return Attributes(self, operation, name, obj, old)
+        return Attributes(self, self.strategy, operation, name, obj, old, options)
 
     async def admit(self, obj: Obj) -> Obj:
         """Both phases of admission for a create that stores nothing itself, such as a binding."""
-        attributes = self.attributes("CREATE", obj)
-        await self.registry.admission.mutate(attributes)
-        await self.registry.admission.validate(attributes)
+        await self.backend.admission.admit(attributes := self.attributes("CREATE", obj))
         return attributes.object or obj
 
     async def admit_connect(self, options: Obj) -> None:
         """Both phases of admission for an exec, attach, port-forward or proxy with these options."""
-        kind = self.strategy.resource.subresources[self.request.subresource].kind
+        kind = self.resource.subresources[self.request.subresource].kind
         given = {key: value for key, value in options.items() if value}
-        attributes = self.attributes("CONNECT", {"kind": kind, "apiVersion": "v1", **given})
-        await self.registry.admission.mutate(attributes)
-        await self.registry.admission.validate(attributes)
+        await self.backend.admission.admit(self.attributes("CONNECT", {"kind": kind, "apiVersion": "v1", **given}))
 
     def body_as(self, schema: Schema, header: Obj) -> Draft:
         """The body as another built-in kind, such as Eviction. `header` has its kind and apiVersion."""
-        return self.decode(self.request.body, header, lambda document: decoding.decode(schema, document))
+        return self.decode(
+            self.request.body, header, lambda document: decoding.decode(schema, document, self.strategy.defaults)
+        )
 
     def decode(self, document: Any, header: Obj, decoder: Callable[[Obj], tuple[Draft, list[str]]]) -> Draft:
         """Raises a 400, or for the result of a patch a 422, if the document is not such an object."""

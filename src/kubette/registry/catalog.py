@@ -1,31 +1,26 @@
-"""Which resources are served now, and by which rules."""
+"""Which resources are served now, and by which strategies."""
 
 from __future__ import annotations
 
-import functools
-import importlib
-import re
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from kubette.api.resource import Resource, built_ins
 from kubette.registry.strategy import Strategy
 
-if TYPE_CHECKING:
-    from kubette.registry.registry import Registry
 
-# The kinds whose lists and watches are more than their stored objects: converted, deprecated or made up.
-_READ_BY_OWN_STRATEGY = (
-    "events.events.k8s.io",
-    "horizontalpodautoscalers.autoscaling",
-    "endpoints",
-    "componentstatuses",
-)
+class BuiltIns(Protocol):
+    """The strategies of the built-in kinds, which the wiring loads on first use."""
+
+    def build(self, resource: Resource[Any]) -> Strategy: ...
+
+    def is_read_as_stored(self, resource: Resource[Any]) -> bool:
+        """Whether a list or watch with no selector can do without the kind's own strategy."""
 
 
 class Catalog:
-    def __init__(self, registry: Registry) -> None:
-        self._registry = registry
+    def __init__(self, strategies: BuiltIns) -> None:
+        self._built_ins = strategies
         self._strategies: dict[tuple[str, str, str], Strategy] = {}
         self._custom: dict[str, Sequence[Strategy]] = {}
         self.generation = 0  # rises with every change, for caches of discovery and OpenAPI
@@ -34,15 +29,15 @@ class Catalog:
         key = group, version, plural
         strategy = self._strategies.get(key)
         if strategy is None and (resource := built_ins().get(key)):
-            strategy = self._strategies[key] = _strategy_class(resource)(self._registry, resource)
+            strategy = self._strategies[key] = self._built_ins.build(resource)
         return strategy
 
     def find_to_read(self, group: str, version: str, plural: str) -> Strategy | None:
         """Enough to list and watch with no selector. The garbage collector does so for every kind, used or not."""
         key = group, version, plural
         resource = None if key in self._strategies else built_ins().get(key)
-        if resource and resource.qualified_name not in _READ_BY_OWN_STRATEGY:
-            return Strategy(self._registry, resource)
+        if resource and self._built_ins.is_read_as_stored(resource):
+            return Strategy(resource)
         return self.find(*key)
 
     def __getitem__(self, resource: Resource[Any]) -> Strategy:
@@ -71,17 +66,3 @@ class Catalog:
 
 def _key(strategy: Strategy) -> tuple[str, str, str]:
     return strategy.resource.group, strategy.resource.version, strategy.resource.plural
-
-
-@functools.cache
-def _strategy_class(resource: Resource[Any]) -> type[Strategy]:
-    file = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", resource.kind).lower()
-    group = resource.group.partition(".")[0] or "core"
-    module = importlib.import_module(
-        "kubette.crds.definition" if group == "apiextensions" else f"kubette.kinds.{group}.{file}"
-    )
-    if hasattr(module, "__path__"):
-        module = importlib.import_module(f"{module.__name__}.strategy")
-    versioned = getattr(module, f"{resource.kind}{resource.version.title()}Strategy", None)
-    found: type[Strategy] = versioned or getattr(module, f"{resource.kind}Strategy")
-    return found

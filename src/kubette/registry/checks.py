@@ -115,6 +115,11 @@ def unique(value: Hashable, seen: set[Any], path: str) -> Errors:
     seen.add(value)
 
 
+def kind_name(kind: str, path: str) -> Errors:
+    if problems := names.dns_1035_label(kind.lower()):
+        yield FieldError.invalid(path, kind, f"may have mixed case, but should otherwise match: {','.join(problems)}")
+
+
 def port_number(value: int | None, path: str) -> Errors:
     return in_range(value, 1, 65535, path)
 

@@ -7,41 +7,68 @@ and fields that Go always writes are there, as `{}`, `0`, `""` or None.
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import msgspec
 
 from kubette.api import quantities
-from kubette.api.objects import EMPTY
-from kubette.api.schema import Field, Schema, named_schema
-from kubette.registry.defaults import defaulter_of
-from kubette.registry.scalars import SCALARS, ZEROS, Mismatch
+from kubette.api.objects import EMPTY, Obj
+from kubette.api.schema import ZEROS, Schema, named_schema
+from kubette.registry.scalars import SCALARS, Mismatch
 
 # Takes the value, the stored value at the same place (whose shared parts need no work), and a list
 # that becomes non-empty if a field is unknown.
 Decoder = Callable[[Any, Any, list[None]], Any]
+# Sets keys of a new dict whose children are already decoded and defaulted. The children are shared, so it replaces
+# them and never mutates them. It must be idempotent.
+Defaulter = Callable[[dict[str, Any]], None]
 
-# Pods of one workload repeat these. Equal ones decode to one shared value, which saves memory and
-# lets later steps remember their results by identity.
-_SHARED_TYPES = {
-    f"io.k8s.api.core.v1.{name}"
-    for name in (
-        *("PodSpec", "Container", "Volume", "Affinity", "Toleration", "TopologySpreadConstraint"),
-        *("Probe", "ResourceRequirements", "EnvVar", "ContainerPort", "VolumeMount", "SecurityContext"),
-        "PodCondition",
-    )
-}
 _INTERNED_COUNT, _INTERNED_BYTES = 1024, 16 << 10
 _SCHEMA_UNIONS = ("JSONSchemaPropsOrArray", "JSONSchemaPropsOrBool", "JSONSchemaPropsOrStringArray")
 _ONLY_STRINGS = frozenset([str])
 _encode = msgspec.json.Encoder().encode
 
 
-def decode(schema: Schema, document: Any, old: Any = None) -> tuple[dict[str, Any], list[str]]:
+class Defaults:
+    """One kind's defaults, by the name of the type that they fill, such as "core.v1.Container".
+
+    Plain values are given as `constants`, and the rest are functions registered with `of`. A kind that contains
+    another's types, as a Deployment contains a pod's, names that kind's defaults in `embeds`.
+    """
+
+    def __init__(self, constants: Mapping[str, Obj] = EMPTY, *, embeds: Sequence[Defaults] = ()) -> None:
+        self.defaulters: dict[str, Defaulter] = {}
+        self.embedded: dict[str, Defaults] = {}
+        for other in embeds:
+            self.embedded |= other.embedded | dict.fromkeys(other.defaulters, other)
+        for name, values in constants.items():
+            self.of(name)(functools.partial(_fill, values))
+
+    def of(self, *type_names: str) -> Callable[[Defaulter], Defaulter]:
+        def register(defaulter: Defaulter) -> Defaulter:
+            for name in type_names:
+                self.defaulters[name if name.startswith("io.k8s.") else f"io.k8s.api.{name}"] = defaulter
+            return defaulter
+
+        return register
+
+
+NO_DEFAULTS = Defaults()
+
+
+def _fill(values: Obj, target: dict[str, Any]) -> None:
+    for key, value in values.items():
+        if target.get(key) is None:
+            target[key] = value
+
+
+def decode(
+    schema: Schema, document: Any, defaults: Defaults = NO_DEFAULTS, old: Any = None
+) -> tuple[dict[str, Any], list[str]]:
     """The object, whose top level is the caller's own, and the paths of unknown fields. Raises `Mismatch`."""
     unknown: list[None] = []
-    obj = dict(_decoder(schema)(document, old, unknown))
+    obj = dict(_decoder(schema, defaults, False)(document, old, unknown))
     return obj, list(unknown_fields(schema, document)) if unknown else []
 
 
@@ -58,59 +85,36 @@ def unknown_fields(schema: Schema, value: Any, path: str = "") -> Iterator[str]:
             yield from unknown_fields(schema.items, item, f"{path}[{index}]")
 
 
-@functools.cache
-def zero_of(schema: Schema) -> Any:
-    """What Go writes for a value of this type that nobody has set or defaulted."""
-    if not _is_struct(schema):
-        return ZEROS.get(schema.type)
-    fields = schema.fields.items()
-    return {name: None if field.pointer else zero_of(field.schema) for name, field in fields if _always_written(field)}
-
-
-def is_shared(schema: Schema) -> bool:
-    """Whether equal values of this shape decode to one instance. Containers differ too often to share their list."""
-    if schema.type == "array" and schema.items and not schema.items.name.endswith(".Container"):
-        schema = schema.items
-    return schema.name in _SHARED_TYPES
-
-
-def _is_struct(schema: Schema) -> bool:
-    return schema.type == "object" and schema.items is None
-
-
-def _always_written(field: Field) -> bool:
-    if not field.omit_empty or field.omit_zero:
-        return not field.omit_zero
-    # Go's omitempty has no effect on a struct, and these scalars are structs too.
-    struct_like = field.schema.type in ("quantity", "time", "microtime", "int-or-string", "any")
-    return not field.pointer and (struct_like or _is_struct(field.schema))
-
-
 def _resolved(schema: Schema) -> Schema:
     package, _, name = schema.name.rpartition(".")
     return named_schema(f"{package}.JSONSchemaProps") if name in _SCHEMA_UNIONS else schema
 
 
 @functools.cache
-def _decoder(schema: Schema, rounded: bool = False) -> Decoder:
-    if _is_struct(schema):
-        return _interning(_struct_decoder(schema)) if is_shared(schema) else _struct_decoder(schema)
+def _decoder(schema: Schema, defaults: Defaults, rounded: bool) -> Decoder:
+    if embedded := defaults.embedded.get(schema.name):
+        return _decoder(schema, embedded, rounded)  # so that a template and its pods share their decoded values
+    if schema.is_struct:
+        struct = _struct_decoder(schema, defaults)
+        return _interning(struct) if schema.is_shared else struct
     if schema.type in ("array", "object") and schema.items:
-        item = _item_decoder(schema.items, rounded)
+        item = _item_decoder(schema.items, defaults, rounded)
         if schema.type == "object":
             return _map_decoder(item, of_strings=schema.items.type == "string")
-        return _interning(_list_decoder(item)) if is_shared(schema) else _list_decoder(item)
+        return _interning(_list_decoder(item)) if schema.is_shared else _list_decoder(item)
     if (resolved := _resolved(schema)) is not schema:
-        return lambda value, old, unknown: _decoder(resolved)(value, old, unknown) if type(value) is dict else value
+        return lambda value, old, unknown: (
+            _decoder(resolved, defaults, False)(value, old, unknown) if type(value) is dict else value
+        )
     convert = SCALARS[schema.type]
     if rounded:
         return lambda value, old, unknown: quantities.rounded_to_millis(convert(value))
     return lambda value, old, unknown: convert(value)
 
 
-def _item_decoder(schema: Schema, rounded: bool) -> tuple[Decoder, Any]:
+def _item_decoder(schema: Schema, defaults: Defaults, rounded: bool) -> tuple[Decoder, Any]:
     """With the value that a null item stands for."""
-    return _decoder(schema, rounded and schema.type == "quantity"), EMPTY if _is_struct(schema) else ZEROS.get(
+    return _decoder(schema, defaults, rounded and schema.type == "quantity"), EMPTY if schema.is_struct else ZEROS.get(
         schema.type
     )
 
@@ -147,26 +151,29 @@ def _map_decoder(items: tuple[Decoder, Any], *, of_strings: bool) -> Decoder:
     return decode_map
 
 
-def _struct_decoder(schema: Schema) -> Decoder:
+def _struct_decoder(schema: Schema, defaults: Defaults) -> Decoder:
     # Filled on first use: types are recursive, and most of them never appear.
     table: dict[str, tuple[Decoder | None, bool]] = {}
     always: list[tuple[str, Decoder | None, Any]] = []
-    defaulter = defaulter_of(schema.name)
+    defaulter = defaults.defaulters.get(schema.name)
     rounded = ".core.v1." in schema.name  # the core group's resource lists hold nothing finer than a thousandth
 
     def learn(key: str) -> tuple[Decoder | None, bool] | None:
         if (field := schema.fields.get(key)) is None:
             return None
         kind = field.schema.type
-        keep_empty = field.pointer or _is_struct(field.schema) or kind in ("int-or-string", "any")
-        table[key] = None if kind == "string" else _decoder(field.schema, rounded and kind == "object"), keep_empty
+        keep_empty = field.pointer or field.schema.is_struct or kind in ("int-or-string", "any")
+        table[key] = (
+            None if kind == "string" else _decoder(field.schema, defaults, rounded and kind == "object"),
+            keep_empty,
+        )
         return table[key]
 
     for name, field in schema.fields.items():
-        if _always_written(field):
-            nested = not field.pointer and _is_struct(field.schema)
-            zero = None if field.pointer or nested else zero_of(field.schema)
-            always.append((name, _decoder(field.schema, False) if nested else None, zero))
+        if field.always_written:
+            nested = not field.pointer and field.schema.is_struct
+            zero = None if field.pointer or nested else field.schema.zero
+            always.append((name, _decoder(field.schema, defaults, False) if nested else None, zero))
 
     def decode_struct(value: Any, old: Any, unknown: list[None]) -> Any:
         if type(value) is not dict:

@@ -4,9 +4,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from kubette.api import names
 from kubette.api.errors import FieldError, quote
-from kubette.api.objects import EMPTY, Obj
+from kubette.api.objects import EMPTY, MAX_ANNOTATION_BYTES, Obj
 
-MAX_ANNOTATION_BYTES = 256 << 10
 _BUILT_IN_FINALIZERS = ("kubernetes", "orphan", "foregroundDeletion")
 _IMMUTABLE = ("name", "namespace", "uid", "creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds")
 

@@ -47,7 +47,7 @@ class RequestMetrics:
             code,
         )
         if (histogram := self._shortcuts.get(key)) is None:
-            labels = (*self.target_of(request), "All" * dry, str(code))
+            labels = (*self.target_of(request), "All" if dry else "", str(code))
             if labels not in self._series and len(self._series) >= MAX_SERIES:
                 labels = (*_UNKNOWN, "", str(code))
             histogram = self._series.setdefault(labels, Histogram(BUCKETS))

@@ -1,27 +1,30 @@
-"""`Registry`: the one chain that every request passes, local or HTTP: interceptors, authorization, dispatch."""
+"""`Registry`: the one chain that every request passes, whether it comes over HTTP or from this process.
+
+A request meets the interceptors, then authorization, then its verb. The registry knows no kind: the wiring hands it
+the strategies and the admission plugins.
+"""
 
 from __future__ import annotations
 
 import asyncio
 import functools
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Protocol
+from collections.abc import Awaitable, Callable, Collection, Sequence
+from typing import TYPE_CHECKING, Any, Protocol
 
-from kubette.admission.plugins import PLUGINS
 from kubette.api import errors
 from kubette.api.client import Client
-from kubette.api.interfaces import Tokens, WebhookCaller
-from kubette.api.requests import AUTHENTICATED, MASTERS, Reply, Request, User
-from kubette.crds.serving import serve_definitions
-from kubette.kinds.core.service import reservations
+from kubette.api.errors import ApiError
+from kubette.api.interfaces import Tokens
+from kubette.api.requests import AUTHENTICATED, MASTERS, Reply, Request, User, Watch
+from kubette.api.resource import Resource
 from kubette.registry.admission import Chain
-from kubette.registry.auth import tokens
 from kubette.registry.auth.rbac import Authorizer
-from kubette.registry.call import Call
-from kubette.registry.catalog import Catalog
-from kubette.registry.local import LocalClient
+from kubette.registry.auth.tokens import Authenticator
+from kubette.registry.call import Backend, Call
+from kubette.registry.catalog import BuiltIns, Catalog
 from kubette.registry.metrics import RequestMetrics
+from kubette.registry.paging import Snapshots
+from kubette.registry.reader import Reader
 from kubette.registry.strategy import Handler, Strategy
 from kubette.registry.verbs import deletes, patching, reads, scale, watches, writes
 from kubette.store import Store
@@ -33,6 +36,7 @@ if TYPE_CHECKING:
 
 Dispatch = Callable[[Request], Awaitable[Reply]]
 APISERVER = User("system:apiserver", (MASTERS, AUTHENTICATED))
+CALLS_PER_TURN = 16  # a local call need not suspend, so a burst of them yields on a count
 _INFORMER_OPTIONS = frozenset({"resourceVersion", "allowWatchBookmarks"})
 _VERBS: dict[str, Handler] = {
     "get": reads.get,
@@ -52,42 +56,38 @@ class Interceptor(Protocol):
     async def __call__(self, request: Request, proceed: Dispatch) -> Reply: ...
 
 
-@dataclass
-class Ports:
-    """Made on first use, since their libraries are slow to import."""
-
-    tokens: Callable[[], Tokens]
-    webhooks: Callable[[], WebhookCaller]
-
-
 class Registry:
-    def __init__(self, store: Store, scope: Scope, ports: Ports) -> None:
-        self.store, self.scope, self.ports = store, scope, ports
+    def __init__(
+        self,
+        store: Store,
+        scope: Scope,
+        built_ins: BuiltIns,
+        tokens: Callable[[], Tokens],
+        unvalidated_users: Collection[str] = (),
+    ) -> None:
+        """The writes of `unvalidated_users` are admitted, but neither validated nor tracked in managedFields."""
+        self.store, self.scope, self.reader = store, scope, Reader(store)
         # A restart with the same seed must not hand out the same UIDs again.
         self.random = scope.random(f"from {store.cache.revision}")
-        self.catalog = Catalog(self)
-        self.snapshots = reads.Snapshots(store.cache)
+        self.catalog = Catalog(built_ins)
+        self.authenticator = Authenticator(self.reader, tokens, scope.now)
         self.authorizer = Authorizer(store.cache)
-        self.admission = Chain([plugin(self) for plugin in PLUGINS], store.cache)
+        self.admission = Chain(store.cache)
+        self._backend = Backend(
+            store, scope, self.random, self.authorizer, self.admission, Snapshots(store.cache), unvalidated_users
+        )
         self.interceptors: list[Interceptor] = []
-        # Users whose writes are admitted, but neither validated nor tracked, as when another version made the objects.
-        self.trusted_users: frozenset[str] = frozenset()
         self.metrics = scope.metrics.add(RequestMetrics(self.catalog, store.cache))
         self.audit: AuditLog | None = None
         # For the registry's own writes, such as a quota's status. No interceptor sees them.
         self.loopback: Client = LocalClient(self.dispatch, self, APISERVER, "kube-apiserver")
-
-    async def start(self) -> None:
-        """Serve the stored CRDs, and mend what a crash may have left."""
-        serve_definitions(self)
-        await reservations.repair(self)
 
     def client(self, user: User, user_agent: str = "kubette") -> Client:
         return LocalClient(self.handle, self, user, user_agent)
 
     def authenticate(self, token: str) -> User | None:
         """Whose bearer token this is: the admin's, or a service account's that is still valid."""
-        return tokens.review(self, token).user
+        return self.authenticator.review(token).user
 
     async def handle(self, request: Request, dispatch: Dispatch | None = None) -> Reply:
         """`dispatch` replaces the last step for what the server answers itself: discovery, logs, proxies.
@@ -133,7 +133,7 @@ class Registry:
         return await handler(self.call(strategy, request))
 
     def call(self, strategy: Strategy, request: Request) -> Call:
-        return Call(self, strategy, request)
+        return Call(self._backend, strategy, request)
 
     def strategy_for(self, request: Request) -> Strategy:
         """Raises a 404 or 405 unless the request is one that its resource serves."""
@@ -144,12 +144,45 @@ class Registry:
             raise errors.no_such_resource()
         resource, verb = strategy.resource, request.verb
         target = resource.subresources.get(request.subresource) if request.subresource else resource
-        homeless = resource.namespaced and not request.namespace
+        lacks_namespace = resource.namespaced and not request.namespace
         if target is None or (request.namespace and not resource.namespaced):
             raise errors.no_such_resource()
-        if homeless and verb not in ("list", "watch"):
+        if lacks_namespace and verb not in ("list", "watch"):
             raise errors.no_such_resource() if request.name else errors.method_not_allowed()
-        nameless = not request.name and verb in ("get", "update", "patch", "delete")
-        if verb not in target.verbs or nameless or (verb == "create" and request.name and not request.subresource):
+        lacks_name = not request.name and verb in ("get", "update", "patch", "delete")
+        if verb not in target.verbs or lacks_name or (verb == "create" and request.name and not request.subresource):
             raise errors.method_not_allowed()
         return strategy
+
+
+class LocalClient(Client):
+    """The same authorization, admission and validation as over HTTP, with no HTTP or JSON."""
+
+    def __init__(self, handle: Dispatch, registry: Registry, user: User, user_agent: str) -> None:
+        self._handle, self._registry, self._user, self._user_agent = handle, registry, user, user_agent
+        self._now, self._count = registry.scope.now, registry.metrics.count
+        self._calls = 0
+
+    async def send(self, request: Request) -> Reply:
+        request.user, request.user_agent = self._user, self._user_agent
+        self._calls += 1
+        if self._calls % CALLS_PER_TURN == 0:
+            await asyncio.sleep(0)
+        began = self._now()
+        try:
+            reply = await self._handle(request)
+        except ApiError as error:
+            self._count(request, error.code, self._now() - began)
+            raise
+        self._count(request, reply.code, self._now() - began)
+        return reply
+
+    async def open_watch(self, request: Request) -> Watch:
+        watch: Watch = (await self.send(request)).body
+        return watch
+
+    async def discover(self) -> Sequence[Resource[Any]]:
+        return self._registry.catalog.resources()
+
+    def named(self, user_agent: str) -> Client:
+        return LocalClient(self._handle, self._registry, self._user, user_agent)

@@ -109,12 +109,3 @@ SCALARS: dict[Type, Callable[[Any], Any]] = {
     "microtime": _microtime,
     "any": lambda value: value,
 }
-ZEROS: dict[Type, Any] = {
-    "string": "",
-    "boolean": False,
-    "int32": 0,
-    "int64": 0,
-    "number": 0,
-    "int-or-string": 0,
-    "quantity": "0",
-}

@@ -1,4 +1,9 @@
-"""`Strategy`: all that sets one kind apart. The verbs are shared, and ask these."""
+"""`Strategy`: all that sets one kind apart.
+
+The verbs are the same for every kind. They ask the kind's strategy how to default, prepare, validate and print an
+object. A strategy that needs something from outside, such as a `Reader` or the authorizer, names it as a parameter of
+its constructor, and the wiring hands it in.
+"""
 
 from __future__ import annotations
 
@@ -7,34 +12,52 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
-from kubette.api import names
+from kubette.api import errors, names
 from kubette.api.errors import FieldError
 from kubette.api.objects import Obj
-from kubette.api.requests import Reply, Watch
+from kubette.api.requests import Reply, Request, Watch
 from kubette.api.resource import Resource
 from kubette.api.schema import Schema, named_schema
-from kubette.api.times import age, parse_time
+from kubette.api.times import age, parse_time, timestamp
 from kubette.registry import decoding
 
 if TYPE_CHECKING:
     from kubette.registry.call import Call
-    from kubette.registry.registry import Registry
 
 # An object on its way to the store. Its top level and its "metadata" dict may be assigned to;
 # everything deeper is shared, and must be replaced instead (see `with_value`).
 Draft = dict[str, Any]
 Path = tuple[str, ...]
 Handler = Callable[["Call"], Awaitable[Reply]]
-Settlement = Callable[[bool], Awaitable[None]]  # told whether the write was stored
+Finish = Callable[[bool], Awaitable[None]]  # ends an allocation, and is told whether the write was stored
+
+
+class Context:
+    """What a strategy or an admission plugin may know of a request, and add to its answer."""
+
+    __slots__ = ("clock", "dry_run", "request", "resource")
+
+    def __init__(self, resource: Resource[Any], request: Request, clock: Callable[[], float]) -> None:
+        self.resource, self.request, self.clock, self.dry_run = resource, request, clock, False
+
+    def now(self) -> str:
+        return timestamp(self.clock())
+
+    def warn(self, text: str) -> None:
+        if text not in self.request.warnings:
+            self.request.warnings.append(text)
+
+    def invalid(self, name: str, problems: Sequence[FieldError]) -> errors.ApiError:
+        return errors.invalid(self.resource.group, self.resource.kind, name, problems)
 
 
 @dataclass(frozen=True)
 class SubresourceStrategy:
     """One way to update an object: as a whole, or through a subresource such as status."""
 
-    prepare: Callable[[Call, Draft, Obj], None]  # undoes what this section may not change
+    prepare: Callable[[Context, Draft, Obj], None]  # undoes what this subresource may not change
     validate: Callable[[Obj, Obj], Iterable[FieldError]]
-    untracked: Sequence[Path] = ()  # fields that this section's managers never own
+    untracked: Sequence[Path] = ()  # fields that its field managers never own
     only: Sequence[Path] = ()  # if given, the only fields that they can own
 
 
@@ -47,6 +70,7 @@ class ScalePaths:
 
 class Strategy:
     name_rule: Callable[[str], Sequence[str]] = staticmethod(names.dns_subdomain)
+    defaults = decoding.NO_DEFAULTS
     tracks_generation = False
     create_on_update = False  # a PUT of an absent object creates it
     unconditional_update = True  # a PUT needs no resourceVersion
@@ -64,13 +88,13 @@ class Strategy:
     converts = False
     deprecation = ""  # a warning for every request
 
-    def __init__(self, registry: Registry, resource: Resource[Any]) -> None:
-        self.registry, self.resource = registry, resource
+    def __init__(self, resource: Resource[Any]) -> None:
+        self.resource = resource
         self.collection = resource.qualified_name
         self.has_status = "status" in resource.subresources
         self.header = {"kind": resource.kind, "apiVersion": resource.api_version}
         self.list_kind = f"{resource.kind}List"
-        self.watches: dict[Watch, None] = {}  # the open ones, which end when these rules are withdrawn
+        self.watches: dict[Watch, None] = {}  # the open ones, which end when the resource is withdrawn
         # By subresource. A subclass adds its own, such as "resize".
         self.subresources = {
             "": SubresourceStrategy(self._prepare_whole, self.validate, [("status",)] if self.has_status else [])
@@ -88,12 +112,12 @@ class Strategy:
 
     def decode(self, document: Obj, old: Obj | None) -> tuple[Draft, list[str]]:
         """The canonical, defaulted object and the paths of unknown fields. Raises `Mismatch`."""
-        return decoding.decode(self.schema, document, old)
+        return decoding.decode(self.schema, document, self.defaults, old)
 
     @functools.cached_property
     def blank(self) -> Obj:
         """What a new object is compared with, to find the fields that its creator set."""
-        blank: Obj = decoding.zero_of(self.schema)
+        blank: Obj = self.schema.zero
         return blank
 
     async def to_storage(self, obj: Obj) -> Obj:
@@ -102,21 +126,26 @@ class Strategy:
     async def from_storage(self, objects: Sequence[Obj]) -> Sequence[Obj]:
         return objects
 
-    def prepare_create(self, call: Call, obj: Draft) -> None:
-        """Runs after mutating admission. The name, UID and generation are set, and the status is reset."""
+    def prepare(self, obj: Draft) -> None:
+        """For a create and an update alike, such as dropping the fields of features that are off."""
 
-    def prepare_update(self, call: Call, obj: Draft, old: Obj) -> None:
+    def prepare_create(self, context: Context, obj: Draft) -> None:
+        """Runs after mutating admission. The name, UID and generation are set, and the status is reset."""
+        self.prepare(obj)
+
+    def prepare_update(self, context: Context, obj: Draft, old: Obj) -> None:
         """Runs after mutating admission, with the old status restored and before the generation is judged."""
+        self.prepare(obj)
 
     def changes_generation(self, obj: Obj, old: Obj) -> bool:
         return bool(obj.get("spec") != old.get("spec"))
 
-    def prepare_status(self, call: Call, obj: Draft, old: Obj) -> None:
+    def prepare_status(self, context: Context, obj: Draft, old: Obj) -> None:
         if "spec" in old:
             obj["spec"] = old["spec"]
 
-    async def allocate(self, call: Call, obj: Draft, old: Obj | None) -> Settlement | None:
-        """Claim what the object needs, such as addresses, before it is prepared and validated."""
+    async def allocate(self, context: Context, obj: Draft, old: Obj | None) -> Finish | None:
+        """Allocate what the object needs, such as addresses, before it is prepared and validated."""
         return None
 
     def validate(self, obj: Obj, old: Obj | None) -> Iterable[FieldError]:
@@ -133,7 +162,7 @@ class Strategy:
     def warnings(self, obj: Obj, old: Obj | None) -> Iterable[str]:
         return ()
 
-    async def authorize_write(self, call: Call, obj: Obj, old: Obj | None) -> None:
+    async def authorize_write(self, context: Context, obj: Obj, old: Obj | None) -> None:
         """Refuse content that this user may not write, as RBAC does for escalation."""
 
     def grace_seconds(self, obj: Obj, requested: int | None) -> int | None:
@@ -164,15 +193,24 @@ class Strategy:
     def row_conditions(self, obj: Obj) -> Sequence[Obj]:
         return ()
 
-    def _prepare_whole(self, call: Call, obj: Draft, old: Obj) -> None:
+    def _prepare_whole(self, context: Context, obj: Draft, old: Obj) -> None:
         if self.has_status:
             if "status" in old:
                 obj["status"] = old["status"]
             else:
                 obj.pop("status", None)
-        self.prepare_update(call, obj, old)
+        self.prepare_update(context, obj, old)
         if self.tracks_generation and self.changes_generation(obj, old):
             obj["metadata"]["generation"] = old["metadata"].get("generation", 0) + 1
+
+
+def keep_metadata(obj: Draft, old: Obj, *keys: str) -> None:
+    """Undo a subresource's changes to these keys of the metadata. The default suits a status that changes no more."""
+    for key in keys or ("labels", "annotations", "finalizers", "ownerReferences", "deletionTimestamp"):
+        if key in old["metadata"]:
+            obj["metadata"][key] = old["metadata"][key]
+        else:
+            obj["metadata"].pop(key, None)
 
 
 def since(timestamp: str | None, now: float) -> str:

@@ -3,38 +3,40 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from kubette.api import errors
 from kubette.api.memo import by_identity
 from kubette.api.objects import EMPTY, Obj, dig
+from kubette.api.requests import Request, User
 from kubette.api.resource import split_api_version
 from kubette.api.resources import NAMESPACES
 from kubette.api.selectors import Selector
 from kubette.registry.admission import Attributes
+from kubette.registry.auth.rbac import Authorizer, Decision
+from kubette.registry.catalog import Catalog
+from kubette.registry.reader import Reader
 from kubette.registry.strategy import Strategy
 
 _WRITE_OPTIONS = ("fieldManager", "fieldValidation")
 selector_of = by_identity(Selector.from_spec)
 
 
-@dataclass(frozen=True)
-class Match:
+class Match(NamedTuple):
     attributes: Attributes
     strategy: Strategy  # of the version that was asked for
 
     async def shown(self, obj: Obj | None) -> Obj | None:
-        return await _converted(obj, self.attributes.call.strategy, self.strategy)
+        return await _converted(obj, self.attributes.strategy, self.strategy)
 
     async def taken_back(self, obj: Obj) -> Obj | None:
-        return await _converted(obj, self.strategy, self.attributes.call.strategy)
+        return await _converted(obj, self.strategy, self.attributes.strategy)
 
     async def request(self) -> dict[str, Any]:
         """The AdmissionRequest, without a uid."""
-        attributes, call = self.attributes, self.attributes.call
+        attributes, context = self.attributes, self.attributes.context
         obj, old = await self.shown(attributes.object), await self.shown(attributes.old)
-        subresource = call.request.subresource
+        subresource = context.request.subresource
         optional = {
             "subResource": subresource,
             "requestSubResource": subresource,
@@ -44,14 +46,14 @@ class Match:
         return {
             "kind": _kind(obj or old or self.strategy.header),
             "resource": _resource(self.strategy),
-            "requestKind": _kind(attributes.object or attributes.old or call.strategy.header),
-            "requestResource": _resource(call.strategy),
+            "requestKind": _kind(attributes.object or attributes.old or attributes.strategy.header),
+            "requestResource": _resource(attributes.strategy),
             **{key: value for key, value in optional.items() if value},
             "operation": attributes.operation,
-            "userInfo": call.request.user.info,
+            "userInfo": context.request.user.info,
             "object": obj,
             "oldObject": old,
-            "dryRun": call.dry_run,
+            "dryRun": context.dry_run,
             "options": _options(attributes),
         }
 
@@ -79,7 +81,7 @@ def _resource(strategy: Strategy) -> Obj:
 def _options(attributes: Attributes) -> Obj | None:
     if attributes.operation == "CONNECT":
         return None
-    query, dry_run = attributes.call.request.options, {"dryRun": ["All"]} if attributes.call.dry_run else {}
+    query, dry_run = attributes.request.options, {"dryRun": ["All"]} if attributes.context.dry_run else {}
     given = (
         attributes.options
         if attributes.options is not None
@@ -93,23 +95,53 @@ def namespace_of(attributes: Attributes) -> str:
     return attributes.name if attributes.resource == NAMESPACES else attributes.namespace
 
 
-def match_rules(attributes: Attributes, rules: Sequence[Obj], match_policy: str) -> Match | None:
-    """An exact match comes before one through another version of the same objects."""
-    own, catalog = attributes.call.strategy, attributes.call.registry.catalog
-    if not (relevant := [rule for rule in rules if _covers(rule, attributes)]):
+class Matcher:
+    def __init__(self, reader: Reader, catalog: Catalog, authorizer: Authorizer) -> None:
+        self.reader, self.catalog, self._authorizer = reader, catalog, authorizer
+
+    def match_rules(self, attributes: Attributes, rules: Sequence[Obj], match_policy: str) -> Match | None:
+        """An exact match comes before one through another version of the same objects."""
+        own, catalog = attributes.strategy, self.catalog
+        if not (relevant := [rule for rule in rules if _covers(rule, attributes)]):
+            return None
+        if any(_names_version(rule, own) for rule in relevant):
+            return Match(attributes, own)
+        if match_policy != "Equivalent":
+            return None
+        plural, subresource = own.resource.plural, attributes.request.subresource
+        for rule in relevant:
+            if _lists(rule["apiGroups"], own.resource.group) or plural == "events":  # only Events span two groups
+                for other in (catalog[resource] for resource in catalog.resources() if resource.plural == plural):
+                    served = not subresource or subresource in other.resource.subresources
+                    if other.collection == own.collection and served and _names_version(rule, other):
+                        return Match(attributes, other)
         return None
-    if any(_names_version(rule, own) for rule in relevant):
-        return Match(attributes, own)
-    if match_policy != "Equivalent":
-        return None
-    plural, subresource = own.resource.plural, attributes.call.request.subresource
-    for rule in relevant:
-        if _lists(rule["apiGroups"], own.resource.group) or plural == "events":  # only Events span two groups
-            for other in (catalog[resource] for resource in catalog.resources() if resource.plural == plural):
-                served = not subresource or subresource in other.resource.subresources
-                if other.collection == own.collection and served and _names_version(rule, other):
-                    return Match(attributes, other)
-    return None
+
+    async def selects(self, attributes: Attributes, criteria: Obj) -> bool:
+        """Whether the objectSelector and the namespaceSelector both do."""
+        if spec := criteria.get("objectSelector"):
+            labelled = (obj["metadata"] for obj in (attributes.object, attributes.old) if obj and "metadata" in obj)
+            if not any(selector_of(spec).matches(metadata.get("labels", EMPTY)) for metadata in labelled):
+                return False
+        if not (spec := criteria.get("namespaceSelector")) or not (
+            attributes.namespace or attributes.resource == NAMESPACES
+        ):
+            return True
+        namespace = (
+            await self.namespace_object(attributes) if attributes.namespace else attributes.object or attributes.old
+        )
+        return selector_of(spec).matches(dig(namespace, "metadata", "labels") or EMPTY)
+
+    async def namespace_object(self, attributes: Attributes) -> Obj:
+        if (found := await self.reader.look_up(NAMESPACES.plural, "", attributes.namespace)) is None:
+            raise errors.not_found(NAMESPACES, attributes.namespace)
+        return found
+
+    def decide(self, asked: Obj) -> Decision:
+        """Answers a CEL expression that asks the authorizer."""
+        user = User(asked["user"].get("username", ""), tuple(asked["user"].get("groups", ())))
+        target = {key: asked[key] for key in ("group", "subresource", "namespace", "name", "path") if key in asked}
+        return self._authorizer.decide(Request(asked["verb"], plural=asked.get("resource", ""), user=user, **target))
 
 
 def _lists(values: Sequence[str], value: str) -> bool:
@@ -122,7 +154,7 @@ def _names_version(rule: Obj, strategy: Strategy) -> bool:
 
 def _covers(rule: Obj, attributes: Attributes) -> bool:
     """In all but the group and version."""
-    resource, subresource = attributes.resource, attributes.call.request.subresource
+    resource, subresource = attributes.resource, attributes.request.subresource
     patterns = (pattern.partition("/") for pattern in rule["resources"])
     return (
         _lists(rule["operations"], attributes.operation)
@@ -130,25 +162,3 @@ def _covers(rule: Obj, attributes: Attributes) -> bool:
         and rule.get("scope", "*") in ("*", "Namespaced" if resource.namespaced else "Cluster")
         and attributes.name in rule.get("resourceNames", (attributes.name,))
     )
-
-
-async def selects(attributes: Attributes, criteria: Obj) -> bool:
-    """Whether the objectSelector and the namespaceSelector both do."""
-    if spec := criteria.get("objectSelector"):
-        labelled = (obj["metadata"] for obj in (attributes.object, attributes.old) if obj and "metadata" in obj)
-        if not any(selector_of(spec).matches(metadata.get("labels", EMPTY)) for metadata in labelled):
-            return False
-    if not (spec := criteria.get("namespaceSelector")) or not (
-        attributes.namespace or attributes.resource == NAMESPACES
-    ):
-        return True
-    namespace = await namespace_object(attributes) if attributes.namespace else attributes.object or attributes.old
-    return selector_of(spec).matches(dig(namespace, "metadata", "labels") or EMPTY)
-
-
-async def namespace_object(attributes: Attributes) -> Obj:
-    store, name = attributes.call.registry.store, attributes.namespace
-    found = store.cache.get(NAMESPACES.plural, "", name) or await store.latest(NAMESPACES.plural, ("", name))
-    if found is None:
-        raise errors.not_found(NAMESPACES, name)
-    return found

@@ -8,14 +8,15 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from kubette.admission.dynamic import expressions, matching
-from kubette.admission.dynamic.expressions import Environment, ExpressionFailure, Variables
-from kubette.admission.dynamic.matching import Match
+from kubette.admission.dynamic import matching
+from kubette.admission.dynamic.matching import Match, Matcher
 from kubette.api.errors import ApiError
 from kubette.api.memo import by_identity
 from kubette.api.objects import EMPTY, Obj, labels_of, name_of
 from kubette.api.resource import split_api_version
 from kubette.api.resources import VALIDATING_ADMISSION_POLICIES, VALIDATING_ADMISSION_POLICY_BINDINGS
+from kubette.cel import admission as expressions
+from kubette.cel.admission import Environment, ExpressionFailure, Variables
 from kubette.cel.program import Budget, InvalidExpression, OutOfBudget, Program
 from kubette.registry.admission import Attributes
 from kubette.registry.strategy import Strategy
@@ -86,8 +87,8 @@ class _Policy:
 _compiled = by_identity(_Policy)
 
 
-async def validate(attributes: Attributes, bindings: Mapping[str, Obj]) -> None:
-    resource, cache = attributes.resource, attributes.call.registry.store.cache
+async def validate(matcher: Matcher, attributes: Attributes, bindings: Mapping[str, Obj]) -> None:
+    resource, reader = attributes.resource, matcher.reader
     if (
         resource in (VALIDATING_ADMISSION_POLICIES, VALIDATING_ADMISSION_POLICY_BINDINGS)
         or resource.group in _REVIEW_GROUPS
@@ -95,42 +96,44 @@ async def validate(attributes: Attributes, bindings: Mapping[str, Obj]) -> None:
         return
     denials: list[ApiError] = []
     for binding in [bindings[name] for name in sorted(bindings)]:
-        policy = cache.get(VALIDATING_ADMISSION_POLICIES.qualified_name, "", binding["spec"].get("policyName", ""))
-        match = policy and await _match(attributes, policy["spec"].get("matchConstraints", EMPTY))
+        policy = reader.get(VALIDATING_ADMISSION_POLICIES.qualified_name, "", binding["spec"].get("policyName", ""))
+        match = policy and await _match(matcher, attributes, policy["spec"].get("matchConstraints", EMPTY))
         if policy and match:
-            denials += await _judge(match, _compiled(policy), binding)
+            denials += await _judge(matcher, match, _compiled(policy), binding)
     if denials:
         raise denials[0]
 
 
-async def _match(attributes: Attributes, criteria: Obj) -> Match | None:
+async def _match(matcher: Matcher, attributes: Attributes, criteria: Obj) -> Match | None:
     match_policy = criteria.get("matchPolicy", "Equivalent")
-    match: Match | None = Match(attributes, attributes.call.strategy)
+    match: Match | None = Match(attributes, attributes.strategy)
     if rules := criteria.get("resourceRules"):
-        match = matching.match_rules(attributes, rules, match_policy)
-    if match is None or matching.match_rules(attributes, criteria.get("excludeResourceRules", ()), match_policy):
+        match = matcher.match_rules(attributes, rules, match_policy)
+    if match is None or matcher.match_rules(attributes, criteria.get("excludeResourceRules", ()), match_policy):
         return None
-    return match if await matching.selects(attributes, criteria) else None
+    return match if await matcher.selects(attributes, criteria) else None
 
 
-async def _judge(match: Match, policy: _Policy, binding: Obj) -> list[ApiError]:
+async def _judge(matcher: Matcher, match: Match, policy: _Policy, binding: Obj) -> list[ApiError]:
     """The denials. Warnings and audit annotations are recorded on the way."""
     attributes, actions = match.attributes, binding["spec"].get("validationActions", ())
     subject = f"ValidatingAdmissionPolicy '{policy.name}'"
     try:
-        source = _parameter_strategy(attributes, policy.spec["paramKind"]) if "paramKind" in policy.spec else None
-        if not await _match(attributes, binding["spec"].get("matchResources", EMPTY)):
+        source = (
+            _parameter_strategy(matcher, attributes, policy.spec["paramKind"]) if "paramKind" in policy.spec else None
+        )
+        if not await _match(matcher, attributes, binding["spec"].get("matchResources", EMPTY)):
             return []
         subject += f" with binding '{name_of(binding)}'"
-        parameters = await _parameters(attributes, source, binding["spec"].get("paramRef"))
+        parameters = await _parameters(matcher, attributes, source, binding["spec"].get("paramRef"))
     except _Misconfigured as error:
         return [] if policy.lenient else [_denial(attributes, subject, _Failure(str(error)))]
-    activation = expressions.activation_for(match, await match.request())
-    activation["namespaceObject"] = await matching.namespace_object(attributes) if attributes.namespace else None
+    activation = expressions.activation_for(await match.request(), matcher.decide)
+    activation["namespaceObject"] = await matcher.namespace_object(attributes) if attributes.namespace else None
     failures = [each for params in parameters for each in policy.failures(attributes, {**activation, "params": params})]
     for failure in (each for each in failures if not each.always_denies):
         if "Warn" in actions:
-            attributes.call.warn(f"Validation failed for {subject}: {failure.message}")
+            attributes.context.warn(f"Validation failed for {subject}: {failure.message}")
         if "Audit" in actions:
             record = {"message": failure.message, "policy": policy.name, "binding": name_of(binding)}
             text = msgspec.json.encode([{**record, "expressionIndex": failure.position, "validationActions": actions}])
@@ -144,8 +147,8 @@ def _denial(attributes: Attributes, subject: str, failure: _Failure) -> ApiError
     return ApiError(_CODES.get(failure.reason, 422), failure.reason, forbidden.message, forbidden.details)
 
 
-def _parameter_strategy(attributes: Attributes, kind: Obj) -> Strategy:
-    catalog = attributes.call.registry.catalog
+def _parameter_strategy(matcher: Matcher, attributes: Attributes, kind: Obj) -> Strategy:
+    catalog = matcher.catalog
     for resource in catalog.resources():
         if resource.kind == kind["kind"] and resource.api_version == kind["apiVersion"]:
             return catalog[resource]
@@ -153,7 +156,9 @@ def _parameter_strategy(attributes: Attributes, kind: Obj) -> Strategy:
     raise _Misconfigured(f"failed to configure policy: failed to find resource referenced by paramKind: '{named}'")
 
 
-async def _parameters(attributes: Attributes, strategy: Strategy | None, reference: Obj | None) -> Sequence[Obj | None]:
+async def _parameters(
+    matcher: Matcher, attributes: Attributes, strategy: Strategy | None, reference: Obj | None
+) -> Sequence[Obj | None]:
     """The policy is evaluated once with each."""
     if strategy is None or reference is None:
         return [None]
@@ -163,7 +168,7 @@ async def _parameters(attributes: Attributes, strategy: Strategy | None, referen
     if strategy.resource.namespaced and not (namespace := namespace or matching.namespace_of(attributes)):
         why = "cannot use namespaced paramRef in policy binding that matches cluster-scoped resources"
         raise _Misconfigured(f"{trouble} {why}")
-    candidates = attributes.call.registry.store.cache.in_namespace(strategy.collection, namespace)
+    candidates = matcher.reader.in_namespace(strategy.collection, namespace)
     if "name" in reference:
         found = [candidates[name] for name in (reference["name"],) if name in candidates]
     else:

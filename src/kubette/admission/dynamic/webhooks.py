@@ -8,21 +8,21 @@ from typing import Any
 
 import msgspec
 
-from kubette.admission.dynamic.matching import Match, match_rules, selects
+from kubette.admission.dynamic.matching import Match, Matcher
 from kubette.api import errors
 from kubette.api.errors import ApiError, quote
 from kubette.api.interfaces import WebhookFailure
 from kubette.api.objects import Obj, dig, with_metadata
 from kubette.api.resources import MUTATING_WEBHOOK_CONFIGURATIONS
 from kubette.api.schema import named_schema
-from kubette.crds.conversion import REVIEW_VERSIONS, response_to
 from kubette.fieldmanager.json_patch import json_patch
 from kubette.formats.json_text import parse_json
 from kubette.registry import decoding
 from kubette.registry.admission import Attributes
 from kubette.registry.scalars import Mismatch
 from kubette.registry.verbs import writes
-from kubette.tasks import new_uid
+from kubette.registry.webhooks import WebhookClient, response_to
+from kubette.tasks import Scope
 from kubette.telemetry.logs import Logger
 from kubette.telemetry.masking import MASK
 from kubette.telemetry.traces import within
@@ -68,20 +68,22 @@ def _in_order(attributes: Attributes, configurations: Mapping[str, Obj]) -> dict
     }
 
 
-async def mutate(attributes: Attributes, configurations: Mapping[str, Obj]) -> None:
+async def mutate(
+    matcher: Matcher, client: WebhookClient, attributes: Attributes, configurations: Mapping[str, Obj]
+) -> None:
     state = attributes.state = attributes.state or {}
     again = "webhooks" in state
     history: _FirstPass = state.setdefault("webhooks", _FirstPass())
     if again and attributes.object != history.output:
         history.object_changed()
     for index, (key, hook) in enumerate(_in_order(attributes, configurations).items()):
-        if (again and key not in history.outdated) or not (found := await _match(attributes, hook)):
+        if (again and key not in history.outdated) or not (found := await _match(matcher, attributes, hook)):
             continue
         match, request = found
         slot, changed = f"webhook.admission.k8s.io/round_{int(again)}_index_{index}", False
         called = {"configuration": key[0], "webhook": hook["name"]}
         try:
-            if patch := await _ask(attributes, hook, request, f"mutation.{slot}", mutating=True):
+            if patch := await _ask(client, attributes, hook, request, f"mutation.{slot}", mutating=True):
                 changed = await _apply(match, hook, request, patch)
                 attributes.annotate(f"patch.{slot}", _json(called | {"patch": patch, "patchType": "JSONPatch"}))
         finally:
@@ -94,30 +96,39 @@ async def mutate(attributes: Attributes, configurations: Mapping[str, Obj]) -> N
     history.output = attributes.object
 
 
-async def validate(attributes: Attributes, configurations: Mapping[str, Obj]) -> None:
+async def validate(
+    matcher: Matcher, client: WebhookClient, scope: Scope, attributes: Attributes, configurations: Mapping[str, Obj]
+) -> None:
     hooks = _in_order(attributes, configurations).values()
-    matching = [(hook, found[1]) for hook in hooks if (found := await _match(attributes, hook))]
+    matching = [(hook, found[1]) for hook in hooks if (found := await _match(matcher, attributes, hook))]
     calls = (
-        _ask(attributes, hook, request, f"validating.webhook.admission.k8s.io/round_0_index_{index}", mutating=False)
+        _ask(
+            client,
+            attributes,
+            hook,
+            request,
+            f"validating.webhook.admission.k8s.io/round_0_index_{index}",
+            mutating=False,
+        )
         for index, (hook, request) in enumerate(matching)
     )
-    for result in await attributes.call.registry.scope.gather(calls, attributes.call.request):
+    for result in await scope.gather(calls, attributes.request):
         if isinstance(result, Exception):
             raise result
 
 
-async def _match(attributes: Attributes, hook: Obj) -> tuple[Match, Obj] | None:
+async def _match(matcher: Matcher, attributes: Attributes, hook: Obj) -> tuple[Match, Obj] | None:
     """With the request to send."""
-    match = match_rules(attributes, hook.get("rules", ()), hook.get("matchPolicy", "Equivalent"))
-    if match is None or not await selects(attributes, hook):
+    match = matcher.match_rules(attributes, hook.get("rules", ()), hook.get("matchPolicy", "Equivalent"))
+    if match is None or not await matcher.selects(attributes, hook):
         return None
     request = await match.request()
     if conditions := hook.get("matchConditions"):
-        from kubette.admission.dynamic import expressions
+        from kubette.cel import admission as expressions
 
         try:
             if not expressions.conditions_hold(
-                expressions.WEBHOOKS, conditions, expressions.activation_for(match, request)
+                expressions.WEBHOOKS, conditions, expressions.activation_for(request, matcher.decide)
             ):
                 return None
         except expressions.ExpressionFailure as failure:
@@ -127,30 +138,27 @@ async def _match(attributes: Attributes, hook: Obj) -> tuple[Match, Obj] | None:
     return match, request
 
 
-async def _ask(attributes: Attributes, hook: Obj, request: Obj, audit_key: str, *, mutating: bool) -> Any:
+async def _ask(
+    client: WebhookClient, attributes: Attributes, hook: Obj, request: Obj, audit_key: str, *, mutating: bool
+) -> Any:
     """The patch, if there is one. Raises if the webhook refuses, or fails and may not be ignored."""
-    call, name = attributes.call, quote(hook["name"])
-    if call.dry_run and hook.get("sideEffects") not in ("None", "NoneOnDryRun"):
+    context, name = attributes.context, quote(hook["name"])
+    if context.dry_run and hook.get("sideEffects") not in ("None", "NoneOnDryRun"):
         raise errors.bad_request(f"admission webhook {name} does not support dry run")
-    version = next((each for each in hook["admissionReviewVersions"] if each in REVIEW_VERSIONS), "v1")
-    review = {
-        "kind": "AdmissionReview",
-        "apiVersion": f"admission.k8s.io/{version}",
-        "request": {"uid": new_uid(call.registry.random), **request},
-    }
+    review = client.review("admission.k8s.io", "AdmissionReview", hook["admissionReviewVersions"], request)
     try:
-        calling = call.registry.ports.webhooks().call(hook["clientConfig"], review, hook.get("timeoutSeconds", 10))
+        calling = client.call(hook["clientConfig"], review, hook.get("timeoutSeconds", 10))
         answer = await within("Call webhook", calling, hook["name"])
         response, patch = _read(review, answer, mutating=mutating)
     except WebhookFailure as failure:
         if hook.get("failurePolicy") != "Ignore":
             raise errors.internal(f"failed calling webhook {name}: {failure}") from None
-        cause = MASK if call.request.is_confidential else str(failure)  # an error page may repeat the request
+        cause = MASK if context.request.is_confidential else str(failure)  # an error page may repeat the request
         log.info(0, "Failed calling webhook, failing open", webhook=hook["name"], err=cause)
         attributes.annotate(f"failed-open.{audit_key}", hook["name"])
         return None
     for warning in filter(None, response.warnings or ()):
-        call.warn(warning)
+        context.warn(warning)
     for key, value in (response.audit_annotations or {}).items():
         attributes.annotate(f"{hook['name']}/{key}", value)
     if not response.allowed:
@@ -212,8 +220,8 @@ async def _apply(match: Match, hook: Obj, request: Obj, patch: Any) -> bool:
     if after == before:
         return False
     if "metadata" in before:
-        writes.place_in_request(attributes.call, after)
-        if attributes.operation == "CREATE" and not attributes.call.request.subresource:
+        writes.place_in_request(attributes.context, after)
+        if attributes.operation == "CREATE" and not attributes.request.subresource:
             writes.drop_server_owned(after)
         if "managedFields" in after["metadata"]:
             after = with_metadata(after, managedFields=dig(before, "metadata", "managedFields"))
@@ -222,7 +230,7 @@ async def _apply(match: Match, hook: Obj, request: Obj, patch: Any) -> bool:
 
 
 def _decoded(match: Match, document: Any, before: Obj) -> dict[str, Any]:
-    """Canonical and defaulted again. A subresource's own kind, such as Scale, has the shape of that kind."""
+    """Canonical and defaulted again. A subresource's own kind, such as Scale, has the schema of that kind."""
     header = {key: before[key] for key in ("kind", "apiVersion")}
     if type(document) is not dict or any(document.get(key, value) != value for key, value in header.items()):
         raise Mismatch(f"the patched object is not a {header['kind']}")
@@ -231,7 +239,7 @@ def _decoded(match: Match, document: Any, before: Obj) -> dict[str, Any]:
     elif "metadata" in before:
         group, _, version = header["apiVersion"].rpartition("/")
         name = f"io.k8s.api.{group.partition('.')[0] or 'core'}.{version}.{header['kind']}"
-        obj = decoding.decode(named_schema(name), document, before)[0]
+        obj = decoding.decode(named_schema(name), document, match.strategy.defaults, before)[0]
     else:
         return {**header, **document}
     return {**header, **obj, "metadata": dict(obj.get("metadata") or ())}

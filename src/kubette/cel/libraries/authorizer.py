@@ -1,21 +1,22 @@
 """Lets admission expressions ask what a user may do."""
 
 import functools
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
-from kubette.api.requests import Request, User
 from kubette.cel.functions import define, defines
 from kubette.cel.values import EvalError
 
 CHECK_COST = 350_000  # so that an expression can afford two
+# Takes "user" (a UserInfo), "verb", and either "path" or the keys of ResourceAttributes. Gives a verdict and why.
+Decide = Callable[[Mapping[str, Any]], tuple[bool, str]]
 
 
 @dataclass(frozen=True)
 class _Question:
-    decide: Callable[[Request], tuple[bool, str]]
-    request: Request
+    decide: Decide
+    attributes: Mapping[str, Any]
 
 
 class Authorizer(_Question):
@@ -42,19 +43,21 @@ class _Decision:
 
 
 def _narrowed(kind: type[_Question], key: str, question: _Question, value: Any) -> _Question:
-    if key in ("path", "plural") and not value.strip():
-        raise EvalError(f"{key.replace('plural', 'resource')} must not be empty")
-    return kind(question.decide, replace(question.request, **{key: value}))
+    if key in ("path", "resource") and not value.strip():
+        raise EvalError(f"{key} must not be empty")
+    return kind(question.decide, {**question.attributes, key: value})
 
 
 @defines("authorization.Authorizer .serviceAccount(string, string) authorization.Authorizer")
 def _as_service_account(question: _Question, namespace: str, name: str) -> _Question:
     groups = ("system:serviceaccounts", f"system:serviceaccounts:{namespace}")
-    return _narrowed(Authorizer, "user", question, User(f"system:serviceaccount:{namespace}:{name}", groups))
+    return _narrowed(
+        Authorizer, "user", question, {"username": f"system:serviceaccount:{namespace}:{name}", "groups": groups}
+    )
 
 
 def _check(question: _Question, verb: str) -> _Decision:
-    return _Decision(*question.decide(replace(question.request, verb=verb)))
+    return _Decision(*question.decide({**question.attributes, "verb": verb}))
 
 
 def _define_steps() -> None:
@@ -63,7 +66,7 @@ def _define_steps() -> None:
 
     step("Authorizer", "path", "PathCheck", functools.partial(_narrowed, _PathCheck, "path"))
     step("Authorizer", "group", "GroupCheck", functools.partial(_narrowed, _GroupCheck, "group"))
-    step("GroupCheck", "resource", "ResourceCheck", functools.partial(_narrowed, ResourceCheck, "plural"))
+    step("GroupCheck", "resource", "ResourceCheck", functools.partial(_narrowed, ResourceCheck, "resource"))
     for key in ("subresource", "namespace", "name"):
         step("ResourceCheck", key, "ResourceCheck", functools.partial(_narrowed, ResourceCheck, key))
     for key in ("fieldSelector", "labelSelector"):

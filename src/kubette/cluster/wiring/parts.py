@@ -19,9 +19,9 @@ from kubette.cluster.users import OWN_USERS
 from kubette.cluster.wiring import first_objects, storage
 from kubette.cluster.wiring.identity import Identity
 from kubette.cluster.wiring.observing import observing
+from kubette.cluster.wiring.registry import start_registry
 from kubette.cluster.wiring.services import ServiceMap
 from kubette.node.remote.routing import RoutedStreams
-from kubette.registry.registry import Ports, Registry
 from kubette.tasks import Clock, Scope
 from kubette.telemetry.logs import Logger
 
@@ -137,9 +137,14 @@ class Parts:
         self._stack.push_async_callback(self._close_webhooks)
         self.identity = await Identity.kept(self.store) if place else Identity()
         await first_objects.load(self.store, self.scope, options)
-        self.registry = Registry(self.store, self.scope, Ports(lambda: self.identity.tokens, self._webhook_caller))
+        self.registry = await start_registry(
+            self.store,
+            self.scope,
+            lambda: self.identity.tokens,
+            self._webhook_caller,
+            unvalidated_users=options.unvalidated_users,
+        )
         self.client = self._client_of("cluster")
-        await self.registry.start()
 
     def _webhook_caller(self) -> WebhookCaller:
         if self._caller is None:
@@ -206,7 +211,7 @@ class Parts:
         if "node" not in self.options.disable:
             from kubette.kinds.resource_metrics import serve_usage
 
-            serve_usage(self.registry, self.streams)
+            serve_usage(self.registry.catalog, self.registry.reader, self.streams)
 
     async def _serve(self) -> None:
         """A restart takes its last port again if that is free, so that running clients can go on."""

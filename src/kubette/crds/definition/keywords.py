@@ -4,8 +4,17 @@ from collections.abc import Iterator
 
 from kubette.api.errors import FieldError
 from kubette.api.objects import Obj
-from kubette.crds.field_paths import resolve
-from kubette.crds.structural import EMBEDDED, HEADER_FIELDS, LIST_KEYS, LIST_TYPE, MAP_TYPE, PRESERVE, RULES, Structural
+from kubette.crds.structural import (
+    EMBEDDED,
+    HEADER_FIELDS,
+    LIST_KEYS,
+    LIST_TYPE,
+    MAP_TYPE,
+    PRESERVE,
+    RULES,
+    Structural,
+    resolve,
+)
 
 _UNSUPPORTED = ("id", "additionalItems", "patternProperties", "definitions", "dependencies", "$ref")
 _TYPES = ("array", "boolean", "integer", "number", "object", "string")

@@ -7,10 +7,9 @@ from kubette.api import names
 from kubette.api.errors import FieldError
 from kubette.api.objects import EMPTY, Obj, dig
 from kubette.crds.definition.structure import validate_schema
-from kubette.crds.field_paths import resolve
-from kubette.crds.structural import Structural
-from kubette.crds.validation import kind_violations
-from kubette.kinds.admissionregistration.clients import validate_client_config, validate_review_versions
+from kubette.crds.structural import Structural, resolve
+from kubette.registry import checks
+from kubette.registry.webhooks import validate_client_config, validate_review_versions
 
 MAX_SELECTABLE_FIELDS = 8
 MAX_WARNING_BYTES = 256
@@ -51,7 +50,7 @@ def validate_names(given: Obj, path: str) -> Iterator[FieldError]:
             yield from _check(names.dns_1035_label, given[key], f"{path}.{key}")
     for key in ("kind", "listKind"):
         if given.get(key):
-            yield from kind_violations(given[key], f"{path}.{key}")
+            yield from checks.kind_name(given[key], f"{path}.{key}")
     for key in ("shortNames", "categories"):
         for index, name in enumerate(given.get(key, ())):
             yield from _check(names.dns_1035_label, name, f"{path}.{key}[{index}]")

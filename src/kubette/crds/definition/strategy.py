@@ -1,31 +1,58 @@
 """CustomResourceDefinition."""
 
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 from kubette.api.errors import FieldError
 from kubette.api.objects import Obj, annotations_of, finalizers_of, has_condition, with_metadata
 from kubette.crds import status
 from kubette.crds.custom_resource import storage_version
 from kubette.crds.definition import spec, structure
-from kubette.registry.call import Call
-from kubette.registry.strategy import Draft, Strategy
+from kubette.registry.decoding import Defaults
+from kubette.registry.scalars import Mismatch
+from kubette.registry.strategy import Context, Draft, Strategy, keep_metadata
+
+_PACKAGE = "io.k8s.apiextensions-apiserver.pkg.apis.apiextensions.v1"
+DEFAULTS = Defaults({f"{_PACKAGE}.ServiceReference": {"port": 443}})
+
+
+@DEFAULTS.of(f"{_PACKAGE}.CustomResourceDefinition")
+def _default_definition(crd: dict[str, Any]) -> None:
+    stored = [version["name"] for version in crd["spec"]["versions"] or () if version["storage"]]
+    if stored and not crd["status"].get("storedVersions"):
+        crd["status"] = {**crd["status"], "storedVersions": stored[:1]}
+
+
+@DEFAULTS.of(f"{_PACKAGE}.CustomResourceDefinitionSpec")
+def _default_spec(spec: dict[str, Any]) -> None:
+    if kind := spec["names"]["kind"]:
+        spec["names"] = {"singular": kind.lower(), "listKind": f"{kind}List", **spec["names"]}
+    spec.setdefault("conversion", {"strategy": "None"})
+
+
+@DEFAULTS.of(f"{_PACKAGE}.JSONSchemaProps")
+def _default_schema(schema: dict[str, Any]) -> None:
+    """These two are unions, whose type the decoder cannot check."""
+    if any(not isinstance(schema.get(key, True), bool | dict) for key in ("additionalProperties", "additionalItems")):
+        raise Mismatch("boolean or JSON schema expected")
 
 
 class CustomResourceDefinitionStrategy(Strategy):
+    defaults = DEFAULTS
     tracks_generation = True
     unconditional_update = False
     standard_finalizers = False
     status_untracked = (("metadata",), ("spec",))
 
-    def prepare_create(self, call: Call, obj: Draft) -> None:
+    def prepare_create(self, context: Context, obj: Draft) -> None:
         _record_storage_version(obj)
 
-    def prepare_update(self, call: Call, obj: Draft, old: Obj) -> None:
+    def prepare_update(self, context: Context, obj: Draft, old: Obj) -> None:
         _record_storage_version(obj)
 
-    def prepare_status(self, call: Call, obj: Draft, old: Obj) -> None:
-        kept = {key: old["metadata"].get(key) for key in ("labels", "annotations", "ownerReferences")}
-        obj |= {**with_metadata(obj, **kept), "spec": old["spec"]}
+    def prepare_status(self, context: Context, obj: Draft, old: Obj) -> None:
+        keep_metadata(obj, old, "labels", "annotations", "ownerReferences")
+        obj["spec"] = old["spec"]
 
     def validate(self, obj: Obj, old: Obj | None) -> Iterator[FieldError]:
         name, wanted = obj["metadata"].get("name"), obj["spec"]
@@ -82,13 +109,13 @@ def _validate_stored_versions(obj: Obj) -> Iterator[FieldError]:
     if not (stored := obj["status"].get("storedVersions")):
         yield FieldError.invalid(path, stored, "must have at least one stored version")
         return
-    unclaimed = set(stored)
+    unlisted = set(stored)
     for version in versions:
-        if version["storage"] and version["name"] not in unclaimed:
+        if version["storage"] and version["name"] not in unlisted:
             yield FieldError.invalid(path, stored, f"must have the storage version {version['name']}")
-        unclaimed.discard(version["name"])
+        unlisted.discard(version["name"])
     for index, name in enumerate(stored):
-        if name in unclaimed:
+        if name in unlisted:
             why = f"missing from spec.versions; {name} was a storage version, so migrate its objects and update {path}"
             yield FieldError.invalid(f"{path}[{index}]", name, why)
 

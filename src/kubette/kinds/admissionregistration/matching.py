@@ -7,11 +7,19 @@ from kubette.api.errors import FieldError
 from kubette.api.objects import Obj
 from kubette.registry import checks
 from kubette.registry.checks import Errors
+from kubette.registry.decoding import Defaults
 from kubette.registry.metadata import validate_selector
 
 MAX_CONDITIONS = 64
 FAILURE_POLICIES = ("Fail", "Ignore")
 _OPERATIONS = ("*", "CONNECT", "CREATE", "DELETE", "UPDATE")
+SELECT_ALL = {"matchPolicy": "Equivalent", "namespaceSelector": {}, "objectSelector": {}}
+DEFAULTS = Defaults(
+    {
+        "admissionregistration.v1.NamedRuleWithOperations": {"scope": "*"},
+        "admissionregistration.v1.MatchResources": SELECT_ALL,
+    }
+)
 
 
 def validate_selection(criteria: Obj, path: str) -> Errors:

@@ -5,20 +5,19 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from kubette.admission.dynamic.expressions import Environment
 from kubette.api import names
 from kubette.api.errors import FieldError
-from kubette.api.objects import EMPTY, Obj, name_of, with_metadata
+from kubette.api.objects import EMPTY, Obj, name_of
 from kubette.api.resource import split_api_version
+from kubette.cel.admission import Environment
 from kubette.cel.syntax import RESERVED
-from kubette.crds.validation import kind_violations
 from kubette.kinds.admissionregistration import matching
 from kubette.kinds.admissionregistration.matching import validate_expression
 from kubette.kinds.printing import age_of
 from kubette.registry import checks
-from kubette.registry.call import Call
 from kubette.registry.checks import Errors
-from kubette.registry.strategy import Draft, Strategy
+from kubette.registry.decoding import Defaults
+from kubette.registry.strategy import Context, Draft, Strategy, keep_metadata
 
 MAX_ANNOTATIONS, MAX_ANNOTATION_SOURCE = 20, 5 << 10
 _REASONS = ("Forbidden", "Invalid", "RequestEntityTooLarge")
@@ -29,10 +28,14 @@ class ValidatingAdmissionPolicyStrategy(Strategy):
     unconditional_update = False
     standard_finalizers = False
     status_untracked = (("metadata",), ("spec",))
+    defaults = Defaults(
+        {"admissionregistration.v1.ValidatingAdmissionPolicySpec": {"failurePolicy": "Fail"}},
+        embeds=[matching.DEFAULTS],
+    )
 
-    def prepare_status(self, call: Call, obj: Draft, old: Obj) -> None:
-        kept = {key: old["metadata"].get(key) for key in ("labels", "annotations", "finalizers", "ownerReferences")}
-        obj |= {**with_metadata(obj, **kept), "spec": old["spec"]}
+    def prepare_status(self, context: Context, obj: Draft, old: Obj) -> None:
+        keep_metadata(obj, old)
+        obj["spec"] = old["spec"]
 
     def validate(self, obj: Obj, old: Obj | None) -> Errors:
         spec, environment = obj["spec"], Environment(obj["spec"])
@@ -74,7 +77,7 @@ def _validate_parameter_kind(kind: Obj, path: str) -> Errors:
         yield from checks.follows(names.dns_subdomain, group or None, at)
         yield from checks.follows(names.dns_1035_label, version, at)
     if kind.get("kind"):
-        yield from kind_violations(kind["kind"], f"{path}.kind")
+        yield from checks.kind_name(kind["kind"], f"{path}.kind")
 
 
 def _validate_variable(variable: Obj, path: str, environment: Environment) -> Errors:

@@ -7,7 +7,7 @@ from kubette.api import names
 from kubette.api.errors import FieldError
 from kubette.api.objects import Obj, name_of
 from kubette.api.selectors import Selector
-from kubette.kinds.admissionregistration.matching import validate_match_resources
+from kubette.kinds.admissionregistration.matching import DEFAULTS, validate_match_resources
 from kubette.kinds.printing import age_of
 from kubette.registry import checks
 from kubette.registry.checks import Errors
@@ -19,6 +19,7 @@ class ValidatingAdmissionPolicyBindingStrategy(Strategy):
     tracks_generation = True
     unconditional_update = False
     standard_finalizers = False
+    defaults = DEFAULTS
 
     def validate(self, obj: Obj, old: Obj | None) -> Errors:
         spec = obj["spec"]

@@ -7,12 +7,11 @@ from typing import Any
 from kubette.api import names
 from kubette.api.errors import FieldError
 from kubette.api.objects import Obj, condition_of, name_of
-from kubette.kinds.preparing import keep_metadata
 from kubette.kinds.printing import age_of
 from kubette.registry import checks
-from kubette.registry.call import Call
 from kubette.registry.checks import Errors
-from kubette.registry.strategy import Draft, Strategy
+from kubette.registry.decoding import Defaults
+from kubette.registry.strategy import Context, Draft, Strategy, keep_metadata
 
 _LOCAL = {"type": "Available", "status": "True", "reason": "Local", "message": "Local APIServices are always available"}
 _MAX_PRIORITIES = {"groupPriorityMinimum": 20000, "versionPriority": 1000}
@@ -23,12 +22,13 @@ class APIServiceStrategy(Strategy):
     unconditional_update = False
     standard_finalizers = False
     status_untracked = (("metadata",), ("spec",))
+    defaults = Defaults({"io.k8s.kube-aggregator.pkg.apis.apiregistration.v1.ServiceReference": {"port": 443}})
 
-    def prepare_create(self, call: Call, obj: Draft) -> None:
+    def prepare_create(self, context: Context, obj: Draft) -> None:
         if "service" not in obj["spec"]:
-            obj["status"] = {"conditions": [{**_LOCAL, "lastTransitionTime": call.now()}]}
+            obj["status"] = {"conditions": [{**_LOCAL, "lastTransitionTime": context.now()}]}
 
-    def prepare_status(self, call: Call, obj: Draft, old: Obj) -> None:
+    def prepare_status(self, context: Context, obj: Draft, old: Obj) -> None:
         keep_metadata(obj, old)
         obj["spec"] = old["spec"]
 

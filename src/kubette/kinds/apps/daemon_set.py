@@ -3,14 +3,22 @@ from typing import Any
 
 from kubette.api.errors import FieldError
 from kubette.api.objects import Obj, annotations_of, name_of
+from kubette.kinds.core.pod.defaults import DEFAULTS as POD_DEFAULTS
 from kubette.kinds.core.pod.printing import labels_text
 from kubette.kinds.printing import age_of
-from kubette.kinds.workloads import WorkloadStrategy, counts, validate_selection, wide_cells
+from kubette.kinds.workloads import (
+    WorkloadStrategy,
+    counts,
+    normalize_number,
+    number_in_annotation,
+    roll_by_default,
+    validate_selection,
+    wide_cells,
+)
 from kubette.registry import checks
-from kubette.registry.call import Call
 from kubette.registry.checks import Errors
-from kubette.registry.defaults.workloads import TEMPLATE_GENERATION, number_in_annotation
-from kubette.registry.strategy import Draft
+from kubette.registry.decoding import Defaults
+from kubette.registry.strategy import Context, Draft
 
 _SHOWN = (
     "desiredNumberScheduled",
@@ -19,21 +27,34 @@ _SHOWN = (
     "updatedNumberScheduled",
     "numberAvailable",
 )
+TEMPLATE_GENERATION = "deprecated.daemonset.template.generation"  # stands for a numeric field of an older version
+DEFAULTS = Defaults({"apps.v1.DaemonSetSpec": {"revisionHistoryLimit": 10}}, embeds=[POD_DEFAULTS])
+
+
+@DEFAULTS.of("apps.v1.DaemonSetUpdateStrategy")
+def _default_daemon_set_strategy(strategy: dict[str, Any]) -> None:
+    roll_by_default(strategy, maxUnavailable=1, maxSurge=0)
+
+
+@DEFAULTS.of("apps.v1.DaemonSet")
+def _default_daemon_set(daemon_set: dict[str, Any]) -> None:
+    normalize_number(daemon_set, TEMPLATE_GENERATION)
 
 
 class DaemonSetStrategy(WorkloadStrategy):
     counters = (*_SHOWN, "numberMisscheduled", "numberUnavailable")
+    defaults = DEFAULTS
 
-    def prepare_create(self, call: Call, obj: Draft) -> None:
-        super().prepare_create(call, obj)
+    def prepare_create(self, context: Context, obj: Draft) -> None:
+        super().prepare_create(context, obj)
         _set_template_generation(obj, max(_template_generation(obj), 1))
 
-    def prepare_update(self, call: Call, obj: Draft, old: Obj) -> None:
-        super().prepare_update(call, obj, old)
+    def prepare_update(self, context: Context, obj: Draft, old: Obj) -> None:
+        super().prepare_update(context, obj, old)
         _set_template_generation(obj, _template_generation(old) + self.differs(obj, old, "spec", "template"))
 
-    def prepare_status(self, call: Call, obj: Draft, old: Obj) -> None:
-        super().prepare_status(call, obj, old)
+    def prepare_status(self, context: Context, obj: Draft, old: Obj) -> None:
+        super().prepare_status(context, obj, old)
         _set_template_generation(obj, _template_generation(old))
 
     def validate(self, obj: Obj, old: Obj | None) -> Errors:

@@ -3,13 +3,39 @@ from typing import Any
 
 from kubette.api.errors import FieldError
 from kubette.api.objects import Obj, annotations_of, name_of, with_metadata
+from kubette.kinds.core.pod.defaults import DEFAULTS as POD_DEFAULTS
 from kubette.kinds.printing import age_of
-from kubette.kinds.workloads import SCALE, WorkloadStrategy, counts, validate_selection, wide_cells
+from kubette.kinds.workloads import (
+    SCALE,
+    WorkloadStrategy,
+    counts,
+    normalize_number,
+    number_in_annotation,
+    roll_by_default,
+    validate_selection,
+    wide_cells,
+)
 from kubette.registry import checks
-from kubette.registry.call import Call
 from kubette.registry.checks import Errors
-from kubette.registry.defaults.workloads import ROLLBACK_TO, number_in_annotation
-from kubette.registry.strategy import Draft
+from kubette.registry.decoding import Defaults
+from kubette.registry.strategy import Context, Draft
+
+ROLLBACK_TO = "deprecated.deployment.rollback.to"  # stands for a numeric field of an older version
+DEFAULTS = Defaults(
+    {"apps.v1.DeploymentSpec": {"replicas": 1, "revisionHistoryLimit": 10, "progressDeadlineSeconds": 600}},
+    embeds=[POD_DEFAULTS],
+)
+
+
+@DEFAULTS.of("apps.v1.DeploymentStrategy")
+def _default_deployment_strategy(strategy: dict[str, Any]) -> None:
+    roll_by_default(strategy, maxUnavailable="25%", maxSurge="25%")
+
+
+@DEFAULTS.of("apps.v1.Deployment")
+def _default_deployment(deployment: dict[str, Any]) -> None:
+    if ROLLBACK_TO in annotations_of(deployment):
+        normalize_number(deployment, ROLLBACK_TO)
 
 
 class DeploymentStrategy(WorkloadStrategy):
@@ -18,13 +44,14 @@ class DeploymentStrategy(WorkloadStrategy):
     name_used_in = "Pod names and hostnames"
     counters = ("replicas", "updatedReplicas", "readyReplicas", "availableReplicas", "unavailableReplicas")
     ceilings = (*((counter, "replicas") for counter in counters[1:4]), ("availableReplicas", "readyReplicas"))
+    defaults = DEFAULTS
 
     def changes_generation(self, obj: Obj, old: Obj) -> bool:
         """Annotations count, since they are copied to the ReplicaSets."""
         return super().changes_generation(obj, old) or annotations_of(obj) != annotations_of(old)
 
-    def prepare_status(self, call: Call, obj: Draft, old: Obj) -> None:
-        super().prepare_status(call, obj, old)
+    def prepare_status(self, context: Context, obj: Draft, old: Obj) -> None:
+        super().prepare_status(context, obj, old)
         obj.update(with_metadata(obj, labels=old["metadata"].get("labels")))
 
     def validate(self, obj: Obj, old: Obj | None) -> Errors:

@@ -2,10 +2,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from kubette.api.objects import Obj, name_of
+from kubette.kinds.core.pod.defaults import DEFAULTS as POD_DEFAULTS
 from kubette.kinds.printing import age_of
 from kubette.kinds.workloads import SCALE, WorkloadStrategy, counts, validate_selection, wide_cells
 from kubette.registry import checks
 from kubette.registry.checks import Errors
+from kubette.registry.decoding import Defaults
 
 
 class ReplicatingStrategy(WorkloadStrategy):
@@ -26,6 +28,7 @@ class ReplicatingStrategy(WorkloadStrategy):
 
 class ReplicaSetStrategy(ReplicatingStrategy):
     scale = SCALE
+    defaults = Defaults({"apps.v1.ReplicaSetSpec": {"replicas": 1}}, embeds=[POD_DEFAULTS])
 
     def validate(self, obj: Obj, old: Obj | None) -> Errors:
         yield from checks.non_negative_fields(obj["spec"], "spec", "replicas", "minReadySeconds")

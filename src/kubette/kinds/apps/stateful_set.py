@@ -5,12 +5,19 @@ from kubette.api import names
 from kubette.api.errors import FieldError
 from kubette.api.objects import EMPTY, Obj, dig, name_of, with_value
 from kubette.kinds.core.persistent_volume_claim_spec import claim_spec_warnings, validate_claim_spec
+from kubette.kinds.core.pod.defaults import DEFAULTS as POD_DEFAULTS
 from kubette.kinds.core.pod.printing import template_cells
 from kubette.kinds.core.pod.walking import without
 from kubette.kinds.printing import age_of
-from kubette.kinds.workloads import SCALE, WorkloadStrategy, validate_selection
+from kubette.kinds.workloads import (
+    SCALE,
+    WorkloadStrategy,
+    roll_by_default,
+    validate_selection,
+)
 from kubette.registry import checks
 from kubette.registry.checks import Errors
+from kubette.registry.decoding import Defaults
 from kubette.registry.strategy import Draft
 
 _FIXED = ("selector", "volumeClaimTemplates", "serviceName", "podManagementPolicy")
@@ -18,6 +25,25 @@ _ONLY_THESE = (
     "updates to statefulset spec for fields other than 'replicas', 'ordinals', 'template', 'updateStrategy', "
     "'revisionHistoryLimit', 'persistentVolumeClaimRetentionPolicy' and 'minReadySeconds' are forbidden"
 )
+DEFAULTS = Defaults(embeds=[POD_DEFAULTS])
+
+
+@DEFAULTS.of("apps.v1.StatefulSetUpdateStrategy")
+def _default_stateful_set_strategy(strategy: dict[str, Any]) -> None:
+    if "type" not in strategy or "rollingUpdate" in strategy:
+        roll_by_default(strategy, partition=0)
+
+
+@DEFAULTS.of("apps.v1.StatefulSetSpec")
+def _default_stateful_set_spec(spec: dict[str, Any]) -> None:
+    spec.setdefault("replicas", 1)
+    spec.setdefault("podManagementPolicy", "OrderedReady")
+    spec.setdefault("revisionHistoryLimit", 10)
+    key = "persistentVolumeClaimRetentionPolicy"
+    spec[key] = {"whenDeleted": "Retain", "whenScaled": "Retain", **spec.get(key, EMPTY)}
+    if templates := spec.get("volumeClaimTemplates"):
+        header = {"kind": "PersistentVolumeClaim", "apiVersion": "v1"}
+        spec["volumeClaimTemplates"] = [{**template, **header} for template in templates]
 
 
 class StatefulSetStrategy(WorkloadStrategy):
@@ -25,9 +51,10 @@ class StatefulSetStrategy(WorkloadStrategy):
     scale = SCALE
     counters = ("replicas", "readyReplicas", "currentReplicas", "updatedReplicas", "availableReplicas")
     ceilings = (*((counter, "replicas") for counter in counters[1:]), ("availableReplicas", "readyReplicas"))
+    defaults = DEFAULTS
 
-    def drop_disabled(self, obj: Draft) -> None:
-        super().drop_disabled(obj)
+    def prepare(self, obj: Draft) -> None:
+        super().prepare(obj)
         if dig(obj, *(path := ("spec", "updateStrategy", "rollingUpdate", "maxUnavailable"))) is not None:
             obj.update(with_value(obj, path, None))
 

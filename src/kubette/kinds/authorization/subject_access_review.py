@@ -1,19 +1,95 @@
-"""SubjectAccessReview: may that user do this?"""
+"""The three access reviews: may I do this, may that user, and may that user within one namespace?"""
 
 from collections.abc import Iterator
+from typing import Any
 
+from kubette.api import errors
 from kubette.api.errors import FieldError
-from kubette.api.objects import Obj
-from kubette.api.requests import User
-from kubette.kinds.authorization.self_subject_access_review import SelfSubjectAccessReviewStrategy
-from kubette.registry.call import Call
+from kubette.api.objects import Obj, namespace_of
+from kubette.api.requests import Request, User
+from kubette.api.resource import Resource
+from kubette.kinds.reviews import ReviewStrategy
+from kubette.registry.auth.rbac import Authorizer
+from kubette.registry.metadata import validate_selector
+from kubette.registry.strategy import Context
+
+
+class SelfSubjectAccessReviewStrategy(ReviewStrategy):
+    def __init__(self, resource: Resource[Any], authorizer: Authorizer) -> None:
+        super().__init__(resource)
+        self._authorizer = authorizer
+
+    def subject(self, context: Context, spec: Obj) -> User:
+        return context.request.user
+
+    def answer(self, context: Context, review: Obj) -> Obj:
+        if problems := list(self.validate(review, None)):
+            raise errors.invalid(self.resource.group, "", "", problems)
+        spec = review["spec"]
+        decision = self._authorizer.decide(_request_in(spec, self.subject(context, spec)))
+        reason = {"reason": decision.reason} if decision.reason else {}
+        return {**review, "status": {"allowed": decision.allowed, **reason}}
+
+    def validate(self, obj: Obj, old: Obj | None) -> Iterator[FieldError]:
+        spec, namespaced = obj["spec"], self.resource.namespaced
+        if "resourceAttributes" in spec and "nonResourceAttributes" in spec:
+            why = "cannot be specified in combination with resourceAttributes"
+            yield FieldError.invalid("spec.nonResourceAttributes", spec["nonResourceAttributes"], why)
+        if "resourceAttributes" not in spec and "nonResourceAttributes" not in spec:
+            why = "exactly one of nonResourceAttributes or resourceAttributes must be specified"
+            yield FieldError.invalid("spec.resourceAttributes", None, why)
+        for field in ("fieldSelector", "labelSelector"):
+            if (selector := spec.get("resourceAttributes", {}).get(field)) is not None:
+                yield from _validate_selector(selector, f"spec.resourceAttributes.{field}")
+        if obj["metadata"].keys() - {"managedFields", "namespace"}:
+            why = "must be empty except for namespace" if namespaced else "must be empty"
+            yield FieldError.invalid("metadata", obj["metadata"], why)
 
 
 class SubjectAccessReviewStrategy(SelfSubjectAccessReviewStrategy):
-    def subject(self, call: Call, spec: Obj) -> User:
+    def subject(self, context: Context, spec: Obj) -> User:
         return User(spec.get("user", ""), tuple(spec.get("groups", ())), spec.get("uid", ""), spec.get("extra", {}))
 
     def validate(self, obj: Obj, old: Obj | None) -> Iterator[FieldError]:
         if "user" not in obj["spec"] and "groups" not in obj["spec"]:
             yield FieldError.invalid("spec.user", "", "at least one of user or group must be specified")
         yield from super().validate(obj, old)
+
+
+class LocalSubjectAccessReviewStrategy(SubjectAccessReviewStrategy):
+    def validate(self, obj: Obj, old: Obj | None) -> Iterator[FieldError]:
+        yield from super().validate(obj, old)
+        spec = obj["spec"]
+        given = spec.get("resourceAttributes", {}).get("namespace", "")
+        if "resourceAttributes" in spec and given != namespace_of(obj):
+            yield FieldError.invalid("spec.resourceAttributes.namespace", given, "must match metadata.namespace")
+        if "nonResourceAttributes" in spec:
+            why = "disallowed on this kind of request"
+            yield FieldError.invalid("spec.nonResourceAttributes", spec["nonResourceAttributes"], why)
+
+
+def _validate_selector(selector: Obj, path: str) -> Iterator[FieldError]:
+    if "rawSelector" in selector and "requirements" in selector:
+        why = "may not specified at the same time as requirements"
+        yield FieldError.invalid(f"{path}.rawSelector", selector["rawSelector"], why)
+    if not selector:
+        yield FieldError.required(
+            f"{path}.requirements", f"when {path} is specified, requirements or rawSelector is required"
+        )
+    for index, requirement in enumerate(selector.get("requirements", ())):
+        at = f"{path}.requirements[{index}]"
+        # An unknown operator is allowed, since a newer client may know more of them.
+        for problem in validate_selector({"matchExpressions": [requirement]}, ""):
+            field = problem.field.removeprefix(".matchExpressions[0]")
+            if field == ".values" or (field != ".operator" and path.endswith("labelSelector")):
+                yield problem._replace(field=at + field)
+        if not requirement["key"] and path.endswith("fieldSelector"):
+            yield FieldError.required(f"{at}.key", "must be specified")
+
+
+def _request_in(spec: Obj, user: User) -> Request:
+    if (target := spec.get("resourceAttributes")) is None:
+        target = spec["nonResourceAttributes"]
+        return Request(target.get("verb", ""), user=user, path=target.get("path") or "/")
+    named = {key: target[key] for key in ("group", "version", "namespace", "name", "subresource") if key in target}
+    return Request(target.get("verb", ""), plural=target.get("resource", ""), user=user, **named)

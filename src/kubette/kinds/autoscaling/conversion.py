@@ -8,6 +8,7 @@ import msgspec
 from kubette.api.objects import EMPTY, Obj, annotations_of, dig, with_metadata, with_value
 from kubette.api.schema import named_schema
 from kubette.registry import decoding
+from kubette.registry.decoding import Defaults
 from kubette.registry.scalars import Mismatch
 
 _PREFIX = "autoscaling.alpha.kubernetes.io/"
@@ -68,6 +69,30 @@ _READINGS: Layout = {
         "currentAverageValue": "current.averageValue",
     },
 }
+_DEFAULT_METRICS = [
+    {"type": "Resource", "resource": {"name": "cpu", "target": {"type": "Utilization", "averageUtilization": 80}}}
+]
+_SCALE_UP = {
+    "stabilizationWindowSeconds": 0,
+    "selectPolicy": "Max",
+    "policies": [
+        {"type": "Pods", "value": 4, "periodSeconds": 15},
+        {"type": "Percent", "value": 100, "periodSeconds": 15},
+    ],
+}
+_SCALE_DOWN = {"selectPolicy": "Max", "policies": [{"type": "Percent", "value": 100, "periodSeconds": 15}]}
+DEFAULTS = Defaults({"autoscaling.v1.HorizontalPodAutoscalerSpec": {"minReplicas": 1}})
+
+
+@DEFAULTS.of("autoscaling.v2.HorizontalPodAutoscalerSpec")
+def _default_autoscaler_spec(spec: dict[str, Any]) -> None:
+    spec.setdefault("minReplicas", 1)
+    spec.setdefault("metrics", _DEFAULT_METRICS)
+    if (behavior := spec.get("behavior")) is not None:
+        spec["behavior"] = {
+            "scaleUp": {**_SCALE_UP, **behavior.get("scaleUp", EMPTY)},
+            "scaleDown": {**_SCALE_DOWN, **behavior.get("scaleDown", EMPTY)},
+        }
 
 
 def without_carriers(obj: Obj) -> Obj:
@@ -194,7 +219,7 @@ def _in_order(value: Obj, type_name: str) -> Obj:
 
 
 def _decoded(value: Obj, type_name: str) -> dict[str, Any]:
-    return decoding.decode(named_schema(f"io.k8s.api.autoscaling.v2.{type_name}"), value)[0]
+    return decoding.decode(named_schema(f"io.k8s.api.autoscaling.v2.{type_name}"), value, DEFAULTS)[0]
 
 
 def _read(text: str | None, type_name: str, convert: Callable[[Obj], Obj]) -> list[Obj] | None:

@@ -4,23 +4,21 @@ from collections.abc import Sequence
 from typing import Any
 
 from kubette.api.objects import EMPTY, Obj, dig, name_of, with_value
-from kubette.kinds.autoscaling.conversion import to_v1, to_v2, without_carriers
+from kubette.kinds.autoscaling.conversion import DEFAULTS, to_v1, to_v2, without_carriers
 from kubette.kinds.autoscaling.validation import SOURCES, validate_spec
 from kubette.kinds.printing import age_of
 from kubette.registry import checks
-from kubette.registry.call import Call
 from kubette.registry.checks import Errors
-from kubette.registry.strategy import Draft, Strategy
+from kubette.registry.strategy import Context, Draft, Strategy
 
 
 class HorizontalPodAutoscalerStrategy(Strategy):
-    def prepare_create(self, call: Call, obj: Draft) -> None:
+    defaults = DEFAULTS
+
+    def prepare(self, obj: Draft) -> None:
         obj.update(_without_gated(without_carriers(obj)))
 
-    def prepare_update(self, call: Call, obj: Draft, old: Obj) -> None:
-        self.prepare_create(call, obj)
-
-    def prepare_status(self, call: Call, obj: Draft, old: Obj) -> None:
+    def prepare_status(self, context: Context, obj: Draft, old: Obj) -> None:
         obj.update(without_carriers(obj), spec=old["spec"])
 
     def validate(self, obj: Obj, old: Obj | None) -> Errors:
@@ -59,13 +57,13 @@ class HorizontalPodAutoscalerV1Strategy(HorizontalPodAutoscalerStrategy):
     async def from_storage(self, objects: Sequence[Obj]) -> Sequence[Obj]:
         return [to_v1(obj) for obj in objects]
 
-    def prepare_create(self, call: Call, obj: Draft) -> None:
+    def prepare_create(self, context: Context, obj: Draft) -> None:
         obj.update(to_v1({**_without_gated(to_v2(obj)), "status": {"desiredReplicas": 0}}))
 
-    def prepare_update(self, call: Call, obj: Draft, old: Obj) -> None:
+    def prepare_update(self, context: Context, obj: Draft, old: Obj) -> None:
         obj.update(to_v1({**_without_gated(to_v2(obj)), "status": to_v2(old)["status"]}))
 
-    def prepare_status(self, call: Call, obj: Draft, old: Obj) -> None:
+    def prepare_status(self, context: Context, obj: Draft, old: Obj) -> None:
         obj.update(to_v1({**to_v2(obj), "spec": to_v2(old)["spec"]}))
 
     def validate(self, obj: Obj, old: Obj | None) -> Errors:

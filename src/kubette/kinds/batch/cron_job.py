@@ -5,11 +5,13 @@ from typing import Any
 from kubette.api.errors import FieldError
 from kubette.api.objects import Obj, name_of
 from kubette.formats import cron
+from kubette.kinds.batch import job_spec
 from kubette.kinds.batch.job_spec import scale_warnings, validate_job_spec
 from kubette.kinds.printing import age_of
 from kubette.kinds.workloads import WorkloadStrategy, wide_cells
 from kubette.registry import checks
 from kubette.registry.checks import Errors
+from kubette.registry.decoding import Defaults
 from kubette.registry.strategy import since
 
 MAX_NAME_LENGTH = 52  # its Jobs add 11 characters, and their names must fit in a label
@@ -19,6 +21,17 @@ _JOB = "spec.jobTemplate.spec"
 class CronJobStrategy(WorkloadStrategy):
     template_path = ("spec", "jobTemplate", "spec", "template")
     name_used_in = "Pod names and hostnames"
+    defaults = Defaults(
+        {
+            "batch.v1.CronJobSpec": {
+                "concurrencyPolicy": "Allow",
+                "suspend": False,
+                "successfulJobsHistoryLimit": 3,
+                "failedJobsHistoryLimit": 1,
+            }
+        },
+        embeds=[job_spec.DEFAULTS],
+    )
 
     def validate(self, obj: Obj, old: Obj | None) -> Errors:
         spec, job = obj["spec"], obj["spec"]["jobTemplate"]["spec"]

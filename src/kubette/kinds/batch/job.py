@@ -3,36 +3,73 @@ from typing import Any
 
 from kubette.api import names
 from kubette.api.errors import FieldError
-from kubette.api.objects import EMPTY, Obj, dig, has_condition, is_terminating, labels_of, name_of, uid_of, with_value
+from kubette.api.objects import (
+    EMPTY,
+    Obj,
+    dig,
+    has_condition,
+    is_terminating,
+    labels_of,
+    name_of,
+    uid_of,
+    with_value,
+)
 from kubette.api.selectors import Selector
 from kubette.api.times import parse_time
+from kubette.kinds.batch import job_spec
 from kubette.kinds.batch.job_spec import is_indexed, scale_warnings, validate_job_spec
 from kubette.kinds.batch.job_status import validate_job_status
 from kubette.kinds.core.pod.updates import without_node_affinity
 from kubette.kinds.core.pod.walking import without
 from kubette.kinds.printing import age_of
-from kubette.kinds.workloads import WorkloadStrategy, validate_selected, wide_cells
+from kubette.kinds.workloads import (
+    WorkloadStrategy,
+    label_like_template,
+    validate_selected,
+    wide_cells,
+)
 from kubette.registry import checks, metadata
-from kubette.registry.call import Call
-from kubette.registry.checks import Errors
-from kubette.registry.strategy import Draft, since
+from kubette.registry.checks import MAX_INT32, Errors
+from kubette.registry.decoding import Defaults
+from kubette.registry.strategy import Context, Draft, since
 
 _UID_LABEL = "batch.kubernetes.io/controller-uid"
 _FIXED = ("selector", "completionMode", "podFailurePolicy", "backoffLimitPerIndex", "managedBy", "successPolicy")
+DEFAULTS = Defaults(embeds=[job_spec.DEFAULTS])
+
+
+@DEFAULTS.of("batch.v1.Job")
+def _default_job(job: dict[str, Any]) -> None:
+    """Not for JobSpec, since a CronJob's template is left as written."""
+    label_like_template(job)
+    spec = job["spec"]
+    defaults = {
+        "parallelism": 1,
+        "backoffLimit": MAX_INT32 if "backoffLimitPerIndex" in spec else 6,
+        "manualSelector": False,
+        "completionMode": "NonIndexed",
+        "suspend": False,
+        "podReplacementPolicy": "Failed" if "podFailurePolicy" in spec else "TerminatingOrFailed",
+    }
+    if "parallelism" not in spec:
+        defaults["completions"] = 1
+    if not defaults.keys() <= spec.keys():
+        job["spec"] = defaults | spec
 
 
 class JobStrategy(WorkloadStrategy):
     default_propagation = "Orphan"
     name_used_in = "Pod names and hostnames"
     selectable_fields = {"status.successful": lambda job: str(job["status"].get("succeeded", 0))}
+    defaults = DEFAULTS
 
-    def prepare_create(self, call: Call, obj: Draft) -> None:
-        super().prepare_create(call, obj)
+    def prepare_create(self, context: Context, obj: Draft) -> None:
+        super().prepare_create(context, obj)
         spec = obj["spec"]
         if not spec["manualSelector"]:
             # A Job that has no labels of its own takes its template's. On upstream that includes the generated
             # ones, unless it had already taken some and its name is generated too.
-            named = bool(dig(call.request.body, "metadata", "name"))
+            named = bool(dig(context.request.body, "metadata", "name"))
             inherited = labels_of(obj) is labels_of(spec["template"]) and (named or not labels_of(obj))
             spec = with_value(
                 spec, ("template", "metadata", "labels"), {**_own_labels(obj), **labels_of(spec["template"])}

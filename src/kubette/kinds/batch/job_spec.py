@@ -2,13 +2,16 @@
 
 import re
 from collections.abc import Iterator
+from typing import Any
 
 from kubette.api import names
 from kubette.api.errors import FieldError, quote
 from kubette.api.objects import Obj
+from kubette.kinds.core.pod.defaults import DEFAULTS as POD_DEFAULTS
 from kubette.kinds.core.pod.spec import validate_template
 from kubette.registry import checks
 from kubette.registry.checks import Errors
+from kubette.registry.decoding import Defaults
 
 _AMOUNTS = (
     *("parallelism", "completions", "activeDeadlineSeconds", "backoffLimit", "ttlSecondsAfterFinished"),
@@ -17,6 +20,12 @@ _AMOUNTS = (
 _MANY_INDEXES, _FEW_INDEXES = 100_000, 10_000
 _MAX_RULES = 20
 _NEEDS_INDEXES = "requires indexed completion mode"
+DEFAULTS = Defaults(embeds=[POD_DEFAULTS])
+
+
+@DEFAULTS.of("batch.v1.PodFailurePolicyOnPodConditionsPattern")
+def _default_condition_pattern(pattern: dict[str, Any]) -> None:
+    pattern["status"] = pattern["status"] or "True"
 
 
 def is_indexed(spec: Obj) -> bool:

@@ -3,22 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from kubette.api import names
 from kubette.api.errors import FieldError, quote
 from kubette.api.objects import Obj, name_of, with_value
 from kubette.api.resource import Resource
 from kubette.api.times import age
-from kubette.kinds import pem
+from kubette.formats import pem
 from kubette.kinds.printing import age_of, text_at
 from kubette.registry import checks
-from kubette.registry.call import Call
 from kubette.registry.checks import Errors
-from kubette.registry.strategy import Draft, Strategy, SubresourceStrategy
-
-if TYPE_CHECKING:
-    from kubette.registry.registry import Registry
+from kubette.registry.strategy import Context, Draft, Strategy, SubresourceStrategy
 
 _DECISIONS = ("Approved", "Denied")
 _FINAL = (*_DECISIONS, "Failed")
@@ -37,20 +33,20 @@ class CertificateSigningRequestStrategy(Strategy):
     status_untracked = (("spec",), ("status", "conditions"))
     selectable_fields = {"spec.signerName": text_at("spec", "signerName")}
 
-    def __init__(self, registry: Registry, resource: Resource[Any]) -> None:
-        super().__init__(registry, resource)
+    def __init__(self, resource: Resource[Any]) -> None:
+        super().__init__(resource)
         self.subresources[""] = SubresourceStrategy(self._prepare_whole, self.validate, [("spec",), ("status",)])
         untracked = [("spec",), ("status", "certificate")]
         self.subresources["approval"] = SubresourceStrategy(_prepare_approval, _validate_progress, untracked)
 
-    def prepare_create(self, call: Call, obj: Draft) -> None:
+    def prepare_create(self, context: Context, obj: Draft) -> None:
         asked = {key: value for key, value in obj["spec"].items() if key not in _REQUESTER}
-        obj["spec"] = asked | call.request.user.info
+        obj["spec"] = asked | context.request.user.info
 
-    def prepare_update(self, call: Call, obj: Draft, old: Obj) -> None:
+    def prepare_update(self, context: Context, obj: Draft, old: Obj) -> None:
         obj["spec"] = old["spec"]
 
-    def prepare_status(self, call: Call, obj: Draft, old: Obj) -> None:
+    def prepare_status(self, context: Context, obj: Draft, old: Obj) -> None:
         conditions = _conditions_of(obj)
         for decision in _DECISIONS:
             recorded = _conditions_of(old, decision)
@@ -58,7 +54,7 @@ class CertificateSigningRequestStrategy(Strategy):
                 restored = iter(recorded)
                 conditions = [next(restored) if each["type"] == decision else each for each in conditions]
         obj["spec"] = old["spec"]
-        obj["status"] = with_value(obj["status"], ("conditions",), _stamped(conditions, old, call.now()))
+        obj["status"] = with_value(obj["status"], ("conditions",), _stamped(conditions, old, context.now()))
 
     def validate(self, obj: Obj, old: Obj | None) -> Errors:
         if old:
@@ -93,7 +89,8 @@ class CertificateSigningRequestStrategy(Strategy):
     def cells(self, obj: Obj, now: float) -> Sequence[Any]:
         spec = obj["spec"]
         states = [next((each for each in reversed(_DECISIONS) if _conditions_of(obj, each)), "Pending")]
-        states += ["Failed"] * bool(_conditions_of(obj, "Failed")) + ["Issued"] * ("certificate" in obj["status"])
+        states += ["Failed"] if _conditions_of(obj, "Failed") else []
+        states += ["Issued"] if "certificate" in obj["status"] else []
         lifetime = age(spec["expirationSeconds"]) if "expirationSeconds" in spec else "<none>"
         return [
             name_of(obj),
@@ -121,8 +118,8 @@ def _stamped(conditions: Sequence[Obj], old: Obj, now: str) -> list[Obj] | None:
     ] or None
 
 
-def _prepare_approval(call: Call, obj: Draft, old: Obj) -> None:
-    conditions = _stamped(_conditions_of(obj), old, call.now())
+def _prepare_approval(context: Context, obj: Draft, old: Obj) -> None:
+    conditions = _stamped(_conditions_of(obj), old, context.now())
     obj["spec"], obj["status"] = old["spec"], with_value(old["status"], ("conditions",), conditions)
 
 

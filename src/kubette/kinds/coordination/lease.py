@@ -7,7 +7,6 @@ from kubette.api.errors import FieldError
 from kubette.api.objects import Obj, name_of
 from kubette.kinds.printing import age_of
 from kubette.registry import checks
-from kubette.registry.call import Call
 from kubette.registry.checks import Errors
 from kubette.registry.strategy import Draft, Strategy
 
@@ -19,12 +18,9 @@ class LeaseStrategy(Strategy):
     unconditional_update = False
     standard_finalizers = False
 
-    def prepare_create(self, call: Call, obj: Draft) -> None:
+    def prepare(self, obj: Draft) -> None:
         if not obj["spec"].keys().isdisjoint(_GATED):
             obj["spec"] = {key: value for key, value in obj["spec"].items() if key not in _GATED}
-
-    def prepare_update(self, call: Call, obj: Draft, old: Obj) -> None:
-        self.prepare_create(call, obj)
 
     def validate(self, obj: Obj, old: Obj | None) -> Errors:
         if (seconds := obj["spec"].get("leaseDurationSeconds", 1)) <= 0:

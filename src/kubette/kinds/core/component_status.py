@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from kubette.api import errors
 from kubette.api.objects import Obj, name_of
@@ -13,20 +13,18 @@ from kubette.registry.call import Call
 from kubette.registry.strategy import Strategy
 from kubette.registry.verbs import reads
 
-if TYPE_CHECKING:
-    from kubette.registry.registry import Registry
-
 
 class ComponentStatusStrategy(Strategy):
     deprecation = "v1 ComponentStatus is deprecated in v1.19+"
 
-    def __init__(self, registry: Registry, resource: Resource[Any]) -> None:
-        super().__init__(registry, resource)
+    def __init__(self, resource: Resource[Any], health: Callable[[], str | None]) -> None:
+        super().__init__(resource)
+        self._health = health
         self.handlers = {("get", ""): self._get, ("list", ""): self._list}
 
     def _statuses(self) -> list[Obj]:
         """Only the store is probed. The other two are listed for the scripts that expect them."""
-        problems = {"controller-manager": None, "etcd-0": self.registry.store.health(), "scheduler": None}
+        problems = {"controller-manager": None, "etcd-0": self._health(), "scheduler": None}
         return [
             {
                 **self.header,

@@ -10,6 +10,7 @@ from kubette.kinds import addresses
 from kubette.kinds.printing import age_of, first_few
 from kubette.registry import checks
 from kubette.registry.checks import Errors
+from kubette.registry.decoding import Defaults
 from kubette.registry.strategy import Strategy
 
 _LISTS = ("addresses", "notReadyAddresses")
@@ -18,6 +19,7 @@ _LISTS = ("addresses", "notReadyAddresses")
 class EndpointsStrategy(Strategy):
     create_on_update = True
     deprecation = "v1 Endpoints is deprecated in v1.33+; use discovery.k8s.io/v1 EndpointSlice"
+    defaults = Defaults({"core.v1.EndpointPort": {"protocol": "TCP"}})
 
     def validate(self, obj: Obj, old: Obj | None) -> Errors:
         if old and obj.get("subsets") == old.get("subsets"):

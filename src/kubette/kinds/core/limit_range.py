@@ -1,14 +1,17 @@
 """LimitRange: bounds and defaults that must be in order among themselves."""
 
 from fractions import Fraction
+from random import Random
+from typing import Any
 
 from kubette.api import names, quantities
 from kubette.api.errors import FieldError
 from kubette.api.objects import EMPTY, Obj
+from kubette.api.resource import Resource
 from kubette.registry import checks
-from kubette.registry.call import Call
 from kubette.registry.checks import Errors
-from kubette.registry.strategy import Draft, Strategy
+from kubette.registry.decoding import Defaults
+from kubette.registry.strategy import Context, Draft, Strategy
 from kubette.tasks import new_uid
 
 _RATIO = "maxLimitRequestRatio"
@@ -22,14 +25,28 @@ _ORDER = (
     ("min", "default", "default", "min value {} is greater than default value {}"),
     ("default", "max", "default", "default value {} is greater than max value {}"),
 )
+DEFAULTS = Defaults()
+
+
+@DEFAULTS.of("core.v1.LimitRangeItem")
+def _default_limit_range_item(item: dict[str, Any]) -> None:
+    if item["type"] == "Container":
+        for key, fallback in (("default", "max"), ("defaultRequest", "default"), ("defaultRequest", "min")):
+            if fallback in item:
+                item[key] = {**item[fallback], **item.get(key, EMPTY)}
 
 
 class LimitRangeStrategy(Strategy):
     create_on_update = True
+    defaults = DEFAULTS
 
-    def prepare_create(self, call: Call, obj: Draft) -> None:
+    def __init__(self, resource: Resource[Any], random: Random) -> None:
+        super().__init__(resource)
+        self._random = random
+
+    def prepare_create(self, context: Context, obj: Draft) -> None:
         if "name" not in obj["metadata"]:
-            obj["metadata"]["name"] = new_uid(self.registry.random)
+            obj["metadata"]["name"] = new_uid(self._random)
 
     def validate(self, obj: Obj, old: Obj | None) -> Errors:
         seen: set[str] = set()

@@ -3,41 +3,47 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from kubette.api import names
 from kubette.api.errors import FieldError
-from kubette.api.objects import Obj, is_terminating, name_of, with_value
+from kubette.api.objects import EMPTY, Obj, dig, is_terminating, name_of, with_value
 from kubette.api.resource import Resource
 from kubette.kinds.printing import age_of, text_at
-from kubette.registry.call import Call
-from kubette.registry.defaults.core_objects import label_namespace
+from kubette.registry.decoding import Defaults
 from kubette.registry.metadata import check
-from kubette.registry.strategy import Draft, Strategy, SubresourceStrategy
-
-if TYPE_CHECKING:
-    from kubette.registry.registry import Registry
+from kubette.registry.strategy import Context, Draft, Strategy, SubresourceStrategy
 
 _STANDARD_FINALIZERS = ("kubernetes", "orphan", "foregroundDeletion")
+NAMESPACE_NAME_LABEL = "kubernetes.io/metadata.name"
+DEFAULTS = Defaults({"core.v1.NamespaceStatus": {"phase": "Active"}})
+
+
+@DEFAULTS.of("core.v1.Namespace")
+def label_namespace(namespace: dict[str, Any]) -> None:
+    metadata = namespace.get("metadata", EMPTY)
+    if (name := metadata.get("name")) and dig(metadata, "labels", NAMESPACE_NAME_LABEL) != name:
+        namespace["metadata"] = with_value(metadata, ("labels", NAMESPACE_NAME_LABEL), name)
 
 
 class NamespaceStrategy(Strategy):
     name_rule = staticmethod(names.dns_label)
     returns_deleted_object = True
     selectable_fields = {"status.phase": text_at("status", "phase")}
+    defaults = DEFAULTS
 
-    def __init__(self, registry: Registry, resource: Resource[Any]) -> None:
-        super().__init__(registry, resource)
+    def __init__(self, resource: Resource[Any]) -> None:
+        super().__init__(resource)
         self.subresources["finalize"] = SubresourceStrategy(_keep_status, _validate_finalize, untracked=[("status",)])
 
-    def prepare_create(self, call: Call, obj: Draft) -> None:
+    def prepare_create(self, context: Context, obj: Draft) -> None:
         obj["status"] = {"phase": "Active"}
         if "kubernetes" not in (finalizers := obj["spec"].get("finalizers", ())):
             obj["spec"] = {"finalizers": [*finalizers, "kubernetes"]}
         if not self.name_rule(name_of(obj)):
             label_namespace(obj)  # a generated name was unknown when the defaults ran
 
-    def prepare_update(self, call: Call, obj: Draft, old: Obj) -> None:
+    def prepare_update(self, context: Context, obj: Draft, old: Obj) -> None:
         obj["spec"] = old["spec"]
 
     def validate(self, obj: Obj, old: Obj | None) -> Iterator[FieldError]:
@@ -61,7 +67,7 @@ class NamespaceStrategy(Strategy):
         return [name_of(obj), obj["status"]["phase"], age_of(obj, now)]
 
 
-def _keep_status(call: Call, obj: Draft, old: Obj) -> None:
+def _keep_status(context: Context, obj: Draft, old: Obj) -> None:
     obj["status"] = old["status"]
 
 

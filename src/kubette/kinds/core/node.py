@@ -7,32 +7,59 @@ import msgspec
 
 from kubette.api import names
 from kubette.api.errors import FieldError
-from kubette.api.objects import EMPTY, Obj, annotations_of, condition_of, dig, labels_of, name_of, with_value
+from kubette.api.objects import (
+    EMPTY,
+    Obj,
+    annotations_of,
+    condition_of,
+    dig,
+    labels_of,
+    name_of,
+    with_value,
+)
 from kubette.api.schema import named_schema
 from kubette.kinds import addresses
 from kubette.kinds.printing import age_of
 from kubette.registry import checks, decoding
-from kubette.registry.call import Call
 from kubette.registry.checks import Errors
+from kubette.registry.decoding import Defaults
 from kubette.registry.scalars import Mismatch
-from kubette.registry.strategy import Draft, Strategy
+from kubette.registry.strategy import Context, Draft, Strategy
 
 _ROLE_PREFIX = "node-role.kubernetes.io/"
 _TAINTS_ANNOTATION = "scheduler.alpha.kubernetes.io/taints"
+DEFAULTS = Defaults()
+
+
+@DEFAULTS.of("core.v1.NodeSpec")
+def _default_node_spec(spec: dict[str, Any]) -> None:
+    # The two fields are one. Where they disagree, an old client has changed the singular.
+    first = spec.get("podCIDRs", ("",))[0]
+    if spec.get("podCIDR", first) != first:
+        spec["podCIDRs"] = [spec["podCIDR"]]
+    elif first:
+        spec["podCIDR"] = first
+
+
+@DEFAULTS.of("core.v1.NodeStatus")
+def _default_node_status(status: dict[str, Any]) -> None:
+    if "capacity" in status:
+        status.setdefault("allocatable", status["capacity"])
 
 
 class NodeStrategy(Strategy):
     keeps_status_on_create = True
     selectable_fields = {"spec.unschedulable": lambda node: "true" if node["spec"].get("unschedulable") else "false"}
+    defaults = DEFAULTS
 
-    def prepare_create(self, call: Call, obj: Draft) -> None:
+    def prepare_create(self, context: Context, obj: Draft) -> None:
         _drop_dynamic_config(obj, "spec", "configSource")
         _drop_dynamic_config(obj, "status", "config")
 
-    def prepare_update(self, call: Call, obj: Draft, old: Obj) -> None:
+    def prepare_update(self, context: Context, obj: Draft, old: Obj) -> None:
         _drop_dynamic_config(obj, "spec", "configSource")
 
-    def prepare_status(self, call: Call, obj: Draft, old: Obj) -> None:
+    def prepare_status(self, context: Context, obj: Draft, old: Obj) -> None:
         obj["spec"] = old["spec"]
         _drop_dynamic_config(obj, "status", "config")
 

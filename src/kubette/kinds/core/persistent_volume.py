@@ -6,13 +6,14 @@ from typing import Any
 from kubette.api.errors import FieldError
 from kubette.api.objects import Obj, annotations_of, dig, is_terminating, name_of, with_value
 from kubette.api.volumes import BETA_CLASS_ANNOTATION, access_modes_text, storage_class_of
+from kubette.kinds.core import persistent_volume_spec
 from kubette.kinds.core.persistent_volume_spec import SOURCES, validate_volume_spec
 from kubette.kinds.node_labels import SUCCESSORS, node_term_warnings
 from kubette.kinds.printing import age_of
 from kubette.registry import checks
-from kubette.registry.call import Call
 from kubette.registry.checks import Errors
-from kubette.registry.strategy import Draft, Strategy
+from kubette.registry.decoding import Defaults
+from kubette.registry.strategy import Context, Draft, Strategy
 
 _MOUNT_OPTIONS_ANNOTATION = "volume.beta.kubernetes.io/mount-options"
 _TAKE_MOUNT_OPTIONS = (
@@ -32,20 +33,27 @@ _REMOVED_SOURCES = {
     "rbd": ("rbd", 28, 31),
 }
 _TRANSITION = "lastPhaseTransitionTime"
+DEFAULTS = Defaults({"core.v1.PersistentVolumeStatus": {"phase": "Pending"}}, embeds=[persistent_volume_spec.DEFAULTS])
+
+
+@DEFAULTS.of("core.v1.PersistentVolume")
+def _default_volume(volume: dict[str, Any]) -> None:
+    volume["spec"] = {"persistentVolumeReclaimPolicy": "Retain", "volumeMode": "Filesystem", **volume["spec"]}
 
 
 class PersistentVolumeStrategy(Strategy):
     returns_deleted_object = True
+    defaults = DEFAULTS
 
-    def prepare_create(self, call: Call, obj: Draft) -> None:
-        obj["status"] = {"phase": "Pending", _TRANSITION: call.now()}
+    def prepare_create(self, context: Context, obj: Draft) -> None:
+        obj["status"] = {"phase": "Pending", _TRANSITION: context.now()}
 
-    def prepare_status(self, call: Call, obj: Draft, old: Obj) -> None:
+    def prepare_status(self, context: Context, obj: Draft, old: Obj) -> None:
         obj["spec"] = old["spec"]
         status, before = obj["status"], old["status"].get(_TRANSITION)
         if status.get(_TRANSITION, before) == before:
             moved = status["phase"] != old["status"].get("phase")
-            obj["status"] = with_value(status, (_TRANSITION,), call.now() if moved else before)
+            obj["status"] = with_value(status, (_TRANSITION,), context.now() if moved else before)
 
     def validate(self, obj: Obj, old: Obj | None) -> Errors:
         spec = obj["spec"]

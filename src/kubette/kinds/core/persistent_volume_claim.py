@@ -8,12 +8,11 @@ from kubette.api.errors import FieldError
 from kubette.api.objects import EMPTY, Obj, annotations_of, dig, is_terminating, name_of, with_value
 from kubette.api.volumes import BETA_CLASS_ANNOTATION, access_modes_text, storage_class_of
 from kubette.kinds.core.persistent_volume import replaced_annotation_warnings
-from kubette.kinds.core.persistent_volume_claim_spec import claim_spec_warnings, validate_claim_spec
+from kubette.kinds.core.persistent_volume_claim_spec import DEFAULTS, claim_spec_warnings, validate_claim_spec
 from kubette.kinds.printing import age_of
 from kubette.registry import checks
-from kubette.registry.call import Call
 from kubette.registry.checks import Errors
-from kubette.registry.strategy import Draft, Strategy
+from kubette.registry.strategy import Context, Draft, Strategy
 
 _SIZE = ("resources", "requests", "storage")
 _ATTRIBUTES_CLASS = "volumeAttributesClassName"
@@ -25,12 +24,13 @@ _RESIZE_STATES = (
 
 
 class PersistentVolumeClaimStrategy(Strategy):
+    defaults = DEFAULTS
     returns_deleted_object = True
 
-    def prepare_create(self, call: Call, obj: Draft) -> None:
+    def prepare_create(self, context: Context, obj: Draft) -> None:
         obj["spec"], obj["status"] = _with_aligned_sources(obj["spec"], EMPTY), {"phase": "Pending"}
 
-    def prepare_update(self, call: Call, obj: Draft, old: Obj) -> None:
+    def prepare_update(self, context: Context, obj: Draft, old: Obj) -> None:
         obj["spec"] = _with_aligned_sources(obj["spec"], old["spec"])
 
     def validate(self, obj: Obj, old: Obj | None) -> Errors:

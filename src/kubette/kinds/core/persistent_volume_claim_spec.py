@@ -7,9 +7,16 @@ from kubette.api.errors import FieldError, quote
 from kubette.api.objects import Obj, dig
 from kubette.registry import checks, metadata
 from kubette.registry.checks import Errors
+from kubette.registry.decoding import Defaults
 
 ACCESS_MODES = ("ReadOnlyMany", "ReadWriteMany", "ReadWriteOnce", "ReadWriteOncePod")
 VOLUME_MODES = ("Block", "Filesystem")
+DEFAULTS = Defaults(
+    {
+        "core.v1.PersistentVolumeClaimSpec": {"volumeMode": "Filesystem"},
+        "core.v1.PersistentVolumeClaimStatus": {"phase": "Pending"},
+    }
+)
 
 
 def validate_access_modes(modes: Sequence[str], path: str) -> Errors:

@@ -7,10 +7,12 @@ from kubette.api import names
 from kubette.api.errors import FieldError
 from kubette.api.objects import EMPTY, Obj, dig
 from kubette.kinds.core.persistent_volume_claim_spec import VOLUME_MODES, validate_access_modes
+from kubette.kinds.core.pod import storage_sources
 from kubette.kinds.core.pod.scheduling import validate_node_selector
 from kubette.kinds.core.pod.storage_sources import STORAGE_SOURCES, SourceCheck, validate_driver_name
 from kubette.registry import checks
 from kubette.registry.checks import Errors
+from kubette.registry.decoding import Defaults
 
 # In the order that decides which of two sources is the one too many.
 SOURCES = (
@@ -21,6 +23,14 @@ SOURCES = (
 _CSI_SECRETS = ("controllerPublish", "controllerExpand", "nodePublish", "nodeExpand")
 _INLINE = "in the context of inline volumes"
 _MAX_ISCSI_TARGET = 64
+DEFAULTS = Defaults(
+    {
+        "core.v1.ISCSIPersistentVolumeSource": {"iscsiInterface": "default"},
+        "core.v1.RBDPersistentVolumeSource": {"pool": "rbd", "user": "admin", "keyring": "/etc/ceph/keyring"},
+        "core.v1.ScaleIOPersistentVolumeSource": {"storageMode": "ThinProvisioned", "fsType": "xfs"},
+    },
+    embeds=[storage_sources.DEFAULTS],
+)
 
 
 def validate_volume_spec(spec: Obj, path: str, name: str) -> Errors:

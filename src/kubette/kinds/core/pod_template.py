@@ -2,6 +2,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from kubette.api.objects import Obj, labels_of, name_of
+from kubette.kinds.core.pod.defaults import DEFAULTS as POD_DEFAULTS
 from kubette.kinds.core.pod.printing import labels_text, template_cells
 from kubette.kinds.core.pod.spec import validate_template
 from kubette.kinds.workloads import WorkloadStrategy
@@ -9,11 +10,11 @@ from kubette.registry.checks import Errors
 
 
 class PodTemplateStrategy(WorkloadStrategy):
+    defaults = POD_DEFAULTS
     returns_deleted_object = True
     template_path = ("template",)
 
     def validate(self, obj: Obj, old: Obj | None) -> Errors:
-
         yield from validate_template(obj["template"], "template")
 
     def cells(self, obj: Obj, now: float) -> Sequence[Any]:

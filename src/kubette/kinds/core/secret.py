@@ -12,14 +12,25 @@ from kubette.kinds.core.config_map import MAX_DATA_BYTES, decoded_size, validate
 from kubette.kinds.printing import age_of, text_at
 from kubette.registry import checks
 from kubette.registry.checks import Errors
+from kubette.registry.decoding import Defaults
 from kubette.registry.strategy import Strategy
 
 _ACCOUNT_ANNOTATION = "kubernetes.io/service-account.name"
 _JSON_KEYS = {"kubernetes.io/dockercfg": ".dockercfg", "kubernetes.io/dockerconfigjson": ".dockerconfigjson"}
+DEFAULTS = Defaults()
+
+
+@DEFAULTS.of("core.v1.Secret")
+def _default_secret(secret: dict[str, Any]) -> None:
+    secret.setdefault("type", "Opaque")
+    if texts := secret.pop("stringData", None):
+        encoded = {key: base64.b64encode(text.encode(errors="replace")).decode() for key, text in texts.items()}
+        secret["data"] = {**secret.get("data", EMPTY), **encoded}
 
 
 class SecretStrategy(Strategy):
     selectable_fields = {"type": text_at("type")}
+    defaults = DEFAULTS
 
     def validate(self, obj: Obj, old: Obj | None) -> Errors:
         data = obj.get("data", EMPTY)
@@ -38,7 +49,7 @@ class SecretStrategy(Strategy):
 
     def warnings(self, obj: Obj, old: Obj | None) -> Iterator[str]:
         if obj["type"] == "kubernetes.io/tls":
-            from kubette.kinds import pem
+            from kubette.formats import pem
 
             if problem := pem.key_pair_problem(obj["data"]["tls.crt"], obj["data"]["tls.key"]):
                 yield problem

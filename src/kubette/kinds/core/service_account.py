@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator, Sequence
+from random import Random
+from typing import Any
 
-from kubette.admission.service_accounts import ENFORCE_ANNOTATION
 from kubette.api import errors
 from kubette.api.errors import FieldError
-from kubette.api.interfaces import API_AUDIENCES, TOKEN_ISSUER
+from kubette.api.interfaces import API_AUDIENCES, TOKEN_ISSUER, Tokens
 from kubette.api.objects import Obj, annotations_of, name_of, uid_of
+from kubette.api.pods import ENFORCE_MOUNTABLE_SECRETS
 from kubette.api.requests import Reply
 from kubette.api.resource import Resource
 from kubette.api.resources import NODES, PODS, SECRETS
@@ -17,12 +18,11 @@ from kubette.api.schema import named_schema
 from kubette.api.times import timestamp
 from kubette.fieldmanager import managed_fields
 from kubette.registry.call import Call
+from kubette.registry.decoding import Defaults
+from kubette.registry.reader import Reader
 from kubette.registry.strategy import Draft, Strategy, since
 from kubette.registry.verbs import writes
 from kubette.tasks import new_uid
-
-if TYPE_CHECKING:
-    from kubette.registry.registry import Registry
 
 TOKEN_REQUEST = {"kind": "TokenRequest", "apiVersion": "authentication.k8s.io/v1"}
 MIN_SECONDS, MAX_SECONDS = 600, 1 << 32
@@ -33,22 +33,23 @@ _BINDABLE: dict[str, Resource[Any]] = {"Pod": PODS, "Secret": SECRETS, "Node": N
 
 class ServiceAccountStrategy(Strategy):
     returns_deleted_object = True
+    defaults = Defaults({"authentication.v1.TokenRequestSpec": {"expirationSeconds": 3600}})
 
-    def __init__(self, registry: Registry, resource: Resource[Any]) -> None:
-        super().__init__(registry, resource)
+    def __init__(self, resource: Resource[Any], reader: Reader, tokens: Callable[[], Tokens], random: Random) -> None:
+        super().__init__(resource)
+        self._reader, self._tokens, self._random = reader, tokens, random
         self.handlers["create", "token"] = self._issue
 
-    def prepare_create(self, call: Call, obj: Draft) -> None:
+    def prepare(self, obj: Draft) -> None:
         if "secrets" in obj:
             obj["secrets"] = [{"name": secret["name"]} if "name" in secret else {} for secret in obj["secrets"]]
 
-    def prepare_update(self, call: Call, obj: Draft, old: Obj) -> None:
-        self.prepare_create(call, obj)
-
     def warnings(self, obj: Obj, old: Obj | None) -> Iterator[str]:
-        if ENFORCE_ANNOTATION in annotations_of(obj) and not (old and ENFORCE_ANNOTATION in annotations_of(old)):
+        if ENFORCE_MOUNTABLE_SECRETS in annotations_of(obj) and not (
+            old and ENFORCE_MOUNTABLE_SECRETS in annotations_of(old)
+        ):
             advice = "prefer separate namespaces to isolate access to mounted secrets"
-            yield f"metadata.annotations[{ENFORCE_ANNOTATION}]: deprecated in v1.32+; {advice}"
+            yield f"metadata.annotations[{ENFORCE_MOUNTABLE_SECRETS}]: deprecated in v1.32+; {advice}"
 
     def cells(self, obj: Obj, now: float) -> Sequence[Any]:
         return [name_of(obj), len(obj.get("secrets", ())), since(obj["metadata"].get("creationTimestamp"), now)]
@@ -57,7 +58,8 @@ class ServiceAccountStrategy(Strategy):
         schema = named_schema("io.k8s.api.authentication.v1.TokenRequest")
         request = call.body_as(schema, TOKEN_REQUEST)
         writes.place_in_request(call, request)
-        managed_fields.track_unstored(call, schema, request)
+        manager = call.field_manager()._replace(header=TOKEN_REQUEST, schema=schema, blank=schema.zero)
+        managed_fields.track_update(manager, request, None)
         admitted = await call.admit(request)
         account = await call.existing()
         if problems := list(_validate_request(admitted, name_of(account))):
@@ -67,16 +69,16 @@ class ServiceAccountStrategy(Strategy):
             why = f"the UID in the token request ({uid}) does not match the UID of the service account"
             raise errors.conflict(self.resource, call.request.name, f"{why} ({uid_of(account)})")
         spec = {**admitted["spec"], "audiences": admitted["spec"]["audiences"] or list(API_AUDIENCES)}
-        claims, now = await self._claims(account, spec), self.registry.scope.now()
+        claims = await self._claims(account, spec, int(now := call.clock()))
         status = {
-            "token": self.registry.ports.tokens().sign(claims),
+            "token": self._tokens().sign(claims),
             "expirationTimestamp": timestamp(now + spec["expirationSeconds"]),
         }
         metadata = {**admitted["metadata"], **_reference(account), "creationTimestamp": timestamp(now)}
         return Reply(201, {**admitted, "metadata": metadata, "spec": spec, "status": status})
 
-    async def _claims(self, account: Obj, spec: Obj) -> Obj:
-        namespace, now = account["metadata"]["namespace"], int(self.registry.scope.now())
+    async def _claims(self, account: Obj, spec: Obj, now: int) -> Obj:
+        namespace = account["metadata"]["namespace"]
         bindings = {"namespace": namespace, "serviceaccount": _reference(account)}
         if spec["boundObjectRef"] is not None:
             bindings |= await self._bindings(account, spec["boundObjectRef"])
@@ -88,20 +90,20 @@ class ServiceAccountStrategy(Strategy):
             "exp": now + seconds,
             "iat": now,
             "iss": TOKEN_ISSUER,
-            "jti": new_uid(self.registry.random),
+            "jti": new_uid(self._random),
             "kubernetes.io": bindings,
             "nbf": now,
             "sub": f"system:serviceaccount:{namespace}:{name_of(account)}",
         }
 
     async def _bindings(self, account: Obj, reference: Obj) -> dict[str, Obj]:
-        kind, name, store = reference.get("kind", ""), reference.get("name", ""), self.registry.store
+        kind, name = reference.get("kind", ""), reference.get("name", "")
         group, _, version = reference.get("apiVersion", "").rpartition("/")
         if group or kind not in _BINDABLE:
             raise errors.bad_request(f"cannot bind token to object of type {group}/{version}, Kind={kind}")
         resource = _BINDABLE[kind]
         namespace = account["metadata"]["namespace"] if resource.namespaced else ""
-        if (bound := await store.latest(resource.qualified_name, (namespace, name))) is None:
+        if (bound := await self._reader.latest(resource.qualified_name, namespace, name)) is None:
             raise errors.not_found(resource, name)
         bindings = {kind.lower(): _reference(bound)}
         if kind == "Pod":
@@ -111,7 +113,7 @@ class ServiceAccountStrategy(Strategy):
                     f'to pod running with different serviceaccount name "{other}"'
                 )
             if node_name := bound["spec"].get("nodeName"):
-                node = store.cache.get("nodes", "", node_name)
+                node = self._reader.get("nodes", "", node_name)
                 bindings["node"] = _reference(node) if node else {"name": node_name}
         if (uid := reference.get("uid", uid_of(bound))) != uid_of(bound):
             why = f"the UID in the bound object reference ({uid}) does not match the UID in record"

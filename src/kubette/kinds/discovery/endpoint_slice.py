@@ -9,9 +9,9 @@ from kubette.api.objects import EMPTY, Obj, labels_of, name_of, with_value
 from kubette.kinds import addresses
 from kubette.kinds.printing import age_of, first_few
 from kubette.registry import checks
-from kubette.registry.call import Call
 from kubette.registry.checks import Errors
-from kubette.registry.strategy import Draft, Strategy
+from kubette.registry.decoding import Defaults
+from kubette.registry.strategy import Context, Draft, Strategy
 
 _MAX_ENDPOINTS, _MAX_PORTS, _MAX_ADDRESSES, _MAX_HINTS = 1000, 20000, 100, 8
 _CONTROLLERS = ("endpointslice-controller.k8s.io", "endpointslicemirroring-controller.k8s.io")
@@ -19,14 +19,15 @@ _CONTROLLERS = ("endpointslice-controller.k8s.io", "endpointslicemirroring-contr
 
 class EndpointSliceStrategy(Strategy):
     tracks_generation = True
+    defaults = Defaults({"discovery.v1.EndpointPort": {"name": "", "protocol": "TCP"}})
 
-    def prepare_create(self, call: Call, obj: Draft) -> None:
+    def prepare_create(self, context: Context, obj: Draft) -> None:
         if any("deprecatedTopology" in endpoint for endpoint in obj["endpoints"] or ()):
             obj["endpoints"] = [with_value(endpoint, ("deprecatedTopology",), None) for endpoint in obj["endpoints"]]
 
-    def prepare_update(self, call: Call, obj: Draft, old: Obj) -> None:
+    def prepare_update(self, context: Context, obj: Draft, old: Obj) -> None:
         if obj["endpoints"] != old.get("endpoints"):
-            self.prepare_create(call, obj)
+            self.prepare_create(context, obj)
 
     def changes_generation(self, obj: Obj, old: Obj) -> bool:
         changed = any(obj[key] != old.get(key) for key in ("addressType", "endpoints", "ports"))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from kubette.api import names
 from kubette.api.errors import FieldError
@@ -13,9 +13,6 @@ from kubette.api.resources import EVENTS
 from kubette.kinds.core import event as core
 from kubette.kinds.printing import text_at
 from kubette.registry import metadata
-
-if TYPE_CHECKING:
-    from kubette.registry.registry import Registry
 
 _STORED_NAMES = {
     "regarding": "involvedObject",
@@ -42,8 +39,8 @@ class EventStrategy(core.EventStrategy):
         **{key: text_at(_STORED_NAMES.get(key, key)) for key in ("reason", "reportingController", "type")},
     }
 
-    def __init__(self, registry: Registry, resource: Resource[Any]) -> None:
-        super().__init__(registry, resource)
+    def __init__(self, resource: Resource[Any]) -> None:
+        super().__init__(resource)
         self.collection = EVENTS.qualified_name
 
     async def to_storage(self, obj: Obj) -> Obj:

@@ -3,16 +3,15 @@
 from kubette.api.errors import FieldError
 from kubette.api.objects import Obj, name_of, with_metadata
 from kubette.registry import checks
-from kubette.registry.call import Call
 from kubette.registry.checks import Errors
-from kubette.registry.strategy import Draft, Strategy
+from kubette.registry.strategy import Context, Draft, Strategy
 
 
 class FlowControlStrategy(Strategy):
     tracks_generation = True
     status_untracked = (("metadata",), ("spec",))
 
-    def prepare_status(self, call: Call, obj: Draft, old: Obj) -> None:
+    def prepare_status(self, context: Context, obj: Draft, old: Obj) -> None:
         obj["metadata"] = with_metadata(old, managedFields=obj["metadata"].get("managedFields"))["metadata"]
         obj["spec"] = old["spec"]
 

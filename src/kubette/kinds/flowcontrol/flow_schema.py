@@ -6,19 +6,34 @@ from typing import Any
 from kubette.api import names
 from kubette.api.errors import FieldError
 from kubette.api.objects import Obj, dig, name_of
+from kubette.api.resource import Resource
 from kubette.api.resources import PRIORITY_LEVEL_CONFIGURATIONS
 from kubette.kinds.flowcontrol.base import FlowControlStrategy, validate_mandatory
 from kubette.kinds.printing import age_of
 from kubette.registry import checks
 from kubette.registry.checks import Errors
+from kubette.registry.decoding import Defaults
+from kubette.registry.reader import Reader
 
 _SUBJECTS = {"Group": "group", "ServiceAccount": "serviceAccount", "User": "user"}
 _VERBS = ("create", "delete", "deletecollection", "get", "list", "patch", "proxy", "update", "watch")
 _NOUNS = {"apiGroups": "api groups", "nonResourceURLs": "non-resource URLs"}
 _MAX_PRECEDENCE = 10000
+DEFAULTS = Defaults()
+
+
+@DEFAULTS.of("flowcontrol.v1.FlowSchemaSpec")
+def _default_flow_schema_spec(spec: dict[str, Any]) -> None:
+    spec["matchingPrecedence"] = spec["matchingPrecedence"] or 1000
 
 
 class FlowSchemaStrategy(FlowControlStrategy):
+    defaults = DEFAULTS
+
+    def __init__(self, resource: Resource[Any], reader: Reader) -> None:
+        super().__init__(resource)
+        self._reader = reader
+
     def validate(self, obj: Obj, old: Obj | None) -> Errors:
         spec, precedence = obj["spec"], obj["spec"]["matchingPrecedence"]
         faults = {
@@ -41,7 +56,7 @@ class FlowSchemaStrategy(FlowControlStrategy):
 
     def cells(self, obj: Obj, now: float) -> Sequence[Any]:
         spec, level = obj["spec"], obj["spec"]["priorityLevelConfiguration"]["name"]
-        dangling = self.registry.store.cache.get(PRIORITY_LEVEL_CONFIGURATIONS.qualified_name, "", level) is None
+        dangling = self._reader.get(PRIORITY_LEVEL_CONFIGURATIONS.qualified_name, "", level) is None
         return [
             name_of(obj),
             level,

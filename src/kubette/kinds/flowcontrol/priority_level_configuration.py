@@ -10,12 +10,27 @@ from kubette.kinds.flowcontrol.base import FlowControlStrategy, validate_mandato
 from kubette.kinds.printing import age_of
 from kubette.registry import checks
 from kubette.registry.checks import Errors
+from kubette.registry.decoding import Defaults
 
 _QUEUING = ("queues", "handSize", "queueLengthLimit")
 _MAX_QUEUES, _MAX_HASH_BITS = 10_000_000, 60
+DEFAULTS = Defaults(
+    {
+        "flowcontrol.v1.ExemptPriorityLevelConfiguration": {"nominalConcurrencyShares": 0, "lendablePercent": 0},
+        "flowcontrol.v1.LimitedPriorityLevelConfiguration": {"nominalConcurrencyShares": 30, "lendablePercent": 0},
+    }
+)
+
+
+@DEFAULTS.of("flowcontrol.v1.QueuingConfiguration")
+def _default_queuing(queuing: dict[str, Any]) -> None:
+    for key, value in (("queues", 64), ("handSize", 8), ("queueLengthLimit", 50)):
+        queuing[key] = queuing[key] or value
 
 
 class PriorityLevelConfigurationStrategy(FlowControlStrategy):
+    defaults = DEFAULTS
+
     def validate(self, obj: Obj, old: Obj | None) -> Errors:
         spec, level_type = obj["spec"], obj["spec"]["type"]
         if (name_of(obj) == "exempt") != (level_type == "Exempt"):

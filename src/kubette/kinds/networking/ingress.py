@@ -10,9 +10,8 @@ from kubette.kinds import addresses
 from kubette.kinds.core.service.validation import ingress_point_warnings, validate_ingress_point
 from kubette.kinds.printing import age_of, balancer_addresses, first_few
 from kubette.registry import checks
-from kubette.registry.call import Call
 from kubette.registry.checks import Errors
-from kubette.registry.strategy import Draft, Strategy
+from kubette.registry.strategy import Context, Draft, Strategy
 
 _CLASS_ANNOTATION = "kubernetes.io/ingress.class"
 _wildcard_host = names.name_rule(
@@ -27,10 +26,10 @@ _wildcard_host = names.name_rule(
 class IngressStrategy(Strategy):
     tracks_generation = True
 
-    def prepare_status(self, call: Call, obj: Draft, old: Obj) -> None:
+    def prepare_status(self, context: Context, obj: Draft, old: Obj) -> None:
         obj["spec"] = old["spec"]
         for warning in ingress_point_warnings(obj):
-            call.warn(warning)
+            context.warn(warning)
 
     def validate(self, obj: Obj, old: Obj | None) -> Errors:
         spec = obj["spec"]

@@ -10,6 +10,7 @@ from kubette.kinds.networking.ingress import validate_typed_reference
 from kubette.kinds.printing import age_of
 from kubette.registry import checks
 from kubette.registry.checks import Errors
+from kubette.registry.decoding import Defaults
 from kubette.registry.strategy import Strategy
 
 _MAX_CONTROLLER_LENGTH = 250
@@ -17,6 +18,7 @@ _MAX_CONTROLLER_LENGTH = 250
 
 class IngressClassStrategy(Strategy):
     tracks_generation = True
+    defaults = Defaults({"networking.v1.IngressClassParametersReference": {"scope": "Cluster"}})
 
     def validate(self, obj: Obj, old: Obj | None) -> Errors:
         controller = obj["spec"].get("controller", "")

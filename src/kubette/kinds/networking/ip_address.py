@@ -6,8 +6,9 @@ from typing import Any
 from kubette.api import names
 from kubette.api.errors import FieldError
 from kubette.api.objects import Obj, name_of
+from kubette.api.resource import Resource
 from kubette.kinds import addresses
-from kubette.kinds.core.service import reservations
+from kubette.kinds.core.service.allocator import IPS, Allocation, Allocator, holder_of
 from kubette.kinds.printing import age_of
 from kubette.registry import checks
 from kubette.registry.checks import Errors
@@ -16,6 +17,10 @@ from kubette.registry.strategy import Strategy
 
 class IPAddressStrategy(Strategy):
     name_rule = staticmethod(addresses.canonical_ip)
+
+    def __init__(self, resource: Resource[Any], allocator: Allocator) -> None:
+        super().__init__(resource)
+        self._allocator = allocator
 
     def validate(self, obj: Obj, old: Obj | None) -> Errors:
         parent, path = obj["spec"].get("parentRef"), "spec.parentRef"
@@ -30,10 +35,10 @@ class IPAddressStrategy(Strategy):
         yield from checks.follows(names.path_segment, parent.get("namespace"), f"{path}.namespace")
 
     async def after_delete(self, obj: Obj) -> None:
-        """An address that a Service still uses is claimed again, or it would be handed to a second one."""
-        claim, holder = reservations.Claim(reservations.IPS, name_of(obj)), reservations.holder_of(obj)
-        if holder and await reservations.is_in_use(self.registry, claim, holder):
-            await reservations.take(self.registry, claim, holder)
+        """An address that a Service still uses is allocated again, or it would be handed to a second one."""
+        allocation, holder = Allocation(IPS, name_of(obj)), holder_of(obj)
+        if holder and await self._allocator.is_in_use(allocation, holder):
+            await self._allocator.take(allocation, holder)
 
     def cells(self, obj: Obj, now: float) -> Sequence[Any]:
         parent = obj["spec"]["parentRef"]

@@ -10,13 +10,21 @@ from kubette.kinds import addresses
 from kubette.kinds.printing import age_of
 from kubette.registry import checks, metadata
 from kubette.registry.checks import Errors
+from kubette.registry.decoding import Defaults
 from kubette.registry.strategy import Strategy
 
 _DIRECTIONS = {"ingress": "from", "egress": "to"}
+DEFAULTS = Defaults({"networking.v1.NetworkPolicyPort": {"protocol": "TCP"}})
+
+
+@DEFAULTS.of("networking.v1.NetworkPolicySpec")
+def _default_network_policy_spec(spec: dict[str, Any]) -> None:
+    spec.setdefault("policyTypes", ["Ingress", "Egress"] if "egress" in spec else ["Ingress"])
 
 
 class NetworkPolicyStrategy(Strategy):
     tracks_generation = True
+    defaults = DEFAULTS
 
     def validate(self, obj: Obj, old: Obj | None) -> Errors:
         spec = obj["spec"]

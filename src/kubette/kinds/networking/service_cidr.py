@@ -3,32 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from kubette.api.errors import FieldError
 from kubette.api.objects import Obj, name_of
 from kubette.api.resource import Resource
 from kubette.kinds import addresses
-from kubette.kinds.preparing import keep_metadata
 from kubette.kinds.printing import age_of
-from kubette.registry.call import Call
 from kubette.registry.checks import Errors
-from kubette.registry.strategy import Draft, Strategy, SubresourceStrategy
-
-if TYPE_CHECKING:
-    from kubette.registry.registry import Registry
+from kubette.registry.strategy import Context, Draft, Strategy, SubresourceStrategy, keep_metadata
 
 
 class ServiceCIDRStrategy(Strategy):
     keeps_status_on_create = True
 
-    def __init__(self, registry: Registry, resource: Resource[Any]) -> None:
-        super().__init__(registry, resource)
+    def __init__(self, resource: Resource[Any]) -> None:
+        super().__init__(resource)
         # Upstream lets a write of the whole object set the status too.
         self.subresources[""] = SubresourceStrategy(self.prepare_update, self.validate)
         self.subresources["status"] = SubresourceStrategy(self.prepare_status, self.validate_status)
 
-    def prepare_status(self, call: Call, obj: Draft, old: Obj) -> None:
+    def prepare_status(self, context: Context, obj: Draft, old: Obj) -> None:
         keep_metadata(obj, old)
         obj["spec"] = old["spec"]
 

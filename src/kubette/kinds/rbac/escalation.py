@@ -11,8 +11,8 @@ from kubette.api.errors import quote
 from kubette.api.objects import Obj, name_of
 from kubette.api.requests import MASTERS
 from kubette.api.resources import CLUSTER_ROLES, ROLES
-from kubette.registry.auth.rbac import covers_resource, covers_url, includes, missing_role
-from kubette.registry.call import Call
+from kubette.registry.auth.rbac import Authorizer, covers_resource, covers_url, includes, missing_role
+from kubette.registry.strategy import Context
 
 _EVERYTHING: Sequence[Obj] = (
     {"verbs": ["*"], "apiGroups": ["*"], "resources": ["*"]},
@@ -22,60 +22,60 @@ _COLLECTOR_FIELDS = ("ownerReferences", "finalizers", "managedFields")
 MAX_REPORTED = 100
 
 
-def check_role(call: Call, role: Obj, old: Obj | None) -> None:
-    if _exempt(call, role, old) or call.registry.authorizer.decide(replace(call.request, verb="escalate")).allowed:
+def check_role(authorizer: Authorizer, context: Context, role: Obj, old: Obj | None) -> None:
+    if _exempt(context, role, old) or authorizer.decide(replace(context.request, verb="escalate")).allowed:
         return
-    _require_held(call, role, role.get("rules") or ())
+    _require_held(authorizer, context, role, role.get("rules") or ())
     aggregates = any(each.get("aggregationRule", {}).get("clusterRoleSelectors") for each in (role, old or {}))
-    if aggregates and any(_missing(call, _EVERYTHING)):
+    if aggregates and any(_missing(authorizer, context, _EVERYTHING)):
         why = "must have cluster-admin privileges to use the aggregationRule"
-        raise errors.forbidden(call.strategy.resource, name_of(role), why)
+        raise errors.forbidden(context.resource, name_of(role), why)
 
 
-def check_binding(call: Call, binding: Obj, old: Obj | None) -> None:
-    reference, authorizer = binding["roleRef"], call.registry.authorizer
-    if _exempt(call, binding, old) or reference["kind"] not in ("Role", "ClusterRole"):
+def check_binding(authorizer: Authorizer, context: Context, binding: Obj, old: Obj | None) -> None:
+    reference = binding["roleRef"]
+    if _exempt(context, binding, old) or reference["kind"] not in ("Role", "ClusterRole"):
         return  # validation refuses another kind
     resource = ROLES if reference["kind"] == "Role" else CLUSTER_ROLES
-    if authorizer.decide(replace(call.request, verb="bind", plural=resource.plural, name=reference["name"])).allowed:
+    if authorizer.decide(replace(context.request, verb="bind", plural=resource.plural, name=reference["name"])).allowed:
         return
-    if (rules := authorizer.rules_of(reference, call.request.namespace)) is None:
-        raise errors.not_found(call.strategy.resource, reference["name"])
-    _require_held(call, binding, rules)
+    if (rules := authorizer.rules_of(reference, context.request.namespace)) is None:
+        raise errors.not_found(context.resource, reference["name"])
+    _require_held(authorizer, context, binding, rules)
 
 
-def _exempt(call: Call, obj: Obj, old: Obj | None) -> bool:
+def _exempt(context: Context, obj: Obj, old: Obj | None) -> bool:
     """The garbage collector's edits grant nothing."""
 
     def essence(each: Obj) -> Obj:
         return {**each, "metadata": {**each["metadata"], **dict.fromkeys(_COLLECTOR_FIELDS)}}
 
-    return MASTERS in call.request.user.groups or (old is not None and essence(obj) == essence(old))
+    return MASTERS in context.request.user.groups or (old is not None and essence(obj) == essence(old))
 
 
-def _require_held(call: Call, obj: Obj, rules: Sequence[Obj]) -> None:
+def _require_held(authorizer: Authorizer, context: Context, obj: Obj, rules: Sequence[Obj]) -> None:
     verbs: dict[str, list[str]] = {}
-    for target, verb in itertools.islice(_missing(call, rules), MAX_REPORTED):
+    for target, verb in itertools.islice(_missing(authorizer, context, rules), MAX_REPORTED):
         verbs.setdefault(target, []).append(verb)
     if not verbs:
         return
-    user = call.request.user
+    user = context.request.user
     lines = sorted(f"{{{target}, Verbs:{_listed(wanted)}}}" for target, wanted in verbs.items())
     why = f"user {quote(user.name)} (groups={_listed(user.groups)}) is attempting to grant RBAC permissions "
     why += "not currently held:\n" + "\n".join(lines)
-    grants = call.registry.authorizer.grants(user, call.request.namespace)
+    grants = authorizer.grants(user, context.request.namespace)
     if absent := [missing_role(grant.binding["roleRef"]) for grant in grants if grant.rules is None]:
         why += f"; resolution errors: [{' '.join(absent)}]"
-    raise errors.forbidden(call.strategy.resource, name_of(obj), why)
+    raise errors.forbidden(context.resource, name_of(obj), why)
 
 
 def _listed(values: Sequence[str]) -> str:
     return f"[{' '.join(map(quote, values))}]"
 
 
-def _missing(call: Call, rules: Sequence[Obj]) -> Iterator[tuple[str, str]]:
+def _missing(authorizer: Authorizer, context: Context, rules: Sequence[Obj]) -> Iterator[tuple[str, str]]:
     """Each single permission in the rules that the user lacks: its target in words, and its verb."""
-    grants = call.registry.authorizer.grants(call.request.user, call.request.namespace)
+    grants = authorizer.grants(context.request.user, context.request.namespace)
     held = [rule for grant in grants for rule in grant.rules or ()]
     for rule in rules:
         for verb in dict.fromkeys(rule["verbs"] or ()):

@@ -1,13 +1,16 @@
-"""Role: rules within one namespace."""
+"""Role, with rules for one namespace, and ClusterRole, whose rules may be gathered from other roles."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from kubette.api import names
 from kubette.api.errors import FieldError
 from kubette.api.objects import Obj
+from kubette.api.resource import Resource
 from kubette.kinds.rbac import escalation
-from kubette.registry.call import Call
-from kubette.registry.strategy import Strategy
+from kubette.registry.auth.rbac import Authorizer
+from kubette.registry.metadata import validate_selector
+from kubette.registry.strategy import Context, Strategy
 
 
 def rbac_name(name: str) -> Sequence[str]:
@@ -19,8 +22,12 @@ class RoleStrategy(Strategy):
     name_rule = staticmethod(rbac_name)
     create_on_update = True
 
-    async def authorize_write(self, call: Call, obj: Obj, old: Obj | None) -> None:
-        escalation.check_role(call, obj, old)
+    def __init__(self, resource: Resource[Any], authorizer: Authorizer) -> None:
+        super().__init__(resource)
+        self.authorizer = authorizer
+
+    async def authorize_write(self, context: Context, obj: Obj, old: Obj | None) -> None:
+        escalation.check_role(self.authorizer, context, obj, old)
 
     def validate(self, obj: Obj, old: Obj | None) -> Iterator[FieldError]:
         for index, rule in enumerate(obj["rules"] or ()):
@@ -40,3 +47,17 @@ class RoleStrategy(Strategy):
         for field, noun in (("apiGroups", "api group"), ("resources", "resource")):
             if field not in rule:
                 yield FieldError.required(f"{path}.{field}", f"resource rules must supply at least one {noun}")
+
+
+class ClusterRoleStrategy(RoleStrategy):
+    def validate(self, obj: Obj, old: Obj | None) -> Iterator[FieldError]:
+        yield from super().validate(obj, old)
+        if "aggregationRule" not in obj:
+            return
+        path, selectors = "aggregationRule.clusterRoleSelectors", obj["aggregationRule"].get("clusterRoleSelectors", ())
+        if not selectors:
+            yield FieldError.required(path, "at least one clusterRoleSelector required if aggregationRule is non-nil")
+        for index, selector in enumerate(selectors):
+            if problems := list(validate_selector(selector, f"{path}[{index}]")):
+                yield from problems
+                yield FieldError.invalid(f"{path}[{index}]", selector, "invalid label selector.")

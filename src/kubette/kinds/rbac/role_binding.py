@@ -1,4 +1,4 @@
-"""RoleBinding: gives a role to users, groups and service accounts within one namespace."""
+"""RoleBinding and ClusterRoleBinding: they give a role to users, groups and service accounts."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -6,23 +6,42 @@ from typing import Any
 from kubette.api import names
 from kubette.api.errors import FieldError
 from kubette.api.objects import Obj, name_of
+from kubette.api.resource import Resource
 from kubette.kinds.rbac import escalation
 from kubette.kinds.rbac.role import rbac_name
-from kubette.registry.call import Call
-from kubette.registry.defaults.access import RBAC_GROUP
+from kubette.registry.auth.rbac import Authorizer
+from kubette.registry.decoding import Defaults
 from kubette.registry.metadata import check
-from kubette.registry.strategy import Strategy, since
+from kubette.registry.strategy import Context, Strategy, since
 
+RBAC_GROUP = "rbac.authorization.k8s.io"
 _SUBJECT_GROUPS = {"ServiceAccount": "", "User": RBAC_GROUP, "Group": RBAC_GROUP}
+DEFAULTS = Defaults()
+
+
+@DEFAULTS.of("rbac.v1.RoleRef")
+def _default_role_reference(reference: dict[str, Any]) -> None:
+    reference["apiGroup"] = reference["apiGroup"] or RBAC_GROUP
+
+
+@DEFAULTS.of("rbac.v1.Subject")
+def _default_subject(subject: dict[str, Any]) -> None:
+    if subject["kind"] in ("User", "Group"):
+        subject.setdefault("apiGroup", RBAC_GROUP)
 
 
 class RoleBindingStrategy(Strategy):
     name_rule = staticmethod(rbac_name)
     create_on_update = True
     role_kinds: Sequence[str] = ("Role", "ClusterRole")
+    defaults = DEFAULTS
 
-    async def authorize_write(self, call: Call, obj: Obj, old: Obj | None) -> None:
-        escalation.check_binding(call, obj, old)
+    def __init__(self, resource: Resource[Any], authorizer: Authorizer) -> None:
+        super().__init__(resource)
+        self.authorizer = authorizer
+
+    async def authorize_write(self, context: Context, obj: Obj, old: Obj | None) -> None:
+        escalation.check_binding(self.authorizer, context, obj, old)
 
     def validate(self, obj: Obj, old: Obj | None) -> Iterator[FieldError]:
         reference = obj["roleRef"]
@@ -59,3 +78,7 @@ class RoleBindingStrategy(Strategy):
         role = f"{obj['roleRef']['kind']}/{obj['roleRef']['name']}"
         age = since(obj["metadata"].get("creationTimestamp"), now)
         return [name_of(obj), role, age, *map(", ".join, subjects.values())]
+
+
+class ClusterRoleBindingStrategy(RoleBindingStrategy):
+    role_kinds = ("ClusterRole",)

@@ -1,6 +1,6 @@
 """What the kinds of dynamic resource allocation share: bounded lists, names and opaque settings."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import msgspec
@@ -8,6 +8,8 @@ import msgspec
 from kubette.api import names
 from kubette.api.errors import FieldError
 from kubette.api.objects import Obj
+from kubette.cel.devices import MAX_COST, worst_cost
+from kubette.cel.program import InvalidExpression
 from kubette.kinds.core.pod.storage_sources import validate_driver_name
 from kubette.registry import checks
 from kubette.registry.checks import Errors
@@ -22,6 +24,7 @@ _identifier = names.name_rule(
     "followed by a string of alphanumeric characters or '_'",
     *("my_name", "MY_NAME", "MyName"),
 )
+_MAX_EXPRESSION_BYTES = 10 << 10
 
 
 def each(
@@ -94,3 +97,26 @@ def validate_driver_data(data: object, path: str) -> Errors:
         yield FieldError.too_long(path, _MAX_TEXT_BYTES)
     elif type(data) is not dict:
         yield FieldError.invalid(path, "<value omitted>", "must be a valid JSON object")
+
+
+def validate_selector(selector: Obj, path: str) -> Errors:
+    if "cel" not in selector:
+        yield FieldError.required(f"{path}.cel")
+        return
+    expression, at = selector["cel"]["expression"], f"{path}.cel.expression"
+    try:
+        if len(expression.encode()) > _MAX_EXPRESSION_BYTES:
+            yield FieldError.too_long(at, _MAX_EXPRESSION_BYTES)
+        elif worst_cost(expression) > MAX_COST:
+            yield FieldError.forbidden(at, "too complex, exceeds cost limit")
+    except InvalidExpression as error:
+        yield FieldError.invalid(at, expression, str(error))
+
+
+def without(value: Any, path: Sequence[str], *keys: str) -> Any:
+    """A copy without these keys in what is at the path. A list on the way stands for each of its items."""
+    if type(value) is list:
+        return [without(item, path, *keys) for item in value]
+    if not path:
+        return {key: item for key, item in value.items() if key not in keys}
+    return {**value, path[0]: without(value[path[0]], path[1:], *keys)} if value.get(path[0]) else value

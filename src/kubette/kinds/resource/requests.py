@@ -2,20 +2,28 @@
 
 import functools
 from collections.abc import Collection, Sequence
+from typing import Any
 
 from kubette.api import names
 from kubette.api.errors import FieldError
 from kubette.api.objects import Obj, dig, labels_of
 from kubette.api.resources import NAMESPACES
-from kubette.kinds.preparing import without
 from kubette.kinds.resource import devices
-from kubette.kinds.resource.selectors import validate_selector
+from kubette.kinds.resource.devices import without
 from kubette.registry import checks
 from kubette.registry.checks import Errors
-from kubette.store import Cache
+from kubette.registry.decoding import Defaults
+from kubette.registry.reader import Reader
 
 _ADMIN_LABEL = "resource.kubernetes.io/admin-access"
 _MAX_ALTERNATIVES = 8
+DEFAULTS = Defaults({"resource.v1.DeviceToleration": {"operator": "Equal"}})
+
+
+@DEFAULTS.of("resource.v1.ExactDeviceRequest", "resource.v1.DeviceSubRequest")
+def _default_device_request(request: dict[str, Any]) -> None:
+    if request.setdefault("allocationMode", "ExactCount") == "ExactCount":
+        request.setdefault("count", 1)
 
 
 def without_gated(spec: Obj) -> Obj:
@@ -40,14 +48,14 @@ def validate_spec(spec: Obj, path: str) -> Errors:
     yield from devices.each(claim, "config", at, functools.partial(validate_configuration, known))
 
 
-def validate_admin_requests(cache: Cache, namespace: str, spec: Obj) -> Errors:
+def validate_admin_requests(reader: Reader, namespace: str, spec: Obj) -> Errors:
     asked = [dig(request, "exactly", "adminAccess") for request in spec["devices"]["requests"] or ()]
-    return validate_admin_access(cache, namespace, asked, "spec.devices.requests")
+    return validate_admin_access(reader, namespace, asked, "spec.devices.requests")
 
 
-def validate_admin_access(cache: Cache, namespace: str, asked: Sequence[bool | None], path: str) -> Errors:
+def validate_admin_access(reader: Reader, namespace: str, asked: Sequence[bool | None], path: str) -> Errors:
     """`asked` has an entry for each item of the list at `path`."""
-    holder = cache.get(NAMESPACES.qualified_name, "", namespace)
+    holder = reader.get(NAMESPACES.qualified_name, "", namespace)
     if True in asked and not (holder and labels_of(holder).get(_ADMIN_LABEL) == "true"):
         why = f"admin access to devices requires the `{_ADMIN_LABEL}: true` label on the containing namespace"
         yield FieldError.forbidden(f"{path}[{asked.index(True)}].adminAccess", why)
@@ -68,7 +76,7 @@ def _validate_request(request: Obj, path: str) -> Errors:
 def _validate_wish(wish: Obj, path: str) -> Errors:
     yield from checks.follows(names.dns_label, wish.get("name"), f"{path}.name")
     yield from checks.required_name(names.dns_subdomain, wish["deviceClassName"], f"{path}.deviceClassName")
-    yield from devices.each(wish, "selectors", path, validate_selector)
+    yield from devices.each(wish, "selectors", path, devices.validate_selector)
     mode, count = wish["allocationMode"], wish.get("count", 0)
     yield from checks.one_of(mode, ("All", "ExactCount"), f"{path}.allocationMode")
     if mode == "All" and count:

@@ -1,4 +1,4 @@
-"""ResourceClaim: a fixed wish for devices. Its status holds the allocation and the pods that use it."""
+"""ResourceClaim, whose status holds the allocated devices and the pods that use them, and ResourceClaimTemplate."""
 
 from collections.abc import Collection, Sequence
 from typing import Any
@@ -6,31 +6,34 @@ from typing import Any
 from kubette.api import names
 from kubette.api.errors import FieldError
 from kubette.api.objects import Obj, dig, is_terminating, name_of, namespace_of, with_value
+from kubette.api.resource import Resource
 from kubette.kinds import addresses
 from kubette.kinds.core.pod.scheduling import validate_node_selector
 from kubette.kinds.core.pod.storage_sources import validate_driver_name
-from kubette.kinds.preparing import keep_metadata, without
 from kubette.kinds.printing import age_of
 from kubette.kinds.resource import devices, requests
-from kubette.registry import checks
-from kubette.registry.call import Call
+from kubette.kinds.resource.devices import without
+from kubette.registry import checks, metadata
 from kubette.registry.checks import Errors
-from kubette.registry.strategy import Draft, Strategy
+from kubette.registry.reader import Reader
+from kubette.registry.strategy import Context, Draft, Strategy, keep_metadata
 
 _MAX_CONSUMERS, _MAX_CONFIGURATIONS, _MAX_CONDITIONS, _MAX_IPS = 256, 64, 8, 16
 _GATED_RESULTS = ("bindingConditions", "bindingFailureConditions", "shareID", "consumedCapacity")
 
 
 class ResourceClaimStrategy(Strategy):
+    defaults = requests.DEFAULTS
     returns_deleted_object = True
 
-    def prepare_create(self, call: Call, obj: Draft) -> None:
+    def __init__(self, resource: Resource[Any], reader: Reader) -> None:
+        super().__init__(resource)
+        self._reader = reader
+
+    def prepare(self, obj: Draft) -> None:
         obj["spec"] = requests.without_gated(obj["spec"])
 
-    def prepare_update(self, call: Call, obj: Draft, old: Obj) -> None:
-        self.prepare_create(call, obj)
-
-    def prepare_status(self, call: Call, obj: Draft, old: Obj) -> None:
+    def prepare_status(self, context: Context, obj: Draft, old: Obj) -> None:
         keep_metadata(obj, old)
         status = without(obj["status"], ("allocation", "devices", "results"), *_GATED_RESULTS)
         status = without(without(status, ("allocation",), "allocationTimestamp"), ("devices",), "shareID")
@@ -42,7 +45,7 @@ class ResourceClaimStrategy(Strategy):
         if old:
             yield from checks.immutable(obj["spec"], old["spec"], "spec")
         else:
-            yield from requests.validate_admin_requests(self.registry.store.cache, namespace_of(obj), obj["spec"])
+            yield from requests.validate_admin_requests(self._reader, namespace_of(obj), obj["spec"])
         yield from requests.validate_spec(obj["spec"], "spec")
 
     def validate_status(self, obj: Obj, old: Obj) -> Errors:
@@ -65,14 +68,43 @@ class ResourceClaimStrategy(Strategy):
             yield from _validate_allocation(allocation, requests.request_names(obj["spec"]), "status.allocation")
         path, asked = "status.allocation.devices.results", _admin_flags(status)
         if True not in _admin_flags(before):
-            yield from requests.validate_admin_access(self.registry.store.cache, namespace_of(obj), asked, path)
+            yield from requests.validate_admin_access(self._reader, namespace_of(obj), asked, path)
 
     def cells(self, obj: Obj, now: float) -> Sequence[Any]:
         status = obj["status"]
-        states = ["deleted"] * is_terminating(obj)
+        states = ["deleted"] if is_terminating(obj) else []
         if "allocation" in status:
             states += ["allocated", "reserved"] if "reservedFor" in status else ["allocated"]
         return [name_of(obj), ",".join(states) or "pending", age_of(obj, now)]
+
+
+class ResourceClaimTemplateStrategy(Strategy):
+    defaults = requests.DEFAULTS
+    returns_deleted_object = True
+
+    def __init__(self, resource: Resource[Any], reader: Reader) -> None:
+        super().__init__(resource)
+        self._reader = reader
+
+    def prepare(self, obj: Draft) -> None:
+        obj["spec"] = {**obj["spec"], "spec": requests.without_gated(obj["spec"]["spec"])}
+
+    def validate(self, obj: Obj, old: Obj | None) -> Errors:
+        template = obj["spec"]
+        if old:
+            yield from checks.immutable(template, old["spec"], "spec")
+        else:
+            yield from requests.validate_admin_requests(self._reader, namespace_of(obj), template["spec"])
+        yield from _validate_template_metadata(template["metadata"], "spec.metadata")
+        yield from requests.validate_spec(template["spec"], "spec.spec")
+
+
+def _validate_template_metadata(meta: Obj, path: str) -> Errors:
+    yield from metadata.validate_annotations(meta.get("annotations"), f"{path}.annotations")
+    yield from metadata.validate_labels(meta.get("labels"), f"{path}.labels")
+    for key in meta:
+        if key not in ("annotations", "labels"):
+            yield FieldError.forbidden(f"{path}.{'uID' if key == 'uid' else key}", "cannot be set")
 
 
 def _identity(device: Obj) -> str:

@@ -9,13 +9,12 @@ from kubette.api.errors import FieldError
 from kubette.api.objects import EMPTY, Obj, dig, name_of
 from kubette.kinds.core.pod.scheduling import validate_node_selector
 from kubette.kinds.core.pod.storage_sources import validate_driver_name
-from kubette.kinds.preparing import without
 from kubette.kinds.printing import age_of, text_at
 from kubette.kinds.resource import devices
+from kubette.kinds.resource.devices import without
 from kubette.registry import checks
-from kubette.registry.call import Call
 from kubette.registry.checks import Errors
-from kubette.registry.strategy import Draft, Strategy
+from kubette.registry.strategy import Context, Draft, Strategy
 
 _MAX_DEVICES, _MAX_VALUE_LENGTH = 128, 64
 _NUMBER = "(0|[1-9][0-9]*)"
@@ -33,15 +32,15 @@ class ResourceSliceStrategy(Strategy):
     returns_deleted_object = True
     selectable_fields = {f"spec.{key}": text_at("spec", key) for key in ("nodeName", "driver")}
 
-    def prepare_create(self, call: Call, obj: Draft) -> None:
+    def prepare_create(self, context: Context, obj: Draft) -> None:
         spec = obj["spec"] = without(obj["spec"], (), "perDeviceNodeSelection", "sharedCounters")
         if spec["devices"]:
             spec["devices"] = [_without_gated(device) for device in spec["devices"]]
 
-    def prepare_update(self, call: Call, obj: Draft, old: Obj) -> None:
+    def prepare_update(self, context: Context, obj: Draft, old: Obj) -> None:
         if obj["spec"] != old["spec"]:  # as upstream, a field that is then dropped counts as a change
             obj["metadata"]["generation"] = old["metadata"].get("generation", 0) + 1
-        self.prepare_create(call, obj)
+        self.prepare_create(context, obj)
 
     def validate(self, obj: Obj, old: Obj | None) -> Errors:
         spec, pool = obj["spec"], obj["spec"]["pool"]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from kubette.api import errors
 from kubette.api.errors import FieldError
@@ -15,20 +15,19 @@ from kubette.kinds.printing import age_of
 from kubette.registry import checks
 from kubette.registry.call import Call
 from kubette.registry.checks import Errors
+from kubette.registry.decoding import Defaults
 from kubette.registry.strategy import Strategy
 from kubette.registry.verbs import deletes
-
-if TYPE_CHECKING:
-    from kubette.registry.registry import Registry
 
 _HIGHEST_FOR_USERS = 1_000_000_000
 
 
 class PriorityClassStrategy(Strategy):
     tracks_generation = True
+    defaults = Defaults({"scheduling.v1.PriorityClass": {"preemptionPolicy": "PreemptLowerPriority"}})
 
-    def __init__(self, registry: Registry, resource: Resource[Any]) -> None:
-        super().__init__(registry, resource)
+    def __init__(self, resource: Resource[Any]) -> None:
+        super().__init__(resource)
         self.handlers["delete", ""] = self._delete
 
     async def _delete(self, call: Call) -> Reply:

@@ -7,21 +7,34 @@ from kubette.api.errors import FieldError
 from kubette.api.objects import Obj, name_of, with_value
 from kubette.kinds.printing import age_of
 from kubette.registry import checks
-from kubette.registry.call import Call
 from kubette.registry.checks import Errors
-from kubette.registry.strategy import Draft, Strategy
+from kubette.registry.decoding import Defaults
+from kubette.registry.strategy import Context, Draft, Strategy
 
 
 class CSIDriverStrategy(Strategy):
     unconditional_update = False
     returns_deleted_object = True
+    defaults = Defaults(
+        {
+            "storage.v1.CSIDriverSpec": {
+                "attachRequired": True,
+                "podInfoOnMount": False,
+                "volumeLifecycleModes": ["Persistent"],
+                "storageCapacity": False,
+                "fsGroupPolicy": "ReadWriteOnceWithFSType",
+                "requiresRepublish": False,
+                "seLinuxMount": False,
+            }
+        }
+    )
 
-    def prepare_create(self, call: Call, obj: Draft) -> None:
+    def prepare_create(self, context: Context, obj: Draft) -> None:
         # MutableCSINodeAllocatableCount is off.
         obj["spec"] = with_value(obj["spec"], ("nodeAllocatableUpdatePeriodSeconds",), None)
 
-    def prepare_update(self, call: Call, obj: Draft, old: Obj) -> None:
-        self.prepare_create(call, obj)
+    def prepare_update(self, context: Context, obj: Draft, old: Obj) -> None:
+        self.prepare_create(context, obj)
         if obj["spec"] != old["spec"]:  # it has no generation until its first change
             obj["metadata"]["generation"] = old["metadata"].get("generation", 0) + 1
 

@@ -11,6 +11,7 @@ from kubette.kinds.node_labels import node_label_warnings
 from kubette.kinds.printing import age_of
 from kubette.registry import checks
 from kubette.registry.checks import Errors
+from kubette.registry.decoding import Defaults
 from kubette.registry.strategy import Strategy
 
 _MAX_PARAMETERS, _MAX_PARAMETER_BYTES = 512, 256 << 10
@@ -18,6 +19,7 @@ _MAX_PARAMETERS, _MAX_PARAMETER_BYTES = 512, 256 << 10
 
 class StorageClassStrategy(Strategy):
     returns_deleted_object = True
+    defaults = Defaults({"storage.v1.StorageClass": {"reclaimPolicy": "Delete", "volumeBindingMode": "Immediate"}})
 
     def validate(self, obj: Obj, old: Obj | None) -> Errors:
         yield from validate_provisioner(obj["provisioner"], "provisioner")

@@ -6,25 +6,24 @@ from typing import Any
 from kubette.api import names
 from kubette.api.errors import FieldError
 from kubette.api.objects import EMPTY, Obj, name_of, with_value
-from kubette.kinds.core.persistent_volume_spec import validate_inline_volume_spec
+from kubette.kinds.core.persistent_volume_spec import DEFAULTS, validate_inline_volume_spec
 from kubette.kinds.core.pod.storage_sources import validate_driver_name
-from kubette.kinds.preparing import keep_metadata
 from kubette.kinds.printing import age_of
 from kubette.registry import checks
-from kubette.registry.call import Call
 from kubette.registry.checks import Errors
-from kubette.registry.strategy import Draft, Strategy
+from kubette.registry.strategy import Context, Draft, Strategy, keep_metadata
 
 _MAX_METADATA_BYTES, _MAX_MESSAGE_BYTES = 256 << 10, 1024
 _ERRORS = ("attachError", "detachError")
 
 
 class VolumeAttachmentStrategy(Strategy):
+    defaults = DEFAULTS
     unconditional_update = False
     returns_deleted_object = True
     status_untracked = (("metadata",), ("spec",))
 
-    def prepare_status(self, call: Call, obj: Draft, old: Obj) -> None:
+    def prepare_status(self, context: Context, obj: Draft, old: Obj) -> None:
         keep_metadata(obj, old)
         obj["spec"] = old["spec"]
         for key in _ERRORS:  # MutableCSINodeAllocatableCount is off

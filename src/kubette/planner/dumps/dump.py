@@ -27,6 +27,7 @@ from kubette.api.schema import named_schema
 from kubette.api.selectors import Selector
 from kubette.api.times import timestamp
 from kubette.cluster.snapshot import Snapshot
+from kubette.cluster.wiring.registry import strategy_class
 from kubette.planner.dumps.notes import Notes
 from kubette.registry import decoding
 
@@ -118,7 +119,7 @@ def workload_resource(reference: Obj) -> Resource[Any] | None:
 
 def decoded(resource: Resource[Any], document: Obj) -> dict[str, Any]:
     """Defaulted, and without unknown fields. Raises `Mismatch`."""
-    obj, _ = decoding.decode(named_schema(resource.schema_name), document)
+    obj, _ = decoding.decode(named_schema(resource.schema_name), document, strategy_class(resource).defaults)
     return obj | {"kind": resource.kind, "apiVersion": resource.api_version}
 
 

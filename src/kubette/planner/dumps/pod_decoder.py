@@ -11,6 +11,7 @@ from kubette.admission.service_accounts import VOLUME_PREFIX
 from kubette.api.objects import EMPTY, Obj
 from kubette.api.resources import PODS
 from kubette.api.schema import named_schema
+from kubette.kinds.core.pod.defaults import DEFAULTS
 from kubette.planner.dumps.dump import decoded
 from kubette.registry.decoding import decode
 from kubette.registry.scalars import Mismatch
@@ -64,7 +65,7 @@ class PodDecoder:
 
 def _part(field: str, value: Any) -> Obj:
     try:
-        return decode(named_schema(PODS.schema_name).fields[field].schema, value)[0]
+        return decode(named_schema(PODS.schema_name).fields[field].schema, value, DEFAULTS)[0]
     except Mismatch as mismatch:
         mismatch.path.append(field)
         raise

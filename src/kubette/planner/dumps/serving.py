@@ -29,6 +29,7 @@ def starting_from(dump: Dump, options: Options) -> Options:
     return replace(
         options,
         snapshot=dump.snapshot(),
+        unvalidated_users={*options.unvalidated_users, APISERVER.name, *(OWN_USERS[name][0] for name in COMPONENTS)},
         controllers=replace(options.controllers, assumed_owners=dump.absent_owners, terminated_pod_limit=0),
         node=replace(options.node, assume_present=True, pods_finish=False),
     )
@@ -50,6 +51,5 @@ def serving_dump(paths: Sequence[FilePath], options: Options) -> tuple[Options, 
 
 
 def guard(dump: Dump, notes: Notes, parts: Parts) -> None:
-    """Keep the cluster's own parts from moving, or stumbling over, what the dump holds."""
-    parts.registry.trusted_users = frozenset([APISERVER.name, *(OWN_USERS[name][0] for name in COMPONENTS)])
+    """Keep the cluster's own parts from moving what the dump holds."""
     Keeper(dump, parts.registry, notes)

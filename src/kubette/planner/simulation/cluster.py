@@ -47,6 +47,7 @@ class Simulation:
             frozen_at=dump.time,
             serve=False,
             event_reasons=("Preempted",),
+            unvalidated_users=[OWN_USERS["cluster"][0]],
             scheduler_config=change.question.scheduler_config,
         )
         self.parts = Parts(starting_from(dump, options))
@@ -67,7 +68,6 @@ class Simulation:
     def _prepare(self, parts: Parts) -> None:
         self.cache, self.client = parts.store.cache, parts.client
         guard(self.dump, self.notes, parts)
-        parts.registry.trusted_users |= {OWN_USERS["cluster"][0]}
         self.outcomes = Outcomes(self.dump, parts.registry, self.progress)
         self.kubelets = Kubelets(parts)
         self._stand_ins = (

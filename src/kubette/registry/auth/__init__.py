@@ -1,1 +1,1 @@
-"""Who may do what: RBAC, escalation checks and service-account tokens."""
+"""Who a token stands for, and what RBAC lets them do."""

@@ -13,7 +13,6 @@ from kubette.api.requests import Reply
 from kubette.api.schema import named_schema
 from kubette.api.times import parse_time, timestamp
 from kubette.registry import decoding
-from kubette.registry.admission import Attributes
 from kubette.registry.call import Call, integer_option, is_true, success
 from kubette.registry.scalars import Mismatch
 from kubette.registry.strategy import Strategy
@@ -35,7 +34,7 @@ async def delete(call: Call) -> Reply:
     obj, gone = await delete_object(call, options)
     if not gone or call.strategy.returns_deleted_object:
         return Reply(202 if not gone and options.get("orphanDependents") is False else 200, obj)
-    resource, meta = call.strategy.resource, obj["metadata"]
+    resource, meta = call.resource, obj["metadata"]
     details = {"name": meta["name"], "group": resource.group, "kind": resource.plural, "uid": meta.get("uid")}
     return Reply(200, success(details={key: value for key, value in details.items() if value}))
 
@@ -45,21 +44,15 @@ async def delete_collection(call: Call) -> Reply:
     listing = await reads.list_objects(call)
     items = listing.body["items"]
     for start in range(0, len(items), _AT_ONCE):
-        calls = (for_object(call, obj) for obj in items[start : start + _AT_ONCE])
+        calls = (
+            call.redirected(call.strategy, verb="delete", namespace=namespace, name=name)
+            for namespace, name in map(key_of, items[start : start + _AT_ONCE])
+        )
         deletions = (delete_object(each, options) for each in calls)
-        for result in await call.registry.scope.gather(deletions, call.request):
+        for result in await call.backend.scope.gather(deletions, call.request):
             if isinstance(result, Exception) and not isinstance(result, errors.NotFound):
                 raise result
     return listing
-
-
-def for_object(call: Call, obj: Obj) -> Call:
-    """A call that deletes this object on behalf of another call."""
-    namespace, name = key_of(obj)
-    request = replace(call.request, verb="delete", namespace=namespace, name=name, subresource="")
-    each = Call(call.registry, call.strategy, request)
-    each.dry_run = call.dry_run
-    return each
 
 
 def options_of(call: Call) -> Obj:
@@ -100,7 +93,7 @@ def check_options(options: Obj) -> None:
 
 
 def check_preconditions(call: Call, obj: Obj, preconditions: Obj) -> None:
-    resource = call.strategy.resource
+    resource = call.resource
     for key, (label, guess) in _PRECONDITIONS.items():
         if key in preconditions and (wanted := preconditions[key]) != (actual := obj["metadata"].get(key)):
             if call.request.verb in ("update", "patch"):
@@ -117,9 +110,7 @@ async def delete_object(call: Call, options: Obj, *, admit: bool = True) -> tupl
         old = await call.existing()
         check_preconditions(call, old, options.get("preconditions", EMPTY))
         if admit:
-            attributes = Attributes(call, "DELETE", call.request.name, None, old, options)
-            await call.registry.admission.mutate(attributes)
-            await call.registry.admission.validate(attributes)
+            await call.backend.admission.admit(call.attributes("DELETE", None, old, options))
         marked, remove_now = _marked(call, old, options)
         try:
             obj = old if marked == old else await call.write(marked, old)
@@ -139,7 +130,7 @@ async def delete_object(call: Call, options: Obj, *, admit: bool = True) -> tupl
 
 def _marked(call: Call, old: Obj, options: Obj) -> tuple[Obj, bool]:
     """The object with its deletion recorded, and whether it can go at once."""
-    strategy, meta, now = call.strategy, old["metadata"], call.registry.scope.now()
+    strategy, meta, now = call.strategy, old["metadata"], call.clock()
     terminating = "deletionTimestamp" in meta
     finalizers = _policy_finalizers(strategy, finalizers_of(old), options)
     obj = with_metadata(old, finalizers=finalizers or None)
@@ -199,7 +190,7 @@ async def remove(call: Call, obj: Obj) -> Obj:
     """Raises `StaleWrite` if the object has changed."""
     if call.dry_run:
         return obj
-    strategy, store = call.strategy, call.registry.store
+    strategy, store = call.strategy, call.backend.store
     stored = store.cache.get(strategy.collection, *key_of(obj))
     if stored is None or revision_of(stored) != revision_of(obj):
         raise StaleWrite

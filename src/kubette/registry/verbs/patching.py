@@ -9,32 +9,35 @@ from kubette.api.objects import Obj
 from kubette.api.requests import APPLY_PATCH, JSON_PATCH, MERGE_PATCH, STRATEGIC_PATCH, Reply
 from kubette.api.schema import Schema
 from kubette.fieldmanager import apply as applying
-from kubette.fieldmanager import managed_fields
-from kubette.fieldmanager.json_patch import json_patch
-from kubette.fieldmanager.merge_patch import merge_patch
+from kubette.fieldmanager.json_patch import json_patch, merge_patch
 from kubette.fieldmanager.strategic_patch import strategic_patch
-from kubette.registry.call import Call
+from kubette.registry.call import Call, is_true
 from kubette.registry.strategy import Draft
 from kubette.registry.verbs import writes
 
 
 async def patch(call: Call) -> Reply:
     request = call.request
-    accepted = [JSON_PATCH, MERGE_PATCH, *[STRATEGIC_PATCH] * call.strategy.strategic_patch, APPLY_PATCH]
+    accepted = [JSON_PATCH, MERGE_PATCH, *([STRATEGIC_PATCH] if call.strategy.strategic_patch else []), APPLY_PATCH]
     if request.patch_type not in accepted:
         raise errors.unsupported_media_type(accepted)
 
     async def apply(old: Obj | None) -> Draft:
-        return writes.decoded(call, applying.apply(call, request.body, old), old)
+        return writes.decoded(call, applied(call, request.body, old), old)
 
     async def revise(old: Obj | None) -> Draft:
         document = patched(call, call.strategy.schema, old)
         obj = writes.decoded(call, document, old)
-        managed_fields.track_update(call, obj, old, document)
+        call.track_update(obj, old, document)
         return obj
 
-    applied = request.patch_type == APPLY_PATCH
-    return await writes.revise_object(call, apply if applied else revise, may_create=applied)
+    is_apply = request.patch_type == APPLY_PATCH
+    return await writes.revise_object(call, apply if is_apply else revise, may_create=is_apply)
+
+
+def applied(call: Call, config: Any, old: Obj | None) -> Obj:
+    force = is_true(call.request.options.get("force"))
+    return applying.apply(call.field_manager(), config, old, "/".join(call.key), force=force)
 
 
 def patched(call: Call, schema: Schema, obj: Obj | None) -> Any:

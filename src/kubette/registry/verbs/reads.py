@@ -2,34 +2,22 @@
 
 from __future__ import annotations
 
-import base64
 import bisect
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import msgspec
-
 from kubette.api import errors, selectors
 from kubette.api.errors import FieldError, quote
 from kubette.api.objects import EMPTY, Obj, labels_of, name_of, namespace_of
 from kubette.api.requests import Reply
 from kubette.registry.call import Call, integer_option
-from kubette.store import Cache
+from kubette.registry.paging import ContinueToken, position_of, read_token
 from kubette.telemetry.traces import within
 
 Selects = Callable[[Obj], bool]
 _COMMON_FIELDS: dict[str, Callable[[Obj], str]] = {"metadata.name": name_of, "metadata.namespace": namespace_of}
-_KEPT_SNAPSHOTS = 8
-
-
-class _Token(msgspec.Struct):
-    """Where a paged list goes on."""
-
-    v: str
-    rv: int
-    start: str
 
 
 @dataclass(frozen=True)
@@ -39,25 +27,8 @@ class Query:
     name: str | None  # if only one name can match
 
 
-class Snapshots:
-    """The sorted collections that paged lists are walking, so that a page costs only its own length."""
-
-    def __init__(self, cache: Cache) -> None:
-        self._cache = cache
-        self._kept: dict[tuple[str, str | None, int], list[Obj]] = {}
-
-    def take(self, collection: str, namespace: str | None, revision: int) -> list[Obj]:
-        kept = self._kept.pop((collection, namespace, revision), None)
-        return self._cache.sorted_at(collection, namespace, revision) if kept is None else kept
-
-    def keep(self, collection: str, namespace: str | None, revision: int, objects: list[Obj]) -> None:
-        self._kept[collection, namespace, revision] = objects
-        if len(self._kept) > _KEPT_SNAPSHOTS:
-            del self._kept[next(iter(self._kept))]
-
-
 async def get(call: Call) -> Reply:
-    strategy, store = call.strategy, call.registry.store
+    strategy, store = call.strategy, call.backend.store
     await reach(call, revision_option(call))
     if (obj := store.cache.get(strategy.collection, *call.key)) is None:
         raise errors.not_found(strategy.resource, call.request.name)
@@ -65,11 +36,11 @@ async def get(call: Call) -> Reply:
 
 
 async def list_objects(call: Call) -> Reply:
-    strategy, options, cache = call.strategy, call.request.options, call.registry.store.cache
+    strategy, options, cache = call.strategy, call.request.options, call.backend.store.cache
     query, limit = query_of(call), max(integer_option(call.request, "limit") or 0, 0)
     _check_list_options(call)
     asked = revision_option(call)
-    token = _read_token(options["continue"]) if options.get("continue") else None
+    token = read_token(options["continue"]) if options.get("continue") else None
     if token and asked:
         raise errors.bad_request("specifying resource version is not allowed when using continue")
     await reach(call, token.rv if token and token.rv > 0 else asked)
@@ -90,8 +61,8 @@ async def served(call: Call, objects: Sequence[Obj]) -> Sequence[Obj]:
     return await call.strategy.from_storage(objects) if call.strategy.converts and objects else objects
 
 
-def _page(call: Call, query: Query, revision: int, limit: int, token: _Token | None) -> tuple[list[Obj], Obj]:
-    collection, snapshots, cache = call.strategy.collection, call.registry.snapshots, call.registry.store.cache
+def _page(call: Call, query: Query, revision: int, limit: int, token: ContinueToken | None) -> tuple[list[Obj], Obj]:
+    collection, snapshots, cache = call.strategy.collection, call.backend.snapshots, call.backend.store.cache
     meta: dict[str, Any] = {"resourceVersion": str(revision)}
     if query.name is not None and query.namespace is not None and revision == cache.revision:
         objects = [obj] if (obj := cache.get(collection, query.namespace, query.name)) else []
@@ -104,7 +75,7 @@ def _page(call: Call, query: Query, revision: int, limit: int, token: _Token | N
                     "The provided continue parameter is too old to display a consistent list"
                 ) from None
             raise
-    start = bisect.bisect_right(objects, token.start, key=_position) if token else 0
+    start = bisect.bisect_right(objects, token.start, key=position_of) if token else 0
     if not limit:
         return list(filter(query.selects, objects[start:])) if query.selects else objects[start:], meta
     selects = query.selects
@@ -112,22 +83,10 @@ def _page(call: Call, query: Query, revision: int, limit: int, token: _Token | N
     page = list(itertools.islice(matching, min(limit, len(objects))))
     if len(page) == limit and (remaining := len(objects) - page[-1] - 1):
         snapshots.keep(collection, query.namespace, revision, objects)
-        following = _Token("meta.k8s.io/v1", revision, _position(objects[page[-1]]))
-        meta["continue"] = base64.urlsafe_b64encode(msgspec.json.encode(following)).decode().rstrip("=")
+        meta["continue"] = ContinueToken("meta.k8s.io/v1", revision, position_of(objects[page[-1]])).text()
         if selects is None:
             meta["remainingItemCount"] = remaining
     return [objects[index] for index in page], meta
-
-
-def _position(obj: Obj) -> str:
-    return f"{namespace_of(obj)}/{name_of(obj)}"
-
-
-def _read_token(text: str) -> _Token:
-    try:
-        return msgspec.json.decode(base64.urlsafe_b64decode(text + "=="), type=_Token)
-    except ValueError as error:
-        raise errors.bad_request(f"continue key is not valid: {error}") from None
 
 
 def query_of(call: Call) -> Query:
@@ -172,7 +131,7 @@ def revision_option(call: Call) -> int | None:
 
 async def reach(call: Call, revision: int | None) -> None:
     """Make sure that the cache is at least at this revision; with None, that it is current."""
-    store = call.registry.store
+    store = call.backend.store
     if revision is None or revision > store.cache.revision:
         await within("Storage read", store.barrier())
     if revision and revision > store.cache.revision:

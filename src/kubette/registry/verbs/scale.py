@@ -9,8 +9,6 @@ from kubette.api.errors import FieldError
 from kubette.api.objects import Obj, dig, uid_of, with_value
 from kubette.api.requests import APPLY_PATCH, Reply
 from kubette.api.schema import named_schema
-from kubette.fieldmanager import apply as applying
-from kubette.fieldmanager import managed_fields
 from kubette.registry import decoding
 from kubette.registry.call import Call
 from kubette.registry.strategy import Draft, Handler, Path, ScalePaths
@@ -47,11 +45,11 @@ async def _get(call: Call) -> Reply:
 
 async def _write(call: Call) -> Reply:
     paths, request, schema = _paths(call), call.request, named_schema(SCALE)
-    applied = request.patch_type == APPLY_PATCH
+    is_apply = request.patch_type == APPLY_PATCH
 
     async def revise(old: Obj | None) -> Draft:
         if old is None:
-            raise errors.not_found(call.strategy.resource, request.name)
+            raise errors.not_found(call.resource, request.name)
         before = _scale_of(paths, old)
         document = request.body if request.verb == "update" else patching.patched(call, schema, before)
         scale = await _admitted(call, call.decode(document, HEADER, lambda body: decoding.decode(schema, body)), before)
@@ -59,14 +57,14 @@ async def _write(call: Call) -> Reply:
         if uid_of(scale):
             deletes.check_preconditions(call, old, {"uid": uid_of(scale)})
         changed = with_value(old, paths.spec_replicas, replicas)
-        if applied:
+        if is_apply:
             config: Obj = {**call.strategy.header, "metadata": {"name": request.name}}
             if dig(request.body, "spec", "replicas") is not None:
                 config = with_value(config, paths.spec_replicas, replicas)
-            changed = applying.apply(call, config, old)
+            changed = patching.applied(call, config, old)
         obj = writes.decoded(call, changed, old)
-        if not applied and _has_owner(old, paths.spec_replicas):  # or else upstream tracks nothing
-            managed_fields.track_update(call, obj, old)
+        if not is_apply and _has_owner(old, paths.spec_replicas):  # or else upstream tracks nothing
+            call.track_update(obj, old)
         obj["metadata"]["resourceVersion"] = (
             scale["metadata"].get("resourceVersion") or obj["metadata"]["resourceVersion"]
         )
@@ -84,12 +82,12 @@ async def _admitted(call: Call, scale: Draft, before: Obj) -> Obj:
     writes.place_in_request(call, scale)
     writes.check_name(call, scale)
     attributes = call.attributes("UPDATE", scale, before)
-    await call.registry.admission.mutate(attributes)
+    await call.backend.admission.mutate(attributes)
     admitted: Obj = attributes.object
     if (replicas := admitted["spec"].get("replicas", 0)) < 0:
         problem = FieldError.invalid("spec.replicas", replicas, "must be greater than or equal to 0")
         raise errors.invalid("autoscaling", "Scale", call.request.name, [problem])
-    await call.registry.admission.validate(attributes)
+    await call.backend.admission.validate(attributes)
     return admitted
 
 

@@ -43,7 +43,7 @@ class ServedWatch:
 
 async def watch(call: Call) -> Reply:
     """The reply's body is a `ServedWatch`, which the caller must close."""
-    strategy, options, cache = call.strategy, call.request.options, call.registry.store.cache
+    strategy, options, cache = call.strategy, call.request.options, call.backend.store.cache
     query, since = reads.query_of(call), reads.revision_option(call)
     _check_options(call)
     bookmarks, streamed_list = is_true(options.get("allowWatchBookmarks")), options.get("sendInitialEvents")
@@ -58,7 +58,7 @@ async def watch(call: Call) -> Reply:
         if streamed_list is not None and bookmarks:
             meta = {"resourceVersion": str(since), "annotations": {INITIAL_EVENTS_END: "true"}}
             first.append(WatchEvent("BOOKMARK", {**strategy.header, **strategy.blank, "metadata": meta}))
-    wake = call.registry.scope.signal()
+    wake = call.backend.scope.signal()
     watcher = Watcher(
         cache, strategy.collection, wake, since=since, namespace=query.namespace, selects=query.selects, first=first
     )

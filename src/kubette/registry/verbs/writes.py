@@ -1,4 +1,4 @@
-"""Create and update: default, track field owners, admit, validate, store."""
+"""Create and update: default, track managed fields, admit, validate, store."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from kubette.fieldmanager import managed_fields
 from kubette.registry import metadata
 from kubette.registry.admission import Attributes
 from kubette.registry.call import Call
-from kubette.registry.strategy import Draft
+from kubette.registry.strategy import Context, Draft
 from kubette.registry.verbs import deletes
 from kubette.store import StaleWrite, WriteInDoubt
 from kubette.tasks import new_uid, random_suffix
@@ -24,13 +24,13 @@ from kubette.tasks import new_uid, random_suffix
 MAX_PREFIX_LENGTH = 58
 NAME_ATTEMPTS = 8
 _SERVER_OWNED = ("uid", "creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds", "selfLink")
-_IN_DOUBT = (WriteInDoubt, asyncio.CancelledError)  # the write may yet be stored, so what it claimed stays claimed
+_IN_DOUBT = (WriteInDoubt, asyncio.CancelledError)  # the write may yet be stored, so its allocations stay
 _REPEATED_OWNERS = (
     ".metadata.ownerReferences contains duplicate entries; API server dedups owner references in 1.20+, and may "
     "reject such requests as early as 1.24; please fix your requests; duplicate UID(s) observed: "
 )
 
-# Gives the wished-for object, with its field owners, from the current one or from None.
+# Gives the wished-for object, with its managedFields, from the current one or from None.
 Revise = Callable[[Obj | None], Awaitable[Draft]]
 
 
@@ -62,9 +62,9 @@ def check_name(call: Call, obj: Obj) -> None:
         raise errors.bad_request(f"the name of the object ({name}) does not match the name on the URL ({expected})")
 
 
-def place_in_request(call: Call, obj: Draft) -> None:
-    namespace = call.request.namespace
-    if not call.strategy.resource.namespaced:
+def place_in_request(context: Context, obj: Draft) -> None:
+    namespace = context.request.namespace
+    if not context.resource.namespaced:
         obj["metadata"].pop("namespace", None)
     elif obj["metadata"].setdefault("namespace", namespace) != namespace:
         raise errors.bad_request(
@@ -80,7 +80,7 @@ def drop_server_owned(obj: Draft) -> None:
 async def create(call: Call) -> Reply:
     obj = decoded(call, call.request.body)
     drop_server_owned(obj)
-    managed_fields.track_update(call, obj, None)
+    call.track_update(obj, None)
     return await _admit_and_create(call, obj)
 
 
@@ -91,7 +91,7 @@ async def update(call: Call) -> Reply:
         obj = decoded(call, body, old)
         if old and uid_of(obj):
             deletes.check_preconditions(call, old, {"uid": uid_of(obj)})
-        managed_fields.track_update(call, obj, old, body)
+        call.track_update(obj, old, body)
         return obj
 
     return await revise_object(call, revise, may_create=call.strategy.create_on_update)
@@ -107,17 +107,17 @@ async def revise_object(call: Call, revise: Revise, *, may_create: bool = False,
             if not may_create or call.request.subresource:
                 if call.request.verb == "update":
                     await revise(None)  # a bad body is reported first
-                raise errors.not_found(call.strategy.resource, call.request.name)
+                raise errors.not_found(call.resource, call.request.name)
             return await _create_instead(call, await revise(None))
         except StaleWrite:
             continue
 
 
 async def _create_instead(call: Call, obj: Draft) -> Reply:
-    call.registry.authorizer.require(replace(call.request, verb="create"))
+    call.backend.authorizer.require(replace(call.request, verb="create"))
     if uid := uid_of(obj):
         why = f"uid mismatch: the provided object specified UID {uid}, and no existing object was found"
-        raise errors.conflict(call.strategy.resource, call.request.name, why)
+        raise errors.conflict(call.resource, call.request.name, why)
     drop_server_owned(obj)
     obj["metadata"].pop("resourceVersion", None)
     try:
@@ -127,7 +127,7 @@ async def _create_instead(call: Call, obj: Draft) -> Reply:
 
 
 async def _mutated(call: Call, attributes: Attributes, obj: Draft) -> Draft:
-    await call.registry.admission.mutate(attributes)
+    await call.backend.admission.mutate(attributes)
     if (changed := attributes.object) is obj or changed is None:
         return obj
     return {**changed, "metadata": dict(changed["metadata"])}
@@ -141,40 +141,38 @@ async def _admit_and_create(call: Call, obj: Draft) -> Reply:
     for _ in range(NAME_ATTEMPTS if prefix else 1):
         named: Draft = {**obj, "metadata": dict(obj["metadata"])}
         if prefix:
-            named["metadata"]["name"] = prefix[:MAX_PREFIX_LENGTH] + random_suffix(call.registry.random)
+            named["metadata"]["name"] = prefix[:MAX_PREFIX_LENGTH] + random_suffix(call.backend.random)
         try:
             return Reply(201, await _insert(call, attributes, named))
         except StaleWrite:
             continue
-    taken = call.registry.store.cache.get(call.strategy.collection, *key_of(named))
-    leaving = taken is not None and "deletionTimestamp" in taken["metadata"]
-    raise errors.already_exists(
-        call.strategy.resource, named["metadata"]["name"], "object is being deleted: " * leaving
-    )
+    taken = call.backend.store.cache.get(call.strategy.collection, *key_of(named))
+    note = "object is being deleted: " if taken and "deletionTimestamp" in taken["metadata"] else ""
+    raise errors.already_exists(call.resource, named["metadata"]["name"], note)
 
 
 async def _insert(call: Call, attributes: Attributes, obj: Draft) -> Obj:
     strategy, meta = call.strategy, obj["metadata"]
-    meta["uid"], meta["creationTimestamp"] = new_uid(call.registry.random), call.now()
+    meta["uid"], meta["creationTimestamp"] = new_uid(call.backend.random), call.now()
     if strategy.tracks_generation:
         meta["generation"] = 1
     if strategy.has_status and not strategy.keeps_status_on_create:
         obj.pop("status", None)
         if "status" in strategy.blank:
             obj["status"] = strategy.blank["status"]
-    settlement, stored = await strategy.allocate(call, obj, None), False
+    finish, stored = await strategy.allocate(call, obj, None), False
     try:
         strategy.prepare_create(call, obj)
         meta = obj["metadata"]
         attributes.name, attributes.object = meta.get("name", ""), obj
-        if call.request.user.name not in call.registry.trusted_users:
+        if call.is_validated:
             in_metadata = metadata.validate_new(meta, strategy.name_rule, namespaced=strategy.resource.namespaced)
             _require_valid(call, meta, in_metadata, strategy.validate(obj, None))
             for warning in strategy.warnings(obj, None):
                 call.warn(warning)
-        await call.registry.admission.validate(attributes)
+        await call.backend.admission.validate(attributes)
         if call.dry_run:
-            if await call.registry.store.latest(strategy.collection, key_of(obj)):
+            if await call.backend.store.latest(strategy.collection, key_of(obj)):
                 raise StaleWrite
         elif meta.get("resourceVersion", "0") != "0":
             raise errors.unclassified("resourceVersion should not be set on objects to be created")
@@ -182,11 +180,11 @@ async def _insert(call: Call, attributes: Attributes, obj: Draft) -> Obj:
         stored = not call.dry_run
         return created
     except _IN_DOUBT:
-        settlement = None
+        finish = None
         raise
     finally:
-        if settlement:
-            await settlement(stored)
+        if finish:
+            await finish(stored)
 
 
 async def _replace(call: Call, obj: Draft, old: Obj, *, admit: bool) -> Obj:
@@ -197,17 +195,17 @@ async def _replace(call: Call, obj: Draft, old: Obj, *, admit: bool) -> Obj:
     await strategy.authorize_write(call, obj, old)
     _carry_over(call, obj["metadata"], old["metadata"])
     part = strategy.subresources.get(subresource) or strategy.subresources[""]
-    settlement, stored = None if subresource else await strategy.allocate(call, obj, old), False
+    finish, stored = None if subresource else await strategy.allocate(call, obj, old), False
     try:
         part.prepare(call, obj, old)
-        if call.request.user.name not in call.registry.trusted_users:
+        if call.is_validated:
             in_metadata = metadata.validate_update(obj["metadata"], old["metadata"], strategy.name_rule)
             _require_valid(call, obj["metadata"], in_metadata, part.validate(obj, old))
             for warning in () if subresource else strategy.warnings(obj, old):
                 call.warn(warning)
         if admit:
             attributes.object = obj
-            await call.registry.admission.validate(attributes)
+            await call.backend.admission.validate(attributes)
         if deletes.is_released(strategy, obj, old):
             await deletes.remove(call, old)
             return obj
@@ -217,11 +215,11 @@ async def _replace(call: Call, obj: Draft, old: Obj, *, admit: bool) -> Obj:
         stored = not call.dry_run
         return updated
     except _IN_DOUBT:
-        settlement = None
+        finish = None
         raise
     finally:
-        if settlement:
-            await settlement(stored)
+        if finish:
+            await finish(stored)
 
 
 def _require_valid(call: Call, meta: Obj, in_metadata: Iterable[FieldError], elsewhere: Iterable[FieldError]) -> None:
@@ -235,7 +233,7 @@ def _require_valid(call: Call, meta: Obj, in_metadata: Iterable[FieldError], els
 
 def _carry_over(call: Call, meta: Draft, old: Obj) -> None:
     """Check the resourceVersion, and restore what clients may not set."""
-    resource, name = call.strategy.resource, call.request.name
+    resource, name = call.resource, call.request.name
     version = meta.get("resourceVersion", "0")
     if not (version.isascii() and version.isdigit()):
         raise errors.unclassified(f"strconv.ParseUint: parsing {errors.quote(version)}: invalid syntax")

@@ -3,19 +3,28 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import Any
 
 from kubette.api import errors
 from kubette.api.errors import FieldError, quote
 from kubette.api.objects import Obj, annotations_of, is_terminating, with_condition, with_metadata
 from kubette.api.requests import Reply
+from kubette.api.resource import Resource
 from kubette.api.resources import PODS
 from kubette.api.schema import named_schema
 from kubette.registry.call import Call, success
+from kubette.registry.strategy import Strategy
 from kubette.registry.verbs import deletes, writes
 
 _HEADER = {"kind": "Binding", "apiVersion": "v1"}
 _SCHEDULED = {"type": "PodScheduled", "status": "True", "lastProbeTime": None}
 _SUBRESOURCE = replace(PODS, plural="pods/binding")
+
+
+class BindingStrategy(Strategy):
+    def __init__(self, resource: Resource[Any]) -> None:
+        super().__init__(resource)
+        self.handlers["create", ""] = bind
 
 
 async def bind(call: Call) -> Reply:
@@ -30,7 +39,7 @@ async def bind(call: Call) -> Reply:
     if not call.request.subresource:
         if not name:
             raise errors.bad_request("Name parameter required.")
-        call = Call(call.registry, call.registry.catalog[PODS], replace(call.request, name=name))
+        call = call.redirected(Strategy(PODS), name=name)
     await call.rewrite(lambda pod: _bound(call, pod, binding))
     return Reply(201, success(201))
 

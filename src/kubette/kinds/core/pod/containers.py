@@ -6,7 +6,7 @@ from kubette.api import names
 from kubette.api.errors import FieldError
 from kubette.api.memo import by_identity
 from kubette.api.objects import Obj
-from kubette.api.pods import is_sidecar
+from kubette.api.pods import PROBES, is_sidecar
 from kubette.kinds.core.pod import probes, resources, security
 from kubette.kinds.core.pod.environment import validate_environment
 from kubette.kinds.core.pod.volumes import validate_mounts
@@ -14,7 +14,7 @@ from kubette.kinds.core.pod.walking import under
 from kubette.registry import checks
 from kubette.registry.checks import Errors
 
-_NOT_EPHEMERAL = ("ports", "resources", "resizePolicy", *probes.PROBES, "lifecycle")
+_NOT_EPHEMERAL = ("ports", "resources", "resizePolicy", *PROBES, "lifecycle")
 _EPHEMERAL_REFUSAL = "cannot be set for an Ephemeral Container"
 _RESIZE_POLICIES = ("NotRequired", "RestartContainer")
 
@@ -96,7 +96,7 @@ def _validate_init(container: Obj, spec: Obj, path: str) -> Errors:
     if is_sidecar(container):
         yield from _validate_long_running(container, spec, path)
         return
-    for key in ("lifecycle", *probes.PROBES):
+    for key in ("lifecycle", *PROBES):
         if key in container:
             yield FieldError.forbidden(
                 f"{path}.{key}", "may not be set for init containers without restartPolicy=Always"

@@ -6,9 +6,10 @@ from typing import Any
 
 from kubette.api.memo import by_identity
 from kubette.api.objects import EMPTY, Obj, with_value
+from kubette.kinds.core import persistent_volume_claim_spec
+from kubette.kinds.core.pod import storage_sources
 from kubette.kinds.core.pod.resources import combine_quantities, is_pod_level_resource
-from kubette.registry.defaults import defaults_for
-from kubette.registry.defaults.constants import fill_defaults
+from kubette.registry.decoding import Defaults
 
 # Init containers once lived in these annotations. They are dropped, so that nothing acts on them.
 _RETIRED_ANNOTATIONS = {
@@ -23,7 +24,7 @@ _IMAGE = re.compile(
 )
 _MAX_IMAGE_NAME = 255
 
-fill_defaults(
+DEFAULTS = Defaults(
     {
         "core.v1.ContainerPort": {"protocol": "TCP"},
         "core.v1.Probe": {"timeoutSeconds": 1, "periodSeconds": 10, "successThreshold": 1, "failureThreshold": 3},
@@ -36,18 +37,11 @@ fill_defaults(
         "core.v1.DownwardAPIVolumeSource": {"defaultMode": 0o644},
         "core.v1.ProjectedVolumeSource": {"defaultMode": 0o644},
         "core.v1.ServiceAccountTokenProjection": {"expirationSeconds": 3600},
-        "core.v1.HostPathVolumeSource": {"type": ""},
         "core.v1.ISCSIVolumeSource": {"iscsiInterface": "default"},
         "core.v1.RBDVolumeSource": {"pool": "rbd", "user": "admin", "keyring": "/etc/ceph/keyring"},
         "core.v1.ScaleIOVolumeSource": {"storageMode": "ThinProvisioned", "fsType": "xfs"},
-        "core.v1.AzureDiskVolumeSource": {
-            "cachingMode": "ReadWrite",
-            "fsType": "ext4",
-            "readOnly": False,
-            "kind": "Shared",
-        },
-        "core.v1.PersistentVolumeClaimSpec": {"volumeMode": "Filesystem"},
-    }
+    },
+    embeds=[storage_sources.DEFAULTS, persistent_volume_claim_spec.DEFAULTS],
 )
 
 
@@ -66,7 +60,7 @@ def _means_latest(image: str) -> bool:
     return parts["tag"] == "latest" or not (parts["tag"] or parts["digest"])
 
 
-@defaults_for("core.v1.Container", "core.v1.EphemeralContainer")
+@DEFAULTS.of("core.v1.Container", "core.v1.EphemeralContainer")
 def _container(container: dict[str, Any]) -> None:
     if "imagePullPolicy" not in container:
         container["imagePullPolicy"] = "Always" if _means_latest(container.get("image", "")) else "IfNotPresent"
@@ -74,13 +68,13 @@ def _container(container: dict[str, Any]) -> None:
     container.setdefault("terminationMessagePolicy", "File")
 
 
-@defaults_for("core.v1.Volume")
+@DEFAULTS.of("core.v1.Volume")
 def _volume(volume: dict[str, Any]) -> None:
     if len(volume) == 1:
         volume["emptyDir"] = {}
 
 
-@defaults_for("core.v1.PodSpec")
+@DEFAULTS.of("core.v1.PodSpec")
 def _pod_spec(spec: dict[str, Any]) -> None:
     if account := spec.get("serviceAccountName") or spec.get("serviceAccount"):
         spec["serviceAccountName"] = spec["serviceAccount"] = account
@@ -91,7 +85,7 @@ def _pod_spec(spec: dict[str, Any]) -> None:
     spec.setdefault("schedulerName", "default-scheduler")
 
 
-@defaults_for("core.v1.PodStatus")
+@DEFAULTS.of("core.v1.PodStatus")
 def _pod_status(status: dict[str, Any]) -> None:
     # Where the two disagree the older, single field wins.
     listed = status["podIPs"][0]["ip"] if "podIPs" in status else None
@@ -102,7 +96,7 @@ def _pod_status(status: dict[str, Any]) -> None:
         status["podIPs"] = [{"ip": status["podIP"]}]
 
 
-@defaults_for("core.v1.PodTemplateSpec")
+@DEFAULTS.of("core.v1.PodTemplateSpec")
 def _drop_retired_annotations(pod: dict[str, Any]) -> None:
     annotations = pod["metadata"].get("annotations")
     if annotations and not _RETIRED_ANNOTATIONS.isdisjoint(annotations):
@@ -110,7 +104,7 @@ def _drop_retired_annotations(pod: dict[str, Any]) -> None:
         pod["metadata"] = with_value(pod["metadata"], ("annotations",), kept or None)
 
 
-@defaults_for("core.v1.Pod")
+@DEFAULTS.of("core.v1.Pod")
 def _pod(pod: dict[str, Any]) -> None:
     """These apply to a pod and not to a template, so that a workload's spec stays as it was written."""
     _drop_retired_annotations(pod)

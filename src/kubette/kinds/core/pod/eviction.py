@@ -1,10 +1,11 @@
-"""Eviction: a deletion that a pod's disruption budget must first allow."""
+"""Eviction: a deletion that a pod's PodDisruptionBudget must first allow."""
 
 from __future__ import annotations
 
 from dataclasses import replace
 
 from kubette.api import errors
+from kubette.api.client import Client
 from kubette.api.objects import EMPTY, Obj, is_terminating, key_of, labels_of, name_of, with_condition, with_value
 from kubette.api.pods import is_finished, is_ready
 from kubette.api.requests import Reply
@@ -12,6 +13,7 @@ from kubette.api.resources import POD_DISRUPTION_BUDGETS
 from kubette.api.schema import named_schema
 from kubette.api.selectors import Selector
 from kubette.registry.call import Call, success
+from kubette.registry.reader import Reader
 from kubette.registry.verbs import deletes, writes
 from kubette.store import StaleWrite
 
@@ -26,14 +28,14 @@ _TARGETED = {
 }
 
 
-async def evict(call: Call) -> Reply:
+async def evict(reader: Reader, loopback: Client, call: Call) -> Reply:
     options = await _delete_options(call)
     preconditions = options.get("preconditions", EMPTY)
     while True:
         pod = await call.existing()
         deletes.check_preconditions(call, pod, preconditions)
-        if budget := _budget_to_charge(call, pod):
-            await _charge(call, budget)
+        if budget := _budget_to_charge(reader, call, pod):
+            await _charge(reader, loopback, call, budget)
         # A pod that goes free must still be as it was judged, since it may have become ready meanwhile.
         if (marked := await _mark(call, pod, preconditions, if_unchanged=budget is None)) is not None:
             break
@@ -56,10 +58,10 @@ async def _delete_options(call: Call) -> Obj:
     return options
 
 
-def _budget_to_charge(call: Call, pod: Obj) -> Obj | None:
+def _budget_to_charge(reader: Reader, call: Call, pod: Obj) -> Obj | None:
     if is_finished(pod) or is_terminating(pod) or pod["status"].get("phase") == "Pending":
         return None
-    candidates = call.registry.store.cache.in_namespace(POD_DISRUPTION_BUDGETS.qualified_name, call.request.namespace)
+    candidates = reader.in_namespace(POD_DISRUPTION_BUDGETS.qualified_name, call.request.namespace)
     budgets = [
         each for each in candidates.values() if Selector.from_spec(each["spec"].get("selector")).matches(labels_of(pod))
     ]
@@ -74,9 +76,8 @@ def _budget_to_charge(call: Call, pod: Obj) -> Obj | None:
     return None if intact or spec.get("unhealthyPodEvictionPolicy") == "AlwaysAllow" else budgets[0]
 
 
-async def _charge(call: Call, budget: Obj) -> None:
+async def _charge(reader: Reader, loopback: Client, call: Call, budget: Obj) -> None:
     """Takes one disruption from the budget. Of evictions that race for the last one, only one wins."""
-    loopback = call.registry.loopback
     while True:
         _check_allowance(budget)
         if call.dry_run:
@@ -93,7 +94,7 @@ async def _charge(call: Call, budget: Obj) -> None:
             return
         except errors.Conflict:
             namespace, name = key_of(budget)
-            latest = await call.registry.store.latest(POD_DISRUPTION_BUDGETS.qualified_name, (namespace, name))
+            latest = await reader.latest(POD_DISRUPTION_BUDGETS.qualified_name, namespace, name)
             if latest is None:
                 raise errors.not_found(POD_DISRUPTION_BUDGETS, name) from None
             budget = latest

@@ -7,18 +7,15 @@ import msgspec
 
 from kubette.api.errors import FieldError, quote
 from kubette.api.objects import EMPTY, Obj, dig, with_value
-from kubette.api.pods import MIRROR_ANNOTATION
+from kubette.api.pods import APP_ARMOR_PREFIX, MIRROR_ANNOTATION, POD_SECCOMP, SECCOMP_PREFIX, containers_of
 from kubette.api.schema import named_schema
 from kubette.kinds.core.pod.scheduling import validate_tolerations
 from kubette.kinds.core.pod.security import validate_app_armor
-from kubette.kinds.core.pod.walking import containers_of, containers_with_paths, with_containers
+from kubette.kinds.core.pod.walking import containers_with_paths, with_containers
 from kubette.registry import checks, decoding
 from kubette.registry.checks import Errors
 from kubette.registry.scalars import Mismatch
 
-APP_ARMOR_PREFIX = "container.apparmor.security.beta.kubernetes.io/"
-SECCOMP_PREFIX = "container.seccomp.security.alpha.kubernetes.io/"
-POD_SECCOMP = "seccomp.security.alpha.kubernetes.io/pod"
 USE_APP_ARMOR_FIELD = 'deprecated since v1.30; use the "appArmorProfile" field instead'
 _TOLERATIONS = "scheduler.alpha.kubernetes.io/tolerations"
 _DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"

@@ -5,10 +5,9 @@ from collections.abc import Mapping
 
 from kubette.api.memo import by_identity
 from kubette.api.objects import EMPTY, Obj, dig, with_value
-from kubette.api.pods import is_sidecar
-from kubette.kinds.core.pod.outline import outline
+from kubette.api.pods import CONTAINER_LISTS, is_sidecar
 from kubette.kinds.core.pod.scheduling import PREFERRED, REQUIRED
-from kubette.kinds.core.pod.walking import CONTAINER_LISTS, with_containers, without
+from kubette.kinds.core.pod.walking import outline, with_containers, without
 
 
 def without_disabled_features(spec: Obj) -> Obj:

@@ -3,11 +3,10 @@
 from kubette.api import names
 from kubette.api.errors import FieldError
 from kubette.api.objects import Obj
+from kubette.api.pods import HOOKS, PROBES
 from kubette.registry import checks
 from kubette.registry.checks import Errors
 
-PROBES = ("livenessProbe", "readinessProbe", "startupProbe")
-HOOKS = ("postStart", "preStop")
 _TIMINGS = ("initialDelaySeconds", "timeoutSeconds", "periodSeconds", "successThreshold", "failureThreshold")
 _header_name = names.name_rule(
     "[-A-Za-z0-9]+", 1 << 30, "a valid HTTP header must consist of alphanumeric characters or '-'", "X-Header-Name"

@@ -8,6 +8,7 @@ from kubette.api.errors import FieldError
 from kubette.api.objects import Obj
 from kubette.registry import checks
 from kubette.registry.checks import Errors
+from kubette.registry.decoding import Defaults
 
 SourceCheck = Callable[[Obj, str], Errors]
 _HOST_PATH_TYPES = ("", "BlockDevice", "CharDevice", "Directory", "DirectoryOrCreate", "File", "FileOrCreate", "Socket")
@@ -17,6 +18,17 @@ _ISCSI_NAMES = {
     "naa": r"^naa.[a-zA-Z0-9]{32}\Z",
 }
 _NOT_ISCSI = "must be valid format starting with iqn, eui, or naa"
+DEFAULTS = Defaults(
+    {
+        "core.v1.HostPathVolumeSource": {"type": ""},
+        "core.v1.AzureDiskVolumeSource": {
+            "cachingMode": "ReadWrite",
+            "fsType": "ext4",
+            "readOnly": False,
+            "kind": "Shared",
+        },
+    }
+)
 
 
 def requiring(*keys: str) -> SourceCheck:

@@ -1,26 +1,28 @@
+"""Pod. The modules beside this one default, validate and print its parts."""
+
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from kubette.api.client import Client
 from kubette.api.errors import FieldError
 from kubette.api.memo import by_identity
 from kubette.api.objects import Obj, annotations_of, labels_of, name_of, with_value
-from kubette.api.pods import is_finished
+from kubette.api.pods import APP_ARMOR_PREFIX, is_finished
 from kubette.api.resource import Resource
 from kubette.kinds.core.pod import pod_annotations, preparing, printing, status, updates, warnings
 from kubette.kinds.core.pod.binding import bind
+from kubette.kinds.core.pod.defaults import DEFAULTS
 from kubette.kinds.core.pod.eviction import evict
-from kubette.kinds.core.pod.outline import outline
 from kubette.kinds.core.pod.resources import qos_class
 from kubette.kinds.core.pod.spec import pod_spec_errors, validate_claim_names
+from kubette.kinds.core.pod.walking import outline
 from kubette.kinds.printing import text_at
-from kubette.registry.call import Call
 from kubette.registry.checks import Errors
-from kubette.registry.strategy import Draft, Strategy, SubresourceStrategy
-
-if TYPE_CHECKING:
-    from kubette.registry.registry import Registry
+from kubette.registry.reader import Reader
+from kubette.registry.strategy import Context, Draft, Strategy, SubresourceStrategy, keep_metadata
 
 _TEXT_FIELDS = (
     *("spec.nodeName", "spec.restartPolicy", "spec.schedulerName", "spec.serviceAccountName"),
@@ -36,6 +38,7 @@ _GATED = {
 
 
 class PodStrategy(Strategy):
+    defaults = DEFAULTS
     tracks_generation = True
     returns_deleted_object = True
     status_untracked = (("spec",), ("metadata", "deletionTimestamp"), ("metadata", "ownerReferences"))
@@ -46,30 +49,33 @@ class PodStrategy(Strategy):
         "status.podIPs": lambda pod: "",
     }
 
-    def __init__(self, registry: Registry, resource: Resource[Any]) -> None:
-        super().__init__(registry, resource)
-        self.handlers |= {("create", "binding"): bind, ("create", "eviction"): evict}
+    def __init__(self, resource: Resource[Any], reader: Reader, loopback: Client) -> None:
+        super().__init__(resource)
+        self.handlers |= {
+            ("create", "binding"): bind,
+            ("create", "eviction"): functools.partial(evict, reader, loopback),
+        }
         self.subresources["ephemeralcontainers"] = SubresourceStrategy(_prepare_ephemeral, _validate_ephemeral)
         self.subresources["resize"] = SubresourceStrategy(_prepare_resize, _validate_resize)
 
-    def prepare_create(self, call: Call, obj: Draft) -> None:
+    def prepare_create(self, context: Context, obj: Draft) -> None:
         spec = preparing.with_label_keys_merged(preparing.without_disabled_features(obj["spec"]), labels_of(obj))
-        if (given := annotations_of(obj)) and any(key.startswith(pod_annotations.APP_ARMOR_PREFIX) for key in given):
-            spec = pod_annotations.with_app_armor_fields(given, spec, call.warn)
+        if (given := annotations_of(obj)) and any(key.startswith(APP_ARMOR_PREFIX) for key in given):
+            spec = pod_annotations.with_app_armor_fields(given, spec, context.warn)
         obj["spec"], obj["status"] = spec, _initial_status(outline(spec))
         if "schedulingGates" in spec:
-            obj["status"] = {**obj["status"], "conditions": [{**_GATED, "lastTransitionTime": call.now()}]}
+            obj["status"] = {**obj["status"], "conditions": [{**_GATED, "lastTransitionTime": context.now()}]}
 
-    def prepare_update(self, call: Call, obj: Draft, old: Obj) -> None:
+    def prepare_update(self, context: Context, obj: Draft, old: Obj) -> None:
         spec = obj["spec"]
         obj["spec"] = old["spec"] if spec == old["spec"] else preparing.without_disabled_features(spec)
 
     def changes_generation(self, obj: Obj, old: Obj) -> bool:
         return obj["spec"] is not old["spec"] and bool(updates.changed_fields(obj["spec"], old["spec"]))
 
-    def prepare_status(self, call: Call, obj: Draft, old: Obj) -> None:
+    def prepare_status(self, context: Context, obj: Draft, old: Obj) -> None:
         obj["spec"], obj["status"] = old["spec"], status.prepared_status(obj["status"], old["status"])
-        _restore_metadata(obj, old, "ownerReferences")
+        keep_metadata(obj, old, "ownerReferences")
 
     def validate(self, obj: Obj, old: Obj | None) -> Iterable[FieldError]:
         spec, given = obj["spec"], annotations_of(obj)
@@ -131,23 +137,15 @@ def _validate_annotation_update(pod: Obj, old: Obj) -> Sequence[FieldError]:
     )
 
 
-def _restore_metadata(pod: Draft, old: Obj, *keys: str) -> None:
-    for key in keys:
-        if key in old["metadata"]:
-            pod["metadata"][key] = old["metadata"][key]
-        else:
-            pod["metadata"].pop(key, None)
-
-
 def _change_only_spec(pod: Draft, old: Obj, spec: Obj) -> None:
-    _restore_metadata(pod, old, "labels", "annotations", "finalizers", "ownerReferences")
+    keep_metadata(pod, old, "labels", "annotations", "finalizers", "ownerReferences")
     pod["spec"], pod["status"] = preparing.without_disabled_features(spec), old["status"]
     if updates.changed_fields(pod["spec"], old["spec"]):
         pod["metadata"]["generation"] = old["metadata"].get("generation", 0) + 1
 
 
-def _prepare_ephemeral(call: Call, pod: Draft, old: Obj) -> None:
-    _restore_metadata(pod, old, "generateName", "deletionTimestamp", "deletionGracePeriodSeconds")
+def _prepare_ephemeral(context: Context, pod: Draft, old: Obj) -> None:
+    keep_metadata(pod, old, "generateName", "deletionTimestamp", "deletionGracePeriodSeconds")
     _change_only_spec(
         pod, old, with_value(old["spec"], ("ephemeralContainers",), pod["spec"].get("ephemeralContainers"))
     )
@@ -158,8 +156,8 @@ def _validate_ephemeral(pod: Obj, old: Obj) -> Errors:
     yield from updates.validate_ephemeral_update(pod, old)
 
 
-def _prepare_resize(call: Call, pod: Draft, old: Obj) -> None:
-    _restore_metadata(pod, old, "deletionTimestamp")
+def _prepare_resize(context: Context, pod: Draft, old: Obj) -> None:
+    keep_metadata(pod, old, "deletionTimestamp")
     _change_only_spec(pod, old, updates.resized(pod["spec"], old["spec"]))
 
 

@@ -3,16 +3,18 @@
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from kubette.api import quantities
+import msgspec
+
+from kubette.api import names, quantities
 from kubette.api.errors import FieldError
+from kubette.api.memo import CAPACITY, by_identity
 from kubette.api.objects import Obj
+from kubette.api.pods import CONTAINER_LISTS
 from kubette.api.schema import Schema
 
-CONTAINER_LISTS = ("initContainers", "containers", "ephemeralContainers")
-
-
-def containers_of(spec: Obj) -> list[Obj]:
-    return [container for key in CONTAINER_LISTS for container in spec.get(key) or ()]
+_MAX_BYTES = 16 << 10
+_encode = msgspec.json.Encoder().encode
+_outlines: dict[bytes, Obj] = {}
 
 
 def containers_with_paths(spec: Obj, path: str) -> Iterator[tuple[Obj, str]]:
@@ -55,3 +57,31 @@ def same(schema: Schema, left: Any, right: Any) -> bool:
         unequal = (key for key in left if left[key] != right[key])
         return all((child := schema.child(key)) and same(child, left[key], right[key]) for key in unequal)
     return False
+
+
+@by_identity
+def outline(spec: Obj) -> Obj:
+    """The spec without the parts that no check reads, so that pods which differ only there are validated once.
+
+    Equal outlines are one instance. Arguments and commands are gone, and so are valid image and node names.
+    """
+    result = dict(spec)
+    for key in ("containers", "initContainers"):
+        if containers := spec.get(key):
+            result[key] = list(map(_container_outline, containers))
+    if "nodeName" in spec and not names.dns_subdomain(spec["nodeName"]):
+        result["nodeName"] = "node"
+    if len(text := _encode(result)) > _MAX_BYTES:
+        return result
+    if len(_outlines) >= CAPACITY:
+        _outlines.clear()
+    return _outlines.setdefault(text, result)
+
+
+def _container_outline(container: Obj) -> Obj:
+    result = dict(container)
+    result.pop("args", None)
+    result.pop("command", None)
+    if (image := container.get("image")) and image == image.strip():
+        result["image"] = "image"
+    return result

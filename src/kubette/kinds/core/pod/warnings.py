@@ -8,12 +8,12 @@ from kubette.api import names, quantities
 from kubette.api.errors import quote
 from kubette.api.memo import by_identity
 from kubette.api.objects import EMPTY, Obj, annotations_of, dig
+from kubette.api.pods import APP_ARMOR_PREFIX, POD_SECCOMP, SECCOMP_PREFIX, containers_of
 from kubette.kinds import addresses
 from kubette.kinds.core.persistent_volume_claim_spec import claim_spec_warnings
 from kubette.kinds.core.pod import pod_annotations
-from kubette.kinds.core.pod.outline import outline
 from kubette.kinds.core.pod.scheduling import PREFERRED, REQUIRED
-from kubette.kinds.core.pod.walking import containers_of, containers_with_paths
+from kubette.kinds.core.pod.walking import containers_with_paths, outline
 from kubette.kinds.node_labels import DEPRECATED_NODE_LABELS, node_term_warnings
 from kubette.registry import checks
 
@@ -57,10 +57,10 @@ def _annotation_warnings(pod: Obj, *, in_template: bool) -> Warnings:
     for holder in (spec, *containers_of(spec)):
         context = holder.get("securityContext", EMPTY)
         if "seccompProfile" not in context:
-            key = pod_annotations.POD_SECCOMP if holder is spec else pod_annotations.SECCOMP_PREFIX + holder["name"]
+            key = POD_SECCOMP if holder is spec else SECCOMP_PREFIX + holder["name"]
             dead[key] = (27, "seccompProfile")
         unconverted = in_template and holder is not spec and "appArmorProfile" not in context | spec["securityContext"]
-        if unconverted and (key := pod_annotations.APP_ARMOR_PREFIX + holder["name"]) in given:
+        if unconverted and (key := APP_ARMOR_PREFIX + holder["name"]) in given:
             yield f"metadata.annotations[{key}]: {pod_annotations.USE_APP_ARMOR_FIELD}"
     for key, (release, field) in dead.items():
         if key in given:

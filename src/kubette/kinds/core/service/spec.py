@@ -2,10 +2,44 @@
 
 from typing import Any
 
-from kubette.api.objects import Obj
-from kubette.registry.defaults.core_objects import is_externally_accessible
+from kubette.api.objects import Obj, dig
+from kubette.registry.decoding import Defaults
 
 Spec = dict[str, Any]  # a copy of the spec, whose keys may be assigned to
+_AFFINITY_SECONDS = 3 * 3600
+DEFAULTS = Defaults()
+
+
+@DEFAULTS.of("core.v1.ServicePort")
+def _default_service_port(port: dict[str, Any]) -> None:
+    port.setdefault("protocol", "TCP")
+    port["targetPort"] = port["targetPort"] or port["port"]
+
+
+@DEFAULTS.of("core.v1.ServiceSpec")
+def _default_service_spec(spec: dict[str, Any]) -> None:
+    affinity, service_type = spec.setdefault("sessionAffinity", "None"), spec.setdefault("type", "ClusterIP")
+    if affinity == "None":
+        spec.pop("sessionAffinityConfig", None)
+    elif affinity == "ClientIP" and dig(spec, "sessionAffinityConfig", "clientIP", "timeoutSeconds") is None:
+        spec["sessionAffinityConfig"] = {"clientIP": {"timeoutSeconds": _AFFINITY_SECONDS}}
+    if is_externally_accessible(spec):
+        spec.setdefault("externalTrafficPolicy", "Cluster")
+    if service_type in ("ClusterIP", "NodePort", "LoadBalancer"):
+        spec.setdefault("internalTrafficPolicy", "Cluster")
+    if service_type == "LoadBalancer":
+        spec.setdefault("allocateLoadBalancerNodePorts", True)
+
+
+@DEFAULTS.of("core.v1.Service")
+def _default_service(service: dict[str, Any]) -> None:
+    if service["spec"]["type"] == "LoadBalancer" and (points := service["status"]["loadBalancer"].get("ingress")):
+        points = [{"ipMode": "VIP", **point} if "ip" in point else point for point in points]
+        service["status"] = {**service["status"], "loadBalancer": {"ingress": points}}
+
+
+def is_externally_accessible(spec: Obj) -> bool:
+    return spec["type"] in ("NodePort", "LoadBalancer") or (spec["type"] == "ClusterIP" and "externalIPs" in spec)
 
 
 def is_headless(spec: Obj) -> bool:

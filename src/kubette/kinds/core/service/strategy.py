@@ -1,50 +1,57 @@
-"""Service. Allocation and validation are in `registry.services`."""
+"""Service. The modules beside this one allocate its addresses and ports, and validate it."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from kubette.api import names
 from kubette.api.objects import Obj, key_of, name_of, revision_of, with_value
-from kubette.kinds.core.service import reservations, validation
-from kubette.kinds.core.service.allocation import Allocation
-from kubette.kinds.core.service.spec import is_load_balancer, shed_unneeded
+from kubette.api.resource import Resource
+from kubette.kinds.core.service import validation
+from kubette.kinds.core.service.allocator import Allocator, allocations_of
+from kubette.kinds.core.service.spec import DEFAULTS, is_load_balancer, shed_unneeded
+from kubette.kinds.core.service.transaction import Transaction
 from kubette.kinds.printing import age_of, balancer_addresses, text_at
-from kubette.registry.call import Call
 from kubette.registry.checks import Errors
-from kubette.registry.strategy import Draft, Settlement, Strategy
+from kubette.registry.reader import Reader
+from kubette.registry.strategy import Context, Draft, Finish, Strategy
 
 
 class ServiceStrategy(Strategy):
     name_rule = staticmethod(names.dns_1035_label)
     create_on_update = True
+    defaults = DEFAULTS
     returns_deleted_object = True
     selectable_fields = {f"spec.{key}": text_at("spec", key) for key in ("clusterIP", "type")}
 
-    async def allocate(self, call: Call, obj: Draft, old: Obj | None) -> Settlement:
-        allocation = Allocation(call, obj, old)
-        await allocation.make()
-        return allocation.settle
+    def __init__(self, resource: Resource[Any], allocator: Allocator, reader: Reader) -> None:
+        super().__init__(resource)
+        self._allocator, self._reader = allocator, reader
+
+    async def allocate(self, context: Context, obj: Draft, old: Obj | None) -> Finish:
+        transaction = Transaction(self._allocator, self._reader, context, obj, old)
+        await transaction.begin()
+        return transaction.finish
 
     async def after_delete(self, obj: Obj) -> None:
-        for claim in reservations.claims_of(obj):
-            await reservations.release(self.registry, claim, key_of(obj), revision_of(obj))
+        for allocation in allocations_of(obj):
+            await self._allocator.release(allocation, key_of(obj), revision_of(obj))
 
-    def prepare_create(self, call: Call, obj: Draft) -> None:
+    def prepare_create(self, context: Context, obj: Draft) -> None:
         spec = obj["spec"]
         if spec["type"] == "ExternalName" and spec.get("internalTrafficPolicy") in ("Cluster", "Local"):
             obj["spec"] = with_value(spec, ("internalTrafficPolicy",), None)
 
-    def prepare_update(self, call: Call, obj: Draft, old: Obj) -> None:
+    def prepare_update(self, context: Context, obj: Draft, old: Obj) -> None:
         obj["spec"] = dict(obj["spec"])
         shed_unneeded(obj["spec"], old["spec"])
-        self.prepare_create(call, obj)
+        self.prepare_create(context, obj)
         if not is_load_balancer(obj["spec"]):
             obj["status"] = {**obj["status"], "loadBalancer": {}}
 
-    def prepare_status(self, call: Call, obj: Draft, old: Obj) -> None:
+    def prepare_status(self, context: Context, obj: Draft, old: Obj) -> None:
         obj["spec"] = old["spec"]
         for warning in validation.ingress_point_warnings(obj):
-            call.warn(warning)
+            context.warn(warning)
 
     def validate(self, obj: Obj, old: Obj | None) -> Errors:
         return validation.validate_service(obj, old)

@@ -7,10 +7,15 @@ from kubette.api.errors import FieldError
 from kubette.api.objects import Obj, annotations_of, dig
 from kubette.kinds import addresses
 from kubette.kinds.core.service.families import validate_families, validate_family_changes
-from kubette.kinds.core.service.spec import is_headless, is_load_balancer, may_have_node_ports, needs_health_check
+from kubette.kinds.core.service.spec import (
+    is_externally_accessible,
+    is_headless,
+    is_load_balancer,
+    may_have_node_ports,
+    needs_health_check,
+)
 from kubette.registry import checks, metadata
 from kubette.registry.checks import Errors
-from kubette.registry.defaults.core_objects import is_externally_accessible
 
 _TYPES = ("ClusterIP", "ExternalName", "LoadBalancer", "NodePort")
 _TRAFFIC_POLICIES = ("Cluster", "Local")

@@ -1,11 +1,12 @@
-"""Claims get the default class, may grow only where their class allows, and are protected while in use."""
+"""Default classes for PersistentVolumeClaims and Ingresses, the growth of a claim, and the finalizers of storage."""
 
 from kubette.api import quantities
-from kubette.api.objects import Obj, annotations_of, dig, finalizers_of, with_metadata
+from kubette.api.objects import Obj, annotations_of, dig, finalizers_of, name_of, newest, with_metadata
 from kubette.api.volumes import BETA_CLASS_ANNOTATION, default_storage_class, storage_class_of
 from kubette.registry.admission import Attributes, Plugin
 
 STORAGE_CLASSES = "storageclasses.storage.k8s.io"
+DEFAULT_INGRESS_CLASS = "ingressclass.kubernetes.io/is-default-class"
 _PROTECTION = {
     "persistentvolumes": "kubernetes.io/pv-protection",
     "persistentvolumeclaims": "kubernetes.io/pvc-protection",
@@ -20,11 +21,11 @@ class DefaultStorageClass(Plugin):
         claim = attributes.object
         if "storageClassName" in claim["spec"] or BETA_CLASS_ANNOTATION in annotations_of(claim):
             return
-        if default := default_storage_class(self.cache.in_namespace(STORAGE_CLASSES).values()):
+        if default := default_storage_class(self.reader.in_namespace(STORAGE_CLASSES).values()):
             attributes.replace_spec({**claim["spec"], "storageClassName": default["metadata"]["name"]})
 
 
-class StorageProtection(Plugin):
+class StorageObjectInUseProtection(Plugin):
     targets = tuple(_PROTECTION)
 
     async def mutate(self, attributes: Attributes) -> None:
@@ -33,7 +34,7 @@ class StorageProtection(Plugin):
             attributes.object = with_metadata(attributes.object, finalizers=[*present, finalizer])
 
 
-class ClaimResize(Plugin):
+class PersistentVolumeClaimResize(Plugin):
     targets = ("persistentvolumeclaims",)
     operations = ("UPDATE",)
 
@@ -44,7 +45,7 @@ class ClaimResize(Plugin):
             raise attributes.forbidden("Only bound persistent volume claims can be expanded")
         name = storage_class_of(attributes.old)
         storage_class = (
-            self.cache.get(STORAGE_CLASSES, "", name) if name == storage_class_of(attributes.object) else None
+            self.reader.get(STORAGE_CLASSES, "", name) if name == storage_class_of(attributes.object) else None
         )
         if not dig(storage_class, "allowVolumeExpansion"):
             raise attributes.forbidden(
@@ -55,3 +56,15 @@ class ClaimResize(Plugin):
 
 def _size(claim: Obj) -> int:
     return quantities.parse(dig(claim, "spec", "resources", "requests", "storage") or "0").nanos
+
+
+class DefaultIngressClass(Plugin):
+    targets = ("ingresses.networking.k8s.io",)
+
+    async def mutate(self, attributes: Attributes) -> None:
+        ingress = attributes.object
+        if "ingressClassName" in ingress["spec"] or "kubernetes.io/ingress.class" in annotations_of(ingress):
+            return
+        classes = self.reader.in_namespace("ingressclasses.networking.k8s.io").values()
+        if default := newest(each for each in classes if annotations_of(each).get(DEFAULT_INGRESS_CLASS) == "true"):
+            attributes.replace_spec({**ingress["spec"], "ingressClassName": name_of(default)})

@@ -12,56 +12,56 @@ from kubette.api.objects import EMPTY, Obj, condition_of, is_terminating, name_o
 from kubette.api.resources import SERVICE_CIDRS
 from kubette.kinds import addresses
 from kubette.kinds.addresses import Network
-from kubette.kinds.core.service import reservations
 from kubette.kinds.core.service import spec as specs
+from kubette.kinds.core.service.allocator import IPS, NODE_PORTS, Allocation, Allocator, allocations_of
 from kubette.kinds.core.service.families import settle_families
-from kubette.kinds.core.service.reservations import IPS, NODE_PORTS, Claim
-from kubette.registry.call import Call
-from kubette.registry.strategy import Draft
+from kubette.registry.reader import Reader
+from kubette.registry.strategy import Context, Draft
 
 NODE_PORT_RANGE = range(30000, 32768)
 _parse_cidr = functools.lru_cache(maxsize=64)(addresses.parse_cidr)
 
 
-class Allocation:
-    def __init__(self, call: Call, service: Draft, old: Obj | None) -> None:
-        self._call, self._registry, self._service, self._old = call, call.registry, service, old
-        self._holder = call.request.namespace, name_of(service)
+class Transaction:
+    def __init__(self, allocator: Allocator, reader: Reader, context: Context, service: Draft, old: Obj | None) -> None:
+        self._allocator, self._reader, self._context = allocator, reader, context
+        self._service, self._old = service, old
+        self._holder = context.request.namespace, name_of(service)
         self._spec = service["spec"] = dict(service["spec"])
         self._old_spec: Obj | None = old["spec"] if old else None
-        self._held = reservations.claims_of(old)
-        self._taken: list[Claim] = []
-        self._claimed_by = self._registry.store.cache.revision
+        self._held = allocations_of(old)
+        self._taken: list[Allocation] = []
+        self._allocated_by = self._reader.revision
 
-    async def make(self) -> None:
-        """Writes the values into the Service's spec. If it raises, nothing stays claimed."""
+    async def begin(self) -> None:
+        """Writes the values into the Service's spec. If it raises, nothing stays allocated."""
         spec, old = self._spec, self._old_spec
         if old:
             specs.keep_allocated(spec, old)
         specs.align_cluster_ips(spec, old)
         if problems := settle_families(spec, old, self._configured_families()):
-            raise self._call.invalid(self._holder[1], problems)
+            raise self._context.invalid(self._holder[1], problems)
         try:
             await self._assign_cluster_ips()
             await self._assign_node_ports()
             await self._assign_health_check_port()
         except BaseException:
-            await self.settle(False)
+            await self.finish(False)
             raise
 
-    async def settle(self, stored: bool) -> None:
+    async def finish(self, stored: bool) -> None:
         """Release whatever the Service does not use, now that the write has succeeded or failed."""
-        kept = reservations.claims_of(self._service) if stored else self._held
-        for claim in () if self._call.dry_run else (*self._held, *self._taken):
-            if claim not in kept:
-                await reservations.release(self._registry, claim, self._holder, self._claimed_by)
+        kept = allocations_of(self._service) if stored else self._held
+        for allocation in () if self._context.dry_run else (*self._held, *self._taken):
+            if allocation not in kept:
+                await self._allocator.release(allocation, self._holder, self._allocated_by)
 
     def _configured_families(self) -> list[str]:
-        default = self._registry.store.cache.get(SERVICE_CIDRS.qualified_name, "", "kubernetes")
+        default = self._reader.get(SERVICE_CIDRS.qualified_name, "", "kubernetes")
         return [addresses.family_of(network) for network in _networks_of(default or EMPTY)] or ["IPv4"]
 
     def _networks(self, family: str) -> list[Network]:
-        cidrs = self._registry.store.cache.in_namespace(SERVICE_CIDRS.qualified_name)
+        cidrs = self._reader.in_namespace(SERVICE_CIDRS.qualified_name)
         ready = (cidrs[name] for name in sorted(cidrs) if _is_ready(cidrs[name]))
         return [network for cidr in ready for network in _networks_of(cidr) if addresses.family_of(network) == family]
 
@@ -75,17 +75,17 @@ class Allocation:
         settled = len(old.get("clusterIPs", ())) if old else 0  # validation refuses a change to these
         for index, family in list(enumerate(spec["ipFamilies"]))[settled:]:
             if index < len(ips):
-                await self._claim_ip(ips[index], family)
+                await self._allocate_ip(ips[index], family)
             else:
                 ips.append(await self._any_ip(family))
         if ips:
             spec["clusterIP"], spec["clusterIPs"] = ips[0], ips
 
-    async def _claim_ip(self, text: str, family: str) -> None:
+    async def _allocate_ip(self, text: str, family: str) -> None:
         address = addresses.parse_ip(text)
         if address is None or not any(int(address) in _hosts(network) for network in self._networks(family)):
             why = "the provided network does not match the current range"
-        elif self._call.dry_run or await self._take_requested(Claim(IPS, str(address))):
+        elif self._context.dry_run or await self._take_requested(Allocation(IPS, str(address))):
             return
         else:
             why = "provided IP is already allocated"
@@ -94,7 +94,7 @@ class Allocation:
     async def _any_ip(self, family: str) -> str:
         for network in self._networks(family):
             first = network.network_address
-            if self._call.dry_run:
+            if self._context.dry_run:
                 return str(first)
             if name := await self._take_any(IPS, _hosts(network), type(first), share=16, most=256):
                 return name
@@ -117,8 +117,8 @@ class Allocation:
                     number = shared[port["port"]] = await self._any_port()
                     owners[number] = port["port"]
             if number is not None:
-                claimed = owners.get(number) == port["port"] if creating else number in owners or number in had
-                if not claimed and (why := await self._claim_port(number)):
+                allocated = owners.get(number) == port["port"] if creating else number in owners or number in had
+                if not allocated and (why := await self._allocate_port(number)):
                     raise self._refusal(f"spec.ports[{index}].nodePort", number, why)
                 owners[number] = port["port"]
             ports.append(port if number is None else {**port, "nodePort": number})
@@ -134,15 +134,15 @@ class Allocation:
             return
         if (number := spec.get("healthCheckNodePort")) is None:
             spec["healthCheckNodePort"] = await self._any_port()
-        elif why := await self._claim_port(number):
+        elif why := await self._allocate_port(number):
             raise errors.internal(f"failed to allocate requested HealthCheck NodePort {number}: {why}")
 
-    async def _claim_port(self, number: int) -> str | None:
+    async def _allocate_port(self, number: int) -> str | None:
         """Why the port cannot be had, if so. Like upstream's, a dry run does not check the range."""
-        if number not in NODE_PORT_RANGE and not self._call.dry_run:
+        if number not in NODE_PORT_RANGE and not self._context.dry_run:
             valid = f"{NODE_PORT_RANGE[0]}-{NODE_PORT_RANGE[-1]}"
             return f"provided port is not in the valid range. The range of valid ports is {valid}"
-        taken = await self._take_requested(Claim(NODE_PORTS, str(number)))
+        taken = await self._take_requested(Allocation(NODE_PORTS, str(number)))
         return None if taken else "provided port is already allocated"
 
     async def _any_port(self) -> int:
@@ -150,10 +150,10 @@ class Allocation:
             return int(name)
         raise errors.internal("failed to allocate a nodePort: range is full")
 
-    async def _take_requested(self, claim: Claim) -> bool:
-        if not self._call.dry_run:
-            await reservations.free_if_leaked(self._registry, claim)
-        return await self._take(claim)
+    async def _take_requested(self, allocation: Allocation) -> bool:
+        if not self._context.dry_run:
+            await self._allocator.free_if_leaked(allocation)
+        return await self._take(allocation)
 
     async def _take_any(
         self, collection: str, numbers: range, value_of: Callable[[int], object], *, share: int, most: int
@@ -163,24 +163,26 @@ class Allocation:
         reserved = min(max(size // share, 16), most) if size > 16 else 0
         for band in (numbers[reserved:], numbers[:reserved]):
             if count := band.stop - band.start:
-                start = self._registry.random.randrange(count)
+                start = self._allocator.random.randrange(count)
                 for step in range(count):
-                    if await self._take(claim := Claim(collection, str(value_of(band[(start + step) % count])))):
-                        return claim.name
+                    if await self._take(
+                        allocation := Allocation(collection, str(value_of(band[(start + step) % count])))
+                    ):
+                        return allocation.name
         return None
 
-    async def _take(self, claim: Claim) -> bool:
-        if self._call.dry_run:
-            free = claim not in self._taken and not self._registry.store.cache.get(claim.collection, "", claim.name)
+    async def _take(self, allocation: Allocation) -> bool:
+        if self._context.dry_run:
+            free = allocation not in self._taken and not self._reader.get(allocation.collection, "", allocation.name)
         else:
-            free = await reservations.take(self._registry, claim, self._holder)
+            free = await self._allocator.take(allocation, self._holder)
         if free:
-            self._taken.append(claim)
-            self._claimed_by = self._registry.store.cache.revision
+            self._taken.append(allocation)
+            self._allocated_by = self._reader.revision
         return free
 
     def _refusal(self, path: str, value: object, why: str) -> errors.ApiError:
-        return self._call.invalid(self._holder[1], [FieldError.invalid(path, value, why)])
+        return self._context.invalid(self._holder[1], [FieldError.invalid(path, value, why)])
 
 
 def _networks_of(cidr: Obj) -> list[Network]:

@@ -1,15 +1,44 @@
-"""Validates how a webhook is reached. Admission and conversion webhooks share this."""
+"""What admission and conversion webhooks share: how one is called, and which configurations of one are valid."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from random import Random
+from typing import Any
 
 from kubette.api import names
 from kubette.api.errors import FieldError
+from kubette.api.interfaces import WebhookCaller, WebhookFailure
 from kubette.api.objects import Obj
-from kubette.cel.formats import parse_url
-from kubette.crds.conversion import REVIEW_VERSIONS
 from kubette.registry.metadata import check
+from kubette.tasks import new_uid
 
+REVIEW_VERSIONS = ("v1", "v1beta1")
 _FORM = "; desired format: https://host[/path]"
+
+
+class WebhookClient:
+    def __init__(self, caller: Callable[[], WebhookCaller], random: Random) -> None:
+        self._caller, self._random = caller, random
+
+    def review(self, group: str, kind: str, versions: Sequence[str], request: Obj) -> Obj:
+        """In the first of the webhook's versions that is known."""
+        version = next((each for each in versions if each in REVIEW_VERSIONS), "v1")
+        return {"kind": kind, "apiVersion": f"{group}/{version}", "request": {"uid": new_uid(self._random), **request}}
+
+    async def call(self, client_config: Obj, review: Obj, timeout: float) -> Obj:
+        return await self._caller().call(client_config, review, timeout)
+
+
+def response_to(review: Obj, answer: Any) -> Obj:
+    """The response in a webhook's answer to a conversion or admission review. Raises `WebhookFailure`."""
+    strict = review["apiVersion"].endswith("/v1")
+    if type(answer) is not dict or type(response := answer.get("response")) is not dict:
+        raise WebhookFailure("webhook response was absent")
+    if strict and (uid := response.get("uid", "")) != review["request"]["uid"]:
+        raise WebhookFailure(f'expected response.uid="{review["request"]["uid"]}", got "{uid}"')
+    expected, given = (f"{each.get('apiVersion', '/')}, Kind={each.get('kind', '')}" for each in (review, answer))
+    if strict and given != expected:
+        raise WebhookFailure(f"expected webhook response of {expected}, got {given}")
+    return response
 
 
 def validate_client_config(config: Obj, path: str) -> Iterator[FieldError]:
@@ -22,6 +51,8 @@ def validate_client_config(config: Obj, path: str) -> Iterator[FieldError]:
 
 
 def _validate_url(text: str, path: str) -> Iterator[FieldError]:
+    from kubette.cel.formats import parse_url
+
     try:
         url = parse_url(text)
     except ValueError as error:

@@ -4,13 +4,10 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
-from kubette.admission.dynamic.matching import Match
 from kubette.api.objects import Obj
-from kubette.api.requests import Request
-from kubette.cel.libraries.authorizer import Authorizer, ResourceCheck
+from kubette.cel.libraries.authorizer import Authorizer, Decide, ResourceCheck
 from kubette.cel.program import Budget, InvalidExpression, OutOfBudget, Program
 from kubette.cel.types import BOOL, DYN, INT, NULL, STRING, TIMESTAMP, Type, list_of, map_of, object_of
 from kubette.cel.values import CostExceeded, EvalError
@@ -54,7 +51,7 @@ _NAMESPACE = _object(
     spec=_object("NamespaceSpec", "", finalizers=_TEXTS),
     status=_object("NamespaceStatus", "phase", conditions=list_of(_CONDITION)),
 )
-_FACTS = {"object": DYN, "oldObject": DYN, "request": _REQUEST, "namespaceObject": _NAMESPACE}
+_INPUTS = {"object": DYN, "oldObject": DYN, "request": _REQUEST, "namespaceObject": _NAMESPACE}
 _AUTHORIZER = {"authorizer": Type(Authorizer.cel_type), "authorizer.requestResource": Type(ResourceCheck.cel_type)}
 
 
@@ -66,7 +63,7 @@ class Environment:
     """Compiles the expressions of one policy, or of webhooks. Its methods raise `InvalidExpression`."""
 
     def __init__(self, policy_spec: Obj | None = None) -> None:
-        self._declared = {**_FACTS, **({"params": DYN} if policy_spec and "paramKind" in policy_spec else {})}
+        self._declared = {**_INPUTS, **({"params": DYN} if policy_spec and "paramKind" in policy_spec else {})}
         self._variables: dict[str, Type] | None = None if policy_spec is None else {}
         self.compile = functools.lru_cache(maxsize=1024)(self._compile)
 
@@ -125,24 +122,22 @@ class Variables(dict[str, Any]):
         raise self._failures[name]
 
 
-def activation_for(match: Match, request: Obj) -> dict[str, Any]:
-    call, resource = match.attributes.call, match.attributes.resource
-    asking, decide = Request("", user=call.request.user), call.registry.authorizer.decide
-    target = replace(
-        asking,
-        group=resource.group,
-        plural=resource.plural,
-        subresource=call.request.subresource,
-        namespace=request.get("namespace", ""),
-        name=match.attributes.name,
-    )
+def activation_for(review: Obj, decide: Decide) -> dict[str, Any]:
+    """The variables for the request of an AdmissionReview."""
+    asker, resource = {"user": review["userInfo"]}, review["requestResource"]
+    target = {
+        "group": resource["group"],
+        "resource": resource["resource"],
+        "subresource": review.get("subResource", ""),
+    }
+    target |= {key: review.get(key, "") for key in ("namespace", "name")}
     return {
-        "object": request["object"],
-        "oldObject": request["oldObject"],
-        "request": request,
+        "object": review["object"],
+        "oldObject": review["oldObject"],
+        "request": review,
         "namespaceObject": None,
-        "authorizer": Authorizer(decide, asking),
-        "authorizer.requestResource": ResourceCheck(decide, target),
+        "authorizer": Authorizer(decide, asker),
+        "authorizer.requestResource": ResourceCheck(decide, asker | target),
     }
 
 

@@ -1,4 +1,4 @@
-"""ValidatingWebhookConfiguration."""
+"""ValidatingWebhookConfiguration and MutatingWebhookConfiguration."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,20 +6,31 @@ from typing import Any
 from kubette.api import names
 from kubette.api.errors import FieldError
 from kubette.api.objects import Obj, name_of
-from kubette.kinds.admissionregistration import clients, matching
+from kubette.kinds.admissionregistration import matching
 from kubette.kinds.printing import age_of
-from kubette.registry import checks
+from kubette.registry import checks, webhooks
 from kubette.registry.checks import Errors
+from kubette.registry.decoding import Defaults
 from kubette.registry.strategy import Strategy
 
 MAX_TIMEOUT = 30
 _SIDE_EFFECTS = ("None", "NoneOnDryRun")
+_WEBHOOK = {**matching.SELECT_ALL, "failurePolicy": "Fail", "timeoutSeconds": 10}
+DEFAULTS = Defaults(
+    {
+        "admissionregistration.v1.ValidatingWebhook": _WEBHOOK,
+        "admissionregistration.v1.MutatingWebhook": {**_WEBHOOK, "reinvocationPolicy": "Never"},
+        "admissionregistration.v1.RuleWithOperations": {"scope": "*"},
+        "admissionregistration.v1.ServiceReference": {"port": 443},
+    }
+)
 
 
 class ValidatingWebhookConfigurationStrategy(Strategy):
     tracks_generation = True
     unconditional_update = False
     standard_finalizers = False
+    defaults = DEFAULTS
 
     def changes_generation(self, obj: Obj, old: Obj) -> bool:
         return bool(obj.get("webhooks") != old.get("webhooks"))
@@ -33,6 +44,10 @@ class ValidatingWebhookConfigurationStrategy(Strategy):
 
     def cells(self, obj: Obj, now: float) -> Sequence[Any]:
         return [name_of(obj), len(obj.get("webhooks", ())), age_of(obj, now)]
+
+
+class MutatingWebhookConfigurationStrategy(ValidatingWebhookConfigurationStrategy):
+    """Only reinvocationPolicy sets it apart, and that is checked wherever it appears."""
 
 
 def _validate_webhook(hook: Obj, path: str) -> Errors:
@@ -52,9 +67,9 @@ def _validate_webhook(hook: Obj, path: str) -> Errors:
     if not 1 <= (timeout := hook["timeoutSeconds"]) <= MAX_TIMEOUT:
         why = f"the timeout value must be between 1 and {MAX_TIMEOUT} seconds"
         yield FieldError.invalid(f"{path}.timeoutSeconds", timeout, why)
-    yield from clients.validate_client_config(hook["clientConfig"], f"{path}.clientConfig")
-    yield from clients.validate_review_versions(hook["admissionReviewVersions"], f"{path}.admissionReviewVersions")
+    yield from webhooks.validate_client_config(hook["clientConfig"], f"{path}.clientConfig")
+    yield from webhooks.validate_review_versions(hook["admissionReviewVersions"], f"{path}.admissionReviewVersions")
     if "matchConditions" in hook:
-        from kubette.admission.dynamic.expressions import WEBHOOKS
+        from kubette.cel.admission import WEBHOOKS
 
         yield from matching.validate_conditions(hook, path, WEBHOOKS.condition)

@@ -1,0 +1,50 @@
+"""What a list in pages keeps between its requests: continue tokens, and the sorted collections that they point into."""
+
+import base64
+
+import msgspec
+
+from kubette.api import errors
+from kubette.api.objects import Obj, name_of, namespace_of
+from kubette.store import Cache
+
+_KEPT_SNAPSHOTS = 8
+
+
+class ContinueToken(msgspec.Struct):
+    """Where a paged list goes on."""
+
+    v: str
+    rv: int
+    start: str
+
+    def text(self) -> str:
+        return base64.urlsafe_b64encode(msgspec.json.encode(self)).decode().rstrip("=")
+
+
+class Snapshots:
+    """The sorted collections that paged lists are walking, so that a page costs only its own length."""
+
+    def __init__(self, cache: Cache) -> None:
+        self._cache = cache
+        self._kept: dict[tuple[str, str | None, int], list[Obj]] = {}
+
+    def take(self, collection: str, namespace: str | None, revision: int) -> list[Obj]:
+        kept = self._kept.pop((collection, namespace, revision), None)
+        return self._cache.sorted_at(collection, namespace, revision) if kept is None else kept
+
+    def keep(self, collection: str, namespace: str | None, revision: int, objects: list[Obj]) -> None:
+        self._kept[collection, namespace, revision] = objects
+        if len(self._kept) > _KEPT_SNAPSHOTS:
+            del self._kept[next(iter(self._kept))]
+
+
+def position_of(obj: Obj) -> str:
+    return f"{namespace_of(obj)}/{name_of(obj)}"
+
+
+def read_token(text: str) -> ContinueToken:
+    try:
+        return msgspec.json.decode(base64.urlsafe_b64decode(text + "=="), type=ContinueToken)
+    except ValueError as error:
+        raise errors.bad_request(f"continue key is not valid: {error}") from None
