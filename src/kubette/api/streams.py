@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from kubette.api.objects import Obj
+from kubette.api.types import Node, Pod
 
 STDOUT, STDERR = 1, 2  # also their channel numbers on the wire
 
@@ -57,18 +58,18 @@ class Session(Protocol):
 
 
 class NodeStreams(Protocol):
-    async def logs(self, pod: Obj, container: str, options: LogOptions) -> AsyncGenerator[bytes, None]:
+    async def logs(self, pod: Pod, container: str, options: LogOptions) -> AsyncGenerator[bytes, None]:
         """Always `aclose()` the result. Following ends when the container does."""
 
-    async def exec(self, pod: Obj, container: str, command: Sequence[str], options: StreamOptions) -> Session: ...
+    async def exec(self, pod: Pod, container: str, command: Sequence[str], options: StreamOptions) -> Session: ...
 
-    async def attach(self, pod: Obj, container: str, options: StreamOptions) -> Session: ...
+    async def attach(self, pod: Pod, container: str, options: StreamOptions) -> Session: ...
 
-    async def connect(self, pod: Obj, port: int) -> tuple[StreamReader, StreamWriter]:
+    async def connect(self, pod: Pod, port: int) -> tuple[StreamReader, StreamWriter]:
         """A TCP connection to the pod's port, for port-forward and the proxies. A simulated pod refuses it."""
 
-    async def node_metrics(self, nodes: Sequence[Obj]) -> list[Obj]:
+    async def node_metrics(self, nodes: Sequence[Node]) -> list[Obj]:
         """A whole NodeMetrics object for each of these nodes that has a sample."""
 
-    async def pod_metrics(self, pods: Sequence[Obj]) -> list[Obj]:
+    async def pod_metrics(self, pods: Sequence[Pod]) -> list[Obj]:
         """A whole PodMetrics object for each of these pods that has a sample."""

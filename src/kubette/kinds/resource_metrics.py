@@ -19,7 +19,7 @@ from kubette.registry.strategy import Strategy
 from kubette.registry.verbs import reads
 
 GROUP, VERSION = "metrics.k8s.io", "v1beta1"
-Sampler = Callable[[Sequence[Obj]], Awaitable[list[Obj]]]
+Sampler = Callable[[Sequence[Any]], Awaitable[list[Obj]]]
 
 
 def serve_usage(catalog: Catalog, reader: Reader, streams: NodeStreams) -> None:

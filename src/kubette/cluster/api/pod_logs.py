@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from typing import Any
+from typing import Any, cast
 
 from kubette.api import errors
 from kubette.api.client import Client
@@ -13,6 +13,7 @@ from kubette.api.resource import Resource
 from kubette.api.resources import PODS
 from kubette.api.selectors import Selector
 from kubette.api.streams import LogOptions, NodeStreams
+from kubette.api.types import Pod
 
 DEFAULT_CONTAINER_ANNOTATION = "kubectl.kubernetes.io/default-container"
 _PHASES = ("Pending", "Unknown", "Failed", "Running", "Succeeded")  # a pod in a later phase is preferred
@@ -47,5 +48,7 @@ async def read(streams: NodeStreams, pod: Obj, container: str | None, *, previou
         raise errors.bad_request(f"container {container} is not valid for pod {name_of(pod)}")
     if "nodeName" not in spec:
         return ""
-    async with contextlib.aclosing(await streams.logs(pod, container, LogOptions(previous=previous))) as chunks:
+    async with contextlib.aclosing(
+        await streams.logs(cast(Pod, pod), container, LogOptions(previous=previous))
+    ) as chunks:
         return b"".join([chunk async for chunk in chunks]).decode(errors="replace").removesuffix("\n")

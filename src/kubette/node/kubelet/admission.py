@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections import Counter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from kubette.api.memo import by_identity
 from kubette.api.objects import Obj, dig, labels_of, uid_of
@@ -119,7 +119,7 @@ def _allocatable(node: Obj) -> Amounts:
     return amounts_of(dig(node, "status", "allocatable"))
 
 
-def _host_ports(pod: Obj) -> tuple[HostPort, ...]:
+def _host_ports(pod: Any) -> tuple[HostPort, ...]:
     return tuple(
         (port.get("protocol", "TCP"), port["hostPort"], port.get("hostIP") or ANY_ADDRESS)
         for container, role in containers_of(pod)

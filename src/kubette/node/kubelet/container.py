@@ -4,25 +4,26 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from kubette.api.errors import quote
-from kubette.api.objects import EMPTY, Obj, dig, name_of, namespace_of, uid_of
+from kubette.api import types
+from kubette.api.objects import EMPTY, Obj, dig
 from kubette.api.times import parse_time, timestamp
-from kubette.node.kubelet.runtime import Exit, Instance, ProbeKind, Role
+from kubette.node.kubelet.image_pull import ImagePull
+from kubette.node.kubelet.runtime import Exit, Instance, ProbeKind, Role, backoff_seconds
+from kubette.node.kubelet.security import check_non_root, describe
 from kubette.node.runtimes.cri import ContainerWaiting
 
 if TYPE_CHECKING:
     from kubette.node.kubelet.pod_worker import PodWorker
 
-FIRST_BACKOFF, LAST_BACKOFF = 10, 300
 BACKOFF_RESET = 600  # a run this long forgives earlier crashes
 SHORTEST_GRACE = 2  # between SIGTERM and SIGKILL, when a preStop hook has used up the period
-PULL_BACKOFF_AFTER = 1
 
 
 class Container:
     # Defaults live on the class, so that a container holds only what has happened to it.
     attempt = -1  # the restart count of the latest instance
     container_id = ""
+    image_id = ""  # of a real image
     instance: Instance | None = None
     waiting: Obj | None = None  # why it does not run yet, or again
     ended: Obj | None = None  # the terminated state of the latest instance
@@ -32,19 +33,18 @@ class Container:
     as_found: Obj | None = None  # the status of a container that something else started
     _crashes = 0
     _ended_at = 0.0
-    _pulling_since: float | None = None
-    _pulled = False
+    _pull: ImagePull | None = None
     _post_start_done = False
     _stop_began = 0.0
     _kill_at: float | None = None
     _signalled = False
     _replace = False  # whatever its exit code
 
-    def __init__(self, worker: PodWorker, spec: Obj, role: Role) -> None:
+    def __init__(self, worker: PodWorker, spec: types.Container, role: Role) -> None:
         self._worker, self.spec, self.role = worker, spec, role
         self.name: str = spec["name"]
         self.image: str = spec.get("image", "")  # of the latest instance
-        self.resources: Obj = spec.get("resources", EMPTY)  # as allocated
+        self.resources = spec.get("resources", {})  # as allocated
 
     def restore(self, status: Obj, now: float) -> None:
         """Carry on from a status that was written earlier."""
@@ -53,6 +53,7 @@ class Container:
             return
         self.attempt = self._crashes = status.get("restartCount", 0)
         self.container_id = status.get("containerID", "")
+        self.image, self.image_id = status.get("image") or self.image, status.get("imageID", "")
         self.started, self.ready = status.get("started", "running" in state), status.get("ready", False)
         self.resources = status.get("resources", self.resources)
         self.waiting, self._post_start_done = state.get("waiting"), True
@@ -80,18 +81,20 @@ class Container:
     def has_succeeded(self) -> bool:
         return self.ended is not None and self.ended["exitCode"] == 0
 
-    def update(self, spec: Obj, now: float) -> None:
+    def update(self, spec: types.Container, now: float) -> None:
         image_changed, self.spec = spec.get("image") != self.spec.get("image"), spec
         if image_changed and not self.is_done:
-            self.as_found, self._crashes, self._pulling_since, self._pulled = None, 0, None, False
+            self.as_found, self._crashes, self._pull = None, 0, None
             self.replace(f"Container {self.name} definition changed, will be restarted", now)
         elif self.as_found and self._worker.sandbox.manages(spec, self.role, self.container_id):
             self.as_found = None
 
     def resize(self, now: float) -> None:
-        old, self.resources = self.resources, self.spec.get("resources", EMPTY)
+        old, self.resources = self.resources, self.spec.get("resources", {})
         if self.as_found and old != self.resources:
             self.as_found = None
+        if self.instance:
+            self.instance.resize(self.resources)
         for policy in self.spec.get("resizePolicy", ()):
             name = policy["resourceName"]
             changed = any(dig(old, part, name) != dig(self.resources, part, name) for part in ("requests", "limits"))
@@ -136,18 +139,20 @@ class Container:
     async def _start(self, now: float) -> bool:
         worker = self._worker
         if self.ended and self._crashes:
-            delay = min(FIRST_BACKOFF * 2 ** min(self._crashes - 1, 5), LAST_BACKOFF)
+            delay = backoff_seconds(self._crashes)
             if now < self._ended_at + delay:
                 self._back_off(delay)
                 return False
+        if not await self._has_image(now):
+            return False
         try:
-            if not await self._pull(now):
-                return False
-            self._pulled = True
+            check_non_root(worker.pod, self.spec)
             await worker.check_environment(self.spec)
             instance = await worker.sandbox.start(self.spec, self.role, self.attempt + 1, now)
         except ContainerWaiting as held:
-            self._hold(held, now)
+            worker.sources.follow()
+            if self._wait(held.reason, held.message):
+                self._record("Warning", "Failed", f"Error: {held.message}")
             return False
         self._record("Normal", "Created", f"Created container: {self.name}")
         if instance.start_error:
@@ -158,52 +163,30 @@ class Container:
             self._crashes += 1
             self.previous, self.ended, self._replace = self.ended, None, False
         self.instance, self.container_id, self.image = instance, instance.id, self.spec.get("image", "")
+        self.image_id = ""
+        if instance.image:
+            self.image, self.image_id = instance.image.name or self.image, instance.image.id
         self.attempt += 1
-        self.waiting, self._pulling_since, self._pulled, self._post_start_done = None, None, False, False
+        self.waiting, self._pull, self._post_start_done = None, None, False
         return True
 
     def _back_off(self, delay: int) -> None:
-        pod = self._worker.pod
-        described = f"{name_of(pod)}_{namespace_of(pod)}({uid_of(pod)})"
+        described = describe(self._worker.pod)
         duration = f"{delay // 60}m{delay % 60}s" if delay >= 60 else f"{delay}s"
         message = f"back-off {duration} restarting failed container={self.name} pod={described}"
         if self._wait("CrashLoopBackOff", message):
             self._record("Warning", "BackOff", f"Back-off restarting failed container {self.name} in pod {described}")
         self._worker.wake_at(self._ended_at + delay)
 
-    async def _pull(self, now: float) -> bool:
-        """Whether the image is there."""
-        if self._pulled:
-            return True
-        image, sandbox = quote(self.spec.get("image", "")), self._worker.sandbox
-        if self._pulling_since is None:
-            if not await sandbox.needs_pull(self.spec, self.role):
-                self._record("Normal", "Pulled", f"Container image {image} already present on machine")
+    async def _has_image(self, now: float) -> bool:
+        self._pull = self._pull or ImagePull(self._worker, self.spec, self.role)
+        try:
+            if await self._pull.ensure(self._worker.sandbox, now):
                 return True
-            self._pulling_since = now
-            self._record("Normal", "Pulling", f"Pulling image {image}")
-        if not sandbox.pull(self.spec, self.role, self._pulling_since, now):
-            self._wait("ContainerCreating")
-            return False
-        seconds = round(now - self._pulling_since, 3)
-        took = f"{seconds:g}s ({seconds:g}s including waiting)"
-        self._record("Normal", "Pulled", f"Successfully pulled image {image} in {took}")
-        return True
-
-    def _hold(self, held: ContainerWaiting, now: float) -> None:
-        self._worker.sources.follow()
-        image = quote(self.spec.get("image", ""))
-        if held.reason != "ErrImagePull" or self._pulling_since is None:
-            if self._wait(held.reason, held.message):
-                self._record("Warning", "Failed", f"Error: {held.message}")
-        elif now < self._pulling_since + PULL_BACKOFF_AFTER:
-            self._worker.wake_at(self._pulling_since + PULL_BACKOFF_AFTER)
-            if self._wait(held.reason, held.message):
-                self._record("Warning", "Failed", f"Failed to pull image {image}: {held.message}")
-                self._record("Warning", "Failed", "Error: ErrImagePull")
-        elif self._wait("ImagePullBackOff", f"Back-off pulling image {image}: ErrImagePull: {held.message}"):
-            self._record("Normal", "BackOff", f"Back-off pulling image {image}")
-            self._record("Warning", "Failed", "Error: ImagePullBackOff")
+            self.waiting = self.waiting or {"reason": self._worker.starting_reason}
+        except ContainerWaiting as waiting:
+            self._wait(waiting.reason, waiting.message)
+        return False
 
     def _wait(self, reason: str, message: str = "") -> bool:
         """True if this is news."""
@@ -219,7 +202,7 @@ class Container:
             self.waiting, self._post_start_done = None, True
             if failure:
                 self._record("Warning", "FailedPostStartHook", f"PostStartHook failed: {failure}")
-                self._restart_unhealthy("FailedPostStartHook", EMPTY, now)
+                self._restart_unhealthy("FailedPostStartHook", {}, now)
                 return
         self.started = self.started or bool(self._probe(instance, "startup", now))
         if self.started and self._probe(instance, "liveness", now) is not False and self.role in ("main", "sidecar"):
@@ -227,13 +210,13 @@ class Container:
             self.ready = self.ready if verdict is None else verdict
 
     def _probe(self, instance: Instance, kind: ProbeKind, now: float) -> bool | None:
-        if (probe := self.spec.get(f"{kind}Probe")) is None:
+        if (probe := dig(self.spec, f"{kind}Probe")) is None:
             return True
         if (verdict := instance.probe(kind, probe, now)) is False:
             self._restart_unhealthy(f"Container {self.name} failed {kind} probe", probe, now)
         return verdict
 
-    def _restart_unhealthy(self, why: str, probe: Obj, now: float) -> None:
+    def _restart_unhealthy(self, why: str, probe: types.Probe, now: float) -> None:
         grace = probe.get("terminationGracePeriodSeconds") or self._worker.grace_seconds
         if self.role == "sidecar" or self._worker.pod["spec"].get("restartPolicy") != "Never":
             self.replace(f"{why}, will be restarted" if probe else why, now, grace)

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
-from kubette.api import quantities
+from kubette.api import quantities, types
 from kubette.api.errors import quote
-from kubette.api.objects import EMPTY, Obj, dig
+from kubette.api.objects import Obj, dig, name_of
 from kubette.node.kubelet.runtime import PodHost, containers_of
 from kubette.node.kubelet.sources import referenced
+from kubette.node.runtimes.cri import ContainerWaiting
 
 Addresses = tuple[str, str]  # the pod's IP and the node's
 _REFERENCE = re.compile(r"\$(?:\$|\(([^)]*)\))")
@@ -22,15 +23,17 @@ def expand(text: str, variables: Mapping[str, str]) -> str:
 
 
 async def environment_of(
-    container: Obj, host: PodHost, addresses: Addresses, base: Mapping[str, str]
+    container: types.Container, host: PodHost, addresses: Addresses, base: Mapping[str, str]
 ) -> dict[str, str]:
     """`base`, and over it the container's own variables. Raises LookupError."""
     variables = dict(base)
-    for entry in container.get("envFrom", ()):
-        if found := referenced(entry, "configMapRef", "secretRef"):
-            resource, source = found
-            data = await host.sources.data(resource, source.get("name", ""), optional=source.get("optional", False))
-            variables |= {entry.get("prefix", "") + key: _text(value) for key, value in data.items()}
+    for imported in container.get("envFrom", ()):
+        if found := referenced(imported, "configMapRef", "secretRef"):
+            resource, reference = found
+            data = await host.sources.data(
+                resource, reference.get("name", ""), optional=reference.get("optional", False)
+            )
+            variables |= {imported.get("prefix", "") + key: _text(value) for key, value in data.items()}
     for entry in container.get("env", ()):
         source = entry.get("valueFrom")
         if not source:
@@ -39,6 +42,53 @@ async def environment_of(
             variables[entry["name"]] = downward_value(source, host, addresses, container["name"])
         elif (value := await host.sources.value(source)) is not None:
             variables[entry["name"]] = _text(value)
+    return variables
+
+
+async def check_environment(container: types.Container, host: PodHost) -> None:
+    """Raises `ContainerWaiting` while a variable's ConfigMap, Secret or key is missing, or a subPathExpr is bad."""
+    expanded = [mount for mount in container.get("volumeMounts", ()) if mount.get("subPathExpr")]
+    if not (expanded or "envFrom" in container or any("valueFrom" in each for each in container.get("env", ()))):
+        return
+    try:
+        variables = await environment_of(container, host, (host.ip, host.host_ip), {})
+        for mount in expanded:
+            sub_path_of(mount, variables)
+    except LookupError as error:
+        raise ContainerWaiting("CreateContainerConfigError", str(error)) from None
+
+
+def sub_path_of(mount: types.VolumeMount, variables: Mapping[str, str]) -> str:
+    """Raises LookupError."""
+    if not (expression := mount.get("subPathExpr")):
+        return mount.get("subPath", "")
+    used = {match[1] for match in _REFERENCE.finditer(expression) if match[1] is not None}
+    if missing := sorted(name for name in used if not variables.get(name)):
+        raise LookupError(f"missing value for {', '.join(missing)}")
+    path = expand(expression, variables)
+    if path.startswith("/"):
+        raise LookupError(f"error SubPath `{path}` must not be an absolute path")
+    if ".." in path.split("/"):
+        raise LookupError(f"unable to provision SubPath `{path}`: must not contain '..'")
+    return path
+
+
+def service_variables(services: Iterable[types.Service]) -> dict[str, str]:
+    """NAME_SERVICE_HOST and its kin, and the variables of Docker's links."""
+    variables: dict[str, str] = {}
+    for service in services:
+        ip, ports = service["spec"].get("clusterIP"), service["spec"].get("ports")
+        if not ip or ip == "None" or not ports:
+            continue
+        own = {"SERVICE_HOST": ip, "SERVICE_PORT": str(ports[0]["port"])}
+        for port in ports:
+            number, protocol = str(port["port"]), port.get("protocol", "TCP").lower()
+            url, link = f"{protocol}://{ip}:{number}", f"PORT_{number}_{protocol}"
+            if port.get("name"):
+                own[f"SERVICE_PORT_{port['name']}"] = number
+            own.setdefault("PORT", url)
+            own |= {link: url, f"{link}_PROTO": protocol, f"{link}_PORT": number, f"{link}_ADDR": ip}
+        variables |= {f"{name_of(service)}_{key}".upper().replace("-", "_"): value for key, value in own.items()}
     return variables
 
 
@@ -66,7 +116,7 @@ def _resource_value(selector: Obj, host: PodHost, name: str) -> str:
     if container is None:
         raise LookupError(f"container {name} not found")
     part, _, resource = selector["resource"].partition(".")
-    amount = container.get("resources", EMPTY).get(part, EMPTY).get(resource)
+    amount = dig(container, "resources", part, resource)
     if amount is None and part == "limits":
         amount = dig(host.pod, "spec", "resources", "limits", resource) or dig(
             host.node, "status", "allocatable", resource

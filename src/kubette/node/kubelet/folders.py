@@ -11,8 +11,9 @@ from pathlib import Path
 import psutil
 
 from kubette.api.errors import quote
-from kubette.api.objects import Obj, name_of, namespace_of, uid_of
+from kubette.api.objects import name_of, namespace_of, uid_of
 from kubette.api.pods import node_name_of
+from kubette.api.types import Pod
 from kubette.telemetry.logs import Logger
 
 MAX_NAME_LENGTH = 255
@@ -34,12 +35,12 @@ class Folders:
     def claim(self, volume_name: str) -> Path:
         return entry(self.root / "volumes", volume_name)
 
-    def logs(self, pod: Obj) -> Path:
+    def logs(self, pod: Pod) -> Path:
         """Named as by a kubelet, which is how collectors tell whose logs they are."""
         name = name_of(pod)[: MAX_NAME_LENGTH - len(namespace_of(pod)) - len(uid_of(pod)) - 2]
         return entry(self.node(node_name_of(pod)) / "var/log/pods", f"{namespace_of(pod)}_{name}_{uid_of(pod)}")
 
-    def log_file(self, pod: Obj, container: str, attempt: int) -> Path:
+    def log_file(self, pod: Pod, container: str, attempt: int) -> Path:
         return entry(self.logs(pod), container) / f"{attempt}.log"
 
     def by_pod_uid(self) -> list[tuple[str, Path]]:

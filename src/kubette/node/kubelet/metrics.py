@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from kubette.api import quantities
 from kubette.api.objects import Obj, dig
 from kubette.api.times import timestamp
+from kubette.api.types import Node, Pod
 from kubette.node.kubelet.runtime import ContainerRuntime, Usage, statuses_of
 
 API_VERSION = "metrics.k8s.io/v1beta1"
@@ -29,13 +30,13 @@ def usage_between(earlier: Sample | None, latest: Sample) -> Usage | None:
     return Usage(round(cores * quantities.NANO), latest.memory, latest.at, window)
 
 
-def container_usage(pod: Obj, containers: ContainerRuntime) -> dict[str, Usage | None]:
+def container_usage(pod: Pod, containers: ContainerRuntime) -> dict[str, Usage | None]:
     """Of each running container."""
     running = (name for name, status in statuses_of(pod).items() if dig(status, "state", "running") is not None)
     return {name: containers.usage(pod, name) for name in running}
 
 
-def pod_metrics(pod: Obj, containers: ContainerRuntime, now: float) -> Obj | None:
+def pod_metrics(pod: Pod, containers: ContainerRuntime, now: float) -> Obj | None:
     """None until every running container has a rate, since a part would pass for the whole."""
     usages = container_usage(pod, containers)
     known = {name: usage for name, usage in usages.items() if usage}
@@ -45,7 +46,7 @@ def pod_metrics(pod: Obj, containers: ContainerRuntime, now: float) -> Obj | Non
     return _header("PodMetrics", pod, list(known.values()), now) | {"containers": entries}
 
 
-def node_metrics(node: Obj, pods: Iterable[Obj], containers: ContainerRuntime, now: float) -> Obj:
+def node_metrics(node: Node, pods: Iterable[Pod], containers: ContainerRuntime, now: float) -> Obj:
     """A node uses what its pods use."""
     usages = [usage for pod in pods for usage in container_usage(pod, containers).values() if usage]
     return _header("NodeMetrics", node, usages, now) | {"usage": _amounts(usages)}

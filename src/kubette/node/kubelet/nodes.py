@@ -12,6 +12,7 @@ from kubette.api.objects import EMPTY, Obj, annotations_of, condition_of, dig, n
 from kubette.api.pods import is_extended_resource
 from kubette.api.resources import NODES
 from kubette.api.times import timestamp
+from kubette.api.types import Node
 from kubette.client.informer import Informer
 from kubette.client.workqueue import WorkQueue
 from kubette.node.kubelet import node_templates
@@ -30,19 +31,19 @@ class Nodes:
     def __init__(self, client: Client, scope: Scope, settings: NodeSettings) -> None:
         self._client, self._scope, self._settings = client, scope, settings
         self.on_up: Callable[[str, bool], None] = lambda name, recovered: None
-        self._nodes: dict[str, Obj] = {}  # the newest version seen, by watch, read or write
+        self._nodes: dict[str, Node] = {}  # the newest version seen, by watch, read or write
         self._served: dict[str, None] = {}
         self._resized: dict[str, dict[str, None]] = {}  # resources whose allocatable must follow their capacity
         self._queue: WorkQueue[str] = WorkQueue(scope, "node status", self._sync)
         fields = f"metadata.name={settings.node_name}" if settings.node_name else ""
-        self._informer: Informer[Obj] = Informer(client, scope, NODES, fields=fields)
+        self._informer: Informer[Node] = Informer(client, scope, NODES, fields=fields)
         self._informer.subscribe(self._changed)
 
     async def start(self) -> None:
         await self._informer.synced()
         self._queue.start()
 
-    def get(self, name: str) -> Obj | None:
+    def get(self, name: str) -> Node | None:
         """None also for a node that another agent or a real kubelet serves."""
         return self._nodes[name] if name in self._served else None
 
@@ -56,12 +57,12 @@ class Nodes:
         """Whether the agent acts for its pods."""
         return self.is_alive(name) and _readiness(self._nodes[name]) == "True"
 
-    async def refreshed(self, name: str) -> Obj | None:
+    async def refreshed(self, name: str) -> Node | None:
         if node := await self._client.find(NODES, "", name):
             self._learn(node)
         return self.get(name)
 
-    def _changed(self, old: Obj | None, new: Obj | None) -> None:
+    def _changed(self, old: Node | None, new: Node | None) -> None:
         if new:
             self._learn(new)
         elif old and revision_of(self._nodes.get(name := name_of(old), old)) <= revision_of(old):
@@ -69,7 +70,7 @@ class Nodes:
             self._served.pop(name, None)
             self._resized.pop(name, None)
 
-    def _learn(self, node: Obj) -> None:
+    def _learn(self, node: Node) -> None:
         name = name_of(node)
         if (old := self._nodes.get(name)) and revision_of(old) >= revision_of(node):
             return
@@ -98,7 +99,7 @@ class Nodes:
         except NotFound:
             return
 
-    def _failed_status(self, node: Obj) -> Obj:
+    def _failed_status(self, node: Node) -> Obj:
         conditions = dig(node, "status", "conditions")
         for kind, *_ in node_templates.HEALTHY_CONDITIONS:
             known = condition_of(node, kind) or EMPTY
@@ -107,7 +108,7 @@ class Nodes:
                 conditions = with_condition(conditions, unknown, timestamp(self._scope.now()))
         return {**node.get("status", EMPTY), "conditions": conditions}
 
-    def _live_status(self, node: Obj) -> Obj:
+    def _live_status(self, node: Node) -> Obj:
         name, readiness = name_of(node), _readiness(node)
         status: dict[str, Any] = dict(node.get("status", EMPTY))
         capacity, allocatable = status.get("capacity", EMPTY), dict(status.get("allocatable", EMPTY))
@@ -129,7 +130,7 @@ class Nodes:
         return status
 
 
-def _has_own_kubelet(node: Obj) -> bool:
+def _has_own_kubelet(node: Node) -> bool:
     """Whether a kubelet created the Node, or took it over and announced its port. This agent does neither.
 
     The Node's content cannot tell, since a copy of a real one that a user applies is to be simulated.
@@ -141,11 +142,11 @@ def _has_own_kubelet(node: Obj) -> bool:
     )
 
 
-def _is_failed(node: Obj) -> bool:
+def _is_failed(node: Node) -> bool:
     return annotations_of(node).get(FAILED_ANNOTATION) == "true"
 
 
-def _readiness(node: Obj) -> str | None:
+def _readiness(node: Node) -> str | None:
     return (condition_of(node, "Ready") or EMPTY).get("status")
 
 

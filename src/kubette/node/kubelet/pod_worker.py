@@ -6,12 +6,14 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from kubette.api import types
 from kubette.api.memo import by_identity
 from kubette.api.objects import EMPTY, Obj, dig, has_condition, is_terminating, name_of, namespace_of
 from kubette.api.pods import is_finished, is_ready
 from kubette.api.times import parse_time
+from kubette.api.types import Node, Pod
 from kubette.client.events import EventRecorder
-from kubette.node.kubelet import sources
+from kubette.node.kubelet import environment, sources
 from kubette.node.kubelet.container import Container
 from kubette.node.kubelet.node_templates import addresses_of
 from kubette.node.kubelet.runtime import ContainerRuntime, containers_of, statuses_of
@@ -50,7 +52,7 @@ class PodWorker:
     _grace: float = math.inf
     _mount_problem = ""
 
-    def __init__(self, key: PodKey, pod: Obj, node: Obj, around: Surroundings, now: float) -> None:
+    def __init__(self, key: PodKey, pod: Pod, node: Node, around: Surroundings, now: float) -> None:
         """Carries on from the pod's status, if it has been started before."""
         self.key, self.pod, self.node, self._around = key, pod, node, around
         self.sources = sources.Sources(around.lookout, namespace_of(pod), self.wake)
@@ -87,6 +89,11 @@ class PodWorker:
         return seconds
 
     @property
+    def starting_reason(self) -> str:
+        """Why a container waits that has nothing wrong with it."""
+        return "PodInitializing" if self.pod["spec"].get("initContainers") else "ContainerCreating"
+
+    @property
     def is_settled(self) -> bool:
         """Whether it just runs, with no backoff or wait to remember."""
         untroubled = all(each.attempt == 0 and not each.waiting for each in self.containers.values())
@@ -118,9 +125,9 @@ class PodWorker:
                 path = f"spec.{_SPEC_FIELDS.get(self.containers[container].role, 'containers')}{{{container}}}"
             events.record(self.pod, event_type, reason, message, field_path=path, host=self.pod["spec"]["nodeName"])
 
-    async def check_environment(self, container: Obj) -> None:
+    async def check_environment(self, container: types.Container) -> None:
         if not self._around.settings.assume_present:
-            await sources.check_environment(container, self.sources)
+            await environment.check_environment(container, self)
 
     def follow_spec(self, now: float) -> None:
         for spec, role in containers_of(self.pod):
@@ -217,14 +224,14 @@ class PodWorker:
 
 
 @by_identity
-def host_addresses(node: Obj) -> tuple[str, list[Obj]]:
+def host_addresses(node: Node) -> tuple[str, list[Obj]]:
     """For hostIP and hostIPs in the status of its pods."""
     addresses = (*(dig(node, "status", "addresses") or ()), *addresses_of(name_of(node)))
     address = next(each["address"] for each in addresses if each["type"] == "InternalIP")
     return address, [{"ip": address}]
 
 
-def was_admitted(pod: Obj) -> bool:
+def was_admitted(pod: Pod) -> bool:
     status = pod.get("status", EMPTY)
     return "startTime" in status or status.get("phase", "Pending") != "Pending"
 

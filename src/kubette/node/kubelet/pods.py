@@ -15,6 +15,7 @@ from kubette.api.errors import NotFound
 from kubette.api.objects import EMPTY, Obj, annotations_of, dig, is_terminating, key_of, revision_of, uid_of
 from kubette.api.pods import is_active, is_finished, is_ready, node_name_of
 from kubette.api.resources import PODS
+from kubette.api.types import Pod
 from kubette.client.events import EventRecorder
 from kubette.client.informer import Informer, Informers
 from kubette.client.workqueue import WorkQueue
@@ -22,6 +23,7 @@ from kubette.node.kubelet.admission import Ledger
 from kubette.node.kubelet.nodes import Nodes
 from kubette.node.kubelet.pod_worker import PodKey, PodWorker, Surroundings, was_admitted
 from kubette.node.kubelet.runtime import ContainerRuntime
+from kubette.node.kubelet.security import forbidden_sysctl
 from kubette.node.kubelet.sources import Lookout
 from kubette.node.kubelet.status import pod_status
 from kubette.node.network.addresses import PodAddresses
@@ -52,7 +54,7 @@ class Pods:
         self._deferred: dict[str, dict[PodKey, None]] = {}  # resizes that wait for room, by node
         self._addresses = PodAddresses(settings.node_name)
         fields = f"spec.nodeName={settings.node_name}" if settings.node_name else "spec.nodeName!="
-        self._informer: Informer[Obj] = Informer(client, scope, PODS, fields=fields)
+        self._informer: Informer[Pod] = Informer(client, scope, PODS, fields=fields)
         self.on_node = self._informer.index(lambda pod: (node_name_of(pod),))
         self._informer.subscribe(self._changed)
         nodes.on_up = self._node_came_up
@@ -62,7 +64,7 @@ class Pods:
         await self._containers.prune({uid_of(pod) for pod in self._informer.list()})
         self._queue.start()
 
-    def revisit(self, affected: Callable[[Obj], bool]) -> None:
+    def revisit(self, affected: Callable[[Pod], bool]) -> None:
         """For when the runtime would now treat some pods differently."""
         for pod in self._informer.list():
             if not is_finished(pod) and affected(pod):
@@ -76,8 +78,9 @@ class Pods:
             if recovered or self._needs_attention(pod):
                 self._queue.add(_key(pod))
 
-    def _changed(self, old: Obj | None, new: Obj | None) -> None:
-        pod = new or old or EMPTY
+    def _changed(self, old: Pod | None, new: Pod | None) -> None:
+        pod = new or old
+        assert pod
         key, worker = _key(pod), self._workers.get(_key(pod))
         if new is None or is_finished(new):
             self._release(pod, worker)
@@ -104,12 +107,12 @@ class Pods:
             worker.reported = False
         self._queue.add(key)
 
-    def _needs_attention(self, pod: Obj) -> bool:
+    def _needs_attention(self, pod: Pod) -> bool:
         if is_terminating(pod) or is_finished(pod):
             return is_terminating(pod)
         return not is_ready(pod) or "activeDeadlineSeconds" in pod["spec"] or not self._containers.leaves_alone(pod)
 
-    def _release(self, pod: Obj, worker: PodWorker | None) -> None:
+    def _release(self, pod: Pod, worker: PodWorker | None) -> None:
         if ledger := self._ledgers.get(node_name_of(pod)):
             ledger.release(pod)
         self._addresses.release(worker.ip if worker else dig(pod, "status", "podIP"), uid_of(pod))
@@ -119,7 +122,7 @@ class Pods:
         for key in self._deferred.pop(node_name, ()):
             self._queue.add(key)
 
-    def _worker_for(self, pod: Obj) -> PodWorker | None:
+    def _worker_for(self, pod: Pod) -> PodWorker | None:
         key = _key(pod)
         if key not in self._workers and (node := self._nodes.get(node_name_of(pod))):
             self._workers[key] = PodWorker(key, pod, node, self._around, self._scope.now())
@@ -180,6 +183,8 @@ class Pods:
             # The scheduler may have seen a newer node than we have.
             worker.node = await self._nodes.refreshed(node_name) or worker.node
             refusal = ledger.refusal(worker.pod, worker.node)
+        if not self._around.settings.assume_present and (forbidden := forbidden_sysctl(worker.pod)):
+            refusal = "SysctlForbidden", forbidden
         try:
             if refusal:
                 raise ContainerWaiting(*refusal)
@@ -209,7 +214,7 @@ class Pods:
                 container.resize(self._scope.now())
             self._retry_resizes(node_name)
 
-    async def _report(self, worker: PodWorker) -> Obj | None:
+    async def _report(self, worker: PodWorker) -> Pod | None:
         """Returns the pod if it was written."""
         if (unchanged := self._unreported.get(worker.key)) is not None:
             if pod_status(worker, worker.start_time) == unchanged:
@@ -252,11 +257,11 @@ class Pods:
             worker.dispose()
 
 
-def _key(pod: Obj) -> PodKey:
+def _key(pod: Pod) -> PodKey:
     return *key_of(pod), uid_of(pod)
 
 
-def _matters(old: Obj, new: Obj) -> bool:
+def _matters(old: Pod, new: Pod) -> bool:
     """Whether a pod at rest has to be looked at again."""
     if is_terminating(new) or is_finished(new):
         return is_terminating(new)

@@ -14,8 +14,11 @@ from asyncio import StreamReader, StreamWriter
 from collections.abc import AsyncGenerator, Collection, Sequence
 from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
 
-from kubette.api.objects import Obj
+from kubette.api import types
+from kubette.api.objects import EMPTY, Obj
 from kubette.api.streams import LogOptions, Session, StreamOptions
+from kubette.api.types import Node, Pod
+from kubette.node.runtimes.cri import Image
 
 if TYPE_CHECKING:
     from kubette.node.kubelet.sources import Sources
@@ -23,6 +26,7 @@ if TYPE_CHECKING:
 Role = Literal["init", "sidecar", "main", "ephemeral"]
 ProbeKind = Literal["startup", "liveness", "readiness"]
 KILLED, TERMINATED = 137, 143  # exit codes after SIGKILL and SIGTERM
+FIRST_BACKOFF, LAST_BACKOFF = 10, 300
 
 
 class Exit(NamedTuple):
@@ -41,8 +45,8 @@ class Usage(NamedTuple):
 class PodHost(Protocol):
     """The lifecycle, as the runtime sees it."""
 
-    pod: Obj  # the latest version
-    node: Obj
+    pod: Pod  # the latest version
+    node: Node
     ip: str  # allocated to it
     sources: Sources
 
@@ -62,6 +66,7 @@ class Instance(ABC):
 
     id: str
     started_at: float
+    image: Image | None = None  # if it is a real one
     start_error = ""  # why its command could not be run, in which case it has exited already
 
     @abstractmethod
@@ -74,24 +79,30 @@ class Instance(ABC):
     def kill(self) -> None: ...
 
     @abstractmethod
-    def probe(self, kind: ProbeKind, probe: Obj | None, now: float) -> bool | None:
+    def probe(self, kind: ProbeKind, probe: types.Probe | None, now: float) -> bool | None:
         """The verdict once a threshold is reached, and None before."""
 
     @abstractmethod
     def hook(self, name: str, handler: Obj) -> str | None:
         """Runs the handler once. None while it runs, then why it failed, or "" if it did not."""
 
+    @abstractmethod
+    def resize(self, resources: types.ResourceRequirements) -> None: ...
+
 
 class Sandbox(ABC):
     stateless: bool  # whether the pod's status says all there is to know, so that at rest it needs no sandbox
+    retries_pulls: bool  # whether a pull that failed may go differently next time
     ip: str | None = None  # for the pod's status, if that is not simply the one that it was allocated
 
     @abstractmethod
-    def manages(self, container: Obj, role: Role, container_id: str) -> bool:
+    def manages(self, container: types.Container, role: Role, container_id: str) -> bool:
         """False for a container that something else started, which is then left as it was found."""
 
     @abstractmethod
-    def adopt(self, container: Obj, role: Role, attempt: int, container_id: str, started_at: float) -> Instance:
+    def adopt(
+        self, container: types.Container, role: Role, attempt: int, container_id: str, started_at: float
+    ) -> Instance:
         """The instance that a pod's status says is running."""
 
     @abstractmethod
@@ -103,15 +114,15 @@ class Sandbox(ABC):
         """Prepare the volumes and the network, or bring them up to date, or raise `ContainerWaiting`."""
 
     @abstractmethod
-    async def needs_pull(self, container: Obj, role: Role) -> bool:
+    async def needs_pull(self, container: types.Container, role: Role) -> bool:
         """Raises `ContainerWaiting`."""
 
     @abstractmethod
-    def pull(self, container: Obj, role: Role, began: float, now: float) -> bool:
-        """Begins to pull the image, or goes on. True once it is there. Raises `ContainerWaiting`."""
+    def pull(self, container: types.Container, role: Role, began: float, now: float) -> Image | None:
+        """The outcome of the pull that began then, which the first call starts. Raises `ContainerWaiting`."""
 
     @abstractmethod
-    async def start(self, container: Obj, role: Role, attempt: int, now: float) -> Instance:
+    async def start(self, container: types.Container, role: Role, attempt: int, now: float) -> Instance:
         """Raises `ContainerWaiting`."""
 
     @abstractmethod
@@ -124,11 +135,11 @@ class ContainerRuntime(ABC):
     def sandbox(self, host: PodHost) -> Sandbox: ...
 
     @abstractmethod
-    def leaves_alone(self, pod: Obj) -> bool:
+    def leaves_alone(self, pod: Pod) -> bool:
         """A shortcut for a Ready pod: True if nothing will ever happen to it by itself."""
 
     @abstractmethod
-    def changed(self, pod: Obj, *, deleted: bool) -> None:
+    def changed(self, pod: Pod, *, deleted: bool) -> None:
         """A new version of the pod was seen. A deleted one has no running container left."""
 
     @abstractmethod
@@ -137,21 +148,21 @@ class ContainerRuntime(ABC):
 
     @abstractmethod
     def logs(
-        self, pod: Obj, container: str, attempt: int, state: Obj, options: LogOptions
+        self, pod: Pod, container: str, attempt: int, state: Obj, options: LogOptions
     ) -> AsyncGenerator[bytes, None]:
         """Of the instance with this running or terminated state. `limit_bytes` and `since_seconds` are dealt with."""
 
     @abstractmethod
-    async def exec(self, pod: Obj, container: str, command: Sequence[str], options: StreamOptions) -> Session: ...
+    async def exec(self, pod: Pod, container: str, command: Sequence[str], options: StreamOptions) -> Session: ...
 
     @abstractmethod
-    def attach(self, pod: Obj, container: str, options: StreamOptions) -> Session: ...
+    def attach(self, pod: Pod, container: str, options: StreamOptions) -> Session: ...
 
     @abstractmethod
-    async def connect(self, pod: Obj, port: int) -> tuple[StreamReader, StreamWriter]: ...
+    async def connect(self, pod: Pod, port: int) -> tuple[StreamReader, StreamWriter]: ...
 
     @abstractmethod
-    def usage(self, pod: Obj, container: str) -> Usage | None:
+    def usage(self, pod: Pod, container: str) -> Usage | None:
         """Of a running container."""
 
     @abstractmethod
@@ -159,10 +170,15 @@ class ContainerRuntime(ABC):
         """As `ServiceResolver`."""
 
 
-def containers_of(pod: Obj) -> list[tuple[Obj, Role]]:
+def backoff_seconds(failures: int) -> int:
+    """After so many crashes or failed pulls in a row."""
+    return min(FIRST_BACKOFF << min(failures - 1, 5), LAST_BACKOFF)
+
+
+def containers_of(pod: Pod) -> list[tuple[types.Container, Role]]:
     """In the order in which they start."""
     spec = pod["spec"]
-    found: list[tuple[Obj, Role]] = [
+    found: list[tuple[types.Container, Role]] = [
         (each, "sidecar" if each.get("restartPolicy") == "Always" else "init")
         for each in spec.get("initContainers", ())
     ]
@@ -171,8 +187,8 @@ def containers_of(pod: Obj) -> list[tuple[Obj, Role]]:
     return found
 
 
-def statuses_of(pod: Obj) -> dict[str, Obj]:
+def statuses_of(pod: Pod) -> dict[str, Obj]:
     """Every container's status, by name."""
-    status = pod.get("status") or {}
+    status: Obj = pod.get("status") or EMPTY
     lists = ("initContainerStatuses", "containerStatuses", "ephemeralContainerStatuses")
     return {entry["name"]: entry for key in lists for entry in status.get(key, ())}

@@ -10,6 +10,7 @@ import hashlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from kubette.api import types
 from kubette.api.client import Client
 from kubette.api.errors import quote
 from kubette.api.objects import EMPTY, Key, Obj, dig, is_terminating, key_of, name_of, namespace_of
@@ -22,6 +23,7 @@ from kubette.api.resources import (
     SECRETS,
     VOLUME_ATTACHMENTS,
 )
+from kubette.api.types import Pod
 from kubette.client.informer import Informers
 from kubette.node.kubelet.runtime import containers_of
 from kubette.node.runtimes.cri import ContainerWaiting
@@ -114,7 +116,7 @@ class Sources:
             raise LookupError(f"couldn't find key {selector['key']} in {resource.kind} {self._namespace}/{name}")
         return value
 
-    async def claimed_volume(self, pod: Obj, volume: Obj) -> Obj | None:
+    async def claimed_volume(self, pod: Pod, volume: types.Volume) -> Obj | None:
         """The PersistentVolume behind a volume that is a claim. Raises LookupError."""
         name = dig(volume, "persistentVolumeClaim", "claimName")
         if "ephemeral" in volume:
@@ -140,12 +142,12 @@ def referenced(obj: Obj, config_map_field: str, secret_field: str) -> tuple[Reso
     return (SECRETS, obj[secret_field]) if secret_field in obj else None
 
 
-def projections_of(volume: Obj) -> list[Obj]:
+def projections_of(volume: types.Volume) -> list[Obj]:
     """A volume's sources. One that is not projected is its own only source."""
     return list(volume["projected"].get("sources") or ()) if "projected" in volume else [volume]
 
 
-def used_volumes(pod: Obj) -> Iterator[Obj]:
+def used_volumes(pod: Pod) -> Iterator[types.Volume]:
     """A volume that no container mounts is not set up."""
     used = {
         mount["name"]
@@ -155,11 +157,11 @@ def used_volumes(pod: Obj) -> Iterator[Obj]:
     return (volume for volume in pod["spec"].get("volumes", ()) if volume["name"] in used)
 
 
-def mount_failure(volume: Obj, why: object) -> ContainerWaiting:
+def mount_failure(volume: types.Volume, why: object) -> ContainerWaiting:
     return ContainerWaiting("FailedMount", f"MountVolume.SetUp failed for volume {quote(volume['name'])} : {why}")
 
 
-async def check_volumes(pod: Obj, sources: Sources) -> None:
+async def check_volumes(pod: Pod, sources: Sources) -> None:
     """Raises `ContainerWaiting` while a volume cannot be had."""
     unattached = []
     for volume in used_volumes(pod):
@@ -187,21 +189,8 @@ def _unmounted(unprocessed: list[str], unattached: list[str]) -> str:
     )
 
 
-async def _is_attached(csi: Obj, pod: Obj, sources: Sources) -> bool:
+async def _is_attached(csi: Obj, pod: Pod, sources: Sources) -> bool:
     if dig(await sources.find(CSI_DRIVERS, csi["driver"]), "spec", "attachRequired") is False:
         return True
     digest = hashlib.sha256(f"{csi['volumeHandle']}{csi['driver']}{pod['spec']['nodeName']}".encode()).hexdigest()
     return bool(dig(await sources.find(VOLUME_ATTACHMENTS, f"csi-{digest}"), "status", "attached"))
-
-
-async def check_environment(container: Obj, sources: Sources) -> None:
-    """Raises `ContainerWaiting` while a variable's ConfigMap, Secret or key is missing."""
-    try:
-        for entry in container.get("envFrom", ()):
-            if found := referenced(entry, "configMapRef", "secretRef"):
-                await sources.data(found[0], found[1].get("name", ""), optional=found[1].get("optional", False))
-        for entry in container.get("env", ()):
-            if referenced(entry.get("valueFrom", EMPTY), "configMapKeyRef", "secretKeyRef"):
-                await sources.value(entry["valueFrom"])
-    except LookupError as error:
-        raise ContainerWaiting("CreateContainerConfigError", str(error)) from None

@@ -6,9 +6,11 @@ import functools
 import hashlib
 from typing import Any
 
+from kubette.api import types
 from kubette.api.errors import quote
 from kubette.api.objects import EMPTY, Obj, dig
 from kubette.api.times import timestamp
+from kubette.api.types import Pod
 from kubette.node.kubelet.container import Container
 from kubette.node.kubelet.pod_worker import PodWorker, host_addresses
 from kubette.node.kubelet.runtime import KILLED
@@ -75,9 +77,7 @@ def _container_status(container: Container, worker: PodWorker) -> Obj:
     elif worker.stopped and (worker.initialized or container.role == "init"):
         state = {"terminated": _NEVER_RAN}
     else:
-        state = {
-            "waiting": {"reason": "PodInitializing" if "initContainers" in worker.pod["spec"] else "ContainerCreating"}
-        }
+        state = {"waiting": {"reason": worker.starting_reason}}
     has_run = container.attempt >= 0
     image = container.image if has_run else container.spec.get("image", "")
     status = {
@@ -87,7 +87,7 @@ def _container_status(container: Container, worker: PodWorker) -> Obj:
         "ready": container.has_succeeded if container.role == "init" else container.ready,
         "restartCount": max(container.attempt, 0),
         "image": image,
-        "imageID": _image_id(image) if has_run else "",
+        "imageID": (container.image_id or _image_id(image)) if has_run else "",
         "started": container.started,
     }
     if container.container_id:
@@ -101,7 +101,7 @@ def _container_status(container: Container, worker: PodWorker) -> Obj:
     return status
 
 
-def _mount_status(mount: Obj) -> Obj:
+def _mount_status(mount: types.VolumeMount) -> Obj:
     status = {"name": mount["name"], "mountPath": mount["mountPath"]}
     return status | {"readOnly": True, "recursiveReadOnly": "Disabled"} if mount.get("readOnly") else status
 
@@ -157,7 +157,7 @@ def _containers_ready(worker: PodWorker, phase: str) -> Verdict:
     return _TRUE
 
 
-def _gates_passed(pod: Obj, conditions: dict[str, Obj]) -> Verdict:
+def _gates_passed(pod: Pod, conditions: dict[str, Obj]) -> Verdict:
     problems = []
     for gate in pod["spec"].get("readinessGates", ()):
         name = quote(gate["conditionType"])

@@ -11,6 +11,7 @@ from kubette.api.errors import ApiError, bad_request, internal, quote, unavailab
 from kubette.api.objects import EMPTY, Obj, dig, name_of
 from kubette.api.pods import node_name_of
 from kubette.api.streams import LogOptions, Session, StreamOptions
+from kubette.api.types import Node, Pod
 from kubette.node.kubelet import metrics
 from kubette.node.kubelet.nodes import Nodes
 from kubette.node.kubelet.pods import Pods
@@ -24,7 +25,7 @@ class LocalStreams:
     def __init__(self, scope: Scope, nodes: Nodes, pods: Pods, containers: ContainerRuntime) -> None:
         self._scope, self._nodes, self._pods, self._containers = scope, nodes, pods, containers
 
-    async def logs(self, pod: Obj, container: str, options: LogOptions) -> AsyncGenerator[bytes, None]:
+    async def logs(self, pod: Pod, container: str, options: LogOptions) -> AsyncGenerator[bytes, None]:
         await self._reach(pod)
         attempt, state = _logged_instance(pod, container, options.previous)
         if options.since_seconds is not None:
@@ -32,21 +33,21 @@ class LocalStreams:
         chunks = self._containers.logs(pod, container, attempt, state, options)
         return chunks if options.limit_bytes is None else _limited(chunks, options.limit_bytes)
 
-    async def exec(self, pod: Obj, container: str, command: Sequence[str], options: StreamOptions) -> Session:
+    async def exec(self, pod: Pod, container: str, command: Sequence[str], options: StreamOptions) -> Session:
         await self._reach_running(pod, container)
         if not command:
             raise bad_request("you must specify at least one command for the container")
         return await self._containers.exec(pod, container, command, options)
 
-    async def attach(self, pod: Obj, container: str, options: StreamOptions) -> Session:
+    async def attach(self, pod: Pod, container: str, options: StreamOptions) -> Session:
         await self._reach_running(pod, container)
         return self._containers.attach(pod, container, options)
 
-    async def connect(self, pod: Obj, port: int) -> tuple[StreamReader, StreamWriter]:
+    async def connect(self, pod: Pod, port: int) -> tuple[StreamReader, StreamWriter]:
         await self._reach(pod)
         return await self._containers.connect(pod, port)
 
-    async def node_metrics(self, nodes: Sequence[Obj]) -> list[Obj]:
+    async def node_metrics(self, nodes: Sequence[Node]) -> list[Obj]:
         now = self._scope.now()
         return [
             metrics.node_metrics(node, self._pods.on_node[name_of(node)], self._containers, now)
@@ -54,27 +55,27 @@ class LocalStreams:
             if self._nodes.is_up(name_of(node))
         ]
 
-    async def pod_metrics(self, pods: Sequence[Obj]) -> list[Obj]:
+    async def pod_metrics(self, pods: Sequence[Pod]) -> list[Obj]:
         now = self._scope.now()
         found = (
             metrics.pod_metrics(pod, self._containers, now) for pod in pods if self._nodes.is_up(node_name_of(pod))
         )
         return [each for each in found if each]
 
-    async def _reach(self, pod: Obj) -> None:
+    async def _reach(self, pod: Pod) -> None:
         name = node_name_of(pod)
         if not self._nodes.is_up(name):
             await self._nodes.refreshed(name)
             if not self._nodes.is_up(name):
                 raise unavailable(f"error dialing backend: node {quote(name)} is not ready")
 
-    async def _reach_running(self, pod: Obj, container: str) -> None:
+    async def _reach_running(self, pod: Pod, container: str) -> None:
         await self._reach(pod)
         if dig(statuses_of(pod).get(container), "state", "running") is None:
             raise internal(f"unable to upgrade connection: container not found ({quote(container)})")
 
 
-def _logged_instance(pod: Obj, container: str, previous: bool) -> tuple[int, Obj]:
+def _logged_instance(pod: Pod, container: str, previous: bool) -> tuple[int, Obj]:
     """The restart count and the state of the instance whose log is meant."""
 
     def refusal(problem: str, prefix: str = "") -> ApiError:

@@ -13,6 +13,7 @@ import msgspec
 from kubette.api.errors import ApiError, from_status, quote, unavailable
 from kubette.api.objects import Obj
 from kubette.api.streams import LogOptions, Session, StreamOptions
+from kubette.api.types import Node, Pod
 from kubette.client.tls import client_context
 from kubette.node.network.relay import CHUNK_BYTES, Connection
 from kubette.node.remote import wire
@@ -27,18 +28,18 @@ class RemoteStreams:
         self._scope, self._node_name, self._annotation = scope, node_name, annotation
         self._authority, self._identity = authority, identity
 
-    async def logs(self, pod: Obj, container: str, options: LogOptions) -> AsyncGenerator[bytes, None]:
+    async def logs(self, pod: Pod, container: str, options: LogOptions) -> AsyncGenerator[bytes, None]:
         chunks = _chunks_of(await self._open(Call("logs", [dict(pod)], container, logs=options)))
         await anext(chunks)  # only a generator that has begun cleans up when it is closed
         return chunks
 
-    async def exec(self, pod: Obj, container: str, command: Sequence[str], options: StreamOptions) -> Session:
+    async def exec(self, pod: Pod, container: str, command: Sequence[str], options: StreamOptions) -> Session:
         return await self._open(Call("exec", [dict(pod)], container, list(command), streams=options))
 
-    async def attach(self, pod: Obj, container: str, options: StreamOptions) -> Session:
+    async def attach(self, pod: Pod, container: str, options: StreamOptions) -> Session:
         return await self._open(Call("attach", [dict(pod)], container, streams=options))
 
-    async def connect(self, pod: Obj, port: int) -> Connection:
+    async def connect(self, pod: Pod, port: int) -> Connection:
         session = await self._open(Call("connect", [dict(pod)], port=port))
         near, far = socket.socketpair()
         self._scope.spawn(self._carry(session, far), f"connection to node {self._node_name}")
@@ -69,10 +70,10 @@ class RemoteStreams:
             writer.close()
             await session.close()
 
-    async def node_metrics(self, nodes: Sequence[Obj]) -> list[Obj]:
+    async def node_metrics(self, nodes: Sequence[Node]) -> list[Obj]:
         return await self._metrics(Call("node_metrics", [dict(node) for node in nodes]))
 
-    async def pod_metrics(self, pods: Sequence[Obj]) -> list[Obj]:
+    async def pod_metrics(self, pods: Sequence[Pod]) -> list[Obj]:
         return await self._metrics(Call("pod_metrics", [dict(pod) for pod in pods]))
 
     async def _metrics(self, call: Call) -> list[Obj]:

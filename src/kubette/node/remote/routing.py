@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
+from typing import Any
 
 from kubette.api.errors import quote, unavailable
 from kubette.api.objects import Obj, annotations_of, name_of
 from kubette.api.pods import node_name_of
 from kubette.api.streams import LogOptions, NodeStreams, Session, StreamOptions
+from kubette.api.types import Node, Pod
 from kubette.node.kubelet.nodes import AGENT_ANNOTATION
 from kubette.tasks import Scope
 
@@ -24,29 +26,29 @@ class RoutedStreams:
         """`credentials` gives the cluster's authority, and a certificate and key for `wire.CALLER_NAME`, in PEM."""
         self._scope, self._local, self._find_node, self._credentials = scope, local, find_node, credentials
 
-    async def logs(self, pod: Obj, container: str, options: LogOptions) -> AsyncGenerator[bytes, None]:
+    async def logs(self, pod: Pod, container: str, options: LogOptions) -> AsyncGenerator[bytes, None]:
         return await self._agent_of(pod).logs(pod, container, options)
 
-    async def exec(self, pod: Obj, container: str, command: Sequence[str], options: StreamOptions) -> Session:
+    async def exec(self, pod: Pod, container: str, command: Sequence[str], options: StreamOptions) -> Session:
         return await self._agent_of(pod).exec(pod, container, command, options)
 
-    async def attach(self, pod: Obj, container: str, options: StreamOptions) -> Session:
+    async def attach(self, pod: Pod, container: str, options: StreamOptions) -> Session:
         return await self._agent_of(pod).attach(pod, container, options)
 
-    async def connect(self, pod: Obj, port: int) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+    async def connect(self, pod: Pod, port: int) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
         return await self._agent_of(pod).connect(pod, port)
 
-    async def node_metrics(self, nodes: Sequence[Obj]) -> list[Obj]:
+    async def node_metrics(self, nodes: Sequence[Node]) -> list[Obj]:
         return await self._gather(nodes, name_of, lambda agent, own: agent.node_metrics(own))
 
-    async def pod_metrics(self, pods: Sequence[Obj]) -> list[Obj]:
+    async def pod_metrics(self, pods: Sequence[Pod]) -> list[Obj]:
         return await self._gather(pods, node_name_of, lambda agent, own: agent.pod_metrics(own))
 
     async def _gather(
         self,
         objects: Sequence[Obj],
         node_of: Callable[[Obj], str],
-        measure: Callable[[NodeStreams, list[Obj]], Awaitable[list[Obj]]],
+        measure: Callable[[NodeStreams, list[Any]], Awaitable[list[Obj]]],
     ) -> list[Obj]:
         agents = {name: self._agent(name) for name in dict.fromkeys(map(node_of, objects))}
         shares: dict[NodeStreams, list[Obj]] = {}
@@ -59,7 +61,7 @@ class RoutedStreams:
         found = (metrics for answer in answers for metrics in answer)
         return sorted(found, key=lambda metrics: (metrics["metadata"].get("namespace", ""), name_of(metrics)))
 
-    def _agent_of(self, pod: Obj) -> NodeStreams:
+    def _agent_of(self, pod: Pod) -> NodeStreams:
         if (agent := self._agent(node_name_of(pod))) is None:
             raise unavailable(f"error dialing backend: no agent serves node {quote(node_name_of(pod))}")
         return agent

@@ -35,7 +35,7 @@ class Registration(msgspec.Struct, frozen=True):
 
 class Call(msgspec.Struct):
     operation: Literal["logs", "exec", "attach", "connect", "node_metrics", "pod_metrics"]
-    objects: list[dict[str, Any]]  # the pod, or whatever metrics are wanted of
+    objects: list[Any]  # the pod, or whatever metrics are wanted of
     container: str = ""
     command: list[str] = []
     port: int = 0

@@ -191,6 +191,7 @@ class RuntimeService(ABC):
     # With a pod network, containers get /etc/hosts, /etc/hostname, /etc/resolv.conf and the variables of Services.
     pod_network = False
     cluster_dns = ""
+    node_dns = ""  # for pods that do not use the cluster's names
 
     @abstractmethod
     async def run_sandbox(self, config: SandboxConfig) -> PodSandbox:

@@ -11,8 +11,9 @@ from aiohttp import web
 
 from kubette.api import errors
 from kubette.api.errors import ApiError, quote
-from kubette.api.objects import Obj, name_of, uid_of
+from kubette.api.objects import name_of, uid_of
 from kubette.api.streams import NodeStreams
+from kubette.api.types import Pod
 from kubette.server.outbound.proxy import READ_BYTES
 from kubette.server.streams import spdy
 from kubette.server.streams.channels import WebSocketChannels
@@ -43,7 +44,7 @@ def requested_ports(exchange: Exchange) -> list[int]:
 class _Forward:
     """One connection to a pod's port."""
 
-    def __init__(self, streams: NodeStreams, pod: Obj, port: int) -> None:
+    def __init__(self, streams: NodeStreams, pod: Pod, port: int) -> None:
         self._streams, self._pod, self._port = streams, pod, port
         self._input: asyncio.Queue[bytes | None] = asyncio.Queue(_QUEUED_FRAMES)
         self._open = True
@@ -86,7 +87,7 @@ class _Forward:
             self._input.get_nowait()  # also frees a `feed` that is waiting
 
 
-def port_forward(exchange: Exchange, streams: NodeStreams, pod: Obj, ports: Sequence[int]) -> Stream:
+def port_forward(exchange: Exchange, streams: NodeStreams, pod: Pod, ports: Sequence[int]) -> Stream:
     if TUNNEL_PROTOCOL in exchange.websocket_protocols:
         socket, _ = exchange.websocket([TUNNEL_PROTOCOL])
 
@@ -111,7 +112,7 @@ def port_forward(exchange: Exchange, streams: NodeStreams, pod: Obj, ports: Sequ
 
 
 async def _over_channels(
-    channels: WebSocketChannels, streams: NodeStreams, pod: Obj, ports: Sequence[int]
+    channels: WebSocketChannels, streams: NodeStreams, pod: Pod, ports: Sequence[int]
 ) -> web.StreamResponse:
     """Each port has a data channel and an error channel, which both begin with its number."""
     response = await channels.open()
@@ -136,7 +137,7 @@ async def _over_channels(
 class _SpdyForwards:
     """For each connection, the client opens an error stream and then a data stream, with one request id."""
 
-    def __init__(self, connection: spdy.Spdy, streams: NodeStreams, pod: Obj) -> None:
+    def __init__(self, connection: spdy.Spdy, streams: NodeStreams, pod: Pod) -> None:
         self._connection, self._streams, self._pod = connection, streams, pod
         self._error_streams: dict[str, int] = {}
         self._running: dict[int, tuple[_Forward, asyncio.Task[None]]] = {}  # by data stream

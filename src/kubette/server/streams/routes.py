@@ -6,6 +6,7 @@ import asyncio
 import functools
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
+from typing import cast
 from urllib.parse import quote
 
 from kubette.api import errors
@@ -14,6 +15,7 @@ from kubette.api.objects import Obj, dig, name_of
 from kubette.api.requests import Reply
 from kubette.api.resources import NODES, PODS
 from kubette.api.streams import NodeStreams, StreamOptions
+from kubette.api.types import Pod
 from kubette.client.tls import client_context
 from kubette.registry.call import Call, is_true
 from kubette.registry.registry import Registry
@@ -47,7 +49,7 @@ class StreamRoutes:
         exchange.cancel_when_abandoned()
         return await self._handlers[request.subresource](exchange, call)
 
-    def _node_of(self, pod: Obj) -> NodeStreams:
+    def _node_of(self, pod: Pod) -> NodeStreams:
         if not (node := pod["spec"].get("nodeName")):
             raise errors.bad_request(f"pod {name_of(pod)} does not have a host assigned")
         if not self._cache.get(NODES.qualified_name, "", node):
@@ -57,7 +59,7 @@ class StreamRoutes:
         return self._streams
 
     async def _log(self, exchange: Exchange, call: Call) -> Reply:
-        options, pod = logs.log_options(call.request), await call.existing()
+        options, pod = logs.log_options(call.request), await _pod_of(call)
         container = targets.container_of(pod, call.request.options.get("container", ""))
         if not pod["spec"].get("nodeName"):
             return Reply(204, Document(b"", TEXT))
@@ -70,7 +72,7 @@ class StreamRoutes:
         flags = {name: is_true(given.get(name)) for name in _STREAM_FLAGS}
         command = [] if attaching else exchange.http.query.getall("command", [])
         await call.admit_connect({**flags, "container": given.get("container"), "command": command})
-        pod = await call.existing()
+        pod = await _pod_of(call)
         container, node = targets.container_of(pod, given.get("container", "")), self._node_of(pod)
         options = StreamOptions(**flags | {"stderr": flags["stderr"] and not flags["tty"]})
         channels = sessions.negotiate(exchange, options)  # first, or a client that falls back would run it twice
@@ -86,7 +88,7 @@ class StreamRoutes:
 
     async def _port_forward(self, exchange: Exchange, call: Call) -> Reply:
         await call.admit_connect({"ports": (ports := forwarding.requested_ports(exchange))})
-        pod = await call.existing()
+        pod = await _pod_of(call)
         return Reply(101, forwarding.port_forward(exchange, self._node_of(pod), pod, ports))
 
     async def _proxy(self, exchange: Exchange, call: Call) -> Reply:
@@ -98,7 +100,9 @@ class StreamRoutes:
         if request.plural == "nodes":
             raise errors.unavailable("a node has no kubelet API to proxy to")
         dial = (
-            self._pod_dial(obj, target) if request.plural == "pods" else self._service_dial(obj, target, request.name)
+            self._pod_dial(cast(Pod, obj), target)
+            if request.plural == "pods"
+            else self._service_dial(obj, target, request.name)
         )
         prefix = quote(f"/api/v1/namespaces/{request.namespace}/{request.plural}/{request.name}/proxy", safe="/:")
         if not path and http.method in ("GET", "HEAD") and not exchange.wants_websocket:
@@ -114,7 +118,7 @@ class StreamRoutes:
         # How long a pod takes to answer is not the cluster's work.
         return await self._registry.scope.outside(proxy.forward(exchange, dial, path or "/", headers, prefix=prefix))
 
-    def _pod_dial(self, pod: Obj, target: targets.ProxyName) -> Dial:
+    def _pod_dial(self, pod: Pod, target: targets.ProxyName) -> Dial:
         if not dig(pod, "status", "podIP"):
             raise errors.bad_request("address not allowed")
         if not (port := forwarding.parse_port(target.port) if target.port else targets.default_port(pod)):
@@ -129,6 +133,10 @@ class StreamRoutes:
                 pod, number = self._random.choice(backends)
                 return functools.partial(self._node_of(pod).connect, pod, number)
         raise errors.unavailable(f"no endpoints available for service {errors.quote(given)}")
+
+
+async def _pod_of(call: Call) -> Pod:
+    return cast(Pod, await call.existing())
 
 
 async def _with_tls(dial: Dial) -> proxy.Pipe:

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from kubette.api import errors
 from kubette.api.errors import quote
 from kubette.api.objects import Obj, labels_of, name_of, namespace_of
 from kubette.api.resources import ENDPOINT_SLICES, PODS
+from kubette.api.types import Pod
 from kubette.server.outbound.aggregation import SERVICE_NAME_LABEL
 from kubette.store import Cache
 
 
-def container_of(pod: Obj, wanted: str) -> str:
-    spec = pod["spec"]
+def container_of(pod: Pod, wanted: str) -> str:
+    spec: Obj = pod["spec"]
     names = [
         each["name"] for key in ("initContainers", "containers", "ephemeralContainers") for each in spec.get(key, ())
     ]
@@ -44,7 +45,7 @@ class ProxyName(NamedTuple):
         return cls(scheme, name, port)
 
 
-def default_port(pod: Obj) -> int:
+def default_port(pod: Pod) -> int:
     ports = (port["containerPort"] for container in pod["spec"]["containers"] for port in container.get("ports", ()))
     return next(ports, 80)
 
@@ -58,7 +59,7 @@ def service_port(service: Obj, wanted: str) -> Obj | None:
     return found
 
 
-def ready_backends(cache: Cache, service: Obj, port_name: str) -> Iterator[tuple[Obj, int]]:
+def ready_backends(cache: Cache, service: Obj, port_name: str) -> Iterator[tuple[Pod, int]]:
     """Each pod with its port. An endpoint that is no pod is left out, since addresses are never dialled."""
     namespace = namespace_of(service)
     for group in cache.in_namespace(ENDPOINT_SLICES.qualified_name, namespace).values():
@@ -71,4 +72,4 @@ def ready_backends(cache: Cache, service: Obj, port_name: str) -> Iterator[tuple
             target = endpoint.get("targetRef") or {}
             pod = target.get("kind") == "Pod" and cache.get(PODS.qualified_name, namespace, target.get("name", ""))
             if pod and endpoint.get("conditions", {}).get("ready", True):
-                yield pod, ports[0]
+                yield cast(Pod, pod), ports[0]

@@ -5,23 +5,26 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import functools
+import os
 import signal
 import time
 from collections import deque
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Sequence
 from pathlib import Path
 from typing import Any
 
+from kubette.api import quantities, types
 from kubette.api.objects import Obj
 from kubette.api.streams import STDERR, STDOUT, Session, StreamOptions
 from kubette.node.kubelet.kuberuntime.probes import Prober
 from kubette.node.kubelet.logs import LogWriter
 from kubette.node.kubelet.metrics import Sample, usage_between
-from kubette.node.kubelet.runtime import Exit, Instance, PodHost, ProbeKind, Usage
+from kubette.node.kubelet.runtime import Exit, Instance, PodHost, ProbeKind, Usage, containers_of
 from kubette.node.runtimes import cri
 from kubette.tasks import Scope
 
-MESSAGE_BYTES, FALLBACK_MESSAGE_BYTES = 4096, 2048
+MESSAGE_BYTES, POD_MESSAGE_BYTES = 4096, 12 << 10
+FALLBACK_MESSAGE_BYTES, FALLBACK_MESSAGE_LINES = 2048, 80
 SHORTEST_WINDOW = 1.0
 ATTACHED_BACKLOG = 256  # chunks; a reader further behind loses the oldest, rather than stall the container
 
@@ -34,13 +37,15 @@ class RealInstance(Instance):
         sandbox: cri.PodSandbox,
         container: cri.Container,
         config: cri.ContainerConfig,
-        spec: Obj,
+        spec: types.Container,
         log: LogWriter,
         message_file: Path,
     ) -> None:
         self._scope, self._host, self._message_file = scope, host, message_file
         self.container, self.spec, self.log = container, spec, log
         self.id, self.started_at, self._began = config.id, scope.now(), time.monotonic()
+        self.image, self._resources = config.image, config.resources
+        self._stop_signal = signal_number(config.image.stop_signal)
         self._prober = Prober(sandbox, container, spec, host.record)
         self._exit: Exit | None = None
         self._checks: dict[str, asyncio.Task[Any]] = {}  # probes and hooks
@@ -91,10 +96,12 @@ class RealInstance(Instance):
     def _message(self, *, failed: bool) -> str:
         message = b""
         with contextlib.suppress(OSError), self._message_file.open("rb") as file:
+            file.seek(max(file.seek(0, os.SEEK_END) - MESSAGE_BYTES, 0))
             message = file.read(MESSAGE_BYTES)
         if not message and failed and self.spec.get("terminationMessagePolicy") == "FallbackToLogsOnError":
-            message = self._last_output
-        return message.decode(errors="replace")
+            message = b"".join(self._last_output.splitlines(keepends=True)[-FALLBACK_MESSAGE_LINES:])
+        share = POD_MESSAGE_BYTES // len(containers_of(self._host.pod))
+        return message[:share].decode(errors="replace")
 
     def _cancel_checks(self, *names: str) -> None:
         for name in names:
@@ -106,12 +113,12 @@ class RealInstance(Instance):
 
     def terminate(self, now: float) -> None:
         self._cancel_checks("startup", "liveness")
-        self.container.signal(signal.SIGTERM)
+        self.container.signal(self._stop_signal)
 
     def kill(self) -> None:
         self.container.signal(signal.SIGKILL)
 
-    def probe(self, kind: ProbeKind, probe: Obj | None, now: float) -> bool | None:
+    def probe(self, kind: ProbeKind, probe: types.Probe | None, now: float) -> bool | None:
         if probe is None:
             return True
         if kind not in self._checks:
@@ -130,6 +137,17 @@ class RealInstance(Instance):
         if name not in self._checks:
             self._check(name, run())
         return self._hook_results.get(name)
+
+    def resize(self, resources: types.ResourceRequirements) -> None:
+        self._update(self._resources._replace(memory_limit=memory_limit_of(resources)))
+
+    def pin(self, cpus: Sequence[int]) -> None:
+        self._update(self._resources._replace(cpus=cpus))
+
+    def _update(self, resources: cri.Resources) -> None:
+        self._resources = resources
+        if self.is_running:
+            self.container.update(resources)
 
     def attach(self, options: StreamOptions) -> Attachment:
         return Attachment(self.container.session, options, self.spec.get("stdinOnce", False), self._attached)
@@ -203,8 +221,25 @@ class EndedInstance(Instance):
     def kill(self) -> None:
         pass
 
-    def probe(self, kind: ProbeKind, probe: Obj | None, now: float) -> bool | None:
+    def probe(self, kind: ProbeKind, probe: types.Probe | None, now: float) -> bool | None:
         return None
 
     def hook(self, name: str, handler: Obj) -> str | None:
         return ""
+
+    def resize(self, resources: types.ResourceRequirements) -> None:
+        pass
+
+
+def memory_limit_of(resources: types.ResourceRequirements) -> int:
+    return quantities.value(resources.get("limits", {}).get("memory", "0"))
+
+
+def signal_number(text: str) -> int:
+    """Of an image's STOPSIGNAL, such as 3, QUIT, SIGQUIT or SIGRTMIN+3. SIGTERM if it names no signal."""
+    name, _, offset = text.upper().removeprefix("SIG").partition("+")
+    try:
+        number = (int(name) if name.isdecimal() else signal.Signals[f"SIG{name}"]) + int(offset or 0)
+    except (KeyError, ValueError):
+        return signal.SIGTERM
+    return number if 0 < number < signal.NSIG else signal.SIGTERM

@@ -14,6 +14,7 @@ from kubette.api.objects import Obj, dig, name_of, uid_of
 from kubette.api.pods import is_finished
 from kubette.api.resources import PERSISTENT_VOLUMES
 from kubette.api.streams import LogOptions, Session, StreamOptions
+from kubette.api.types import Pod
 from kubette.node.kubelet.cpu_manager import CpuManager
 from kubette.node.kubelet.folders import Folders, remove_tree
 from kubette.node.kubelet.kuberuntime.instance import RealInstance
@@ -84,7 +85,7 @@ class RuntimeManager(ContainerRuntime):
 
     def _pin_all(self) -> None:
         for sandbox in self._sandboxes.values() if self._cpus else ():
-            sandbox.update_resources()
+            sandbox.pin_containers()
 
     def _remove(self, folder: Path) -> None:
         self._scope.spawn(self._service.remove_tree(folder), f"removing {folder}")
@@ -98,10 +99,10 @@ class RuntimeManager(ContainerRuntime):
         self._sandboxes[uid] = RealSandbox(self._node, host, lambda: self._sandboxes.pop(uid, None))
         return self._sandboxes[uid]
 
-    def leaves_alone(self, pod: Obj) -> bool:
+    def leaves_alone(self, pod: Pod) -> bool:
         return not any(self._node.started(each.get("containerID", "")) for each in statuses_of(pod).values())
 
-    def changed(self, pod: Obj, *, deleted: bool) -> None:
+    def changed(self, pod: Pod, *, deleted: bool) -> None:
         if deleted:
             self._remove(self.folders.pod(uid_of(pod)))
             self._remove(self.folders.logs(pod))
@@ -118,31 +119,31 @@ class RuntimeManager(ContainerRuntime):
         if self._cpus:
             await self._cpus.remove_stale(is_active)
 
-    def _instance(self, pod: Obj, container: str) -> RealInstance | None:
+    def _instance(self, pod: Pod, container: str) -> RealInstance | None:
         sandbox = self._sandboxes.get(uid_of(pod))
         return sandbox.instances.get(container) if sandbox else None
 
-    def _running(self, pod: Obj, container: str) -> RealInstance:
+    def _running(self, pod: Pod, container: str) -> RealInstance:
         if (instance := self._instance(pod, container)) is None or not instance.is_running:
             raise internal(f"unable to upgrade connection: container not found ({quote(container)})")
         return instance
 
     def logs(
-        self, pod: Obj, container: str, attempt: int, state: Obj, options: LogOptions
+        self, pod: Pod, container: str, attempt: int, state: Obj, options: LogOptions
     ) -> AsyncGenerator[bytes, None]:
         path, instance = self.folders.log_file(pod, container, attempt), self._instance(pod, container)
         return read_log(path, instance.log if instance and instance.log.path == path else None, options)
 
-    async def exec(self, pod: Obj, container: str, command: Sequence[str], options: StreamOptions) -> Session:
+    async def exec(self, pod: Pod, container: str, command: Sequence[str], options: StreamOptions) -> Session:
         try:
             return await self._running(pod, container).container.exec(command, options)
         except (OSError, cri.StartError) as error:
             raise internal(f"error executing command in container: {error}") from None
 
-    def attach(self, pod: Obj, container: str, options: StreamOptions) -> Session:
+    def attach(self, pod: Pod, container: str, options: StreamOptions) -> Session:
         return self._running(pod, container).attach(options)
 
-    async def connect(self, pod: Obj, port: int) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+    async def connect(self, pod: Pod, port: int) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
         problem = f"failed to connect to port {port} of pod {name_of(pod)}"
         if (sandbox := self._sandboxes.get(uid_of(pod))) is None or sandbox.running is None:
             raise unavailable(f"{problem}: it has no running process")
@@ -153,7 +154,7 @@ class RuntimeManager(ContainerRuntime):
         except OSError as error:
             raise unavailable(f"{problem}: {error}") from None
 
-    def usage(self, pod: Obj, container: str) -> Usage | None:
+    def usage(self, pod: Pod, container: str) -> Usage | None:
         instance = self._instance(pod, container)
         return instance.usage(self._scope.now()) if instance and instance.is_running else None
 

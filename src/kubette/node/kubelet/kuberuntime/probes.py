@@ -12,6 +12,7 @@ import time
 import urllib.parse
 from collections.abc import Callable
 
+from kubette.api import types
 from kubette.api.errors import quote
 from kubette.api.objects import Obj
 from kubette.api.schema_data import KUBERNETES_VERSION
@@ -26,11 +27,13 @@ _SERVING = b"\x08\x01"  # a HealthCheckResponse
 
 
 class Prober:
-    def __init__(self, sandbox: cri.PodSandbox, container: cri.Container, spec: Obj, record: cri.Recorder) -> None:
+    def __init__(
+        self, sandbox: cri.PodSandbox, container: cri.Container, spec: types.Container, record: cri.Recorder
+    ) -> None:
         self._sandbox, self._container, self._spec, self._record = sandbox, container, spec, record
         self._began = time.monotonic()
 
-    async def run(self, kind: ProbeKind, probe: Obj, report: Callable[[bool], None]) -> None:
+    async def run(self, kind: ProbeKind, probe: types.Probe, report: Callable[[bool], None]) -> None:
         """Reports each time that a threshold is reached. Only a readiness probe goes on after its verdict."""
         period, delay = probe.get("periodSeconds", 10), probe.get("initialDelaySeconds", 0)
         await asyncio.sleep(self._began + delay - time.monotonic() if delay or kind != "liveness" else period)
@@ -50,7 +53,7 @@ class Prober:
                     return
             await asyncio.sleep(period)
 
-    async def _timed(self, probe: Obj) -> str:
+    async def _timed(self, probe: types.Probe) -> str:
         seconds = probe.get("timeoutSeconds", 1)
         try:
             return await asyncio.wait_for(self.run_handler(probe), seconds)
@@ -82,7 +85,7 @@ class Prober:
         return (output.decode(errors="replace") or f"command exited with {code}") if code else ""
 
     def _port(self, port: int | str) -> int:
-        named = {each.get("name"): each["containerPort"] for each in self._spec.get("ports", ())}
+        named: dict[object, int] = {each.get("name"): each["containerPort"] for each in self._spec.get("ports", ())}
         if isinstance(port, str) and port not in named and not port.isdigit():
             raise OSError(f"the container has no port named {quote(port)}")
         return int(named.get(port) or port)

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import base64
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import msgspec
 
+from kubette.api import quantities, types
 from kubette.api.client import Client
 from kubette.api.errors import ApiError
 from kubette.api.objects import EMPTY, Obj, dig, name_of, namespace_of, uid_of
 from kubette.api.pods import node_name_of
 from kubette.api.resources import SECRETS
-from kubette.node.kubelet.environment import expand
+from kubette.node.kubelet.environment import sub_path_of
 from kubette.node.kubelet.folders import Folders, absolute, entry, inside
 from kubette.node.kubelet.runtime import PodHost
 from kubette.node.kubelet.sources import mount_failure, used_volumes
@@ -23,6 +24,14 @@ from kubette.node.kubelet.volumes.flex import DriverError, PluginDirectory
 from kubette.node.runtimes.cri import ContainerWaiting, Mount, RuntimeService
 
 RETRY_SECONDS = 10
+_GROUP_MODE = 0o2770
+_HOST_PATH_TYPES: dict[str, tuple[str, Callable[[Path], bool]]] = {
+    "Directory": ("directory", Path.is_dir),
+    "File": ("file", Path.is_file),
+    "Socket": ("socket file", Path.is_socket),
+    "CharDevice": ("character device", Path.is_char_device),
+    "BlockDevice": ("block device", Path.is_block_device),
+}
 
 
 class PodVolumes:
@@ -55,11 +64,12 @@ class PodVolumes:
         if failures:
             raise failures[0]
 
-    async def _set_up(self, volume: Obj) -> Path:
+    async def _set_up(self, volume: types.Volume) -> Path:
         name, own = volume["name"], entry(self._folder, volume["name"])
-        source, label = volume, name
+        source: Obj = volume
+        label = name
         if any(kind in volume for kind in projection.KINDS):
-            self._projections[name] = projection.Projection(own, volume, self._host, self._client)
+            self._projections[name] = projection.Projection(own, volume, self._host, self._client, self._service)
             self._read_only.add(name)
             return own
         if claimed := await self._host.sources.claimed_volume(self._host.pod, volume):
@@ -67,18 +77,49 @@ class PodVolumes:
         if any(dig(volume, kind, "readOnly") for kind in ("persistentVolumeClaim", "flexVolume")):
             self._read_only.add(name)
         if on_node := source.get("hostPath") or source.get("local"):
-            return self._on_node(on_node)
+            path = await self._on_node(on_node)
+            if "local" in source:
+                await self._apply_fs_group(path, name)
+            return path
         if not claimed and not volume.keys() & {"emptyDir", "flexVolume"}:
             kind = next((key for key in volume if key != "name"), "empty")
             raise LookupError(f"this node has no {kind} volumes")
         folder = self._folders.claim(label) if claimed and "flexVolume" not in source else own
-        folder.mkdir(parents=True, exist_ok=True)
+        if not folder.exists():
+            folder.mkdir(parents=True)
+            folder.chmod(0o777)
+            await self._service.set_ownership(folder)
+        if dig(source, "emptyDir", "medium") == "Memory":
+            await self._service.mount_tmpfs(folder, quantities.value(source["emptyDir"].get("sizeLimit") or "0"))
         if flex := source.get("flexVolume"):
             await self._plugins.call(flex["driver"], "mount", str(folder), await self._options(flex, label))
             self._driven.append((flex["driver"], folder))
+        await self._apply_fs_group(folder, name, always="emptyDir" in source)
         return folder
 
-    def _on_node(self, source: Obj) -> Path:
+    async def _apply_fs_group(self, folder: Path, volume: str, *, always: bool = False) -> None:
+        context = self._host.pod["spec"].get("securityContext", {})
+        if (group := context.get("fsGroup")) is None or volume in self._read_only:
+            return
+        if (
+            not always
+            and context.get("fsGroupChangePolicy") == "OnRootMismatch"
+            and await self._has_group(folder, group)
+        ):
+            return
+        await self._service.set_ownership(folder, group)
+
+    async def _has_group(self, folder: Path, group: int) -> bool:
+        """Only the runtime knows a container's group by its number on this machine, so it is asked to mark a file."""
+        sample = self._folder / ".fs-group"
+        self._folder.mkdir(parents=True, exist_ok=True)
+        sample.touch()
+        await self._service.set_ownership(sample, group)
+        wanted, found = sample.stat(), folder.stat()
+        sample.unlink()
+        return found.st_gid == wanted.st_gid and found.st_mode & _GROUP_MODE == _GROUP_MODE
+
+    async def _on_node(self, source: Obj) -> Path:
         node = self._folders.node(node_name_of(self._host.pod))
         wanted, kind = absolute(source["path"]), source.get("type", "")
         path = inside(node, wanted.lstrip("/"))
@@ -86,10 +127,13 @@ class PodVolumes:
         if not path.exists():
             if os.path.exists(wanted):
                 self._host.record("Warning", "HostPathReplaced", f"hostPath {wanted} stands for the node's own {path}")
-            if kind not in ("", "DirectoryOrCreate", "FileOrCreate"):
-                raise OSError(f"hostPath type check failed: {wanted} is not a {kind.lower()}: it would be at {path}")
-            (path.parent if kind == "FileOrCreate" else path).mkdir(parents=True, exist_ok=True)
-            path.touch()
+            if kind in ("", "DirectoryOrCreate", "FileOrCreate"):
+                (path.parent if kind == "FileOrCreate" else path).mkdir(parents=True, exist_ok=True)
+                path.touch()
+                await self._service.set_ownership(path)
+        what, is_one = _HOST_PATH_TYPES.get(kind.removesuffix("OrCreate"), ("path", Path.exists))
+        if not is_one(path):
+            raise OSError(f"hostPath type check failed: {wanted} is not a {what}: it would be at {path}")
         return path
 
     async def _options(self, flex: Obj, volume_name: str) -> str:
@@ -108,13 +152,13 @@ class PodVolumes:
         options = {**flex.get("options", EMPTY), **{f"kubernetes.io/{key}": value for key, value in standard.items()}}
         return msgspec.json.encode(options).decode()
 
-    def mounts_of(self, container: Obj, variables: Mapping[str, str]) -> list[Mount]:
-        """Raises `ContainerWaiting`."""
+    def mounts_of(self, container: types.Container, variables: Mapping[str, str]) -> list[Mount]:
+        """Raises `ContainerWaiting` or LookupError."""
         if container.get("volumeDevices"):
             raise ContainerWaiting("CreateContainerConfigError", "this node has no block devices")
         mounts = []
         for mount in container.get("volumeMounts", ()):
-            sub_path = mount.get("subPath") or expand(mount.get("subPathExpr", ""), variables)
+            sub_path = sub_path_of(mount, variables)
             read_only = mount.get("readOnly", False) or mount["name"] in self._read_only
             mounts.append(Mount(self._paths[mount["name"]], absolute(mount["mountPath"]), read_only, sub_path))
         return mounts

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import os
-import shutil
 import tempfile
 from pathlib import Path
 
+from kubette.api import types
 from kubette.api.client import Client
-from kubette.api.objects import Obj, name_of, namespace_of, uid_of
+from kubette.api.objects import Obj, dig, name_of, namespace_of, uid_of
 from kubette.api.resources import SERVICE_ACCOUNTS
 from kubette.api.times import parse_time
 from kubette.node.kubelet.environment import downward_value
 from kubette.node.kubelet.folders import inside
 from kubette.node.kubelet.runtime import PodHost
 from kubette.node.kubelet.sources import projections_of, referenced
+from kubette.node.runtimes.cri import RuntimeService
 
 KINDS = ("configMap", "secret", "downwardAPI", "projected")
 DEFAULT_MODE = 0o644
@@ -24,8 +25,11 @@ Files = dict[str, tuple[bytes, int | None]]
 
 
 class Projection:
-    def __init__(self, folder: Path, volume: Obj, host: PodHost, client: Client) -> None:
+    def __init__(
+        self, folder: Path, volume: types.Volume, host: PodHost, client: Client, service: RuntimeService
+    ) -> None:
         self._folder, self._volume, self._host, self._client = folder, volume, host, client
+        self._service, self._fs_group = service, host.pod["spec"].get("securityContext", {}).get("fsGroup")
         self._written: Files | None = None
         self._tokens: dict[str, tuple[bytes, float]] = {}  # by path, with the time to renew
 
@@ -39,10 +43,13 @@ class Projection:
                 for item in source["downwardAPI"].get("items", ()):
                     files[item["path"]] = downward_value(item, self._host).encode(), item.get("mode")
             elif token := source.get("serviceAccountToken"):
-                files[token["path"]] = await self._token(token, now), None
+                files[token["path"]] = await self._token(token, now), None if self._fs_group is None else 0o600
         if files != self._written:
-            settings = next(self._volume[kind] for kind in KINDS if kind in self._volume)
-            _swap_in(self._folder, files, settings.get("defaultMode", DEFAULT_MODE))
+            settings = next(dig(self._volume, kind) for kind in KINDS if kind in self._volume)
+            fresh = _write(self._folder, files, settings.get("defaultMode", DEFAULT_MODE))
+            await self._service.set_ownership(self._folder, self._fs_group, read_only=True)
+            for stale in _swap_in(fresh):
+                await self._service.remove_tree(stale)
             self._written = files
 
     async def _token(self, source: Obj, now: float) -> bytes:
@@ -64,16 +71,29 @@ class Projection:
         return token
 
 
-def _swap_in(folder: Path, files: Files, default_mode: int) -> None:
-    """Every visible name is a link through one more link, so a reader sees all files change at once."""
-    folder.mkdir(parents=True, exist_ok=True)
+def _write(folder: Path, files: Files, default_mode: int) -> Path:
+    """Returns the new, hidden folder that holds them."""
+    if not folder.exists():
+        folder.mkdir(parents=True)
+        folder.chmod(0o777)
     fresh = Path(tempfile.mkdtemp(prefix="..", dir=folder))
     fresh.chmod(0o755)
     for relative, (content, mode) in files.items():
         path = inside(fresh, relative)
-        path.parent.mkdir(parents=True, exist_ok=True)
+        for parent in reversed(path.relative_to(fresh).parents[:-1]):
+            (fresh / parent).mkdir(exist_ok=True)
+            (fresh / parent).chmod(0o755)  # whatever the umask
         path.write_bytes(content)
         path.chmod((default_mode if mode is None else mode) & 0o777)
+    return fresh
+
+
+def _swap_in(fresh: Path) -> list[Path]:
+    """Returns the folders that are now out of use.
+
+    Every visible name is a link through one more link, so a reader sees all files change at once.
+    """
+    folder, stale = fresh.parent, []
     staged = folder / f"{fresh.name}.link"
     staged.symlink_to(fresh.name)
     staged.replace(folder / _CURRENT)
@@ -82,7 +102,8 @@ def _swap_in(folder: Path, files: Files, default_mode: int) -> None:
         if path.is_symlink() and path.name not in names and os.readlink(path).startswith(f"{_CURRENT}/"):
             path.unlink()
         elif path.name.startswith("..") and path.name not in (_CURRENT, fresh.name):
-            shutil.rmtree(path, ignore_errors=True)
+            stale.append(path)
     for name in names:
         if not os.path.lexists(folder / name):
             (folder / name).symlink_to(f"{_CURRENT}/{name}")
+    return stale

@@ -14,6 +14,7 @@ from kubette.api.objects import Obj, annotations_of, controller_of, dig, key_of,
 from kubette.api.resources import PODS
 from kubette.api.streams import STDERR, STDOUT, LogOptions, Session, StreamOptions
 from kubette.api.times import micro_timestamp, parse_time
+from kubette.api.types import Pod
 from kubette.node.kubelet.runtime import ContainerRuntime, PodHost, Sandbox, Usage, containers_of, statuses_of
 from kubette.node.runtimes.simulated.sandbox import ID_PREFIX, SimulatedSandbox
 from kubette.node.runtimes.simulated.script import ANNOTATION, UNSCRIPTED, Reply, Script, read_rules, script_for
@@ -32,12 +33,12 @@ class SimulatedRuntime(ContainerRuntime):
         self.pods_finish = settings.pods_finish
         self._scope, self._random = scope, scope.random("containers")
         self._job_attempts: Counter[tuple[str, str, str]] = Counter()
-        self._followers: dict[str, list[Callable[[Obj | None], None]]] = {}
+        self._followers: dict[str, list[Callable[[Pod | None], None]]] = {}
 
     def new_id(self) -> str:
         return f"{ID_PREFIX}{self._random.getrandbits(256):064x}"
 
-    def earlier_attempts(self, pod: Obj, container: str) -> int:
+    def earlier_attempts(self, pod: Pod, container: str) -> int:
         """A Job that does not restart containers makes its attempts in new pods. Counts this one."""
         owner = controller_of(pod)
         if not owner or owner["kind"] != "Job" or pod["spec"].get("restartPolicy") != "Never":
@@ -49,12 +50,12 @@ class SimulatedRuntime(ContainerRuntime):
     def sandbox(self, host: PodHost) -> Sandbox:
         return SimulatedSandbox(self, host)
 
-    def leaves_alone(self, pod: Obj) -> bool:
+    def leaves_alone(self, pod: Pod) -> bool:
         runs_on = not self.pods_finish or pod["spec"].get("restartPolicy", "Always") == "Always"
         scripted = ANNOTATION in annotations_of(pod) or any(rule.affects(pod) for rule in self.rules)
         return runs_on and not scripted and "ephemeralContainers" not in pod["spec"]
 
-    def changed(self, pod: Obj, *, deleted: bool) -> None:
+    def changed(self, pod: Pod, *, deleted: bool) -> None:
         for follower in self._followers.get(uid_of(pod), ()):
             follower(None if deleted else pod)
 
@@ -62,7 +63,7 @@ class SimulatedRuntime(ContainerRuntime):
         pass
 
     async def logs(
-        self, pod: Obj, container: str, attempt: int, state: Obj, options: LogOptions
+        self, pod: Pod, container: str, attempt: int, state: Obj, options: LogOptions
     ) -> AsyncGenerator[bytes, None]:
         text = self._script(pod, container).logs
         lines = text.encode().splitlines(keepends=True) if isinstance(text, str) else [f"{x}\n".encode() for x in text]
@@ -75,10 +76,10 @@ class SimulatedRuntime(ContainerRuntime):
         if options.follow and "exitCode" not in state:
             await self._until_it_ends(pod, container)
 
-    async def _until_it_ends(self, pod: Obj, container: str) -> None:
+    async def _until_it_ends(self, pod: Pod, container: str) -> None:
         ended, attempt = self._scope.signal(), statuses_of(pod)[container].get("restartCount", 0)
 
-        def check(latest: Obj | None) -> None:
+        def check(latest: Pod | None) -> None:
             status = statuses_of(latest).get(container, {}) if latest else {}
             count = status.get("restartCount", 0)
             finished = dig(status, "state", "terminated") or (
@@ -98,21 +99,21 @@ class SimulatedRuntime(ContainerRuntime):
             if not followers:
                 del self._followers[uid_of(pod)]
 
-    async def exec(self, pod: Obj, container: str, command: Sequence[str], options: StreamOptions) -> Session:
+    async def exec(self, pod: Pod, container: str, command: Sequence[str], options: StreamOptions) -> Session:
         advice = f"this container is simulated, and its script has no `exec` reply to: {' '.join(command)}\n"
         reply = self._script(pod, container).reply_to(command) or Reply("", advice, NOT_FOUND)
         return _ScriptedSession(reply, options)
 
-    def attach(self, pod: Obj, container: str, options: StreamOptions) -> Session:
+    def attach(self, pod: Pod, container: str, options: StreamOptions) -> Session:
         return _ScriptedSession(Reply(), options, lambda: self._until_it_ends(pod, container))
 
-    async def connect(self, pod: Obj, port: int) -> tuple[StreamReader, StreamWriter]:
+    async def connect(self, pod: Pod, port: int) -> tuple[StreamReader, StreamWriter]:
         raise unavailable(
             f"pod {key_text(key_of(pod))} is simulated, so nothing listens on its port {port}: "
             "the process runtime (--runtime process) runs real servers"
         )
 
-    def usage(self, pod: Obj, container: str) -> Usage | None:
+    def usage(self, pod: Pod, container: str) -> Usage | None:
         script = self._script(pod, container)
         cpu, memory = quantities.parse(str(script.cpu)).nanos, quantities.value(str(script.memory))
         return Usage(cpu, memory, self._scope.now(), WINDOW_SECONDS)
@@ -120,7 +121,7 @@ class SimulatedRuntime(ContainerRuntime):
     def resolve(self, namespace: str, name: str, port: int) -> tuple[str, int] | None:
         return None
 
-    def _script(self, pod: Obj, name: str) -> Script:
+    def _script(self, pod: Pod, name: str) -> Script:
         for container, role in containers_of(pod):
             if container["name"] == name:
                 with contextlib.suppress(InputError):  # the pod's events tell of it

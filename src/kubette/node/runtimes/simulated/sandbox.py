@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING
 
-from kubette.api import quantities
+from kubette.api import quantities, types
 from kubette.api.errors import InputError, quote
 from kubette.api.objects import EMPTY, Obj, dig
 from kubette.node.kubelet.runtime import KILLED, TERMINATED, Exit, Instance, PodHost, ProbeKind, Role, Sandbox
-from kubette.node.runtimes.cri import ContainerWaiting
+from kubette.node.runtimes.cri import ContainerWaiting, Image
 from kubette.node.runtimes.simulated.script import UNSCRIPTED, Script, duration, script_for
 
 if TYPE_CHECKING:
@@ -17,16 +17,18 @@ if TYPE_CHECKING:
 
 ID_PREFIX = "simulated://"
 DEFAULT_SECONDS = 1
+_IMAGE = Image()
 
 
 class SimulatedSandbox(Sandbox):
     stateless = True
+    retries_pulls = False
 
     def __init__(self, runtime: SimulatedRuntime, host: PodHost) -> None:
         self.runtime, self.host = runtime, host
         self._complaint = ""
 
-    def script(self, container: Obj, role: Role) -> Script:
+    def script(self, container: types.Container, role: Role) -> Script:
         """A running container ignores an annotation that cannot be read."""
         try:
             return script_for(self.runtime.rules, self.host.pod, container, role)
@@ -36,10 +38,12 @@ class SimulatedSandbox(Sandbox):
                 self.host.record("Warning", "InvalidScript", self._complaint)
             return UNSCRIPTED
 
-    def manages(self, container: Obj, role: Role, container_id: str) -> bool:
+    def manages(self, container: types.Container, role: Role, container_id: str) -> bool:
         return container_id.startswith(ID_PREFIX) or self.script(container, role) is not UNSCRIPTED
 
-    def adopt(self, container: Obj, role: Role, attempt: int, container_id: str, started_at: float) -> Instance:
+    def adopt(
+        self, container: types.Container, role: Role, attempt: int, container_id: str, started_at: float
+    ) -> Instance:
         return SimulatedInstance(self, container, role, attempt, container_id, started_at)
 
     def admit(self) -> None:
@@ -48,25 +52,25 @@ class SimulatedSandbox(Sandbox):
     async def set_up(self, now: float) -> None:
         pass
 
-    async def needs_pull(self, container: Obj, role: Role) -> bool:
+    async def needs_pull(self, container: types.Container, role: Role) -> bool:
         script = self.script(container, role)
         return bool(script.pull_error or script.start_delay or container.get("imagePullPolicy") == "Always")
 
-    def pull(self, container: Obj, role: Role, began: float, now: float) -> bool:
+    def pull(self, container: types.Container, role: Role, began: float, now: float) -> Image | None:
         script = self.script(container, role)
         if script.pull_error is True:
             image = quote(container.get("image", ""))
             raise ContainerWaiting("ErrImagePull", f"failed to pull and unpack image {image}: not found")
         if script.pull_error:
             raise ContainerWaiting("ErrImagePull", script.pull_error)
-        return self.has_come(began + duration(script.start_delay), now)
+        return _IMAGE if self.has_come(began + duration(script.start_delay), now) else None
 
     def has_come(self, when: float, now: float) -> bool:
         if now < when:
             self.host.wake_at(when)
         return now >= when
 
-    async def start(self, container: Obj, role: Role, attempt: int, now: float) -> Instance:
+    async def start(self, container: types.Container, role: Role, attempt: int, now: float) -> Instance:
         try:
             script = script_for(self.runtime.rules, self.host.pod, container, role)
         except InputError as error:
@@ -84,7 +88,13 @@ class SimulatedInstance(Instance):
     _killed = False
 
     def __init__(
-        self, sandbox: SimulatedSandbox, container: Obj, role: Role, attempt: int, container_id: str, started_at: float
+        self,
+        sandbox: SimulatedSandbox,
+        container: types.Container,
+        role: Role,
+        attempt: int,
+        container_id: str,
+        started_at: float,
     ) -> None:
         self._sandbox, self._container, self._role, self._attempt = sandbox, container, role, attempt
         self.id, self.started_at = container_id, started_at
@@ -139,7 +149,7 @@ class SimulatedInstance(Instance):
     def kill(self) -> None:
         self._killed = True
 
-    def probe(self, kind: ProbeKind, probe: Obj | None, now: float) -> bool | None:
+    def probe(self, kind: ProbeKind, probe: types.Probe | None, now: float) -> bool | None:
         script, settings = self._script, probe or EMPTY
         first, period = self.started_at + settings.get("initialDelaySeconds", 0), settings.get("periodSeconds", 10)
         failure = self._failure(settings)
@@ -164,6 +174,9 @@ class SimulatedInstance(Instance):
 
     def hook(self, name: str, handler: Obj) -> str | None:
         return self._failure(handler)
+
+    def resize(self, resources: types.ResourceRequirements) -> None:
+        self._container = {**self._container, "resources": resources}
 
     def _failure(self, handler: Obj) -> str:
         """A command fails only if its scripted reply does."""

@@ -10,9 +10,10 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 import msgspec
 
-from kubette.api import quantities
+from kubette.api import quantities, types
 from kubette.api.errors import InputError
-from kubette.api.objects import Obj, annotations_of, name_of, namespace_of
+from kubette.api.objects import annotations_of, name_of, namespace_of
+from kubette.api.types import Pod
 from kubette.formats.files import FilePath, parse_documents, read_documents
 from kubette.node.kubelet.runtime import Role, containers_of
 from kubette.node.runtimes.cri import image_matches
@@ -64,7 +65,7 @@ class Rule(NamedTuple):
     selectors: Mapping[str, str]
     behaviour: Mapping[str, Any]
 
-    def matches(self, pod: Obj, container: Obj, role: Role) -> bool:
+    def matches(self, pod: Pod, container: types.Container, role: Role) -> bool:
         patterns = self.selectors
         if role != "main" and "image" not in patterns and "container" not in patterns:
             return False
@@ -74,7 +75,7 @@ class Rule(NamedTuple):
             for key, pattern in patterns.items()
         )
 
-    def affects(self, pod: Obj) -> bool:
+    def affects(self, pod: Pod) -> bool:
         return any(self.matches(pod, container, role) for container, role in containers_of(pod))
 
 
@@ -139,7 +140,7 @@ def _annotated_rules(text: str) -> tuple[Rule, ...]:
     return tuple(rules)
 
 
-def script_for(rules: Sequence[Rule], pod: Obj, container: Obj, role: Role) -> Script:
+def script_for(rules: Sequence[Rule], pod: Pod, container: types.Container, role: Role) -> Script:
     """Later rules override earlier ones keyword by keyword, and the annotation comes last. Raises `InputError`."""
     if text := annotations_of(pod).get(ANNOTATION):
         rules = (*rules, *_annotated_rules(text))
