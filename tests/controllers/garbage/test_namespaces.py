@@ -43,3 +43,13 @@ async def test_a_namespace_stays_while_its_content_cannot_be_deleted(plane, doom
     trap.release()
     await plane.advance(30)
     assert await plane.current(doomed) is None
+
+
+async def test_the_contents_stay_for_five_seconds(plane, doomed):
+    """`kubectl delete -f` of a file that starts with the Namespace must still find the objects in it."""
+    inside = await add(plane, config_map("a", namespace="doomed"))
+    await plane.delete(doomed)
+    for seconds, expected in ((0, inside), (4.9, inside), (0.2, None)):
+        plane.scope.clock.jump_to(plane.scope.now() + seconds)
+        await plane.scope.activity.idle()
+        assert await plane.current(inside) == expected

@@ -8,7 +8,17 @@ from contextlib import suppress
 from typing import Any
 
 from kubette.api.errors import ApiError, NotFound
-from kubette.api.objects import Key, Obj, finalizers_of, is_terminating, key_of, namespace_of, uid_of, with_condition
+from kubette.api.objects import (
+    Key,
+    Obj,
+    finalizers_of,
+    is_terminating,
+    key_of,
+    name_of,
+    namespace_of,
+    uid_of,
+    with_condition,
+)
 from kubette.api.resource import Resource
 from kubette.api.resources import NAMESPACES, PODS
 from kubette.api.times import timestamp
@@ -20,6 +30,7 @@ from kubette.controllers.discovery import stored_resources
 from kubette.controllers.edits import delete_same, for_each
 
 FINALIZER = "kubernetes"
+GRACE_SECONDS = 5  # before the contents go, so that `kubectl delete -f` still finds those that it lists later
 PROGRESS_SECONDS, RECHECK_SECONDS = 2, 600
 Remaining = Mapping[Resource[Any], Sequence[Obj]]
 # For each condition: the reason and message when all is well, and the reason when it is not.
@@ -85,8 +96,11 @@ class NamespaceController(Controller):
         self.watch(NAMESPACES, self._namespace_changed)
 
     def _namespace_changed(self, old: Namespace | None, new: Namespace | None) -> None:
-        if (namespace := new or old) and is_terminating(namespace):
+        if (namespace := new or old) and name_of(namespace) in self._awaited:
             self.queue.add(key_of(namespace))
+        elif new and is_terminating(new):
+            # As a retry, so that `settle()` does not wait for the clock.
+            self.queue.add_after(key_of(new), GRACE_SECONDS, "retry")
 
     def _content_changed(self, old: Obj | None, new: Obj | None) -> None:
         if old and (awaited := self._awaited.get(namespace_of(old))) is not None:
