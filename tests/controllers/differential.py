@@ -144,7 +144,7 @@ class _Observed(Stage):
 
     async def picture(self, resources, labels, events):
         """Texts of objects, with names, uids, hashes and times masked. Events are those about `resources`."""
-        objects = [obj for resource in resources for obj in await self.list(resource, labels)]
+        objects = [_in_order(obj) for resource in resources for obj in await self.list(resource, labels)]
         for obj in objects:
             template = dig(obj, "spec", "template") or dig(obj, "data", "spec", "template")
             for label in _HASH_LABELS:
@@ -164,6 +164,15 @@ class _Observed(Stage):
         for pattern, mask in _MASKS:
             text = re.sub(pattern, mask, text)
         return text
+
+
+def _in_order(obj):
+    """The endpoints of a slice have no fixed order."""
+    return (
+        {**obj, "endpoints": sorted(obj["endpoints"], key=lambda each: each["addresses"])}
+        if obj.get("endpoints")
+        else obj
+    )
 
 
 def _event_line(event):

@@ -1,21 +1,27 @@
 """The same stories under upstream's controller manager and under ours end in the same objects and events."""
 
-from kubette.api.objects import name_of
+from kubette.api.objects import name_of, with_metadata, with_value
+from kubette.api.pods import ZONE_LABEL
 from kubette.api.resources import (
     CONTROLLER_REVISIONS,
     CRON_JOBS,
     DAEMON_SETS,
     DEPLOYMENTS,
+    ENDPOINT_SLICES,
     HORIZONTAL_POD_AUTOSCALERS,
     JOBS,
     PERSISTENT_VOLUME_CLAIMS,
     PODS,
     REPLICA_SETS,
     REPLICATION_CONTROLLERS,
+    SERVICES,
     STATEFUL_SETS,
 )
+from kubette.api.times import timestamp
 from kubette.controllers.names import WORKLOAD_CONTROLLERS
+from kubette.controllers.network.topology import MODE
 from kubette.controllers.workloads.job_rules import INDEX
+from tests.controllers import stage as s
 from tests.controllers.differential import Stories
 from tests.controllers.workloads import manifests as m
 
@@ -298,6 +304,39 @@ async def cron_job_forbids_or_replaces_a_running_job(stage):
 
 
 @story
+async def cron_job_whose_time_never_comes(stage):
+    await stage.create(m.cron_job("0 0 31 2 *"))
+    await stage.check(CRON_JOBS, JOBS)
+
+
+@story
+async def cron_job_counts_an_interval_from_its_starting_deadline(stage):
+    app = await stage.create(m.cron_job("@every 1h", startingDeadlineSeconds=600))
+    await stage.set_status(app, {"lastScheduleTime": timestamp(stage.scope.now() - 3660)})
+    await stage.check(CRON_JOBS, JOBS)
+    await stage.patch(app, {"spec": {"startingDeadlineSeconds": 3630}})
+    await stage.check(CRON_JOBS, JOBS)
+
+
+@story
+async def zone_hints_follow_cpu(stage):
+    """It is among these stories because every ready node counts, and they make none."""
+    for zone, cpu in (("a", "3"), ("b", "1")):
+        node = s.node(f"zone-{zone}", labels={ZONE_LABEL: zone})
+        await stage.create(with_value(node, ("status", "allocatable"), {"cpu": cpu}))
+    await stage.check(SERVICES, after=1)
+    web = await stage.create(
+        with_metadata(s.service("web", selector=s.WEB, clusterIP="None"), annotations={MODE: "Auto"})
+    )
+    await stage.check(SERVICES, ENDPOINT_SLICES)
+    for index, zone in enumerate("abaa"):
+        await stage.create(s.pod(f"web-{index}", f"zone-{zone}", ip=f"10.1.0.{index + 1}", ready=True, labels=s.WEB))
+        await stage.check(SERVICES, ENDPOINT_SLICES)
+    await stage.patch(web, {"metadata": {"annotations": None}})
+    await stage.check(SERVICES, ENDPOINT_SLICES)
+
+
+@story
 async def autoscaler_keeps_its_target_within_bounds(stage):
     await stage.create(m.deployment(1))
     await stage.check(*ROLLOUTS)
@@ -325,4 +364,4 @@ async def autoscaler_has_no_metrics(stage):
     await stage.check(HORIZONTAL_POD_AUTOSCALERS, after=14)
 
 
-test_upstream_ends_alike = story.as_test(WORKLOAD_CONTROLLERS)
+test_upstream_ends_alike = story.as_test([*WORKLOAD_CONTROLLERS, "endpointslice"])

@@ -5,13 +5,13 @@ from __future__ import annotations
 from typing import Any, cast
 
 from kubette.api.errors import ApiError
-from kubette.api.objects import Key, annotations_of, dig, is_terminating, key_of, labels_of, name_of
+from kubette.api.objects import Key, annotations_of, dig, is_terminating, key_of, labels_of, name_of, with_value
 from kubette.api.pods import ZONE_LABEL, is_ready, node_name_of
 from kubette.api.resources import ENDPOINTS, NODES, SERVICES
 from kubette.api.types import Endpoint, Endpoints, Node, Pod, Service
 from kubette.controllers.base import Context, Controller
 from kubette.controllers.indexes import by_node
-from kubette.controllers.network import backends
+from kubette.controllers.network import backends, topology
 from kubette.controllers.network.backends import LEADER_ANNOTATION, TRIGGER_ANNOTATION, BackendController
 from kubette.controllers.network.slice_writer import DesiredSlices, SliceWriter
 
@@ -19,7 +19,7 @@ MAX_ENDPOINTS, MAX_MIRRORED = 100, 1000
 _NOT_MIRRORED = (TRIGGER_ANNOTATION, "kubectl.kubernetes.io/last-applied-configuration")
 
 
-def endpoint_of(service: Service, pod: Pod, address: str, zone: str | None) -> Endpoint:
+def endpoint_of(service: Service, pod: Pod, address: str, zone: str) -> Endpoint:
     serving, terminating, spec = is_ready(pod), is_terminating(pod), service["spec"]
     ready = bool(spec.get("publishNotReadyAddresses")) or (serving and not terminating)
     endpoint: dict[str, Any] = {
@@ -27,7 +27,7 @@ def endpoint_of(service: Service, pod: Pod, address: str, zone: str | None) -> E
         "conditions": {"ready": ready, "serving": serving, "terminating": terminating},
         **backends.pod_fields(service, pod),
     }
-    hints, distribution = {}, spec.get("trafficDistribution")
+    hints, distribution = {}, None if topology.is_auto(service) else spec.get("trafficDistribution")
     if zone:
         endpoint["zone"] = zone
         if distribution:
@@ -37,8 +37,8 @@ def endpoint_of(service: Service, pod: Pod, address: str, zone: str | None) -> E
     return cast(Endpoint, endpoint | {"hints": hints} if hints and ready else endpoint)
 
 
-def _wants_balanced_hints(service: Service) -> bool:
-    return annotations_of(service).get("service.kubernetes.io/topology-mode", "").lower() == "auto"
+def _with_auto_hints(service: Service) -> tuple[bool, ...]:
+    return (True,) if topology.is_auto(service) else ()
 
 
 class EndpointSliceController(BackendController):
@@ -47,15 +47,15 @@ class EndpointSliceController(BackendController):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self.slices = SliceWriter(self, "endpointslice-controller.k8s.io")
+        self._zone_shares: dict[str, float] | None = None  # until a Service needs them
+        self._hinted: set[Key] = set()  # Services whose hints have been announced
         self.nodes = self.watch(NODES, self._node_changed)
 
-    def service_changed(self, old: Service | None, new: Service | None) -> None:
-        super().service_changed(old, new)
-        if new and _wants_balanced_hints(new) and not (old and _wants_balanced_hints(old)):
-            message = "Hints in proportion to each zone's CPU are not supported; use spec.trafficDistribution"
-            self.events.warning(new, "TopologyAwareHintsDisabled", message)
-
     def _node_changed(self, old: Node | None, new: Node | None) -> None:
+        if self._zone_shares is not None and topology.capacity_of(old) != topology.capacity_of(new):
+            self._zone_shares = None
+            for service in self.services.index(_with_auto_hints)[True]:
+                self.batcher.add(key_of(service))
         same_zone = old and new and labels_of(old).get(ZONE_LABEL) == labels_of(new).get(ZONE_LABEL)
         if (node := new or old) and not same_zone:
             for pod in self.pods.index(by_node)[name_of(node)]:
@@ -63,6 +63,7 @@ class EndpointSliceController(BackendController):
 
     async def reconcile(self, key: Key) -> None:
         if (service := self.services.get(*key)) is None or is_terminating(service):
+            self._hinted.discard(key)
             self.slices.forget(key)  # they are the garbage collector's
         elif not backends.selector_of(service).nothing:
             try:
@@ -79,16 +80,45 @@ class EndpointSliceController(BackendController):
         desired = DesiredSlices(
             self.slices.metadata(service, backends.inherited_labels(service), annotations), MAX_ENDPOINTS
         )
+        if key in self._hinted and not topology.is_auto(service):
+            self._hinted.discard(key)
+            for family in backends.families_of(service):
+                message = f"Topology Aware Hints has been disabled, addressType: {family}"
+                self.events.warning(service, "TopologyAwareHintsDisabled", message)
         for family in backends.families_of(service):
-            types_before = len(desired.ports)
+            members, endpoints = [], []
             for pod in pods:
                 node, address = self.nodes.get("", node_name_of(pod)), backends.address_of(pod, family)
                 if address and (node or service["spec"].get("publishNotReadyAddresses")):
-                    zone = labels_of(node).get(ZONE_LABEL) if node else None
-                    desired.add(family, backends.ports_of(service, pod), endpoint_of(service, pod, address, zone))
-            if len(desired.ports) == types_before:
+                    members.append(pod)
+                    zone = labels_of(node).get(ZONE_LABEL, "") if node else ""
+                    endpoints.append(endpoint_of(service, pod, address, zone))
+            if topology.is_auto(service):
+                endpoints = self._with_hints(service, family, endpoints)
+            for pod, endpoint in zip(members, endpoints, strict=True):
+                desired.add(family, backends.ports_of(service, pod), endpoint)
+            if not members:
                 desired.add(family, (), None)
         return desired
+
+    def _with_hints(self, service: Service, family: str, endpoints: list[Endpoint]) -> list[Endpoint]:
+        if self._zone_shares is None:
+            self._zone_shares = topology.zone_shares(self.nodes.list())
+        ready = [each.get("zone", "") for each in endpoints if each["conditions"]["ready"]]
+        try:
+            zones = iter(topology.hinted_zones(ready, self._zone_shares))
+        except topology.NoHints as error:
+            self._hinted.discard(key_of(service))
+            self.events.warning(service, "TopologyAwareHintsDisabled", f"{error}, addressType: {family}")
+            return endpoints
+        if key_of(service) not in self._hinted:
+            self._hinted.add(key_of(service))
+            message = f"Topology Aware Hints has been enabled, addressType: {family}"
+            self.events.normal(service, "TopologyAwareHintsEnabled", message)
+        return [
+            with_value(each, ("hints", "forZones"), [{"name": next(zones)}]) if each["conditions"]["ready"] else each
+            for each in endpoints
+        ]
 
 
 def is_mirrored(endpoints: Endpoints, service: Service) -> bool:

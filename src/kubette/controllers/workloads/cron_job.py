@@ -112,10 +112,13 @@ class CronJobController(Workload[CronJob]):
     async def _start_due_job(self, owner: CronJob, schedule: Schedule, status: dict[str, Any]) -> None:
         spec, now = owner["spec"], self.scope.now()
         last = parse_time(status.get("lastScheduleTime") or owner["metadata"]["creationTimestamp"])
-        due = schedule.latest(last, now)
-        self.wake_at(key_of(owner), schedule.next_after(last if due is None else due))
+        if (next_time := schedule.next_after(schedule.latest(last, now) or last)) is None:
+            why = "time difference between two schedules is less than 1 second"  # upstream's words for "never"
+            return self.events.warning(owner, "InvalidSchedule", f"invalid schedule: {spec['schedule']} : {why}")
+        self.wake_at(key_of(owner), next_time)
+        # An `@every` interval counts from here too, so one that is longer than the deadline never comes due.
         earliest = max(last, now - spec.get("startingDeadlineSeconds", now))
-        if due is None or due < earliest:
+        if (due := schedule.latest(earliest, now)) is None:
             return
         if _missed(schedule, earliest, now) > MANY_MISSED:
             message = "too many missed start times. Set or decrease .spec.startingDeadlineSeconds or check clock skew"
