@@ -13,6 +13,7 @@ from kubette.api.resources import (
     RESOURCE_QUOTAS,
     SECRETS,
     SERVICE_ACCOUNTS,
+    SERVICE_CIDRS,
     VOLUME_ATTACHMENTS,
     VOLUME_ATTRIBUTES_CLASSES,
 )
@@ -49,7 +50,7 @@ NAMES = [
     "serviceaccount",
     "serviceaccount-token",
 ]
-NEWER = "taint-eviction", "volumeattributesclass-protection"  # upstream has no short names for these
+NEWER = "taint-eviction", "volumeattributesclass-protection", "service-cidr"  # upstream has no short names for these
 FLAGS = (
     "--node-monitor-period=1s",
     "--node-monitor-grace-period=1h",
@@ -359,6 +360,19 @@ async def attributes_class_stays_while_it_is_named(stage):
     await stage.check(VOLUME_ATTRIBUTES_CLASSES)
     await stage.delete(data)
     await stage.check(VOLUME_ATTRIBUTES_CLASSES)
+
+
+@story
+async def service_cidr_is_ready_and_stays_while_it_is_used(stage):
+    fields = {"apiVersion": "networking.k8s.io/v1", "spec": {"cidrs": ["10.200.0.0/24"]}}
+    added = await stage.create(s.core("ServiceCIDR", "added", fields))
+    await stage.check(SERVICE_CIDRS, after=1)
+    web = await stage.create(s.service("web", clusterIP="10.200.0.9"))
+    await stage.check(SERVICE_CIDRS, after=1)
+    await stage.delete(added)
+    await stage.check(SERVICE_CIDRS)
+    await stage.delete(web)
+    await stage.check(SERVICE_CIDRS, after=10)
 
 
 test_upstream_ends_alike = story.as_test(

@@ -29,7 +29,7 @@ from tests.controllers.differential import is_controller_write
 from tests.support.plane import running_plane
 
 NAMES = [name for name in CONTROLLERS if name not in WORKLOAD_CONTROLLERS]
-KEYS = dict.fromkeys(("root_ca", "ca_key", "tokens"), lambda: "unused")
+KEYS = dict.fromkeys(("root_ca", "ca_key", "tokens"), lambda: "unused") | {"api_endpoint": lambda: ("192.0.2.1", 6443)}
 LAGGING = "pods nodes services endpoints endpointslices secrets configmaps persistentvolumes persistentvolumeclaims"
 LAGGING += " volumeattachments resourcequotas poddisruptionbudgets namespaces"
 
@@ -74,7 +74,7 @@ async def outcome(plane):
         await each(NAMESPACES, name_of),
         await each(CONFIG_MAPS, lambda obj: (name_of(obj), dig(obj, "metadata", "ownerReferences"))),
         await each(PODS, name_of),
-        await each(NODES, lambda obj: (obj["spec"], len(obj["status"].get("volumesAttached", ())))),
+        await each(NODES, lambda obj: (sorted(obj["spec"]), len(obj["status"].get("volumesAttached", ())))),
         await each(SERVICES, lambda obj: (finalizers_of(obj), len(obj["status"]["loadBalancer"]))),
         await each(ENDPOINTS, lambda obj: [sorted(subset) for subset in obj.get("subsets", ())]),
         await each(

@@ -19,7 +19,9 @@ from tests.support.served import served
 
 async def test_an_idle_cluster_has_no_timers(plane):
     await plane.create(node("n1"))
-    keys = dict.fromkeys(("root_ca", "ca_key", "tokens"), lambda: "unused")
+    keys = dict.fromkeys(("root_ca", "ca_key", "tokens"), lambda: "unused") | {
+        "api_endpoint": lambda: ("192.0.2.1", 6443)
+    }
     await start(plane, *CONTROLLERS, **keys)
     await plane.advance(3600)  # the node's event expires
     assert plane.scope.clock.next_due() is None

@@ -80,6 +80,9 @@ def agent_flags(
     port_flag,
     click.option("--bind", default="127.0.0.1", metavar="ADDRESS", help="Listen on this address."),
     click.option(
+        "--advertise-address", metavar="IP", help="Where other machines and their pods reach a wildcard --bind."
+    ),
+    click.option(
         "--tls-name", multiple=True, metavar="NAME", help="A further name or address for the certificate. Repeatable."
     ),
     click.option(
@@ -109,6 +112,7 @@ def cluster_flags(
     etcd: EtcdSettings | None,
     port: int,
     bind: str,
+    advertise_address: str | None,
     tls_name: Sequence[str],
     disable: Sequence[str],
     seed: int | None,
@@ -130,6 +134,7 @@ def cluster_flags(
         data_dir=data_dir and data_dir.absolute(),
         etcd=etcd,
         host=bind,
+        advertise_address=advertise_address,
         port=port,
         names=tls_name,
         services=_service_addresses(service),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import ipaddress
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -39,6 +40,7 @@ class Options:
     serve: bool = True  # without it there are no sockets
     host: str = "127.0.0.1"
     port: int = 0
+    advertise_address: str | None = None  # where pods and other machines reach this server
     names: Sequence[str] = ()  # further names in the server's certificate
     services: Mapping[str, str] = field(default_factory=dict)
     faults: Sequence[FaultSpec] = ()
@@ -61,8 +63,14 @@ class Options:
             raise InputError(f"the number of nodes must be from 0 to {MAX_NODES}, not {self.nodes}")
         if not 0 <= self.port <= 65535:
             raise InputError(f"the port must be from 0 to 65535, not {self.port}")
+        if self.advertise_address is not None and not is_routable(self.advertise_address):
+            why = "it must be an IP address that other machines can reach"
+            raise InputError(f"cannot advertise {self.advertise_address!r}: {why}")
         if self.etcd:
             self._check_shared()
+
+    def runs_controller(self, name: str) -> bool:
+        return "controllers" not in self.disable and name not in self.disable
 
     def _check_shared(self) -> None:
         if self.data_dir:
@@ -77,3 +85,12 @@ def split_names(names: str | Sequence[str]) -> list[str]:
     """From text with commas, or from several such."""
     parts = ",".join([names] if isinstance(names, str) else names).split(",")
     return [part.strip() for part in parts if part.strip()]
+
+
+def is_routable(address: str) -> bool:
+    """Whether it is an IP address that Endpoints may hold."""
+    try:
+        ip = ipaddress.ip_address(address)
+    except ValueError:
+        return False
+    return not (ip.is_loopback or ip.is_unspecified or ip.is_link_local or ip.is_multicast)

@@ -24,6 +24,7 @@ CONTROLLERS: dict[str, str] = {
     "podgc": "garbage.pods:PodGCController",
     "event-expiry": "garbage.events:EventTTLController",
     "nodelifecycle": "nodes.lifecycle:NodeLifecycleController",
+    "nodeipam": "nodes.ipam:NodeIPAMController",
     "taint-eviction": "nodes.eviction:TaintEvictionController",
     "disruption": "cluster.disruption:DisruptionController",
     "resourcequota": "cluster.quotas:ResourceQuotaController",
@@ -32,6 +33,8 @@ CONTROLLERS: dict[str, str] = {
     "endpoint": "network.endpoints:EndpointsController",
     "endpointslice": "network.slices:EndpointSliceController",
     "endpointslicemirroring": "network.slices:EndpointSliceMirroringController",
+    "apiserver-endpoints": "network.api_endpoints:APIEndpointsController",
+    "service-cidr": "network.service_cidrs:ServiceCIDRController",
     "service": "network.load_balancers:ServiceController",
     "persistentvolume-binder": "storage.binder:PersistentVolumeController",
     "persistentvolume-expander": "storage.provisioner:ExpandController",
@@ -42,8 +45,8 @@ CONTROLLERS: dict[str, str] = {
     "provisioner": "storage.provisioner:Provisioner",
     "attachdetach": "storage.attachments:AttachDetachController",
 }
-# These stand in for what a real cluster gets from its cloud or from etcd.
-STAND_INS = ("event-expiry", "provisioner", "service")
+# These stand in for what a real cluster gets from its cloud, its API server or etcd, or only if it asks.
+STAND_INS = ("apiserver-endpoints", "event-expiry", "nodeipam", "provisioner", "service")
 
 
 def select_controllers(selection: str) -> list[str]:

@@ -101,6 +101,8 @@ class Settings:
     root_ca: Callable[[], str] | None = None  # PEM
     ca_key: Callable[[], str] | None = None  # PEM, the key of `root_ca`
     tokens: Callable[[], Tokens] | None = None
+    # The address and port behind the `kubernetes` Service, once they are known.
+    api_endpoint: Callable[[], tuple[str, int] | None] | None = None
     # UIDs of owners that count as alive although they are absent, as in a partial dump of a cluster.
     assumed_owners: Container[str] = frozenset()
     # Whether a node must send heartbeats even if it has never had a Lease, as in a cluster of real kubelets.

@@ -5,6 +5,7 @@ from __future__ import annotations
 from kubette.api.objects import Obj, with_metadata
 from kubette.api.times import timestamp
 from kubette.cluster.options import DEFAULT_NODES, Options
+from kubette.controllers.nodes.ipam import nth_pod_cidr
 from kubette.kinds import bootstrap
 from kubette.node.kubelet.node_templates import simulated_node
 from kubette.store import Store
@@ -20,7 +21,10 @@ async def load(store: Store, scope: Scope, options: Options) -> None:
         await store.load(snapshot.objects, after=snapshot.revision)
     count = DEFAULT_NODES * (is_new and not options.snapshot) if options.nodes is None else options.nodes
     # Nodes first: a crash before the namespaces are stored leaves a cluster that is still new.
-    await store.load({"nodes": _missing_nodes(store, scope, count)})
+    nodes = _missing_nodes(store, scope, count)
+    if is_new and not options.snapshot and len(nodes) == count and options.runs_controller("nodeipam"):
+        nodes = [_with_pod_cidr(node, index) for index, node in enumerate(nodes)]
+    await store.load({"nodes": nodes})
     await bootstrap.seed(store, scope)
 
 
@@ -30,6 +34,12 @@ def node_name(number: int) -> str:
 
 def zone_of(number: int) -> str:
     return ZONES[(number - 1) % len(ZONES)]
+
+
+def _with_pod_cidr(node: Obj, index: int) -> Obj:
+    """What the controller would give it, without a write for each node."""
+    cidr = nth_pod_cidr(index)
+    return {**node, "spec": {**node["spec"], "podCIDR": cidr, "podCIDRs": [cidr]}} if cidr else node
 
 
 def _missing_nodes(store: Store, scope: Scope, count: int) -> list[Obj]:

@@ -20,7 +20,8 @@ from kubette.cluster.wiring import first_objects, storage
 from kubette.cluster.wiring.identity import Identity
 from kubette.cluster.wiring.observing import observing
 from kubette.cluster.wiring.registry import start_registry
-from kubette.cluster.wiring.services import ServiceMap
+from kubette.cluster.wiring.services import ServiceMap, advertised_address
+from kubette.kinds.bootstrap import KUBERNETES_IP
 from kubette.node.remote.routing import RoutedStreams
 from kubette.tasks import Clock, Scope
 from kubette.telemetry.logs import Logger
@@ -49,6 +50,7 @@ class Parts:
         self.scope.on_crash = self._crashed
         self.services = ServiceMap(options.services)
         self.scripts: list[Obj] = list(options.snapshot.scripts if options.snapshot else ())
+        self.advertised_address = advertised_address(options)
         self.server: Server | None = None
         self.scheduler: Scheduler | None = None
         self.agent: Agent | None = None
@@ -173,6 +175,7 @@ class Parts:
             root_ca=lambda: self.identity.credentials.ca_certificate,
             ca_key=lambda: self.identity.credentials.ca_key,
             tokens=lambda: self.identity.tokens,
+            api_endpoint=self._api_endpoint,
             event_reasons=self.options.event_reasons,
         )
         disabled = set(self.options.disable)
@@ -180,6 +183,12 @@ class Parts:
             settings = replace(settings, root_ca=lambda: "This cluster has no sockets, and so no certificate.\n")
             disabled.add("csrsigning")
         start_controllers(client, scope, [name for name in CONTROLLERS if name not in disabled], settings)
+
+    def _api_endpoint(self) -> tuple[str, int] | None:
+        """What stands behind the `kubernetes` Service. Only its own pod network reaches a loopback server."""
+        if self.advertised_address is None:
+            return KUBERNETES_IP, 6443
+        return (self.advertised_address, self.server.port) if self.server else None
 
     def _start_node(self, client: Client, scope: Scope) -> None:
         from kubette.node.agent import start_agent
@@ -231,7 +240,7 @@ class Parts:
             self.identity.credentials,
             host=options.host,
             port=ports[0],
-            names=options.names,
+            names=[*options.names, KUBERNETES_IP, *filter(None, [self.advertised_address])],
             resolver=self.services,
             streams=self.streams,
         )

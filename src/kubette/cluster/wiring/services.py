@@ -7,6 +7,7 @@ from collections.abc import Mapping
 
 from kubette.api.errors import InputError
 from kubette.api.interfaces import ServiceResolver
+from kubette.cluster.options import Options, is_routable
 
 _SERVICE = re.compile(r"([a-z0-9-]+)/([a-z0-9-]+)(?::([0-9]{1,5}))?")
 _ADDRESS = re.compile(r"(?:\[([0-9a-fA-F:]+)\]|([\w.-]+)):([0-9]{1,5})")
@@ -30,3 +31,17 @@ class ServiceMap:
     def resolve(self, namespace: str, name: str, port: int) -> tuple[str, int] | None:
         mapped = self._addresses.get((namespace, name, port)) or self._addresses.get((namespace, name, None))
         return mapped or (self.fallback.resolve(namespace, name, port) if self.fallback else None)
+
+
+def advertised_address(options: Options) -> str | None:
+    """Where other machines reach the API server. None if it listens on loopback alone."""
+    if options.advertise_address or is_routable(options.host):
+        return options.advertise_address or options.host
+    if options.host not in ("", "0.0.0.0", "::"):
+        return None
+    import psutil
+
+    up = [name for name, state in psutil.net_if_stats().items() if state.isup]
+    own = [entry.address for name, entries in psutil.net_if_addrs().items() if name in up for entry in entries]
+    candidates = [address for address in (*options.names, *own) if is_routable(address)]
+    return next((address for address in candidates if (":" in address) == (options.host == "::")), None)

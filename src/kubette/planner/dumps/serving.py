@@ -21,7 +21,7 @@ from kubette.registry.registry import APISERVER
 # They would act on time or on measurements alone, or undo what the dump's cloud has done.
 _RESTLESS = (
     *("cronjob", "horizontalpodautoscaling", "ttl-after-finished", "event-expiry"),
-    *("service", "attachdetach", "csrapproving", "csrsigning"),
+    *("service", "attachdetach", "csrapproving", "csrsigning", "nodeipam", "apiserver-endpoints"),
 )
 
 
