@@ -10,7 +10,7 @@ from kubette.api.requests import AUTHENTICATED, Request, User
 from kubette.api.resources import PERSISTENT_VOLUME_CLAIMS, PODS
 from kubette.client.http import HttpClient
 from kubette.client.kubeconfig import load_connection
-from tests.kinds.test_pod_against_upstream import Both
+from tests.support.both_servers import Both
 from tests.support.polling import eventually
 from tools.fuzz.answers import ask
 from tools.fuzz.session import session

@@ -6,10 +6,12 @@ from contextlib import asynccontextmanager
 from dataclasses import replace
 
 from kubette.api.errors import ApiError
-from kubette.api.requests import APPLY_PATCH, Request
+from kubette.api.requests import APPLY_PATCH, MERGE_PATCH, Request
 from kubette.api.resources import CUSTOM_RESOURCE_DEFINITIONS
 from kubette.client.http import HttpClient
 from kubette.client.kubeconfig import load_connection
+from tests.support.polling import eventually_equal
+from tools.fuzz.answers import ask, differences
 
 DRY_RUN = {"dryRun": "All"}
 _VOLATILE = ("uid", "resourceVersion", "creationTimestamp", "time", "lastTransitionTime", "continue")
@@ -65,6 +67,36 @@ class Pair:
         listing = Request("list", spec["group"], spec["versions"][0]["name"], spec["names"]["plural"])
         while "body" not in await answer(self.upstream, listing, messages=False):
             await asyncio.sleep(0.05)
+
+
+class Both:
+    """Requests about built-in kinds, in the namespace of a `tools.fuzz` session."""
+
+    def __init__(self, running):
+        self.namespace = running.namespace
+        self._clients = running.upstream, running.kubette
+
+    async def ask(self, verb, resource, name="", subresource="", body=None, patch_type=MERGE_PATCH, **options):
+        request = Request(verb, resource.group, resource.version, resource.plural, "", name, subresource, body, options)
+        request.namespace = self.namespace if resource.namespaced else ""
+        request.patch_type = patch_type if verb == "patch" else ""
+        return [await ask(client, request) for client in self._clients]
+
+    async def __call__(self, *request, **options):
+        """Upstream's answer, once ours is found to be the same."""
+        theirs, ours = await self.ask(*request, **options)
+        assert not list(differences(theirs, ours, messages=True))
+        if theirs.code >= 400 and theirs.code != 422:
+            assert ours.body == theirs.body
+        return theirs
+
+    async def until_agreed(self, *request, **options):
+        """Repeats a dry run until upstream's admission, which reads informers, has caught up and answers as ours."""
+
+        async def answers():
+            return [(each.summary, each.warnings) for each in await self.ask(*request, dryRun="All", **options)]
+
+        await eventually_equal(answers)
 
 
 @asynccontextmanager

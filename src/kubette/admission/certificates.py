@@ -42,7 +42,7 @@ class CertificateSigning(_SignerPlugin):
 
 
 class CertificateSubjectRestriction(Plugin):
-    """No authorizer could ever take the rights of such a certificate away."""
+    """Refuses a client certificate for system:masters, since RBAC cannot limit or revoke one."""
 
     targets = (_REQUESTS,)
 

@@ -26,7 +26,7 @@ class ResourceQuota(Plugin):
     def __init__(self, reader: Reader, client: Client) -> None:
         super().__init__(reader)
         self._client = client
-        # Taking turns in a namespace spares a burst of writes from racing each other for the same quota.
+        # One lock for each namespace, so that a burst of writes does not conflict on the same quota.
         self._turns: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
 
     async def validate(self, attributes: Attributes) -> None:

@@ -1,4 +1,4 @@
-"""What admission settles for the scheduler: priorities, default tolerations, runtime classes and new nodes' taint."""
+"""The plugins that prepare for scheduling: priorities, default tolerations, runtime classes and new nodes' taint."""
 
 from __future__ import annotations
 

@@ -75,10 +75,16 @@ def rules_of(schema: Structural) -> Sequence[Rule]:
 
 
 def broken_rules(
-    schema: Structural, value: Any, old: Any, path: str = "", *, ratchet: bool = True, forgiven: list[str] | None = None
+    schema: Structural,
+    value: Any,
+    old: Any,
+    path: str = "",
+    *,
+    ratchet: bool = True,
+    ratcheted: list[str] | None = None,
 ) -> list[FieldError]:
-    """With `ratchet`, a value that has not changed may break its rules; `forgiven` then gathers the complaints."""
-    run = _Run(ratchet=ratchet, forgiven=forgiven)
+    """With `ratchet`, a value that has not changed may break its rules; `ratcheted` then gathers the complaints."""
+    run = _Run(ratchet=ratchet, ratcheted=ratcheted)
     try:
         run.visit(schema, value, old, path, unchanged=False)
     except _Abandoned as abandoned:
@@ -91,9 +97,9 @@ class _Abandoned(Exception):
 
 
 class _Run:
-    def __init__(self, *, ratchet: bool, forgiven: list[str] | None) -> None:
+    def __init__(self, *, ratchet: bool, ratcheted: list[str] | None) -> None:
         self.problems: list[FieldError] = []
-        self._ratchet, self._forgiven, self._budget = ratchet, forgiven, Budget()
+        self._ratchet, self._ratcheted, self._budget = ratchet, ratcheted, Budget()
 
     def visit(self, schema: Structural, value: Any, old: Any, path: str, *, unchanged: bool) -> None:
         if value is None:
@@ -124,14 +130,14 @@ class _Run:
                         continue
                     before = NONE if old is ABSENT else view.value(old)
                     variables["oldSelf"] = Optional(before) if rule.old_is_optional and old is not ABSENT else before
-                elif unchanged and self._forgiven is None:
+                elif unchanged and self._ratcheted is None:
                     continue
                 if rule.program.evaluate(variables, self._budget) is True:
                     continue
                 message = rule.message_program.message(variables, self._budget) if rule.message_program else ""
                 problem = rule.failure(path, value, message)
-                if unchanged and not rule.is_transition and self._forgiven is not None:
-                    self._forgiven.append(f"{problem.field}: {problem.message}")
+                if unchanged and not rule.is_transition and self._ratcheted is not None:
+                    self._ratcheted.append(f"{problem.field}: {problem.message}")
                 else:
                     self.problems.append(problem)
             except InvalidExpression as error:

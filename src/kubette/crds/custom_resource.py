@@ -21,9 +21,11 @@ from kubette.crds.columns import Columns, steps_of, text_reader, value_at
 from kubette.crds.pruning import Pruner
 from kubette.crds.structural import ABSENT, EMBEDDED, PRESERVE, Structural, old_field, same
 from kubette.registry.call import Call
+from kubette.registry.checks import MAX_INT32
+from kubette.registry.metadata import BUILT_IN_FINALIZERS
 from kubette.registry.reader import Reader
 from kubette.registry.scalars import Mismatch
-from kubette.registry.strategy import Context, Draft, ScalePaths, Strategy
+from kubette.registry.strategy import Cells, Context, Draft, ScalePaths, Strategy
 from kubette.registry.verbs import writes
 from kubette.registry.webhooks import WebhookClient
 
@@ -36,7 +38,6 @@ _UNCHECKED = (
     "some validation rules were not checked because the object was invalid; "
     "correct the existing errors to complete validation"
 )
-_MAX_REPLICAS = 2**31 - 1
 
 
 def served_versions(crd: Obj, reader: Reader, webhooks: WebhookClient) -> list[CustomStrategy]:
@@ -111,7 +112,7 @@ class CustomStrategy(Strategy):
         self._conversion = spec.get("conversion", EMPTY)
         self._stored_as = f"{spec['group']}/{storage_version(crd)}"
         self._defined_at = reader.revision
-        self._forgiven: list[str] = []  # handed from `validate` to `warnings`, which runs straight after it
+        self._ratcheted: list[str] = []  # handed from `validate` to `warnings`, which runs straight after it
         self.structural = schemas[self.resource.api_version]
         self.list_kind = crd["status"]["acceptedNames"].get("listKind") or self.list_kind
         self.deprecation = _deprecation(crd, version, self.resource.kind)
@@ -206,8 +207,8 @@ class CustomStrategy(Strategy):
         problems = validation.violations(self.structural, obj, old or ABSENT)
         problems += self._scale_violations(obj, "specReplicasPath", "statusReplicasPath")
         problems += validation.embedded_violations(self.structural, obj)
-        self._forgiven = []
-        return self._with_rules(problems, obj, old, self._forgiven)
+        self._ratcheted = []
+        return self._with_rules(problems, obj, old, self._ratcheted)
 
     def validate_status(self, obj: Obj, old: Obj) -> Iterable[FieldError]:
         problems = []
@@ -217,7 +218,7 @@ class CustomStrategy(Strategy):
         return self._with_rules(problems, obj, old, None)
 
     def _with_rules(
-        self, problems: list[FieldError], obj: Obj, old: Obj | None, forgiven: list[str] | None
+        self, problems: list[FieldError], obj: Obj, old: Obj | None, ratcheted: list[str] | None
     ) -> list[FieldError]:
         repeated = list(validation.duplicates(self.structural, obj))
         if repeated and not (old and any(validation.duplicates(self.structural, old))):
@@ -228,7 +229,7 @@ class CustomStrategy(Strategy):
             return [*problems, FieldError.invalid(validation.NO_FIELD, None, _UNCHECKED)]
         from kubette.crds.cel_rules import broken_rules
 
-        return problems + broken_rules(self.structural, obj, old or ABSENT, forgiven=forgiven)
+        return problems + broken_rules(self.structural, obj, old or ABSENT, ratcheted=ratcheted)
 
     def _scale_violations(self, obj: Obj, *replica_paths: str) -> Iterator[FieldError]:
         if not self._scale:
@@ -239,14 +240,14 @@ class CustomStrategy(Strategy):
                 yield FieldError.invalid(path, 0, f"{path} accessor error: {replicas} is not an integer")
             elif replicas and replicas < 0:
                 yield FieldError.invalid(path, replicas, "should be a non-negative integer")
-            elif replicas and replicas > _MAX_REPLICAS:
-                yield FieldError.invalid(path, replicas, f"should be less than or equal to {_MAX_REPLICAS}")
+            elif replicas and replicas > MAX_INT32:
+                yield FieldError.invalid(path, replicas, f"should be less than or equal to {MAX_INT32}")
         if (path := self._scale.get("labelSelectorPath")) and not isinstance(value_at(obj, steps_of(path)), str | None):
             yield FieldError.invalid(path, "", f"{path} accessor error: the value is not a string")
 
     def warnings(self, obj: Obj, old: Obj | None) -> Iterator[str]:
-        yield from self._forgiven
-        known = (*(old["metadata"].get("finalizers", ()) if old else ()), "kubernetes", "orphan", "foregroundDeletion")
+        yield from self._ratcheted
+        known = (*(old["metadata"].get("finalizers", ()) if old else ()), *BUILT_IN_FINALIZERS)
         for name in sorted(obj["metadata"].get("finalizers", ())):
             if "/" not in name and name not in known:
                 form = "finalizer name including a path (/)" if "." in name else "finalizer name"
@@ -261,5 +262,5 @@ class CustomStrategy(Strategy):
     def columns(self) -> Sequence[Mapping[str, Any]]:
         return self._columns.headers
 
-    def cells(self, obj: Obj, now: float) -> Sequence[Any]:
+    def cells(self, obj: Obj, now: float) -> Cells:
         return self._columns.cells(obj, now)

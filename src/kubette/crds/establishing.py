@@ -158,9 +158,9 @@ class Definitions:
                 await deletes.delete_object(self._call(strategy, request), {}, admit=False)
 
         await self._store.barrier()
-        while doomed := [obj for obj in self._cache.list(name) if not is_terminating(obj)]:
-            for start in range(0, len(doomed), DELETIONS_PER_TURN):
-                batch = map(delete, doomed[start : start + DELETIONS_PER_TURN])
+        while remaining := [obj for obj in self._cache.list(name) if not is_terminating(obj)]:
+            for start in range(0, len(remaining), DELETIONS_PER_TURN):
+                batch = map(delete, remaining[start : start + DELETIONS_PER_TURN])
                 for failure in filter(None, await self._scope.gather(batch, f"CRD {name}")):
                     raise failure
                 await asyncio.sleep(0)

@@ -1,4 +1,9 @@
-"""Server-side apply: conflicts between managers, and the upgrade from kubectl's client-side apply."""
+"""Server-side apply.
+
+A manager sends only the fields that it cares about. They are merged into the live object, and the fields that it sent
+last time but not now are removed, unless another manager owns them too. Changing a field that another manager owns is a
+conflict. `merging` works on the values, `compare` finds what changed, and this module keeps the managedFields.
+"""
 
 from __future__ import annotations
 
@@ -58,7 +63,7 @@ def _check_configuration(manager: FieldManager, config: Any, object_key: str) ->
     header = manager.header
     if (given := {key: config.get(key) for key in header}) != header:
         raise errors.bad_request(f"invalid object type: {given['apiVersion'] or ''}, Kind={given['kind'] or ''}")
-    if problems := list(itertools.islice(merging.misfits(manager.schema, config), 20)):
+    if problems := list(itertools.islice(merging.type_errors(manager.schema, config), 20)):
         summary = problems[0] if len(problems) == 1 else "errors:\n  " + "\n  ".join(problems)
         subject = f"{object_key}; {header['apiVersion']}, Kind={header['kind']}"
         raise errors.unclassified(f"failed to create typed patch object ({subject}): {summary}")
@@ -84,7 +89,7 @@ def _client_side_fields(manager: FieldManager, old: Obj) -> FieldSet:
         last = parse_json(text.encode())
     except ValueError:
         return LEAF
-    if type(last) is not dict or last.get("apiVersion") != old["apiVersion"] or any(merging.misfits(schema, last)):
+    if type(last) is not dict or last.get("apiVersion") != old["apiVersion"] or any(merging.type_errors(schema, last)):
         return LEAF
     return fieldsets.difference(specified(schema, last), fieldsets.union(*compare_objects(schema, last, old)))
 

@@ -21,8 +21,8 @@ _EXPECTED: dict[str, tuple[str, tuple[type, ...]]] = {
 }
 
 
-def misfits(schema: Schema, value: Any, path: str = "") -> Iterator[str]:
-    """Why the value cannot be a configuration of this shape."""
+def type_errors(schema: Schema, value: Any, path: str = "") -> Iterator[str]:
+    """Why the value cannot be a configuration of this schema."""
     if value is None:
         return
     if (expected := _EXPECTED.get(schema.type)) and type(value) not in expected[1]:
@@ -30,13 +30,13 @@ def misfits(schema: Schema, value: Any, path: str = "") -> Iterator[str]:
     elif type(value) is dict:
         for key, item in value.items():
             if child := schema.child(key):
-                yield from misfits(child, item, f"{path}.{key}")
+                yield from type_errors(child, item, f"{path}.{key}")
             elif schema.fields or not schema.name:
                 yield f"{path}.{key}: field not declared in schema"
     elif type(value) is list and schema.type == "array" and schema.items:
         seen = set()
         for index, item in enumerate(value):
-            yield from misfits(schema.items, item, f"{path}[{index}]")
+            yield from type_errors(schema.items, item, f"{path}[{index}]")
             if is_granular(schema, value):
                 if (key := item_key(schema, item)) == KEYLESS_ITEM or item is None:
                     yield f"{path}: element {index}: {KEYLESS_PROBLEM}"

@@ -29,8 +29,10 @@ _VARIANTS = {
     "MutatingWebhookConfiguration": "webhook_configuration",
     "ResourceClaimTemplate": "resource_claim",
     "SelfSubjectAccessReview": "subject_access_review",
+    "SelfSubjectRulesReview": "subject_access_review",
     "SelfSubjectReview": "token_review",
     "ValidatingWebhookConfiguration": "webhook_configuration",
+    "VolumeAttributesClass": "storage_class",
 }
 
 

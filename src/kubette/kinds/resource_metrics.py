@@ -15,7 +15,7 @@ from kubette.api.streams import NodeStreams
 from kubette.registry.call import Call
 from kubette.registry.catalog import Catalog
 from kubette.registry.reader import Reader
-from kubette.registry.strategy import Strategy
+from kubette.registry.strategy import Cells, Strategy
 from kubette.registry.verbs import reads
 
 GROUP, VERSION = "metrics.k8s.io", "v1beta1"
@@ -46,7 +46,7 @@ class _UsageStrategy(Strategy):
         name = {"name": "Name", "type": "string", "format": "name", "priority": 0}
         return [name, {"name": "Window", "type": "string", "format": "duration", "priority": 0}]
 
-    def cells(self, obj: Obj, now: float) -> Sequence[Any]:
+    def cells(self, obj: Obj, now: float) -> Cells:
         return [obj["metadata"]["name"], obj["window"]]
 
     async def _get(self, call: Call) -> Reply:

@@ -103,6 +103,11 @@ def non_negative_fields(parent: Obj, path: str, *keys: str) -> Errors:
             yield FieldError.invalid(f"{path}.{key}", parent[key], NOT_NEGATIVE)
 
 
+def max_items(parent: Obj, key: str, limit: int, path: str) -> Errors:
+    if (count := len(parent.get(key) or ())) > limit:
+        yield FieldError.too_many(f"{path}.{key}", count, limit)
+
+
 def immutable(value: object, old: object, path: str) -> Errors:
     if value is not old and value != old:
         yield FieldError.immutable(path, value)

@@ -1,28 +1,25 @@
 """Validates the metadata that every kind shares, and label selectors."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from kubette.api import names
 from kubette.api.errors import FieldError, quote
 from kubette.api.objects import EMPTY, MAX_ANNOTATION_BYTES, Obj
+from kubette.registry import checks
+from kubette.registry.checks import Errors
 
-_BUILT_IN_FINALIZERS = ("kubernetes", "orphan", "foregroundDeletion")
+BUILT_IN_FINALIZERS = ("kubernetes", "orphan", "foregroundDeletion")
 _IMMUTABLE = ("name", "namespace", "uid", "creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds")
 
 
-def check(rule: Callable[[str], Sequence[str]], value: str, path: str) -> list[FieldError]:
-    """A name rule's complaints as field errors."""
-    return [FieldError.invalid(path, value, problem) for problem in rule(value)]
-
-
-def validate_labels(labels: Mapping[str, str] | None, path: str) -> Iterator[FieldError]:
+def validate_labels(labels: Mapping[str, str] | None, path: str) -> Errors:
     for key, value in (labels or EMPTY).items():
         if names.qualified_name(key) or names.label_value(value):
-            yield from check(names.qualified_name, key, path)
-            yield from check(names.label_value, value, path)
+            yield from checks.follows(names.qualified_name, key, path)
+            yield from checks.follows(names.label_value, value, path)
 
 
-def validate_annotations(annotations: Mapping[str, str] | None, path: str) -> Iterator[FieldError]:
+def validate_annotations(annotations: Mapping[str, str] | None, path: str) -> Errors:
     size = 0
     for key, value in (annotations or EMPTY).items():
         size += len(key.encode()) + len(value.encode())
@@ -32,7 +29,7 @@ def validate_annotations(annotations: Mapping[str, str] | None, path: str) -> It
         yield FieldError.too_long(path, MAX_ANNOTATION_BYTES)
 
 
-def validate_selector(selector: Obj | None, path: str, *, any_values: bool = False) -> Iterator[FieldError]:
+def validate_selector(selector: Obj | None, path: str, *, any_values: bool = False) -> Errors:
     if not selector:
         return
     yield from validate_labels(selector.get("matchLabels"), f"{path}.matchLabels")
@@ -46,27 +43,27 @@ def validate_selector(selector: Obj | None, path: str, *, any_values: bool = Fal
         elif values:
             why = "may not be specified when `operator` is 'Exists' or 'DoesNotExist'"
             yield FieldError.forbidden(f"{at}.values", why)
-        yield from check(names.qualified_name, expression["key"], f"{at}.key")
+        yield from checks.follows(names.qualified_name, expression["key"], f"{at}.key")
         for position, value in enumerate(() if any_values else values):
-            yield from check(names.label_value, value, f"{at}.values[{position}]")
+            yield from checks.follows(names.label_value, value, f"{at}.values[{position}]")
 
 
 def validate_new(
     metadata: Obj, name_rule: Callable[[str], Sequence[str]], *, namespaced: bool, path: str = "metadata"
-) -> Iterator[FieldError]:
+) -> Errors:
     if prefix := metadata.get("generateName"):
         yield from _validate_prefix(prefix, name_rule, path)
     if not (name := metadata.get("name")):
         yield FieldError.required(f"{path}.name", "name or generateName is required")
     elif name_rule(name):
-        yield from check(name_rule, name, f"{path}.name")
+        yield from checks.follows(name_rule, name, f"{path}.name")
     elif name_rule is not names.dns_subdomain:
-        yield from check(names.path_segment, name, f"{path}.name")
+        yield from checks.follows(names.path_segment, name, f"{path}.name")
     if namespaced:
         if not (namespace := metadata.get("namespace")):
             yield FieldError.required(f"{path}.namespace")
         elif names.dns_label(namespace):
-            yield from check(names.dns_label, namespace, f"{path}.namespace")
+            yield from checks.follows(names.dns_label, namespace, f"{path}.namespace")
     if metadata.get("generation", 0) < 0:
         yield FieldError.invalid(f"{path}.generation", metadata["generation"], "must be greater than or equal to 0")
     yield from _validate_changed(metadata, EMPTY, path)
@@ -79,7 +76,7 @@ def _validate_prefix(prefix: str, name_rule: Callable[[str], Sequence[str]], pat
     return [FieldError.invalid(f"{path}.generateName", prefix, problem) for problem in name_rule(probe)]
 
 
-def validate_update(metadata: Obj, old: Obj, name_rule: Callable[[str], Sequence[str]]) -> Iterator[FieldError]:
+def validate_update(metadata: Obj, old: Obj, name_rule: Callable[[str], Sequence[str]]) -> Errors:
     if (prefix := metadata.get("generateName")) and prefix != old.get("generateName"):
         yield from _validate_prefix(prefix, name_rule, "metadata")
     if "deletionTimestamp" in old and (added := set(metadata.get("finalizers", ())) - set(old.get("finalizers", ()))):
@@ -94,15 +91,18 @@ def validate_update(metadata: Obj, old: Obj, name_rule: Callable[[str], Sequence
     yield from _validate_changed(metadata, old, "metadata")
 
 
-def validate_standard_finalizers(metadata: Obj) -> Iterator[FieldError]:
-    """The further rule of most core kinds: a finalizer of the user's own needs a domain."""
+def validate_standard_finalizers(metadata: Obj) -> Errors:
+    """Most core kinds also require a domain in the name of a user's finalizer."""
     for index, finalizer in enumerate(metadata.get("finalizers", ())):
-        if "/" not in finalizer and finalizer not in _BUILT_IN_FINALIZERS:
-            why = "name is neither a standard finalizer name nor is it fully qualified"
-            yield FieldError.invalid(f"metadata.finalizers[{index}]", finalizer, why)
+        yield from checks.follows(standard_finalizer, finalizer, f"metadata.finalizers[{index}]")
 
 
-def _validate_changed(metadata: Obj, old: Obj, path: str) -> Iterator[FieldError]:
+def standard_finalizer(name: str) -> list[str]:
+    is_standard = "/" in name or name in BUILT_IN_FINALIZERS
+    return [] if is_standard else ["name is neither a standard finalizer name nor is it fully qualified"]
+
+
+def _validate_changed(metadata: Obj, old: Obj, path: str) -> Errors:
     if (labels := metadata.get("labels")) is not old.get("labels"):
         yield from validate_labels(labels, f"{path}.labels")
     if (annotations := metadata.get("annotations")) is not old.get("annotations"):
@@ -111,13 +111,13 @@ def _validate_changed(metadata: Obj, old: Obj, path: str) -> Iterator[FieldError
         yield from _validate_owners(owners, f"{path}.ownerReferences")
     if finalizers := metadata.get("finalizers"):
         for finalizer in finalizers:
-            yield from check(names.qualified_name, finalizer, f"{path}.finalizers")
+            yield from checks.follows(names.qualified_name, finalizer, f"{path}.finalizers")
         if "orphan" in finalizers and "foregroundDeletion" in finalizers:
             why = "finalizer orphan and foregroundDeletion cannot be both set"
             yield FieldError.invalid(f"{path}.finalizers", finalizers, why)
 
 
-def _validate_owners(owners: Sequence[Obj], path: str) -> Iterator[FieldError]:
+def _validate_owners(owners: Sequence[Obj], path: str) -> Errors:
     controller = ""
     for owner in owners:
         api_version = owner["apiVersion"]

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 # everything deeper is shared, and must be replaced instead (see `with_value`).
 Draft = dict[str, Any]
 Path = tuple[str, ...]
+Cells = Sequence[Any]  # one row of a Table
 Handler = Callable[["Call"], Awaitable[Reply]]
 Finish = Callable[[bool], Awaitable[None]]  # ends an allocation, and is told whether the write was stored
 
@@ -143,6 +144,8 @@ class Strategy:
     def prepare_status(self, context: Context, obj: Draft, old: Obj) -> None:
         if "spec" in old:
             obj["spec"] = old["spec"]
+        if ("metadata",) in self.status_untracked:
+            keep_metadata(obj, old)
 
     async def allocate(self, context: Context, obj: Draft, old: Obj | None) -> Finish | None:
         """Allocate what the object needs, such as addresses, before it is prepared and validated."""
@@ -185,7 +188,7 @@ class Strategy:
         """Each with name, type, format and priority."""
         return self.resource.columns
 
-    def cells(self, obj: Obj, now: float) -> Sequence[Any]:
+    def cells(self, obj: Obj, now: float) -> Cells:
         """One row of `kubectl get -o wide`. The default suits a kind with only Name and Created At, or Age."""
         created = obj["metadata"].get("creationTimestamp")
         return [obj["metadata"]["name"], since(created, now) if self.columns[-1]["name"] == "Age" else created]
@@ -205,7 +208,7 @@ class Strategy:
 
 
 def keep_metadata(obj: Draft, old: Obj, *keys: str) -> None:
-    """Undo a subresource's changes to these keys of the metadata. The default suits a status that changes no more."""
+    """Undo a subresource's changes to these keys of the metadata. By default, to all that a client can set."""
     for key in keys or ("labels", "annotations", "finalizers", "ownerReferences", "deletionTimestamp"):
         if key in old["metadata"]:
             obj["metadata"][key] = old["metadata"][key]

@@ -8,7 +8,7 @@ from kubette.api import names
 from kubette.api.errors import FieldError
 from kubette.api.interfaces import WebhookCaller, WebhookFailure
 from kubette.api.objects import Obj
-from kubette.registry.metadata import check
+from kubette.registry import checks
 from kubette.tasks import new_uid
 
 REVIEW_VERSIONS = ("v1", "v1beta1")
@@ -95,7 +95,7 @@ def validate_review_versions(versions: Sequence[str] | None, path: str) -> Itera
         if version in seen:
             yield FieldError.invalid(f"{path}[{index}]", version, "duplicate version")
         else:
-            yield from check(names.dns_1035_label, version, f"{path}[{index}]")
+            yield from checks.follows(names.dns_1035_label, version, f"{path}[{index}]")
         seen.add(version)
     if seen.isdisjoint(REVIEW_VERSIONS):
         yield FieldError.invalid(path, versions, f"must include at least one of {known}")

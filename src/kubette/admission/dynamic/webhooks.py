@@ -28,7 +28,7 @@ from kubette.telemetry.masking import MASK
 from kubette.telemetry.traces import within
 
 log = Logger("admission")
-# A broken webhook must never stand in the way of its own repair.
+# Webhooks are not called for these, or a broken one could never be fixed.
 _EXEMPT_GROUP = MUTATING_WEBHOOK_CONFIGURATIONS.group
 
 

@@ -1,1 +1,1 @@
-"""CustomResourceDefinition. What a CRD then serves is in `registry.custom`."""
+"""CustomResourceDefinition. What a CRD then serves is in `crds.custom_resource`."""

@@ -81,8 +81,7 @@ def validate_expression(compile_it: Callable[[str], object], source: str, path: 
 
 
 def validate_conditions(owner: Obj, path: str, compile_it: Callable[[str], object]) -> Errors:
-    if (count := len(owner["matchConditions"])) > MAX_CONDITIONS:
-        yield FieldError.too_many(f"{path}.matchConditions", count, MAX_CONDITIONS)
+    yield from checks.max_items(owner, "matchConditions", MAX_CONDITIONS, path)
     seen: set[str] = set()
     for condition, at in checks.items(owner, "matchConditions", path):
         yield from validate_expression(compile_it, condition["expression"], f"{at}.expression")

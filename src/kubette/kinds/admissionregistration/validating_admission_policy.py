@@ -2,8 +2,6 @@
 
 import functools
 import re
-from collections.abc import Sequence
-from typing import Any
 
 from kubette.api import names
 from kubette.api.errors import FieldError
@@ -17,7 +15,7 @@ from kubette.kinds.printing import age_of
 from kubette.registry import checks
 from kubette.registry.checks import Errors
 from kubette.registry.decoding import Defaults
-from kubette.registry.strategy import Context, Draft, Strategy, keep_metadata
+from kubette.registry.strategy import Cells, Strategy
 
 MAX_ANNOTATIONS, MAX_ANNOTATION_SOURCE = 20, 5 << 10
 _REASONS = ("Forbidden", "Invalid", "RequestEntityTooLarge")
@@ -32,10 +30,6 @@ class ValidatingAdmissionPolicyStrategy(Strategy):
         {"admissionregistration.v1.ValidatingAdmissionPolicySpec": {"failurePolicy": "Fail"}},
         embeds=[matching.DEFAULTS],
     )
-
-    def prepare_status(self, context: Context, obj: Draft, old: Obj) -> None:
-        keep_metadata(obj, old)
-        obj["spec"] = old["spec"]
 
     def validate(self, obj: Obj, old: Obj | None) -> Errors:
         spec, environment = obj["spec"], Environment(obj["spec"])
@@ -64,7 +58,7 @@ class ValidatingAdmissionPolicyStrategy(Strategy):
             yield from checks.required(warning, at, "warning", "fieldRef")
         yield from checks.conditions(status.get("conditions"), "status.conditions")
 
-    def cells(self, obj: Obj, now: float) -> Sequence[Any]:
+    def cells(self, obj: Obj, now: float) -> Cells:
         kind = obj["spec"].get("paramKind")
         shown = f"{kind['apiVersion']}/{kind['kind']}" if kind else "<unset>"
         return [name_of(obj), len(obj["spec"].get("validations", ())), shown, age_of(obj, now)]

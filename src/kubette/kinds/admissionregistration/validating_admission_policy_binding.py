@@ -1,8 +1,5 @@
 """ValidatingAdmissionPolicyBinding."""
 
-from collections.abc import Sequence
-from typing import Any
-
 from kubette.api import names
 from kubette.api.errors import FieldError
 from kubette.api.objects import Obj, name_of
@@ -12,7 +9,7 @@ from kubette.kinds.printing import age_of
 from kubette.registry import checks
 from kubette.registry.checks import Errors
 from kubette.registry.metadata import validate_selector
-from kubette.registry.strategy import Strategy
+from kubette.registry.strategy import Cells, Strategy
 
 
 class ValidatingAdmissionPolicyBindingStrategy(Strategy):
@@ -38,7 +35,7 @@ class ValidatingAdmissionPolicyBindingStrategy(Strategy):
             why = "must not contain both Deny and Warn"
             yield FieldError.invalid("spec.validationActions", spec["validationActions"], why)
 
-    def cells(self, obj: Obj, now: float) -> Sequence[Any]:
+    def cells(self, obj: Obj, now: float) -> Cells:
         shown = "<unset>"
         if (reference := obj["spec"].get("paramRef")) and "name" in reference:
             shown = f"{reference.get('namespace', '*')}/{reference['name']}"

@@ -1,8 +1,5 @@
 """ValidatingWebhookConfiguration and MutatingWebhookConfiguration."""
 
-from collections.abc import Sequence
-from typing import Any
-
 from kubette.api import names
 from kubette.api.errors import FieldError
 from kubette.api.objects import Obj, name_of
@@ -11,7 +8,7 @@ from kubette.kinds.printing import age_of
 from kubette.registry import checks, webhooks
 from kubette.registry.checks import Errors
 from kubette.registry.decoding import Defaults
-from kubette.registry.strategy import Strategy
+from kubette.registry.strategy import Cells, Strategy
 
 MAX_TIMEOUT = 30
 _SIDE_EFFECTS = ("None", "NoneOnDryRun")
@@ -42,7 +39,7 @@ class ValidatingWebhookConfigurationStrategy(Strategy):
             if hook["name"]:
                 yield from checks.unique(hook["name"], seen, f"webhooks[{index}].name")
 
-    def cells(self, obj: Obj, now: float) -> Sequence[Any]:
+    def cells(self, obj: Obj, now: float) -> Cells:
         return [name_of(obj), len(obj.get("webhooks", ())), age_of(obj, now)]
 
 

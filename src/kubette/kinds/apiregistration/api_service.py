@@ -1,8 +1,6 @@
 """APIService: who serves one group and version, this server or a Service behind it."""
 
 import base64
-from collections.abc import Sequence
-from typing import Any
 
 from kubette.api import names
 from kubette.api.errors import FieldError
@@ -11,7 +9,7 @@ from kubette.kinds.printing import age_of
 from kubette.registry import checks
 from kubette.registry.checks import Errors
 from kubette.registry.decoding import Defaults
-from kubette.registry.strategy import Context, Draft, Strategy, keep_metadata
+from kubette.registry.strategy import Cells, Context, Draft, Strategy
 
 _LOCAL = {"type": "Available", "status": "True", "reason": "Local", "message": "Local APIServices are always available"}
 _MAX_PRIORITIES = {"groupPriorityMinimum": 20000, "versionPriority": 1000}
@@ -27,10 +25,6 @@ class APIServiceStrategy(Strategy):
     def prepare_create(self, context: Context, obj: Draft) -> None:
         if "service" not in obj["spec"]:
             obj["status"] = {"conditions": [{**_LOCAL, "lastTransitionTime": context.now()}]}
-
-    def prepare_status(self, context: Context, obj: Draft, old: Obj) -> None:
-        keep_metadata(obj, old)
-        obj["spec"] = old["spec"]
 
     def validate(self, obj: Obj, old: Obj | None) -> Errors:
         spec, group, version = obj["spec"], obj["spec"].get("group"), obj["spec"].get("version", "")
@@ -53,7 +47,7 @@ class APIServiceStrategy(Strategy):
         for condition, at in checks.items(obj["status"], "conditions", "status"):
             yield from checks.one_of(condition["status"], ("True", "False", "Unknown"), f"{at}.status")
 
-    def cells(self, obj: Obj, now: float) -> Sequence[Any]:
+    def cells(self, obj: Obj, now: float) -> Cells:
         service, available = obj["spec"].get("service"), condition_of(obj, "Available") or {"status": "Unknown"}
         why = f" ({available['reason']})" if available["status"] != "True" and "reason" in available else ""
         backend = f"{service['namespace']}/{service['name']}" if service else "Local"

@@ -1,13 +1,10 @@
-from collections.abc import Sequence
-from typing import Any
-
 from kubette.api.errors import FieldError
 from kubette.api.objects import Obj, controller_of, name_of
 from kubette.api.resource import split_api_version
 from kubette.kinds.printing import age_of
 from kubette.registry import checks
 from kubette.registry.checks import Errors
-from kubette.registry.strategy import Strategy
+from kubette.registry.strategy import Cells, Strategy
 
 
 class ControllerRevisionStrategy(Strategy):
@@ -20,7 +17,7 @@ class ControllerRevisionStrategy(Strategy):
         elif type(obj["data"]) is not dict:
             yield FieldError.required("data", "data must be a valid JSON object")
 
-    def cells(self, obj: Obj, now: float) -> Sequence[Any]:
+    def cells(self, obj: Obj, now: float) -> Cells:
         controller = "<none>"
         if owner := controller_of(obj):
             group, _ = split_api_version(owner["apiVersion"])

@@ -1,4 +1,3 @@
-from collections.abc import Sequence
 from typing import Any
 
 from kubette.api.errors import FieldError
@@ -18,7 +17,7 @@ from kubette.kinds.workloads import (
 from kubette.registry import checks
 from kubette.registry.checks import Errors
 from kubette.registry.decoding import Defaults
-from kubette.registry.strategy import Context, Draft
+from kubette.registry.strategy import Cells, Context, Draft
 
 _SHOWN = (
     "desiredNumberScheduled",
@@ -67,7 +66,7 @@ class DaemonSetStrategy(WorkloadStrategy):
         elif strategy["type"] != "OnDelete":
             yield FieldError.not_supported("spec.updateStrategy", strategy, ("RollingUpdate", "OnDelete"))
 
-    def cells(self, obj: Obj, now: float) -> Sequence[Any]:
+    def cells(self, obj: Obj, now: float) -> Cells:
         nodes = labels_text(obj["spec"]["template"]["spec"].get("nodeSelector"))
         return [name_of(obj), *counts(obj["status"], *_SHOWN), nodes, age_of(obj, now), *wide_cells(obj["spec"])]
 

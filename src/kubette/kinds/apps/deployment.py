@@ -1,4 +1,3 @@
-from collections.abc import Sequence
 from typing import Any
 
 from kubette.api.errors import FieldError
@@ -18,7 +17,7 @@ from kubette.kinds.workloads import (
 from kubette.registry import checks
 from kubette.registry.checks import Errors
 from kubette.registry.decoding import Defaults
-from kubette.registry.strategy import Context, Draft
+from kubette.registry.strategy import Cells, Context, Draft
 
 ROLLBACK_TO = "deprecated.deployment.rollback.to"  # stands for a numeric field of an older version
 DEFAULTS = Defaults(
@@ -64,7 +63,7 @@ class DeploymentStrategy(WorkloadStrategy):
         if (deadline := spec["progressDeadlineSeconds"]) <= spec.get("minReadySeconds", 0):
             yield FieldError.invalid("spec.progressDeadlineSeconds", deadline, "must be greater than minReadySeconds")
 
-    def cells(self, obj: Obj, now: float) -> Sequence[Any]:
+    def cells(self, obj: Obj, now: float) -> Cells:
         ready, *others = counts(obj["status"], "readyReplicas", "updatedReplicas", "availableReplicas")
         return [name_of(obj), f"{ready}/{obj['spec']['replicas']}", *others, age_of(obj, now), *wide_cells(obj["spec"])]
 

@@ -1,4 +1,3 @@
-from collections.abc import Sequence
 from typing import Any
 
 from kubette.api.objects import Obj, name_of
@@ -8,6 +7,7 @@ from kubette.kinds.workloads import SCALE, WorkloadStrategy, counts, validate_se
 from kubette.registry import checks
 from kubette.registry.checks import Errors
 from kubette.registry.decoding import Defaults
+from kubette.registry.strategy import Cells
 
 
 class ReplicatingStrategy(WorkloadStrategy):
@@ -34,5 +34,5 @@ class ReplicaSetStrategy(ReplicatingStrategy):
         yield from checks.non_negative_fields(obj["spec"], "spec", "replicas", "minReadySeconds")
         yield from validate_selection(obj["spec"], "ReplicaSet", old and old["spec"])
 
-    def cells(self, obj: Obj, now: float) -> Sequence[Any]:
+    def cells(self, obj: Obj, now: float) -> Cells:
         return [*self.narrow_cells(obj, now), *wide_cells(obj["spec"])]

@@ -1,4 +1,4 @@
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 from kubette.api import names
@@ -18,7 +18,7 @@ from kubette.kinds.workloads import (
 from kubette.registry import checks
 from kubette.registry.checks import Errors
 from kubette.registry.decoding import Defaults
-from kubette.registry.strategy import Draft
+from kubette.registry.strategy import Cells, Draft
 
 _FIXED = ("selector", "volumeClaimTemplates", "serviceName", "podManagementPolicy")
 _ONLY_THESE = (
@@ -83,7 +83,7 @@ class StatefulSetStrategy(WorkloadStrategy):
             effect = "a negative value retains all historical revisions"
             yield f"spec.revisionHistoryLimit: {effect}; a value >= 0 is recommended"
 
-    def cells(self, obj: Obj, now: float) -> Sequence[Any]:
+    def cells(self, obj: Obj, now: float) -> Cells:
         ready = f"{obj['status'].get('readyReplicas', 0)}/{obj['spec']['replicas']}"
         return [name_of(obj), ready, age_of(obj, now), *template_cells(obj["spec"]["template"])]
 

@@ -1,4 +1,4 @@
-"""The three access reviews: may I do this, may that user, and may that user within one namespace?"""
+"""The access reviews, which ask whether a user may do something, and the review of all that the caller may do."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -9,7 +9,7 @@ from kubette.api.objects import Obj, namespace_of
 from kubette.api.requests import Request, User
 from kubette.api.resource import Resource
 from kubette.kinds.reviews import ReviewStrategy
-from kubette.registry.auth.rbac import Authorizer
+from kubette.registry.auth.rbac import Authorizer, missing_role
 from kubette.registry.metadata import validate_selector
 from kubette.registry.strategy import Context
 
@@ -93,3 +93,23 @@ def _request_in(spec: Obj, user: User) -> Request:
         return Request(target.get("verb", ""), user=user, path=target.get("path") or "/")
     named = {key: target[key] for key in ("group", "version", "namespace", "name", "subresource") if key in target}
     return Request(target.get("verb", ""), plural=target.get("resource", ""), user=user, **named)
+
+
+class SelfSubjectRulesReviewStrategy(ReviewStrategy):
+    def __init__(self, resource: Resource[Any], authorizer: Authorizer) -> None:
+        super().__init__(resource)
+        self._authorizer = authorizer
+
+    def answer(self, context: Context, review: Obj) -> Obj:
+        if not (namespace := review["spec"].get("namespace")):
+            raise errors.bad_request("no namespace on request")
+        grants = list(self._authorizer.grants(context.request.user, namespace))
+        rules = [rule for grant in grants for rule in grant.rules or ()]
+        status = {
+            "resourceRules": [rule for rule in rules if "resources" in rule],
+            "nonResourceRules": [rule for rule in rules if "nonResourceURLs" in rule],
+            "incomplete": False,
+        }
+        absent = [missing_role(grant.binding["roleRef"]) for grant in grants if grant.rules is None]
+        problem = {"evaluationError": errors.summary(absent)} if absent else {}
+        return {**self.header, "metadata": {}, "spec": {}, "status": status | problem}

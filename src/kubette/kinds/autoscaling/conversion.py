@@ -12,8 +12,8 @@ from kubette.registry.decoding import Defaults
 from kubette.registry.scalars import Mismatch
 
 _PREFIX = "autoscaling.alpha.kubernetes.io/"
-_CARRIERS = tuple(_PREFIX + name for name in ("metrics", "current-metrics", "conditions", "behavior"))
-_METRICS, _CURRENT_METRICS, _CONDITIONS, _BEHAVIOR = _CARRIERS
+_V1_ANNOTATIONS = tuple(_PREFIX + name for name in ("metrics", "current-metrics", "conditions", "behavior"))
+_METRICS, _CURRENT_METRICS, _CONDITIONS, _BEHAVIOR = _V1_ANNOTATIONS
 _GO_ESCAPES = {ord(character): f"\\u{ord(character):04x}" for character in "<>&"}
 
 # For each metric source: the fields of its v1 form, in order, and where v2 has them. A "!" marks a quantity
@@ -95,13 +95,13 @@ def _default_autoscaler_spec(spec: dict[str, Any]) -> None:
         }
 
 
-def without_carriers(obj: Obj) -> Obj:
+def without_v1_annotations(obj: Obj) -> Obj:
     """Without the annotations that only v1 has."""
     annotations = annotations_of(obj)
-    if not any(key in annotations for key in _CARRIERS):
+    if not any(key in annotations for key in _V1_ANNOTATIONS):
         return obj
     return with_metadata(
-        obj, annotations={key: annotations[key] for key in annotations if key not in _CARRIERS} or None
+        obj, annotations={key: annotations[key] for key in annotations if key not in _V1_ANNOTATIONS} or None
     )
 
 
@@ -120,7 +120,7 @@ def to_v1(obj: Obj) -> Obj:
         _BEHAVIOR: behavior and {_capital(key): _go_rules(behavior.get(key)) for key in ("scaleUp", "scaleDown")},
     }
     texts = {key: msgspec.json.encode(value).decode().translate(_GO_ESCAPES) for key, value in carried.items() if value}
-    obj = with_metadata(obj, annotations={**annotations_of(without_carriers(obj)), **texts} or None)
+    obj = with_metadata(obj, annotations={**annotations_of(without_v1_annotations(obj)), **texts} or None)
     return {**obj, "apiVersion": "autoscaling/v1", "spec": spec, "status": status}
 
 
@@ -143,7 +143,7 @@ def to_v2(obj: Obj, *, default_behavior: bool = True) -> Obj:
         status["conditions"] = conditions
     if not status["currentReplicas"]:
         del status["currentReplicas"]
-    return {**without_carriers(obj), "apiVersion": "autoscaling/v2", "spec": spec, "status": status}
+    return {**without_v1_annotations(obj), "apiVersion": "autoscaling/v2", "spec": spec, "status": status}
 
 
 def _cpu_percent(metric: Obj, side: str) -> int | None:

@@ -1,25 +1,24 @@
 """HorizontalPodAutoscaler: stored as v2, and also served as v1."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from kubette.api.objects import EMPTY, Obj, dig, name_of, with_value
-from kubette.kinds.autoscaling.conversion import DEFAULTS, to_v1, to_v2, without_carriers
+from kubette.kinds.autoscaling.conversion import DEFAULTS, to_v1, to_v2, without_v1_annotations
 from kubette.kinds.autoscaling.validation import SOURCES, validate_spec
 from kubette.kinds.printing import age_of
 from kubette.registry import checks
 from kubette.registry.checks import Errors
-from kubette.registry.strategy import Context, Draft, Strategy
+from kubette.registry.strategy import Cells, Context, Draft, Strategy
 
 
 class HorizontalPodAutoscalerStrategy(Strategy):
     defaults = DEFAULTS
 
     def prepare(self, obj: Draft) -> None:
-        obj.update(_without_gated(without_carriers(obj)))
+        obj.update(_without_gated(without_v1_annotations(obj)))
 
     def prepare_status(self, context: Context, obj: Draft, old: Obj) -> None:
-        obj.update(without_carriers(obj), spec=old["spec"])
+        obj.update(without_v1_annotations(obj), spec=old["spec"])
 
     def validate(self, obj: Obj, old: Obj | None) -> Errors:
         return validate_spec(obj["spec"], old["spec"] if old else None)
@@ -27,7 +26,7 @@ class HorizontalPodAutoscalerStrategy(Strategy):
     def validate_status(self, obj: Obj, old: Obj) -> Errors:
         return checks.non_negative_fields(obj["status"], "status", "currentReplicas", "desiredReplicas")
 
-    def cells(self, obj: Obj, now: float) -> Sequence[Any]:
+    def cells(self, obj: Obj, now: float) -> Cells:
         spec, status = obj["spec"], obj["status"]
         metrics, readings = spec.get("metrics", ()), status.get("currentMetrics") or ()
         shown = [_progress(each, readings[i] if i < len(readings) else EMPTY) for i, each in enumerate(metrics[:2])]
@@ -69,7 +68,7 @@ class HorizontalPodAutoscalerV1Strategy(HorizontalPodAutoscalerStrategy):
     def validate(self, obj: Obj, old: Obj | None) -> Errors:
         return super().validate(to_v2(obj), old and to_v2(old))
 
-    def cells(self, obj: Obj, now: float) -> Sequence[Any]:
+    def cells(self, obj: Obj, now: float) -> Cells:
         return super().cells(to_v2(obj), now)
 
 

@@ -1,6 +1,5 @@
 import re
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Iterable
 
 from kubette.api.errors import FieldError
 from kubette.api.objects import Obj, name_of
@@ -12,7 +11,7 @@ from kubette.kinds.workloads import WorkloadStrategy, wide_cells
 from kubette.registry import checks
 from kubette.registry.checks import Errors
 from kubette.registry.decoding import Defaults
-from kubette.registry.strategy import since
+from kubette.registry.strategy import Cells, since
 
 MAX_NAME_LENGTH = 52  # its Jobs add 11 characters, and their names must fit in a label
 _JOB = "spec.jobTemplate.spec"
@@ -54,7 +53,7 @@ class CronJobStrategy(WorkloadStrategy):
     def spec_warnings(self, obj: Obj) -> Iterable[str]:
         return (*scale_warnings(obj["spec"]["jobTemplate"]["spec"], _JOB), *super().spec_warnings(obj))
 
-    def cells(self, obj: Obj, now: float) -> Sequence[Any]:
+    def cells(self, obj: Obj, now: float) -> Cells:
         spec, last = obj["spec"], obj["status"].get("lastScheduleTime")
         return [
             name_of(obj),

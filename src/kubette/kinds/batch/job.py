@@ -1,4 +1,4 @@
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 from kubette.api import names
@@ -31,7 +31,7 @@ from kubette.kinds.workloads import (
 from kubette.registry import checks, metadata
 from kubette.registry.checks import MAX_INT32, Errors
 from kubette.registry.decoding import Defaults
-from kubette.registry.strategy import Context, Draft, since
+from kubette.registry.strategy import Cells, Context, Draft, since
 
 _UID_LABEL = "batch.kubernetes.io/controller-uid"
 _FIXED = ("selector", "completionMode", "podFailurePolicy", "backoffLimitPerIndex", "managedBy", "successPolicy")
@@ -118,7 +118,7 @@ class JobStrategy(WorkloadStrategy):
     def spec_warnings(self, obj: Obj) -> Iterable[str]:
         return (*scale_warnings(obj["spec"], "spec"), *super().spec_warnings(obj))
 
-    def cells(self, obj: Obj, now: float) -> Sequence[Any]:
+    def cells(self, obj: Obj, now: float) -> Cells:
         spec, status = obj["spec"], obj["status"]
         completions = f"{status.get('succeeded', 0)}/{spec.get('completions', 1)}"
         if "completions" not in spec and spec["parallelism"] > 1:

@@ -111,17 +111,12 @@ def _validate_indexed(spec: Obj, path: str) -> Errors:
         yield from _validate_success_policy(spec["successPolicy"], completions or 0, f"{path}.successPolicy")
 
 
-def _at_most_items(parent: Obj, key: str, limit: int, path: str) -> Errors:
-    if (count := len(parent.get(key) or ())) > limit:
-        yield FieldError.too_many(f"{path}.{key}", count, limit)
-
-
 def _validate_success_policy(policy: Obj, completions: int, path: str) -> Errors:
     if not policy["rules"]:
         yield FieldError.required(
             f"{path}.rules", "at least one rules must be specified when the successPolicy is specified"
         )
-    yield from _at_most_items(policy, "rules", _MAX_RULES, path)
+    yield from checks.max_items(policy, "rules", _MAX_RULES, path)
     for rule, at in checks.items(policy, "rules", path):
         if not rule:
             yield FieldError.required(at, "at least one of succeededCount or succeededIndexes must be specified")
@@ -145,14 +140,14 @@ def _validate_success_policy(policy: Obj, completions: int, path: str) -> Errors
 def _validate_failure_policy(spec: Obj, path: str) -> Errors:
     pod = spec["template"]["spec"]
     containers = {container["name"] for key in ("containers", "initContainers") for container in pod.get(key) or ()}
-    yield from _at_most_items(spec["podFailurePolicy"], "rules", _MAX_RULES, path)
+    yield from checks.max_items(spec["podFailurePolicy"], "rules", _MAX_RULES, path)
     for rule, at in checks.items(spec["podFailurePolicy"], "rules", path):
         yield from _choice(rule["action"], ("Count", "FailIndex", "FailJob", "Ignore"), f"{at}.action")
         if rule["action"] == "FailIndex" and "backoffLimitPerIndex" not in spec:
             yield FieldError.invalid(f"{at}.action", "FailIndex", "requires the backoffLimitPerIndex to be set")
         if "onExitCodes" in rule:
             yield from _validate_exit_codes(rule["onExitCodes"], containers, f"{at}.onExitCodes")
-        yield from _at_most_items(rule, "onPodConditions", _MAX_RULES, at)
+        yield from checks.max_items(rule, "onPodConditions", _MAX_RULES, at)
         for pattern, pattern_path in checks.items(rule, "onPodConditions", at):
             yield from checks.follows(names.qualified_name, pattern["type"], f"{pattern_path}.type")
             yield from _choice(pattern["status"], ("False", "True", "Unknown"), f"{pattern_path}.status")
@@ -182,7 +177,7 @@ def _validate_exit_codes(requirement: Obj, containers: set[str], path: str) -> E
     codes = requirement["values"] or []
     if not codes:
         yield FieldError.invalid(f"{path}.values", requirement["values"], "at least one value is required")
-    yield from _at_most_items(requirement, "values", 255, path)
+    yield from checks.max_items(requirement, "values", 255, path)
     seen: set[int] = set()
     for code, at in checks.items(requirement, "values", path):
         if code == 0 and requirement["operator"] == "In":

@@ -14,7 +14,7 @@ from kubette.formats import pem
 from kubette.kinds.printing import age_of, text_at
 from kubette.registry import checks
 from kubette.registry.checks import Errors
-from kubette.registry.strategy import Context, Draft, Strategy, SubresourceStrategy
+from kubette.registry.strategy import Cells, Context, Draft, Strategy, SubresourceStrategy
 
 _DECISIONS = ("Approved", "Denied")
 _FINAL = (*_DECISIONS, "Failed")
@@ -86,7 +86,7 @@ class CertificateSigningRequestStrategy(Strategy):
             if before:
                 yield FieldError.forbidden("status.certificate", "updates may not modify existing certificate content")
 
-    def cells(self, obj: Obj, now: float) -> Sequence[Any]:
+    def cells(self, obj: Obj, now: float) -> Cells:
         spec = obj["spec"]
         states = [next((each for each in reversed(_DECISIONS) if _conditions_of(obj, each)), "Pending")]
         states += ["Failed"] if _conditions_of(obj, "Failed") else []

@@ -1,14 +1,11 @@
 """Lease: node heartbeats and leader election."""
 
-from collections.abc import Sequence
-from typing import Any
-
 from kubette.api.errors import FieldError
 from kubette.api.objects import Obj, name_of
 from kubette.kinds.printing import age_of
 from kubette.registry import checks
 from kubette.registry.checks import Errors
-from kubette.registry.strategy import Draft, Strategy
+from kubette.registry.strategy import Cells, Draft, Strategy
 
 _GATED = ("strategy", "preferredHolder")  # CoordinatedLeaderElection is off
 
@@ -27,5 +24,5 @@ class LeaseStrategy(Strategy):
             yield FieldError.invalid("spec.leaseDurationSeconds", seconds, "must be greater than 0")
         yield from checks.non_negative(obj["spec"].get("leaseTransitions"), "spec.leaseTransitions")
 
-    def cells(self, obj: Obj, now: float) -> Sequence[Any]:
+    def cells(self, obj: Obj, now: float) -> Cells:
         return [name_of(obj), obj["spec"].get("holderIdentity", ""), age_of(obj, now)]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 from kubette.api import errors
@@ -10,7 +10,7 @@ from kubette.api.objects import Obj, name_of
 from kubette.api.requests import Reply
 from kubette.api.resource import Resource
 from kubette.registry.call import Call
-from kubette.registry.strategy import Strategy
+from kubette.registry.strategy import Cells, Strategy
 from kubette.registry.verbs import reads
 
 
@@ -44,6 +44,6 @@ class ComponentStatusStrategy(Strategy):
         items = list(filter(reads.query_of(call).selects, self._statuses()))
         return Reply(200, {**self.header, "kind": self.list_kind, "metadata": {}, "items": items})
 
-    def cells(self, obj: Obj, now: float) -> Sequence[Any]:
+    def cells(self, obj: Obj, now: float) -> Cells:
         (health,) = obj["conditions"]
         return [name_of(obj), "Healthy" if health["status"] == "True" else "Unhealthy", health["message"], ""]

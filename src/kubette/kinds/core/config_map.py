@@ -1,14 +1,11 @@
 """ConfigMap, and the rules for data that Secret shares."""
 
-from collections.abc import Sequence
-from typing import Any
-
 from kubette.api.errors import FieldError
 from kubette.api.objects import EMPTY, Obj, name_of
 from kubette.kinds.printing import age_of
 from kubette.registry import checks
 from kubette.registry.checks import Errors
-from kubette.registry.strategy import Strategy
+from kubette.registry.strategy import Cells, Strategy
 
 MAX_DATA_BYTES = 1 << 20
 
@@ -25,7 +22,7 @@ class ConfigMapStrategy(Strategy):
         if sum(len(text.encode(errors="replace")) for text in data.values()) + decoded_size(binary) > MAX_DATA_BYTES:
             yield FieldError.too_long("[]", MAX_DATA_BYTES)
 
-    def cells(self, obj: Obj, now: float) -> Sequence[Any]:
+    def cells(self, obj: Obj, now: float) -> Cells:
         return [name_of(obj), len(obj.get("data", ())) + len(obj.get("binaryData", ())), age_of(obj, now)]
 
 

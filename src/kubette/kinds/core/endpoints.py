@@ -1,7 +1,6 @@
 """Endpoints: the older list of a Service's backends."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator
 
 from kubette.api import names
 from kubette.api.errors import FieldError
@@ -11,7 +10,7 @@ from kubette.kinds.printing import age_of, first_few
 from kubette.registry import checks
 from kubette.registry.checks import Errors
 from kubette.registry.decoding import Defaults
-from kubette.registry.strategy import Strategy
+from kubette.registry.strategy import Cells, Strategy
 
 _LISTS = ("addresses", "notReadyAddresses")
 
@@ -35,7 +34,7 @@ class EndpointsStrategy(Strategy):
                 for address, at in checks.items(subset, key, f"subsets[{index}]"):
                     yield from addresses.ip_warnings(address["ip"], f"{at}.ip")
 
-    def cells(self, obj: Obj, now: float) -> Sequence[Any]:
+    def cells(self, obj: Obj, now: float) -> Cells:
         targets = [
             _joined(address["ip"], port)
             for subset in obj.get("subsets", ())

@@ -1,14 +1,13 @@
 """core/v1 Event, which is also the stored form of events.k8s.io's."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator
 
 from kubette.api import names
 from kubette.api.errors import FieldError
 from kubette.api.objects import Obj, name_of
 from kubette.kinds.printing import text_at
-from kubette.registry.metadata import check
-from kubette.registry.strategy import Strategy, since
+from kubette.registry import checks
+from kubette.registry.strategy import Cells, Strategy, since
 
 REFERENCE_FIELDS = ("kind", "namespace", "name", "uid", "apiVersion", "resourceVersion", "fieldPath")
 _MAX_LENGTHS = {"reportingInstance": 128, "action": 128, "reason": 128, "message": 1024}
@@ -33,7 +32,7 @@ class EventStrategy(Strategy):
     def validate(self, obj: Obj, old: Obj | None) -> Iterable[FieldError]:
         return validate_event(obj, "reportingComponent")
 
-    def cells(self, obj: Obj, now: float) -> Sequence[Any]:
+    def cells(self, obj: Obj, now: float) -> Cells:
         first_seen = obj.get("firstTimestamp") or obj.get("eventTime")
         last_seen, count = obj.get("lastTimestamp") or first_seen, obj.get("count", 1)
         if series := obj.get("series"):
@@ -67,7 +66,7 @@ def validate_event(event: Obj, reporter_path: str) -> Iterator[FieldError]:
         return
     if not (reporter := event["reportingComponent"]):
         yield FieldError.required(reporter_path)
-    yield from check(names.qualified_name, reporter, reporter_path)
+    yield from checks.follows(names.qualified_name, reporter, reporter_path)
     for key, limit in _MAX_LENGTHS.items():
         if not (text := event.get(key, "")) and key != "message":
             yield FieldError.required(key)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 from kubette.api import names
@@ -10,11 +10,11 @@ from kubette.api.errors import FieldError
 from kubette.api.objects import EMPTY, Obj, dig, is_terminating, name_of, with_value
 from kubette.api.resource import Resource
 from kubette.kinds.printing import age_of, text_at
+from kubette.registry import checks
 from kubette.registry.decoding import Defaults
-from kubette.registry.metadata import check
-from kubette.registry.strategy import Context, Draft, Strategy, SubresourceStrategy
+from kubette.registry.metadata import standard_finalizer
+from kubette.registry.strategy import Cells, Context, Draft, Strategy, SubresourceStrategy
 
-_STANDARD_FINALIZERS = ("kubernetes", "orphan", "foregroundDeletion")
 NAMESPACE_NAME_LABEL = "kubernetes.io/metadata.name"
 DEFAULTS = Defaults({"core.v1.NamespaceStatus": {"phase": "Active"}})
 
@@ -63,7 +63,7 @@ class NamespaceStrategy(Strategy):
     def holds_deletion(self, obj: Obj) -> bool:
         return "finalizers" in obj["spec"]
 
-    def cells(self, obj: Obj, now: float) -> Sequence[Any]:
+    def cells(self, obj: Obj, now: float) -> Cells:
         return [name_of(obj), obj["status"]["phase"], age_of(obj, now)]
 
 
@@ -77,6 +77,5 @@ def _validate_finalize(obj: Obj, old: Obj) -> Iterator[FieldError]:
 
 
 def _validate_finalizer(finalizer: str, path: str) -> Iterator[FieldError]:
-    yield from check(names.qualified_name, finalizer, path)
-    if "/" not in finalizer and finalizer not in _STANDARD_FINALIZERS:
-        yield FieldError.invalid(path, finalizer, "name is neither a standard finalizer name nor is it fully qualified")
+    yield from checks.follows(names.qualified_name, finalizer, path)
+    yield from checks.follows(standard_finalizer, finalizer, path)

@@ -24,7 +24,7 @@ from kubette.registry import checks, decoding
 from kubette.registry.checks import Errors
 from kubette.registry.decoding import Defaults
 from kubette.registry.scalars import Mismatch
-from kubette.registry.strategy import Context, Draft, Strategy
+from kubette.registry.strategy import Cells, Context, Draft, Strategy
 
 _ROLE_PREFIX = "node-role.kubernetes.io/"
 _TAINTS_ANNOTATION = "scheduler.alpha.kubernetes.io/taints"
@@ -91,7 +91,7 @@ class NodeStrategy(Strategy):
         for cidr, path in checks.items(obj["spec"], "podCIDRs", "spec"):
             yield from addresses.cidr_warnings(cidr, path)
 
-    def cells(self, obj: Obj, now: float) -> Sequence[Any]:
+    def cells(self, obj: Obj, now: float) -> Cells:
         ready, info, labels = condition_of(obj, "Ready"), obj["status"].get("nodeInfo", EMPTY), labels_of(obj)
         state = "Unknown" if ready is None else "Ready" if ready["status"] == "True" else "NotReady"
         roles = {key.removeprefix(_ROLE_PREFIX) for key in labels if key.startswith(_ROLE_PREFIX)}
@@ -99,7 +99,7 @@ class NodeStrategy(Strategy):
         first_of_type = {each["type"]: each["address"] for each in reversed(obj["status"].get("addresses", ()))}
         return [
             name_of(obj),
-            state + ",SchedulingDisabled" * obj["spec"].get("unschedulable", False),
+            f"{state},SchedulingDisabled" if obj["spec"].get("unschedulable") else state,
             ",".join(sorted(roles - {""})) or "<none>",
             age_of(obj, now),
             info.get("kubeletVersion", ""),

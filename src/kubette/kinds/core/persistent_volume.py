@@ -1,6 +1,6 @@
-"""PersistentVolume. Its spec is validated in `registry.volumes`, which VolumeAttachment shares."""
+"""PersistentVolume. Its spec is validated in `persistent_volume_spec`, which VolumeAttachment shares."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 from kubette.api.errors import FieldError
@@ -8,12 +8,12 @@ from kubette.api.objects import Obj, annotations_of, dig, is_terminating, name_o
 from kubette.api.volumes import BETA_CLASS_ANNOTATION, access_modes_text, storage_class_of
 from kubette.kinds.core import persistent_volume_spec
 from kubette.kinds.core.persistent_volume_spec import SOURCES, validate_volume_spec
-from kubette.kinds.node_labels import SUCCESSORS, node_term_warnings
+from kubette.kinds.core.pod.scheduling import SUCCESSORS, node_term_warnings
 from kubette.kinds.printing import age_of
 from kubette.registry import checks
 from kubette.registry.checks import Errors
 from kubette.registry.decoding import Defaults
-from kubette.registry.strategy import Context, Draft, Strategy
+from kubette.registry.strategy import Cells, Context, Draft, Strategy
 
 _MOUNT_OPTIONS_ANNOTATION = "volume.beta.kubernetes.io/mount-options"
 _TAKE_MOUNT_OPTIONS = (
@@ -80,7 +80,7 @@ class PersistentVolumeStrategy(Strategy):
             if key in spec:
                 yield f"spec.{name}: deprecated in v1.{deprecated}, non-functional in v1.{removed}+"
 
-    def cells(self, obj: Obj, now: float) -> Sequence[Any]:
+    def cells(self, obj: Obj, now: float) -> Cells:
         spec, status, claim = obj["spec"], obj["status"], obj["spec"].get("claimRef")
         return [
             name_of(obj),

@@ -1,7 +1,6 @@
 """PersistentVolumeClaim: fixed once made, but for its binding and, when bound, its size and attributes class."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator
 
 from kubette.api import names, quantities
 from kubette.api.errors import FieldError
@@ -12,7 +11,7 @@ from kubette.kinds.core.persistent_volume_claim_spec import DEFAULTS, claim_spec
 from kubette.kinds.printing import age_of
 from kubette.registry import checks
 from kubette.registry.checks import Errors
-from kubette.registry.strategy import Context, Draft, Strategy
+from kubette.registry.strategy import Cells, Context, Draft, Strategy
 
 _SIZE = ("resources", "requests", "storage")
 _ATTRIBUTES_CLASS = "volumeAttributesClassName"
@@ -57,7 +56,7 @@ class PersistentVolumeClaimStrategy(Strategy):
         yield from replaced_annotation_warnings(obj, BETA_CLASS_ANNOTATION)
         yield from claim_spec_warnings(obj["spec"], "spec")
 
-    def cells(self, obj: Obj, now: float) -> Sequence[Any]:
+    def cells(self, obj: Obj, now: float) -> Cells:
         spec, status, bound = obj["spec"], obj["status"], "volumeName" in obj["spec"]
         return [
             name_of(obj),

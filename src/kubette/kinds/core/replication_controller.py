@@ -1,4 +1,4 @@
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -18,6 +18,7 @@ from kubette.kinds.workloads import (
 from kubette.registry import checks
 from kubette.registry.checks import Errors
 from kubette.registry.decoding import Defaults
+from kubette.registry.strategy import Cells
 
 DEFAULTS = Defaults(embeds=[POD_DEFAULTS])
 
@@ -52,6 +53,6 @@ class ReplicationControllerStrategy(ReplicatingStrategy):
         """On an update, upstream's are about the template that is being replaced."""
         return super().warnings({**obj, "spec": old["spec"]} if old else obj, old)
 
-    def cells(self, obj: Obj, now: float) -> Sequence[Any]:
+    def cells(self, obj: Obj, now: float) -> Cells:
         spec = obj["spec"]
         return [*self.narrow_cells(obj, now), *template_cells(spec["template"]), labels_text(spec["selector"])]

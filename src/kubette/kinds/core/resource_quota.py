@@ -1,14 +1,13 @@
 """ResourceQuota: hard limits, and the scopes that narrow what they count."""
 
-from collections.abc import Collection, Sequence
-from typing import Any
+from collections.abc import Collection
 
 from kubette.api.errors import FieldError
 from kubette.api.objects import EMPTY, Obj, name_of
 from kubette.kinds.printing import age_of
 from kubette.registry import checks
 from kubette.registry.checks import Errors
-from kubette.registry.strategy import Strategy
+from kubette.registry.strategy import Cells, Strategy
 
 _OF_PODS = ("pods", *(side + name for side in ("", "requests.", "limits.") for name in ("cpu", "memory")))
 # The standard resources that each scope can be applied to.
@@ -46,7 +45,7 @@ class ResourceQuotaStrategy(Strategy):
         for key in ("hard", "used"):
             yield from _validate_amounts(obj["status"].get(key, EMPTY), f"status.{key}")
 
-    def cells(self, obj: Obj, now: float) -> Sequence[Any]:
+    def cells(self, obj: Obj, now: float) -> Cells:
         hard, used = (obj["status"].get(key, EMPTY) for key in ("hard", "used"))
         shown = [f"{name}: {used.get(name, '0')}/{hard[name]}" for name in sorted(hard)]
         columns = (", ".join(each for each in shown if each.startswith("limits.") == side) for side in (False, True))

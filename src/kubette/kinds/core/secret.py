@@ -1,7 +1,7 @@
 """Secret: each well-known type calls for its own keys."""
 
 import base64
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
@@ -13,7 +13,7 @@ from kubette.kinds.printing import age_of, text_at
 from kubette.registry import checks
 from kubette.registry.checks import Errors
 from kubette.registry.decoding import Defaults
-from kubette.registry.strategy import Strategy
+from kubette.registry.strategy import Cells, Strategy
 
 _ACCOUNT_ANNOTATION = "kubernetes.io/service-account.name"
 _JSON_KEYS = {"kubernetes.io/dockercfg": ".dockercfg", "kubernetes.io/dockerconfigjson": ".dockerconfigjson"}
@@ -54,7 +54,7 @@ class SecretStrategy(Strategy):
             if problem := pem.key_pair_problem(obj["data"]["tls.crt"], obj["data"]["tls.key"]):
                 yield problem
 
-    def cells(self, obj: Obj, now: float) -> Sequence[Any]:
+    def cells(self, obj: Obj, now: float) -> Cells:
         return [name_of(obj), obj["type"], len(obj.get("data", ())), age_of(obj, now)]
 
 

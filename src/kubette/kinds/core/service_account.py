@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from random import Random
 from typing import Any
 
@@ -20,7 +20,7 @@ from kubette.fieldmanager import managed_fields
 from kubette.registry.call import Call
 from kubette.registry.decoding import Defaults
 from kubette.registry.reader import Reader
-from kubette.registry.strategy import Draft, Strategy, since
+from kubette.registry.strategy import Cells, Draft, Strategy, since
 from kubette.registry.verbs import writes
 from kubette.tasks import new_uid
 
@@ -51,7 +51,7 @@ class ServiceAccountStrategy(Strategy):
             advice = "prefer separate namespaces to isolate access to mounted secrets"
             yield f"metadata.annotations[{ENFORCE_MOUNTABLE_SECRETS}]: deprecated in v1.32+; {advice}"
 
-    def cells(self, obj: Obj, now: float) -> Sequence[Any]:
+    def cells(self, obj: Obj, now: float) -> Cells:
         return [name_of(obj), len(obj.get("secrets", ())), since(obj["metadata"].get("creationTimestamp"), now)]
 
     async def _issue(self, call: Call) -> Reply:

@@ -1,7 +1,6 @@
 """EndpointSlice: a share of a Service's backends."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
 from kubette.api import names
 from kubette.api.errors import FieldError
@@ -11,7 +10,7 @@ from kubette.kinds.printing import age_of, first_few
 from kubette.registry import checks
 from kubette.registry.checks import Errors
 from kubette.registry.decoding import Defaults
-from kubette.registry.strategy import Context, Draft, Strategy
+from kubette.registry.strategy import Cells, Context, Draft, Strategy
 
 _MAX_ENDPOINTS, _MAX_PORTS, _MAX_ADDRESSES, _MAX_HINTS = 1000, 20000, 100, 8
 _CONTROLLERS = ("endpointslice-controller.k8s.io", "endpointslicemirroring-controller.k8s.io")
@@ -57,7 +56,7 @@ class EndpointSliceStrategy(Strategy):
                 for ip, path in checks.items(endpoint, "addresses", f"endpoints[{index}]"):
                     yield from addresses.ip_warnings(ip, path)
 
-    def cells(self, obj: Obj, now: float) -> Sequence[Any]:
+    def cells(self, obj: Obj, now: float) -> Cells:
         ports = [str(port.get("port", port["name"])) for port in obj["ports"] or ()]
         targets = [address for endpoint in obj["endpoints"] or () for address in endpoint["addresses"]]
         listed = (first_few(each, empty="<unset>") for each in (ports, targets))

@@ -13,6 +13,7 @@ from kubette.api.resources import EVENTS
 from kubette.kinds.core import event as core
 from kubette.kinds.printing import text_at
 from kubette.registry import metadata
+from kubette.registry.strategy import Cells
 
 _STORED_NAMES = {
     "regarding": "involvedObject",
@@ -66,7 +67,7 @@ class EventStrategy(core.EventStrategy):
                 yield FieldError.required("series.lastObservedTime")
         yield from _validate_new(event) if old is None else _validate_changes(event, _stored(old))
 
-    def cells(self, obj: Obj, now: float) -> Sequence[Any]:
+    def cells(self, obj: Obj, now: float) -> Cells:
         return super().cells(_stored(obj), now)
 
 

@@ -1,6 +1,5 @@
 """FlowSchema: which requests belong to a priority level."""
 
-from collections.abc import Sequence
 from typing import Any
 
 from kubette.api import names
@@ -8,12 +7,13 @@ from kubette.api.errors import FieldError
 from kubette.api.objects import Obj, dig, name_of
 from kubette.api.resource import Resource
 from kubette.api.resources import PRIORITY_LEVEL_CONFIGURATIONS
-from kubette.kinds.flowcontrol.base import FlowControlStrategy, validate_mandatory
+from kubette.kinds.flowcontrol import FlowControlStrategy, validate_mandatory
 from kubette.kinds.printing import age_of
 from kubette.registry import checks
 from kubette.registry.checks import Errors
 from kubette.registry.decoding import Defaults
 from kubette.registry.reader import Reader
+from kubette.registry.strategy import Cells
 
 _SUBJECTS = {"Group": "group", "ServiceAccount": "serviceAccount", "User": "user"}
 _VERBS = ("create", "delete", "deletecollection", "get", "list", "patch", "proxy", "update", "watch")
@@ -54,7 +54,7 @@ class FlowSchemaStrategy(FlowControlStrategy):
             yield from _validate_rule(rule, at)
         yield from validate_mandatory(obj, old)
 
-    def cells(self, obj: Obj, now: float) -> Sequence[Any]:
+    def cells(self, obj: Obj, now: float) -> Cells:
         spec, level = obj["spec"], obj["spec"]["priorityLevelConfiguration"]["name"]
         dangling = self._reader.get(PRIORITY_LEVEL_CONFIGURATIONS.qualified_name, "", level) is None
         return [

@@ -1,16 +1,16 @@
 """PriorityLevelConfiguration: a share of the server's concurrency, and how requests queue for it."""
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 from kubette.api.errors import FieldError
 from kubette.api.objects import EMPTY, Obj, dig, name_of
-from kubette.kinds.flowcontrol.base import FlowControlStrategy, validate_mandatory
+from kubette.kinds.flowcontrol import FlowControlStrategy, validate_mandatory
 from kubette.kinds.printing import age_of
 from kubette.registry import checks
 from kubette.registry.checks import Errors
 from kubette.registry.decoding import Defaults
+from kubette.registry.strategy import Cells
 
 _QUEUING = ("queues", "handSize", "queueLengthLimit")
 _MAX_QUEUES, _MAX_HASH_BITS = 10_000_000, 60
@@ -50,7 +50,7 @@ class PriorityLevelConfigurationStrategy(FlowControlStrategy):
                 yield FieldError.required("spec.limited", "must not be empty when type is Limited")
         yield from validate_mandatory(obj, old, *(["exempt"] if name_of(obj) == "exempt" else []))
 
-    def cells(self, obj: Obj, now: float) -> Sequence[Any]:
+    def cells(self, obj: Obj, now: float) -> Cells:
         limited = obj["spec"].get("limited", EMPTY)
         queuing = dig(limited, "limitResponse", "queuing") or EMPTY
         numbers = (limited.get("nominalConcurrencyShares", "<none>"), *(queuing.get(key, "<none>") for key in _QUEUING))

@@ -1,7 +1,6 @@
 """Ingress: HTTP routes to Services."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator
 
 from kubette.api import names
 from kubette.api.errors import FieldError
@@ -11,7 +10,7 @@ from kubette.kinds.core.service.validation import ingress_point_warnings, valida
 from kubette.kinds.printing import age_of, balancer_addresses, first_few
 from kubette.registry import checks
 from kubette.registry.checks import Errors
-from kubette.registry.strategy import Context, Draft, Strategy
+from kubette.registry.strategy import Cells, Context, Draft, Strategy
 
 _CLASS_ANNOTATION = "kubernetes.io/ingress.class"
 _wildcard_host = names.name_rule(
@@ -57,7 +56,7 @@ class IngressStrategy(Strategy):
         if old is None and _CLASS_ANNOTATION in annotations_of(obj) and "ingressClassName" not in obj["spec"]:
             yield f"annotation \"{_CLASS_ANNOTATION}\" is deprecated, please use 'spec.ingressClassName' instead"
 
-    def cells(self, obj: Obj, now: float) -> Sequence[Any]:
+    def cells(self, obj: Obj, now: float) -> Cells:
         spec, rules = obj["spec"], obj["spec"].get("rules", ())
         hosts = [rule["host"] for rule in rules if "host" in rule]
         has_more = len(hosts) > 3 or (len(hosts) == 3 and "host" not in rules[-1])

@@ -1,8 +1,5 @@
 """IngressClass: which controller serves an Ingress."""
 
-from collections.abc import Sequence
-from typing import Any
-
 from kubette.api import names
 from kubette.api.errors import FieldError
 from kubette.api.objects import Obj, name_of
@@ -11,7 +8,7 @@ from kubette.kinds.printing import age_of
 from kubette.registry import checks
 from kubette.registry.checks import Errors
 from kubette.registry.decoding import Defaults
-from kubette.registry.strategy import Strategy
+from kubette.registry.strategy import Cells, Strategy
 
 _MAX_CONTROLLER_LENGTH = 250
 
@@ -30,7 +27,7 @@ class IngressClassStrategy(Strategy):
         if old:
             yield from checks.immutable(controller, old["spec"].get("controller"), "spec.controller")
 
-    def cells(self, obj: Obj, now: float) -> Sequence[Any]:
+    def cells(self, obj: Obj, now: float) -> Cells:
         shown = "<none>"
         if parameters := obj["spec"].get("parameters"):
             shown = ".".join(parameters[key] for key in ("kind", "apiGroup") if key in parameters)

@@ -1,6 +1,5 @@
 """IPAddress: the record that one address is taken, named for that address."""
 
-from collections.abc import Sequence
 from typing import Any
 
 from kubette.api import names
@@ -12,7 +11,7 @@ from kubette.kinds.core.service.allocator import IPS, Allocation, Allocator, hol
 from kubette.kinds.printing import age_of
 from kubette.registry import checks
 from kubette.registry.checks import Errors
-from kubette.registry.strategy import Strategy
+from kubette.registry.strategy import Cells, Strategy
 
 
 class IPAddressStrategy(Strategy):
@@ -40,7 +39,7 @@ class IPAddressStrategy(Strategy):
         if holder and await self._allocator.is_in_use(allocation, holder):
             await self._allocator.take(allocation, holder)
 
-    def cells(self, obj: Obj, now: float) -> Sequence[Any]:
+    def cells(self, obj: Obj, now: float) -> Cells:
         parent = obj["spec"]["parentRef"]
         resource = ".".join(parent[key] for key in ("resource", "group") if key in parent).lower()
         shown = "/".join(filter(None, (resource, parent.get("namespace"), parent["name"])))

@@ -1,6 +1,6 @@
 """NetworkPolicy: validated and stored. Nothing here enforces one."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 from kubette.api.errors import FieldError
@@ -11,7 +11,7 @@ from kubette.kinds.printing import age_of
 from kubette.registry import checks, metadata
 from kubette.registry.checks import Errors
 from kubette.registry.decoding import Defaults
-from kubette.registry.strategy import Strategy
+from kubette.registry.strategy import Cells, Strategy
 
 _DIRECTIONS = {"ingress": "from", "egress": "to"}
 DEFAULTS = Defaults({"networking.v1.NetworkPolicyPort": {"protocol": "TCP"}})
@@ -50,7 +50,7 @@ class NetworkPolicyStrategy(Strategy):
                 for cidr, path in checks.items(block, "except", f"{at}.ipBlock"):
                     yield from addresses.cidr_warnings(cidr, path)
 
-    def cells(self, obj: Obj, now: float) -> Sequence[Any]:
+    def cells(self, obj: Obj, now: float) -> Cells:
         return [name_of(obj), str(Selector.from_spec(obj["spec"]["podSelector"])) or "<none>", age_of(obj, now)]
 
 

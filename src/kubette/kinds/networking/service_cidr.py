@@ -11,7 +11,7 @@ from kubette.api.resource import Resource
 from kubette.kinds import addresses
 from kubette.kinds.printing import age_of
 from kubette.registry.checks import Errors
-from kubette.registry.strategy import Context, Draft, Strategy, SubresourceStrategy, keep_metadata
+from kubette.registry.strategy import Cells, Context, Draft, Strategy, SubresourceStrategy, keep_metadata
 
 
 class ServiceCIDRStrategy(Strategy):
@@ -38,7 +38,7 @@ class ServiceCIDRStrategy(Strategy):
         else:
             yield from _validate_cidrs(cidrs, path)
 
-    def cells(self, obj: Obj, now: float) -> Sequence[Any]:
+    def cells(self, obj: Obj, now: float) -> Cells:
         return [name_of(obj), ",".join(obj["spec"].get("cidrs", ())), age_of(obj, now)]
 
 

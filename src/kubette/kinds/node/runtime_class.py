@@ -1,18 +1,16 @@
 """RuntimeClass: a container runtime, with the overhead and placement that its pods get."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator
 
 from kubette.api import names
 from kubette.api.errors import FieldError
 from kubette.api.objects import EMPTY, Obj, dig, name_of
 from kubette.kinds.core.pod.resources import validate_requirements
-from kubette.kinds.core.pod.scheduling import validate_tolerations
-from kubette.kinds.node_labels import node_label_warnings
+from kubette.kinds.core.pod.scheduling import node_label_warnings, validate_tolerations
 from kubette.kinds.printing import age_of
 from kubette.registry import checks, metadata
 from kubette.registry.checks import Errors
-from kubette.registry.strategy import Strategy
+from kubette.registry.strategy import Cells, Strategy
 
 
 class RuntimeClassStrategy(Strategy):
@@ -39,5 +37,5 @@ class RuntimeClassStrategy(Strategy):
         for key in dig(obj, "scheduling", "nodeSelector") or ():
             yield from node_label_warnings(key, "scheduling.nodeSelector")
 
-    def cells(self, obj: Obj, now: float) -> Sequence[Any]:
+    def cells(self, obj: Obj, now: float) -> Cells:
         return [name_of(obj), obj["handler"], age_of(obj, now)]

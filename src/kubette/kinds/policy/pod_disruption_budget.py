@@ -1,13 +1,10 @@
-from collections.abc import Sequence
-from typing import Any
-
 from kubette.api import names
 from kubette.api.errors import FieldError
 from kubette.api.objects import Obj, name_of
 from kubette.kinds.printing import age_of
 from kubette.registry import checks, metadata
 from kubette.registry.checks import Errors
-from kubette.registry.strategy import Strategy
+from kubette.registry.strategy import Cells, Strategy
 
 _BOUNDS = ("minAvailable", "maxUnavailable")
 
@@ -34,6 +31,6 @@ class PodDisruptionBudgetStrategy(Strategy):
         yield from checks.conditions(obj["status"].get("conditions"), "status.conditions")
         yield from checks.non_negative_fields(obj["status"], "status", *counters)
 
-    def cells(self, obj: Obj, now: float) -> Sequence[Any]:
+    def cells(self, obj: Obj, now: float) -> Cells:
         bounds = [str(obj["spec"].get(key, "N/A")) for key in _BOUNDS]
         return [name_of(obj), *bounds, obj["status"]["disruptionsAllowed"], age_of(obj, now)]

@@ -9,10 +9,10 @@ from kubette.api.objects import Obj, name_of
 from kubette.api.resource import Resource
 from kubette.kinds.rbac import escalation
 from kubette.kinds.rbac.role import rbac_name
+from kubette.registry import checks
 from kubette.registry.auth.rbac import Authorizer
 from kubette.registry.decoding import Defaults
-from kubette.registry.metadata import check
-from kubette.registry.strategy import Context, Strategy, since
+from kubette.registry.strategy import Cells, Context, Strategy, since
 
 RBAC_GROUP = "rbac.authorization.k8s.io"
 _SUBJECT_GROUPS = {"ServiceAccount": "", "User": RBAC_GROUP, "Group": RBAC_GROUP}
@@ -51,7 +51,7 @@ class RoleBindingStrategy(Strategy):
             yield FieldError.not_supported("roleRef.kind", reference["kind"], self.role_kinds)
         if not reference["name"]:
             yield FieldError.required("roleRef.name")
-        yield from check(names.path_segment, reference["name"], "roleRef.name")
+        yield from checks.follows(names.path_segment, reference["name"], "roleRef.name")
         for index, subject in enumerate(obj.get("subjects", ())):
             yield from self._validate_subject(subject, f"subjects[{index}]")
         if old and reference != old["roleRef"]:
@@ -62,7 +62,7 @@ class RoleBindingStrategy(Strategy):
         if not name:
             yield FieldError.required(f"{path}.name")
         elif kind == "ServiceAccount":
-            yield from check(names.dns_subdomain, name, f"{path}.name")
+            yield from checks.follows(names.dns_subdomain, name, f"{path}.name")
         if kind not in _SUBJECT_GROUPS:
             yield FieldError.not_supported(f"{path}.kind", kind, _SUBJECT_GROUPS)
         elif group != _SUBJECT_GROUPS[kind]:
@@ -70,7 +70,7 @@ class RoleBindingStrategy(Strategy):
         if kind == "ServiceAccount" and not self.resource.namespaced and "namespace" not in subject:
             yield FieldError.required(f"{path}.namespace")
 
-    def cells(self, obj: Obj, now: float) -> Sequence[Any]:
+    def cells(self, obj: Obj, now: float) -> Cells:
         subjects: dict[str, list[str]] = {"User": [], "Group": [], "ServiceAccount": []}
         for subject in obj.get("subjects", ()):
             prefix = f"{subject.get('namespace', '')}/" if subject["kind"] == "ServiceAccount" else ""

@@ -44,8 +44,7 @@ def each(
             yield from checks.unique(item[unique], seen, f"{at}.{unique}")
         elif unique:
             yield from checks.unique(unique(item), seen, at)
-    if (count := len(parent.get(key) or ())) > most:
-        yield FieldError.too_many(f"{path}.{key}", count, most)
+    yield from checks.max_items(parent, key, most, path)
 
 
 def at_most(text: str, limit: int, path: str) -> Errors:

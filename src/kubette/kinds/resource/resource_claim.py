@@ -16,7 +16,7 @@ from kubette.kinds.resource.devices import without
 from kubette.registry import checks, metadata
 from kubette.registry.checks import Errors
 from kubette.registry.reader import Reader
-from kubette.registry.strategy import Context, Draft, Strategy, keep_metadata
+from kubette.registry.strategy import Cells, Context, Draft, Strategy, keep_metadata
 
 _MAX_CONSUMERS, _MAX_CONFIGURATIONS, _MAX_CONDITIONS, _MAX_IPS = 256, 64, 8, 16
 _GATED_RESULTS = ("bindingConditions", "bindingFailureConditions", "shareID", "consumedCapacity")
@@ -70,7 +70,7 @@ class ResourceClaimStrategy(Strategy):
         if True not in _admin_flags(before):
             yield from requests.validate_admin_access(self._reader, namespace_of(obj), asked, path)
 
-    def cells(self, obj: Obj, now: float) -> Sequence[Any]:
+    def cells(self, obj: Obj, now: float) -> Cells:
         status = obj["status"]
         states = ["deleted"] if is_terminating(obj) else []
         if "allocation" in status:
@@ -153,8 +153,7 @@ def _validate_report(allocated: Collection[str], report: Obj, path: str) -> Erro
     yield from _validate_device(report, path)
     if _identity(report) not in allocated:
         yield FieldError.invalid(path, _identity(report), "must be an allocated device in the claim")
-    if (count := len(report["conditions"] or ())) > _MAX_CONDITIONS:
-        yield FieldError.too_many(f"{path}.conditions", count, _MAX_CONDITIONS)
+    yield from checks.max_items(report, "conditions", _MAX_CONDITIONS, path)
     yield from checks.conditions(report["conditions"], f"{path}.conditions")
     if "data" in report:
         yield from devices.validate_driver_data(report["data"], f"{path}.data")

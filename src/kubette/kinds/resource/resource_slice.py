@@ -1,7 +1,6 @@
 """ResourceSlice: devices that a driver offers."""
 
 import re
-from collections.abc import Sequence
 from typing import Any
 
 from kubette.api import names
@@ -14,7 +13,7 @@ from kubette.kinds.resource import devices
 from kubette.kinds.resource.devices import without
 from kubette.registry import checks
 from kubette.registry.checks import Errors
-from kubette.registry.strategy import Context, Draft, Strategy
+from kubette.registry.strategy import Cells, Context, Draft, Strategy
 
 _MAX_DEVICES, _MAX_VALUE_LENGTH = 128, 64
 _NUMBER = "(0|[1-9][0-9]*)"
@@ -58,7 +57,7 @@ class ResourceSliceStrategy(Strategy):
         yield from _validate_reach(spec)
         yield from devices.each(spec, "devices", "spec", _validate_device, most=_MAX_DEVICES, unique="name")
 
-    def cells(self, obj: Obj, now: float) -> Sequence[Any]:
+    def cells(self, obj: Obj, now: float) -> Cells:
         spec = obj["spec"]
         return [name_of(obj), spec.get("nodeName", ""), spec["driver"], spec["pool"]["name"], age_of(obj, now)]
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 from kubette.api import errors
@@ -16,7 +15,7 @@ from kubette.registry import checks
 from kubette.registry.call import Call
 from kubette.registry.checks import Errors
 from kubette.registry.decoding import Defaults
-from kubette.registry.strategy import Strategy
+from kubette.registry.strategy import Cells, Strategy
 from kubette.registry.verbs import deletes
 
 _HIGHEST_FOR_USERS = 1_000_000_000
@@ -51,7 +50,7 @@ class PriorityClassStrategy(Strategy):
             yield FieldError.forbidden("value", why)
         yield from checks.required_one_of(policy, ("PreemptLowerPriority", "Never"), "preemptionPolicy")
 
-    def cells(self, obj: Obj, now: float) -> Sequence[Any]:
+    def cells(self, obj: Obj, now: float) -> Cells:
         return [name_of(obj), obj["value"], obj.get("globalDefault", False), age_of(obj, now), obj["preemptionPolicy"]]
 
 

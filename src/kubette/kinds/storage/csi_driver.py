@@ -1,15 +1,12 @@
 """CSIDriver: what a storage driver supports and asks for."""
 
-from collections.abc import Sequence
-from typing import Any
-
 from kubette.api.errors import FieldError
 from kubette.api.objects import Obj, name_of, with_value
 from kubette.kinds.printing import age_of
 from kubette.registry import checks
 from kubette.registry.checks import Errors
 from kubette.registry.decoding import Defaults
-from kubette.registry.strategy import Context, Draft, Strategy
+from kubette.registry.strategy import Cells, Context, Draft, Strategy
 
 
 class CSIDriverStrategy(Strategy):
@@ -53,7 +50,7 @@ class CSIDriverStrategy(Strategy):
             modes, old_modes = spec["volumeLifecycleModes"], old["spec"]["volumeLifecycleModes"]
             yield from checks.immutable(modes, old_modes, "spec.volumeLifecycleModes")
 
-    def cells(self, obj: Obj, now: float) -> Sequence[Any]:
+    def cells(self, obj: Obj, now: float) -> Cells:
         spec = obj["spec"]
         audiences = [request["audience"] for request in spec.get("tokenRequests", ())]
         return [

@@ -1,8 +1,5 @@
 """CSINode: the storage drivers on one node. An entry can come and go, but not change."""
 
-from collections.abc import Sequence
-from typing import Any
-
 from kubette.api import names
 from kubette.api.errors import FieldError
 from kubette.api.objects import Obj, dig, name_of
@@ -10,7 +7,7 @@ from kubette.kinds.core.pod.storage_sources import validate_driver_name
 from kubette.kinds.printing import age_of
 from kubette.registry import checks
 from kubette.registry.checks import Errors
-from kubette.registry.strategy import Strategy
+from kubette.registry.strategy import Cells, Strategy
 
 _MAX_NODE_ID_LENGTH = 256
 
@@ -27,7 +24,7 @@ class CSINodeStrategy(Strategy):
             yield from _validate_driver(driver, at)
             yield from checks.immutable(driver, before.get(driver["name"], driver), "spec.drivers")
 
-    def cells(self, obj: Obj, now: float) -> Sequence[Any]:
+    def cells(self, obj: Obj, now: float) -> Cells:
         return [name_of(obj), len(obj["spec"]["drivers"] or ()), age_of(obj, now)]
 
 

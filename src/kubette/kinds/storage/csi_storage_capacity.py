@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from kubette.api import names
 from kubette.api.objects import EMPTY, Obj
-from kubette.kinds.node_labels import node_label_warnings, node_term_warnings
+from kubette.kinds.core.pod.scheduling import node_label_warnings, node_term_warnings
 from kubette.registry import checks, metadata
 from kubette.registry.checks import Errors
 from kubette.registry.strategy import Strategy

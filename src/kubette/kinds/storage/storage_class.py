@@ -1,18 +1,17 @@
-"""StorageClass: how volumes of one class are provisioned."""
+"""StorageClass says how volumes are provisioned, and VolumeAttributesClass has settings that can change later."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from kubette.api import names
 from kubette.api.errors import FieldError
 from kubette.api.objects import EMPTY, Obj, name_of
 from kubette.api.volumes import default_storage_class
-from kubette.kinds.node_labels import node_label_warnings
+from kubette.kinds.core.pod.scheduling import node_label_warnings
 from kubette.kinds.printing import age_of
 from kubette.registry import checks
 from kubette.registry.checks import Errors
 from kubette.registry.decoding import Defaults
-from kubette.registry.strategy import Strategy
+from kubette.registry.strategy import Cells, Strategy
 
 _MAX_PARAMETERS, _MAX_PARAMETER_BYTES = 512, 256 << 10
 
@@ -36,9 +35,9 @@ class StorageClassStrategy(Strategy):
             for requirement, at in checks.items(term, "matchLabelExpressions", f"allowedTopologies[{index}]"):
                 yield from node_label_warnings(requirement["key"], f"{at}.key")
 
-    def cells(self, obj: Obj, now: float) -> Sequence[Any]:
+    def cells(self, obj: Obj, now: float) -> Cells:
         return [
-            name_of(obj) + " (default)" * bool(default_storage_class([obj])),
+            f"{name_of(obj)} (default)" if default_storage_class([obj]) else name_of(obj),
             obj["provisioner"],
             obj["reclaimPolicy"],
             obj["volumeBindingMode"],
@@ -83,3 +82,18 @@ def _validate_topologies(terms: Sequence[Obj]) -> Errors:
         if (meaning := frozenset(by_key.items())) in meanings:
             yield FieldError.duplicate(f"{path}.matchLabelExpressions", "")
         meanings.add(meaning)
+
+
+class VolumeAttributesClassStrategy(Strategy):
+    returns_deleted_object = True
+
+    def validate(self, obj: Obj, old: Obj | None) -> Errors:
+        yield from validate_provisioner(obj["driverName"], "driverName")
+        if "parameters" not in obj:
+            yield FieldError.required("parameters", "must contain at least one key/value pair")
+        yield from validate_parameters(obj.get("parameters", EMPTY))
+        if old:
+            yield from validate_unchanged(obj, old, "driverName", "parameters")
+
+    def cells(self, obj: Obj, now: float) -> Cells:
+        return [name_of(obj), obj["driverName"], age_of(obj, now)]

@@ -1,7 +1,4 @@
-"""VolumeAttachment: the wish that a volume be attached to a node."""
-
-from collections.abc import Sequence
-from typing import Any
+"""VolumeAttachment: a request to attach a volume to a node."""
 
 from kubette.api import names
 from kubette.api.errors import FieldError
@@ -11,7 +8,7 @@ from kubette.kinds.core.pod.storage_sources import validate_driver_name
 from kubette.kinds.printing import age_of
 from kubette.registry import checks
 from kubette.registry.checks import Errors
-from kubette.registry.strategy import Context, Draft, Strategy, keep_metadata
+from kubette.registry.strategy import Cells, Context, Draft, Strategy
 
 _MAX_METADATA_BYTES, _MAX_MESSAGE_BYTES = 256 << 10, 1024
 _ERRORS = ("attachError", "detachError")
@@ -24,8 +21,7 @@ class VolumeAttachmentStrategy(Strategy):
     status_untracked = (("metadata",), ("spec",))
 
     def prepare_status(self, context: Context, obj: Draft, old: Obj) -> None:
-        keep_metadata(obj, old)
-        obj["spec"] = old["spec"]
+        super().prepare_status(context, obj, old)
         for key in _ERRORS:  # MutableCSINodeAllocatableCount is off
             obj["status"] = with_value(obj["status"], (key, "errorCode"), None)
 
@@ -58,7 +54,7 @@ class VolumeAttachmentStrategy(Strategy):
             if len(status.get(key, EMPTY).get("message", "").encode()) > _MAX_MESSAGE_BYTES:
                 yield FieldError.too_long(f"status.{key}.message", _MAX_MESSAGE_BYTES)
 
-    def cells(self, obj: Obj, now: float) -> Sequence[Any]:
+    def cells(self, obj: Obj, now: float) -> Cells:
         spec = obj["spec"]
         volume = spec["source"].get("persistentVolumeName", "")
         return [name_of(obj), spec["attacher"], volume, spec["nodeName"], obj["status"]["attached"], age_of(obj, now)]

@@ -176,7 +176,7 @@ def _policy_finalizers(strategy: Strategy, finalizers: Sequence[str], options: O
 
 
 def is_released(strategy: Strategy, obj: Obj, old: Obj) -> bool:
-    """Whether this update lets go of the last thing that kept a deleted object."""
+    """Whether this update removes the last finalizer of an object that is being deleted."""
     meta = old["metadata"]
     return (
         "deletionTimestamp" in meta

@@ -30,7 +30,7 @@ _REPEATED_OWNERS = (
     "reject such requests as early as 1.24; please fix your requests; duplicate UID(s) observed: "
 )
 
-# Gives the wished-for object, with its managedFields, from the current one or from None.
+# Gives the requested object, with its managedFields, from the current one or from None.
 Revise = Callable[[Obj | None], Awaitable[Draft]]
 
 

@@ -36,7 +36,7 @@ async def evict(reader: Reader, loopback: Client, call: Call) -> Reply:
         deletes.check_preconditions(call, pod, preconditions)
         if budget := _budget_to_charge(reader, call, pod):
             await _charge(reader, loopback, call, budget)
-        # A pod that goes free must still be as it was judged, since it may have become ready meanwhile.
+        # If the PodDisruptionBudget is not charged, the pod must be unchanged: it may have become ready meanwhile.
         if (marked := await _mark(call, pod, preconditions, if_unchanged=budget is None)) is not None:
             break
     await deletes.delete_object(call, {**options, "preconditions": {"uid": marked["metadata"]["uid"]}}, admit=False)
@@ -119,7 +119,7 @@ def _refusal(detail: str, retry_after: int = 0) -> errors.ApiError:
 
 
 async def _mark(call: Call, judged: Obj, preconditions: Obj, *, if_unchanged: bool) -> Obj | None:
-    """Records why the pod goes. With `if_unchanged`, returns None if the pod is no longer the one judged."""
+    """Adds the DisruptionTarget condition. With `if_unchanged`, returns None if the pod has changed since."""
 
     def targeted(pod: Obj) -> Obj:
         deletes.check_preconditions(call, pod, preconditions)

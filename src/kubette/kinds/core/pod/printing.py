@@ -1,17 +1,16 @@
 """A pod's row in `kubectl get`."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 from kubette.api.objects import EMPTY, Obj, has_condition, is_terminating, name_of
 from kubette.api.pods import is_finished, is_sidecar
 from kubette.kinds.printing import age_of
-from kubette.registry.strategy import since
+from kubette.registry.strategy import Cells, since
 
 NONE = "<none>"
 
 
-def pod_cells(pod: Obj, now: float) -> Sequence[Any]:
+def pod_cells(pod: Obj, now: float) -> Cells:
     spec, status = pod["spec"], pod["status"]
     sidecars = {container["name"] for container in spec.get("initContainers", ()) if is_sidecar(container)}
     reached, reason = _initialization(pod, sidecars)

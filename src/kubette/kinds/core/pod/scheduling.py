@@ -1,6 +1,6 @@
-"""Validates what decides where a pod may run: affinity, tolerations and topology spread."""
+"""Checks what decides where a pod may run: affinity, tolerations, topology spread and deprecated node labels."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from kubette.api import names
 from kubette.api.errors import FieldError
@@ -90,7 +90,7 @@ def _validate_label_keys(term: Obj, path: str) -> Errors:
             continue
         for key, at in checks.items(term, field, path):
             yield from checks.follows(names.qualified_name, key, at)
-    # A pod's own keys are already merged into its selector, so only a second mention is the user's.
+    # A pod's own keys are already merged into its selector, so only a second occurrence is a conflict.
     positions = {key: index for index, key in enumerate(matched)}
     mentioned = set((selector or EMPTY).get("matchLabels", ()))
     for expression in (selector or EMPTY).get("matchExpressions", ()):
@@ -146,3 +146,32 @@ def validate_spread(constraints: Sequence[Obj], path: str) -> Errors:
             yield from checks.one_of(constraint.get(field), ("Honor", "Ignore"), f"{at}.{field}")
         yield from _validate_label_keys(constraint, at)
         yield from metadata.validate_selector(constraint.get("labelSelector"), f"{at}.labelSelector")
+
+
+SUCCESSORS = {
+    "beta.kubernetes.io/arch": "kubernetes.io/arch",
+    "beta.kubernetes.io/os": "kubernetes.io/os",
+    "beta.kubernetes.io/instance-type": "node.kubernetes.io/instance-type",
+    "failure-domain.beta.kubernetes.io/region": "topology.kubernetes.io/region",
+    "failure-domain.beta.kubernetes.io/zone": "topology.kubernetes.io/zone",
+}
+DEPRECATED_NODE_LABELS = {
+    **{
+        beta: f'deprecated since v1.{14 if stable.startswith("kubernetes.io/") else 17}; use "{stable}" instead'
+        for beta, stable in SUCCESSORS.items()
+    },
+    "app.kubernetes.io/created-by": "deprecated since v1.9",
+    "scheduler.alpha.kubernetes.io/preferAvoidPods": "deprecated since v1.22; use Taints and Tolerations instead",
+    "node-role.kubernetes.io/master": 'use "node-role.kubernetes.io/control-plane" instead',
+}
+
+
+def node_label_warnings(key: str, path: str) -> Iterator[str]:
+    if advice := DEPRECATED_NODE_LABELS.get(key):
+        yield f"{path}: {advice}"
+
+
+def node_term_warnings(term: Obj, path: str) -> Iterator[str]:
+    for expression, at in checks.items(term, "matchExpressions", path):
+        if advice := DEPRECATED_NODE_LABELS.get(expression["key"]):
+            yield f"{at}.key: {expression['key']} is {advice}"

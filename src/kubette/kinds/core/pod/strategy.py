@@ -22,7 +22,7 @@ from kubette.kinds.core.pod.walking import outline
 from kubette.kinds.printing import text_at
 from kubette.registry.checks import Errors
 from kubette.registry.reader import Reader
-from kubette.registry.strategy import Context, Draft, Strategy, SubresourceStrategy, keep_metadata
+from kubette.registry.strategy import Cells, Context, Draft, Strategy, SubresourceStrategy, keep_metadata
 
 _TEXT_FIELDS = (
     *("spec.nodeName", "spec.restartPolicy", "spec.schedulerName", "spec.serviceAccountName"),
@@ -103,7 +103,7 @@ class PodStrategy(Strategy):
         )
 
     def warnings(self, obj: Obj, old: Obj | None) -> Iterable[str]:
-        # An update cannot mend what these are about, so it is spared them.
+        # These are about fields that cannot be updated, so only a create gets them.
         return () if old else (*warnings.name_warnings(name_of(obj), "the Pod's hostname"), *warnings.pod_warnings(obj))
 
     def grace_seconds(self, obj: Obj, requested: int | None) -> int:
@@ -111,7 +111,7 @@ class PodStrategy(Strategy):
             return 0
         return int(obj["spec"].get("terminationGracePeriodSeconds", 0)) if requested is None else requested
 
-    def cells(self, obj: Obj, now: float) -> Sequence[Any]:
+    def cells(self, obj: Obj, now: float) -> Cells:
         return printing.pod_cells(obj, now)
 
     def row_conditions(self, obj: Obj) -> Sequence[Obj]:

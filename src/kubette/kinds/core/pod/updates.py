@@ -169,7 +169,7 @@ def _validate_order(containers: Sequence[Obj], old: Sequence[Obj], key: str) -> 
 
 
 def _changes_more_than_size(resources: Obj, old: Obj) -> bool:
-    """As upstream has it, a container with claims always does, and a list that was absent never does."""
+    """As upstream, this is true of any container with claims, and false of a list that was absent."""
 
     def others(requirements: Obj) -> Obj:
         return {

@@ -39,7 +39,7 @@ def without(obj: Obj, *keys: str) -> dict[str, Any]:
 
 
 def under(path: str, problems: Iterable[FieldError]) -> list[FieldError]:
-    """Places errors that were found with an empty path, so that they could be remembered."""
+    """Prefixes the errors' fields with the path. Cached checks report them without one."""
     return [problem._replace(field=path + problem.field) for problem in problems]
 
 

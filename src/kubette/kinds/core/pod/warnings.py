@@ -12,9 +12,8 @@ from kubette.api.pods import APP_ARMOR_PREFIX, POD_SECCOMP, SECCOMP_PREFIX, cont
 from kubette.kinds import addresses
 from kubette.kinds.core.persistent_volume_claim_spec import claim_spec_warnings
 from kubette.kinds.core.pod import pod_annotations
-from kubette.kinds.core.pod.scheduling import PREFERRED, REQUIRED
+from kubette.kinds.core.pod.scheduling import DEPRECATED_NODE_LABELS, PREFERRED, REQUIRED, node_term_warnings
 from kubette.kinds.core.pod.walking import containers_with_paths, outline
-from kubette.kinds.node_labels import DEPRECATED_NODE_LABELS, node_term_warnings
 from kubette.registry import checks
 
 Warnings = Iterator[str]

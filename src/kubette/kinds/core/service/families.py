@@ -11,7 +11,7 @@ FAMILIES = ("IPv4", "IPv6")
 _POLICIES = ("PreferDualStack", "RequireDualStack", "SingleStack")
 
 
-def settle_families(spec: Spec, old: Obj | None, configured: Sequence[str]) -> list[FieldError]:
+def default_families(spec: Spec, old: Obj | None, configured: Sequence[str]) -> list[FieldError]:
     """Fill in the policy and the families. `configured` are the cluster's, its default first."""
     if not needs_cluster_ip(spec):
         return []

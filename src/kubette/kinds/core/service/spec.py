@@ -1,4 +1,4 @@
-"""What a Service's type calls for, and how an update keeps or sheds the values that came with it."""
+"""What a Service's type calls for, and how an update keeps or drops the values that came with it."""
 
 from typing import Any
 
@@ -73,7 +73,7 @@ def node_ports_of(spec: Obj) -> list[int]:
 
 
 def keep_allocated(spec: Spec, old: Obj) -> None:
-    """A client that never mentioned an allocated value need not repeat it."""
+    """An update that leaves out an allocated IP or port keeps the old one."""
     kept = ["clusterIP", "clusterIPs"] if needs_cluster_ip(old) and needs_cluster_ip(spec) else []
     if needs_health_check(old) and needs_health_check(spec):
         kept.append("healthCheckNodePort")
@@ -103,7 +103,7 @@ def align_cluster_ips(spec: Spec, old: Obj | None) -> None:
             spec.pop("clusterIPs", None)
 
 
-def shed_unneeded(spec: Spec, old: Obj) -> None:
+def drop_unneeded(spec: Spec, old: Obj) -> None:
     """Drop what only the old type called for, unless the client has changed it, which validation then refuses."""
     needs = {
         "clusterIPs": needs_cluster_ip,

@@ -1,6 +1,6 @@
 """Service. The modules beside this one allocate its addresses and ports, and validate it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 from kubette.api import names
@@ -8,12 +8,12 @@ from kubette.api.objects import Obj, key_of, name_of, revision_of, with_value
 from kubette.api.resource import Resource
 from kubette.kinds.core.service import validation
 from kubette.kinds.core.service.allocator import Allocator, allocations_of
-from kubette.kinds.core.service.spec import DEFAULTS, is_load_balancer, shed_unneeded
+from kubette.kinds.core.service.spec import DEFAULTS, drop_unneeded, is_load_balancer
 from kubette.kinds.core.service.transaction import Transaction
 from kubette.kinds.printing import age_of, balancer_addresses, text_at
 from kubette.registry.checks import Errors
 from kubette.registry.reader import Reader
-from kubette.registry.strategy import Context, Draft, Finish, Strategy
+from kubette.registry.strategy import Cells, Context, Draft, Finish, Strategy
 
 
 class ServiceStrategy(Strategy):
@@ -43,7 +43,7 @@ class ServiceStrategy(Strategy):
 
     def prepare_update(self, context: Context, obj: Draft, old: Obj) -> None:
         obj["spec"] = dict(obj["spec"])
-        shed_unneeded(obj["spec"], old["spec"])
+        drop_unneeded(obj["spec"], old["spec"])
         self.prepare_create(context, obj)
         if not is_load_balancer(obj["spec"]):
             obj["status"] = {**obj["status"], "loadBalancer": {}}
@@ -62,7 +62,7 @@ class ServiceStrategy(Strategy):
     def warnings(self, obj: Obj, old: Obj | None) -> Iterator[str]:
         return validation.service_warnings(obj)
 
-    def cells(self, obj: Obj, now: float) -> Sequence[Any]:
+    def cells(self, obj: Obj, now: float) -> Cells:
         spec = obj["spec"]
         ports = (
             ":".join(str(port[key]) for key in ("port", "nodePort") if port.get(key, 0) > 0) + f"/{port['protocol']}"

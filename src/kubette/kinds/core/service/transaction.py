@@ -14,7 +14,7 @@ from kubette.kinds import addresses
 from kubette.kinds.addresses import Network
 from kubette.kinds.core.service import spec as specs
 from kubette.kinds.core.service.allocator import IPS, NODE_PORTS, Allocation, Allocator, allocations_of
-from kubette.kinds.core.service.families import settle_families
+from kubette.kinds.core.service.families import default_families
 from kubette.registry.reader import Reader
 from kubette.registry.strategy import Context, Draft
 
@@ -39,7 +39,7 @@ class Transaction:
         if old:
             specs.keep_allocated(spec, old)
         specs.align_cluster_ips(spec, old)
-        if problems := settle_families(spec, old, self._configured_families()):
+        if problems := default_families(spec, old, self._configured_families()):
             raise self._context.invalid(self._holder[1], problems)
         try:
             await self._assign_cluster_ips()

@@ -2,7 +2,7 @@
 
 import pytest
 
-from kubette.api.requests import MERGE_PATCH, STRATEGIC_PATCH, Request
+from kubette.api.requests import MERGE_PATCH, STRATEGIC_PATCH
 from kubette.api.resources import (
     BINDINGS,
     JOBS,
@@ -12,41 +12,14 @@ from kubette.api.resources import (
     REPLICA_SETS,
     REPLICATION_CONTROLLERS,
 )
-from tests.support.polling import eventually_equal
-from tools.fuzz.answers import ask, differences
+from tests.support.both_servers import Both
 from tools.fuzz.session import session
 
 READY = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
 SECURITY = "pod-security.kubernetes.io/"
 
 
-class Both:
-    def __init__(self, running):
-        self.namespace = running.namespace
-        self._clients = running.upstream, running.kubette
-
-    async def ask(self, verb, resource, name="", subresource="", body=None, patch_type=MERGE_PATCH, **options):
-        request = Request(verb, resource.group, resource.version, resource.plural, "", name, subresource, body, options)
-        request.namespace = self.namespace if resource.namespaced else ""
-        request.patch_type = patch_type if verb == "patch" else ""
-        return [await ask(client, request) for client in self._clients]
-
-    async def __call__(self, *request, **options):
-        """Upstream's answer, once ours is found to be the same."""
-        theirs, ours = await self.ask(*request, **options)
-        assert not list(differences(theirs, ours, messages=True))
-        if theirs.code >= 400 and theirs.code != 422:
-            assert ours.body == theirs.body
-        return theirs
-
-    async def until_agreed(self, *request, **options):
-        """Repeats a dry run until upstream's admission, which reads informers, has caught up and answers as ours."""
-
-        async def answers():
-            return [(each.summary, each.warnings) for each in await self.ask(*request, dryRun="All", **options)]
-
-        await eventually_equal(answers)
-
+class Pods(Both):
     async def pod(self, name, status=None, **spec):
         body = {
             "metadata": {"name": name, "labels": {"app": "a"}},
@@ -75,7 +48,7 @@ class Both:
 @pytest.fixture
 async def both(upstream_api):
     async with session(upstream_api.kubeconfig) as running:
-        yield Both(running)
+        yield Pods(running)
 
 
 async def test_binding(both):

@@ -9,7 +9,7 @@ from tools.fuzz.session import load_seeds, resource_of, session
 
 
 async def test_rare_mistakes_get_upstreams_answers_in_its_words(upstream_api):
-    [corners] = read_documents(Path(__file__).with_name("pod_corners.yaml"))
+    [corners] = read_documents(Path(__file__).with_name("corners.yaml"))
     seeds = {f"{seed['kind']} {seed['metadata'].get('name')}": seed for seed in load_seeds()}
     found = []
     async with session(upstream_api.kubeconfig) as running:
