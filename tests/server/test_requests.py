@@ -13,7 +13,8 @@ from kubette.api.errors import InputError, ReplyLost
 from kubette.api.requests import MERGE_PATCH
 from kubette.cluster.wiring.services import ServiceMap
 from kubette.server.server import Server
-from kubette.server.wire import bodies, listing
+from kubette.server.wire import bodies, encoding, listing, protobuf
+from kubette.server.wire.negotiation import PROTOBUF
 from kubette.server.wire.paths import parse_target
 from tests.server.wire import CONFIG_MAPS, TABLE, config_map, pod, until
 
@@ -113,8 +114,10 @@ async def test_warnings_and_audit_ids_are_headers(wire):
     assert (await wire("GET", "/version", headers={"Audit-Id": "mine"})).headers["Audit-Id"] == "mine"
 
 
-@pytest.mark.parametrize("count", [0, 3, 2 * listing.CHUNK_ITEMS + 1])
-async def test_every_form_of_a_list_has_the_same_objects(wire, count):
+@pytest.mark.parametrize("count", [0, 3, 130])
+async def test_every_form_of_a_list_has_the_same_objects(wire, count, monkeypatch):
+    monkeypatch.setattr(encoding, "CHUNK_BYTES", 5000)
+    monkeypatch.setattr(listing, "MAX_KEPT_BYTES", 5000)
     names = [f"item-{number:03}" for number in range(count)]
     for name in names:
         await wire.plane.create(config_map(name, key="välue"))
@@ -125,6 +128,7 @@ async def test_every_form_of_a_list_has_the_same_objects(wire, count):
     assert (await wire.get(f"{CONFIG_MAPS}?pretty=true")).text == json.dumps(plain, indent=2, ensure_ascii=False)
     assert yaml.load((await wire.get(CONFIG_MAPS, "application/yaml")).data, yaml.CSafeLoader) == plain
     assert [row["cells"][0] for row in (await wire.get(CONFIG_MAPS, TABLE)).json["rows"]] == names
+    assert protobuf.decode((await wire.get(CONFIG_MAPS, PROTOBUF)).data).get("items", []) == plain["items"]
     partial = await wire.get(CONFIG_MAPS, TABLE.replace("Table", "PartialObjectMetadataList"))
     assert [item["metadata"] for item in partial.json["items"]] == [item["metadata"] for item in plain["items"]]
 
@@ -142,6 +146,15 @@ async def test_only_large_answers_are_compressed(wire):
     options = {"headers": {"Accept-Encoding": "gzip"}, "auto_decompress": False}
     assert len(gzip.decompress((await wire("GET", f"{CONFIG_MAPS}/large", **options)).data)) > 200_000
     assert (await wire("GET", f"{CONFIG_MAPS}/small", **options)).json["kind"] == "ConfigMap"
+
+
+async def test_a_request_that_outlasts_its_timeout_gets_504_and_stores_nothing(wire):
+    held = wire.plane.hold(verb="create")
+    answer = await wire("POST", f"{CONFIG_MAPS}?timeout=10ms", json=config_map("late"))
+    held.release()
+    assert (answer.status, answer.json["reason"]) == (504, "Timeout")
+    await wire.plane.settle()
+    assert (await wire.get(f"{CONFIG_MAPS}/late?timeout=0s")).status == 404
 
 
 async def test_a_client_that_leaves_does_not_cancel_its_write(wire):

@@ -272,6 +272,12 @@ async def test_the_pod_proxy_passes_all_but_credentials(wire, node):
     assert (await wire.get(f"{POD}/proxy?a=b")).headers["Location"] == f"{POD}/proxy/?a=b"
 
 
+async def test_the_pod_proxy_rewrites_the_links_of_a_page(wire, node):
+    page = http_answer(b'<a href="/next">', 200, "Content-Type: text/html; charset=utf-8")
+    async with backend(always(page)) as (node.ports[8080], _):
+        assert (await wire.get(f"{POD}/proxy/")).text == f'<a href="{POD}/proxy/next">'
+
+
 async def test_the_pod_proxy_speaks_https_and_tunnels_upgrades(wire, node):
     async def shout(request, reader, writer):
         writer.write(b"HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: shout\r\n\r\nready ")

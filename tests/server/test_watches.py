@@ -25,8 +25,8 @@ async def test_an_open_watch_lets_the_cluster_settle_and_ends_with_its_client(wi
 
 
 async def test_an_event_is_encoded_once_for_all_watchers(wire, monkeypatch):
-    encoded, event_line = [], encoding.event_line
-    monkeypatch.setattr(encoding, "event_line", lambda *event: encoded.append(event) or event_line(*event))
+    encoded, event_message = [], encoding.event_message
+    monkeypatch.setattr(encoding, "event_message", lambda *event: encoded.append(event) or event_message(*event))
     responses = [await wire.open("GET", "/api/v1/watch/namespaces/default/configmaps") for _ in range(5)]
     await wire.plane.create(config_map("a"))
     assert [(await next_event(response))["type"] for response in responses] == ["ADDED"] * 5

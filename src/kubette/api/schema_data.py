@@ -5,7 +5,7 @@ numbers (several, where it sits in an inlined message). `make schema` writes the
 """
 
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -38,3 +38,13 @@ def schema(name: str) -> dict[str, Any]:
     """The schema with this OpenAPI name, such as io.k8s.api.core.v1.Pod."""
     decoded: dict[str, Any] = msgspec.json.decode(_facts().schemas[name])
     return decoded
+
+
+@functools.cache
+def schemas_by_kind() -> Mapping[tuple[str, str, str], str]:
+    """The schemas' names by group, version and kind. Lists, options and the kinds of subresources are among them."""
+    return {
+        (kind["group"], kind["version"], kind["kind"]): name
+        for name in schema_names()
+        for kind in schema(name).get("x-kubernetes-group-version-kind", ())
+    }

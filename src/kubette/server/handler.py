@@ -20,9 +20,9 @@ from kubette.server.auth.authentication import authenticate
 from kubette.server.metrics import ServerMetrics
 from kubette.server.wire import bodies, encoding, listing
 from kubette.server.wire.exchange import AUDIT_ID, Document, Exchange, Hangup, Stream
-from kubette.server.wire.negotiation import PLAIN, choose_form, not_acceptable
+from kubette.server.wire.negotiation import JSON, PLAIN, PROTOBUF, YAML, choose_form, not_acceptable
 from kubette.server.wire.overload import MAX_ADMIN_IN_FLIGHT, MAX_IN_FLIGHT, Allowance
-from kubette.server.wire.paths import check_target
+from kubette.server.wire.paths import check_target, timeout_of
 from kubette.server.wire.watching import WatchStream, check_watch
 from kubette.store import Cache
 from kubette.tasks import Scope, new_uid
@@ -51,7 +51,9 @@ class Handler:
         """`route_of` finds what the server answers itself. All else is the registry's."""
         self._registry, self._scope, self._route_of = registry, scope, route_of
         self._random = scope.random(f"audit from {registry.store.cache.revision}")
-        self._items, self._events = encoding.ItemCache(), encoding.EventCache()
+        self._items = encoding.ItemCache()
+        self._events = {media: encoding.EventCache(media) for media in (JSON, PROTOBUF)}
+        registry.store.cache.observe(None, self._items.forget)
         self._running: dict[Exchange, asyncio.Task[object] | None] = {}
         self._watches: dict[WatchStream, None] = {}
         # Both are indexed by whether the user is an administrator.
@@ -62,7 +64,7 @@ class Handler:
     async def __call__(self, http: web.BaseRequest) -> web.StreamResponse:
         given_id = http.headers.get(AUDIT_ID, "")
         exchange = Exchange(
-            http, given_id if given_id and given_id.isprintable() else new_uid(self._random), self._scope.now
+            http, given_id if given_id and given_id.isprintable() else new_uid(self._random), self._scope
         )
         self._running[exchange] = asyncio.current_task()
         began, response = self._scope.now(), None
@@ -121,33 +123,52 @@ class Handler:
                 task.cancel()
             await asyncio.wait(tasks)
         self._items.clear()
+        self._registry.store.cache.unobserve(None, self._items.forget)
 
     async def _answer(self, exchange: Exchange) -> web.StreamResponse:
+        request = exchange.request
+        request.user = authenticate(exchange, self._registry)
+        exchange.flow_headers = self._flow_headers[MASTERS in request.user.groups]
+        if request.is_long_running:
+            return await self._send(exchange, *await self._reply(exchange))
+        try:
+            async with asyncio.timeout(timeout_of(request)) as deadline:
+                reply, strategy = await self._reply(exchange)
+        except TimeoutError:
+            if not deadline.expired():
+                raise
+            message = "Timeout: request did not complete within the allotted timeout"
+            raise ApiError(504, "Timeout", message, {}) from None
+        return await self._send(exchange, reply, strategy)
+
+    async def _reply(self, exchange: Exchange) -> tuple[Reply, Strategy | None]:
         request, registry = exchange.request, self._registry
-        request.user = authenticate(exchange, registry)
-        is_admin = MASTERS in request.user.groups
-        exchange.flow_headers = self._flow_headers[is_admin]
         if route := self._route_of(exchange):
-            return await self._send(exchange, await registry.handle(request, lambda _: route(exchange)), None)
+            return await registry.handle(request, lambda _: route(exchange)), None
         strategy = registry.catalog.find(request.group, request.version, request.plural)
         if request.verb != "watch":  # like the server's own routes, health among them, a watch is not counted
-            allowance, size = self._allowances[is_admin], bodies.expected_size(exchange)
+            allowance, size = self._allowances[MASTERS in request.user.groups], bodies.expected_size(exchange)
             allowance.take(size)
             exchange.cleanups.append(lambda: allowance.give_back(size))
-        return await self._send(exchange, await self._ask_registry(exchange, strategy), strategy)
+        return await self._ask_registry(exchange, strategy), strategy
 
     async def _ask_registry(self, exchange: Exchange, strategy: Strategy | None) -> Reply:
         request, registry = exchange.request, self._registry
         try:
-            form = choose_form(exchange.accept)
+            is_built_in = strategy is not None and bool(strategy.resource.schema_name)
+            form = choose_form(exchange.accept, True, is_built_in)
             if form and form.view == "Table" and not listing.has_table(strategy, request.subresource):
-                form = choose_form(exchange.accept, tables=False)
+                form = choose_form(exchange.accept, False, is_built_in)
             if form is None:
                 raise not_acceptable()
             exchange.form = form
             check_target(request)
             if request.verb in _VERBS_WITH_BODIES:
-                bodies.parse_body(exchange, await bodies.read_body(exchange))
+                data = await bodies.read_body(exchange)
+                if len(data) <= bodies.MAX_PARSED_ON_LOOP:
+                    bodies.parse_body(exchange, data)
+                else:
+                    await self._scope.compute(bodies.parse_body, exchange, data)
                 step("Read the body")
             elif request.verb == "watch":
                 check_watch(exchange)
@@ -179,20 +200,23 @@ class Handler:
         if exchange.witness:
             exchange.witness.answer = body
         if isinstance(body, Document):
-            return exchange.respond_document(reply.code, body)
+            return await exchange.respond_document(reply.code, body)
         if isinstance(body, Stream):
             return await body.send()
         if strategy is None:
             exchange.form = choose_form(exchange.accept) or PLAIN
             return exchange.respond_object(reply.code, body)
         if verb == "watch":
-            self._watches[stream := WatchStream(exchange, body, self._scope, self._events)] = None
+            self._watches[stream := WatchStream(exchange, body, self._scope, self._events[exchange.form.media])] = None
             try:
                 return await stream.send()
             finally:
                 del self._watches[stream]
         if verb in ("list", "deletecollection") and "items" in body:
             return await listing.respond_list(exchange, strategy, body, self._items)
-        return exchange.respond_object(
-            reply.code, listing.viewed(exchange, strategy, body) if exchange.form.view else body
-        )
+        if exchange.form.view:
+            body = listing.viewed(exchange, strategy, body)
+        if exchange.form.media == YAML:
+            data = await self._scope.compute(encoding.to_yaml, body)
+            return exchange.respond(reply.code, data, exchange.headers(YAML))
+        return exchange.respond_object(reply.code, body)

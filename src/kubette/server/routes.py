@@ -17,6 +17,7 @@ from kubette.server.handler import Route
 from kubette.server.health import Health
 from kubette.server.metrics import metrics_document
 from kubette.server.outbound.aggregation import Aggregator
+from kubette.server.wire.encoding import encode, pretty
 from kubette.server.wire.exchange import Document, Exchange, page_not_found
 from kubette.server.wire.negotiation import choose_form, not_acceptable
 
@@ -84,7 +85,7 @@ class Routes:
         if parts[0] == "openapi":
             return await self._openapi.serve(exchange, parts[1:])
         if not parts[0]:
-            return Reply(200, {"paths": self._paths()}) if path == "/" else page_not_found()
+            return Reply(200, Document(pretty(encode({"paths": self._paths()})))) if path == "/" else page_not_found()
         if len(parts) > 1 and choose_form(exchange.accept, tables=False) is None:
             raise not_acceptable()
         return self._discovery.serve(exchange, parts)

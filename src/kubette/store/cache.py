@@ -114,9 +114,12 @@ class Cache:
         else:
             self._collections[collection].observers += (observer,)
 
-    def unobserve(self, collection: str, observer: Observer) -> None:
-        found = self._collections[collection]
-        found.observers = tuple(other for other in found.observers if other != observer)
+    def unobserve(self, collection: str | None, observer: Observer) -> None:
+        if collection is None:
+            self._observers_of_all = tuple(other for other in self._observers_of_all if other != observer)
+        else:
+            found = self._collections[collection]
+            found.observers = tuple(other for other in found.observers if other != observer)
 
     def commit(self, collection: str, key: Key, obj: Obj, revision: int, size: int, *, deleted: bool) -> None:
         found = self._collections[collection]

@@ -25,6 +25,7 @@ CrashHandler = Callable[[str, BaseException], None]
 RETRY_HORIZON = 10.0  # seconds; a longer backoff is left to the clock, so a lasting failure still settles
 MAX_RETRY_ROUNDS = 200
 SETTLE_TIMEOUT = 60.0
+MAX_COMPUTING = 2  # threads; each one more lengthens the loop's wait for the interpreter lock
 
 log = Logger("tasks")
 
@@ -52,13 +53,14 @@ class Scope:
         self.stopped = False
         self.metrics = Metrics()
         self.tracer: Tracer | None = None  # only if a trace could be logged or exported
+        self._computing = asyncio.Semaphore(MAX_COMPUTING)
         self._tasks: dict[Task, None] = {}  # ordered, unlike a set
         self._children: list[Scope] = []
 
     def child(self, name: str) -> Scope:
         """A scope with the same clock and count, which can be stopped on its own."""
         child = Scope(self.clock, self.seed, self.on_crash, name=f"{self.name}/{name}", activity=self.activity)
-        child.metrics, child.tracer = self.metrics, self.tracer
+        child.metrics, child.tracer, child._computing = self.metrics, self.tracer, self._computing
         self._children = [*(other for other in self._children if not other.stopped or other._tasks), child]
         return child
 
@@ -129,6 +131,16 @@ class Scope:
         finally:
             if label is not None:
                 self.activity.begin(task, label)
+
+    async def compute(self, function: Callable[..., T], *arguments: Any) -> T:
+        """Call a costly, pure function on another thread, so that the loop keeps its turns.
+
+        Under a frozen clock it is called in place, since the moment at which a thread ends cannot be replayed.
+        """
+        if self.clock.frozen:
+            return function(*arguments)
+        async with self._computing:
+            return await asyncio.to_thread(function, *arguments)
 
     def spawn_outside(self, work: Coroutine[Any, Any, object], label: object) -> Task:
         """Start a task that waits for the real world, and so never keeps the cluster from being quiet."""

@@ -8,6 +8,7 @@ from typing import Any
 from kubette.api.objects import Obj
 from kubette.server.discovery.openapi_paths import SCHEMAS
 from kubette.server.wire.encoding import encode
+from kubette.server.wire.protobuf_replies import field
 
 DEFINITIONS = "#/definitions/"
 _NOT_IN_V2 = ("allOf", "anyOf", "oneOf", "not", "nullable", "default")
@@ -66,36 +67,23 @@ def _schema(schema: Obj) -> Obj:
         if isinstance(converted.get(key), dict):
             converted[key] = _schema(schema[key])
     if fields := converted.get("properties"):
-        converted["properties"] = {name: _schema(field) for name, field in fields.items()}
+        converted["properties"] = {name: _schema(child) for name, child in fields.items()}
         if required := schema.get("required"):
             converted["required"] = [name for name in required if not fields.get(name, {}).get("nullable")]
     return converted
 
 
-def _varint(number: int) -> bytes:
-    data = bytearray()
-    while number > 0x7F:
-        data.append(number & 0x7F | 0x80)
-        number >>= 7
-    return bytes((*data, number))
-
-
-def _field(number: int, *parts: bytes | str) -> bytes:
-    data = b"".join(part.encode() if isinstance(part, str) else part for part in parts)
-    return _varint(number << 3 | 2) + _varint(len(data)) + data
-
-
 def _each(number: int, values: Iterable[bytes | str]) -> bytes:
-    return b"".join(_field(number, value) for value in values)
+    return b"".join(field(number, value) for value in values)
 
 
 def _named(number: int, pairs: Iterable[tuple[str, bytes]]) -> bytes:
-    return _each(number, (_field(1, name) + _field(2, value) for name, value in pairs))
+    return _each(number, (field(1, name) + field(2, value) for name, value in pairs))
 
 
 def _extensions(number: int, holder: Obj) -> bytes:
     """Each value travels as YAML text, which JSON is."""
-    return _named(number, ((key, _field(2, encode(value))) for key, value in holder.items() if key.startswith("x-")))
+    return _named(number, ((key, field(2, encode(value))) for key, value in holder.items() if key.startswith("x-")))
 
 
 def as_protobuf(document: Obj) -> bytes:
@@ -103,39 +91,39 @@ def as_protobuf(document: Obj) -> bytes:
     paths = ((path, _path_message(item)) for path, item in document["paths"].items())
     definitions = ((name, _schema_message(schema)) for name, schema in document["definitions"].items())
     return (
-        _field(1, document["swagger"])
-        + _field(2, _field(1, document["info"]["title"]), _field(2, document["info"]["version"]))
-        + _field(8, _named(2, paths))
-        + _field(9, _named(1, definitions))
+        field(1, document["swagger"])
+        + field(2, field(1, document["info"]["title"]), field(2, document["info"]["version"]))
+        + field(8, _named(2, paths))
+        + field(9, _named(1, definitions))
     )
 
 
 def _path_message(item: Obj) -> bytes:
     operations = ((number, item[method]) for method, number in _METHOD_FIELDS.items() if method in item)
-    return b"".join(_field(number, _operation_message(operation)) for number, operation in operations)
+    return b"".join(field(number, _operation_message(operation)) for number, operation in operations)
 
 
 def _operation_message(operation: Obj) -> bytes:
     # ParametersItem.parameter.non_body_parameter.query_parameter_sub_schema
     queries = (
-        _field(1, _field(2, _field(3, _field(2, "query"), _field(4, parameter["name"]), _field(6, parameter["type"]))))
+        field(1, field(2, field(3, field(2, "query"), field(4, parameter["name"]), field(6, parameter["type"]))))
         for parameter in operation["parameters"]
         if parameter["in"] == "query"
     )
-    identity = _field(5, operation["operationId"]) + _each(7, operation.get("consumes", ()))
+    identity = field(5, operation["operationId"]) + _each(7, operation.get("consumes", ()))
     return identity + _each(8, queries) + _extensions(13, operation)
 
 
 def _schema_message(schema: Any) -> bytes:
     texts = ((1, "$ref"), (2, "format"), (4, "description"))
-    message = b"".join(_field(number, schema[key]) for number, key in texts if key in schema)
+    message = b"".join(field(number, schema[key]) for number, key in texts if key in schema)
     message += _each(19, schema.get("required", ()))
     if isinstance(values := schema.get("additionalProperties"), dict):
-        message += _field(21, _field(1, _schema_message(values)))
+        message += field(21, field(1, _schema_message(values)))
     if "type" in schema:
-        message += _field(22, _field(1, schema["type"]))
+        message += field(22, field(1, schema["type"]))
     if isinstance(schema.get("items"), dict):
-        message += _field(23, _field(1, _schema_message(schema["items"])))
+        message += field(23, field(1, _schema_message(schema["items"])))
     if fields := schema.get("properties"):
-        message += _field(25, _named(1, ((name, _schema_message(field)) for name, field in fields.items())))
+        message += field(25, _named(1, ((name, _schema_message(child)) for name, child in fields.items())))
     return message + _extensions(31, schema)

@@ -14,12 +14,12 @@ from kubette.api.objects import Obj
 from kubette.api.requests import Reply
 from kubette.api.resource import Resource, built_ins
 from kubette.api.schema import OBJECT_META
+from kubette.api.schema_data import schemas_by_kind
 from kubette.api.version import VERSION
 from kubette.registry.catalog import Catalog
 from kubette.registry.strategy import Strategy
 from kubette.server.discovery import openapi_v2
 from kubette.server.discovery.openapi_paths import META, SCHEMAS, reference, resource_paths
-from kubette.server.kinds import schemas_by_kind
 from kubette.server.outbound.aggregation import Aggregator
 from kubette.server.wire.encoding import encode
 from kubette.server.wire.exchange import Document, Exchange, page_not_found
@@ -86,7 +86,7 @@ class OpenApi:
         known = {JSON: JSON, "*/*": JSON, "application/*": JSON, _V2_PROTOBUF: _V2_PROTOBUF}
         media = next(filter(None, (known.get(offer.media.replace("@", ".")) for offer in offers(accept))), None)
         if media is None:
-            raise not_acceptable(f"only the following media types are accepted: {JSON}, {_V2_PROTOBUF}")
+            raise not_acceptable(JSON, _V2_PROTOBUF)
         if not self._custom:
             return _built_in_v2(media)
         if media not in self._documents:

@@ -16,6 +16,7 @@ from multidict import CIMultiDict
 from kubette.api import errors
 from kubette.api.requests import Reply
 from kubette.client.dialing import describe_failure
+from kubette.server.outbound.links import ENCODINGS, MAX_PAGE_BYTES, Links
 from kubette.server.tasks import first_to_end
 from kubette.server.wire.exchange import BEARER_PROTOCOL, CONTROLS, Exchange, Hangup, Stream
 
@@ -34,8 +35,12 @@ async def forward(
     headers: Iterable[tuple[str, str]],
     *,
     prefix: str = "",
+    address: str = "",
 ) -> Reply:
-    """Returns once the backend's headers are here. `prefix` is what the caller's path has before `path`."""
+    """Returns once the backend's headers are here.
+
+    `prefix` is what the caller's path has before `path`. Links get it too, even those to the backend's own `address`.
+    """
     exchange.cancel_when_abandoned()
     try:
         reader, writer = await dial()
@@ -46,7 +51,19 @@ async def forward(
     except (OSError, h11.ProtocolError) as error:
         why = "EOF" if isinstance(error, h11.RemoteProtocolError) and reader.at_eof() else describe_failure(error)
         raise errors.unavailable(f"error trying to reach service: {why}") from None
-    answer = _answer_headers(exchange, head, prefix)
+    answer = _answer_headers(exchange, head)
+    if prefix:
+        links = Links(prefix, exchange.http.host, address)
+        if location := answer.get(hdrs.LOCATION):
+            answer[hdrs.LOCATION] = links.rewrite(location)
+        elif _is_whole_page(exchange, head.status_code, answer):
+            page = await _rewritten_page(exchange, backend, links, answer.get(hdrs.CONTENT_ENCODING, ""))
+            answer.popall(hdrs.CONTENT_LENGTH, None)
+
+            async def send_page() -> web.StreamResponse:
+                return web.Response(status=head.status_code, body=page, headers=answer)
+
+            return Reply(head.status_code, Stream(send_page))
 
     async def relay() -> web.StreamResponse:
         if head.status_code == 101:
@@ -58,6 +75,24 @@ async def forward(
         return response
 
     return Reply(head.status_code, Stream(relay))
+
+
+def _is_whole_page(exchange: Exchange, code: int, headers: CIMultiDict[str]) -> bool:
+    is_html = headers.get(hdrs.CONTENT_TYPE, "").partition(";")[0].strip() == "text/html"
+    has_body = exchange.http.method != "HEAD" and code not in (101, 204, 206, 304)
+    return is_html and has_body and headers.get(hdrs.CONTENT_ENCODING, "") in ENCODINGS
+
+
+async def _rewritten_page(exchange: Exchange, backend: _Backend, links: Links, content_encoding: str) -> bytes:
+    page = bytearray()
+    async for data in backend.body():
+        page += data
+        if len(page) > MAX_PAGE_BYTES:
+            break
+    try:
+        return await exchange.scope.compute(links.rewrite_page, bytes(page), content_encoding)
+    except ValueError as error:
+        raise errors.unavailable(f"error trying to reach service: {error}") from None
 
 
 class _Backend:
@@ -117,9 +152,7 @@ def _request(exchange: Exchange, path: str, own_headers: Iterable[tuple[str, str
     return h11.Request(method=http.method, target=target, headers=encoded)
 
 
-def _answer_headers(
-    exchange: Exchange, head: h11.Response | h11.InformationalResponse, prefix: str
-) -> CIMultiDict[str]:
+def _answer_headers(exchange: Exchange, head: h11.Response | h11.InformationalResponse) -> CIMultiDict[str]:
     headers = CIMultiDict(
         (name.decode(), CONTROLS.sub(" ", value.decode(errors="replace")))
         for name, value in head.headers.raw_items()
@@ -127,8 +160,6 @@ def _answer_headers(
     )
     if any(name == b"transfer-encoding" for name, _ in head.headers):
         headers.popall(hdrs.CONTENT_LENGTH, None)
-    if (location := headers.get(hdrs.LOCATION, "")).startswith("/") and not location.startswith(("//", prefix)):
-        headers[hdrs.LOCATION] = prefix + location
     headers.extend([(name, value) for name, value in exchange.headers().items() if name not in headers])
     return headers
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 from typing import Any
 
 from aiohttp import hdrs, web
@@ -15,7 +14,7 @@ from kubette.server.wire.exchange import Exchange, Hangup
 from kubette.server.wire.negotiation import JSON, PROTOBUF, YAML
 
 MAX_BODY_BYTES = 3 << 20
-BODY_SECONDS = 60
+MAX_PARSED_ON_LOOP = 32 << 10  # bytes; this much dense YAML takes some 50 ms
 _JSON_PATCHES = (JSON_PATCH, MERGE_PATCH, STRATEGIC_PATCH)
 
 
@@ -34,10 +33,7 @@ async def read_body(exchange: Exchange) -> bytes:
         raise _too_large()
     else:
         try:
-            async with asyncio.timeout(BODY_SECONDS):
-                data = await _read_arriving(exchange)
-        except TimeoutError:
-            raise errors.ApiError(504, "Timeout", "Timeout: the body of the request did not arrive in time") from None
+            data = await _read_arriving(exchange)
         except (OSError, web.RequestPayloadError, HttpProcessingError):
             raise Hangup from None
     if len(data) > MAX_BODY_BYTES:

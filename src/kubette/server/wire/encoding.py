@@ -1,21 +1,27 @@
-"""Objects as JSON or YAML, and the caches that spare encoding one twice."""
+"""Objects as JSON, YAML or protobuf, and the caches that spare encoding one twice."""
 
 from __future__ import annotations
 
 import asyncio
 import functools
 import re
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import msgspec
 
 from kubette.api.objects import Obj, deep_copy
 from kubette.api.requests import WatchEvent
+from kubette.server.wire.negotiation import PROTOBUF
+from kubette.store import Change
 
+CHUNK_BYTES = 256 << 10  # of a long answer, between two turns of the loop
 ITEM_CACHE_BYTES = 96 << 20
 ITEM_CACHE_SECONDS = 120
-EVENT_CACHE_BYTES = 8 << 20
+MAX_CACHED_ITEM_BYTES = 64 << 10  # a larger object is mostly text, which encodes about as fast as it is copied
+EVENT_CACHE_BYTES = 16 << 20
+_ENTRY_BYTES = 200  # what a cache's entry takes beside its data
 encode = msgspec.json.Encoder().encode
 
 
@@ -41,39 +47,66 @@ def _yaml_dumper() -> Any:
     return dumper
 
 
-def without_header(obj: Obj) -> Obj:
-    """As an item of a built-in kind's list."""
-    item = dict(obj)
-    item.pop("kind", None)
-    item.pop("apiVersion", None)
-    return item
+def to_protobuf(obj: Obj) -> bytes:
+    from kubette.server.wire import protobuf_replies
+
+    return protobuf_replies.encode(obj)
+
+
+def event_message(media: str, event_type: str, obj: Obj) -> bytes:
+    """As a watch sends it: a line of JSON, or a protobuf message after its length in four bytes."""
+    if media != PROTOBUF:
+        return b'{"type":"%b","object":%b}\n' % (event_type.encode(), encode(obj))
+    from kubette.server.wire import protobuf_replies
+
+    message = protobuf_replies.watch_event(event_type, obj)
+    return len(message).to_bytes(4) + message
+
+
+def batches(pieces: Iterable[bytes]) -> Iterator[list[bytes]]:
+    """Every batch but the last has at least `CHUNK_BYTES`."""
+    batch, size = [], 0
+    for piece in pieces:
+        batch.append(piece)
+        size += len(piece)
+        if size >= CHUNK_BYTES:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
 
 
 class ItemCache:
     """Recently listed objects, encoded. Objects are never mutated, so identity stands for content."""
 
     def __init__(self) -> None:
-        self._encoded: dict[int, bytes] = {}
-        self._objects: list[Obj] = []  # holding them keeps their ids from being reused
+        self._encoded: defaultdict[str, dict[int, bytes]] = defaultdict(dict)  # by media type
+        self._objects: dict[int, Obj] = {}  # holding them keeps their ids from being reused
         self._size = 0
         self._expiry: asyncio.TimerHandle | None = None
 
-    def encode(self, objects: Sequence[Obj], *, headers: bool) -> list[bytes]:
-        known = self._encoded.get
-        return [known(id(obj)) or self._add(obj, headers) for obj in objects]
+    def encode(self, objects: Iterable[Obj], media: str, encode_item: Callable[[Obj], bytes]) -> Iterator[bytes]:
+        known = self._encoded[media]
+        return (known.get(id(obj)) or self._add(known, obj, encode_item(obj)) for obj in objects)
 
-    def _add(self, obj: Obj, headers: bool) -> bytes:
-        if self._size > ITEM_CACHE_BYTES:
-            self.clear()
-        if self._expiry is None:
-            self._expiry = asyncio.get_running_loop().call_later(ITEM_CACHE_SECONDS, self.clear)
-        data = self._encoded[id(obj)] = encode(obj if headers else without_header(obj))
-        self._objects.append(obj)
-        self._size += len(data)
+    def _add(self, known: dict[int, bytes], obj: Obj, data: bytes) -> bytes:
+        if len(data) <= MAX_CACHED_ITEM_BYTES and self._size < ITEM_CACHE_BYTES:
+            if self._expiry is None:
+                self._expiry = asyncio.get_running_loop().call_later(ITEM_CACHE_SECONDS, self.clear)
+            known[id(obj)], self._objects[id(obj)] = data, obj
+            self._size += len(data) + _ENTRY_BYTES
         return data
 
+    def forget(self, change: Change) -> None:
+        """A replaced object takes many times the room of its encoding, so it must not stay alive for this cache."""
+        if self._objects.pop(id(change.previous), None) is not None:
+            for known in self._encoded.values():
+                if data := known.pop(id(change.previous), None):
+                    self._size -= len(data) + _ENTRY_BYTES
+
     def clear(self) -> None:
-        self._encoded.clear()
+        for known in self._encoded.values():
+            known.clear()
         self._objects.clear()
         self._size = 0
         if self._expiry:
@@ -81,25 +114,24 @@ class ItemCache:
             self._expiry = None
 
 
-def event_line(event_type: str, obj: Obj) -> bytes:
-    return b'{"type":"%b","object":%b}\n' % (event_type.encode(), encode(obj))
-
-
 class EventCache:
-    """Recent watch events, encoded. All watchers of a collection are handed the same event."""
+    """Recent watch events, encoded. All watchers of a collection are handed the same `Change`."""
 
-    def __init__(self) -> None:
-        self._lines: dict[WatchEvent, bytes] = {}
+    def __init__(self, media: str) -> None:
+        self._media = media
+        self._messages: dict[WatchEvent, bytes] = {}
         self._size = 0
 
-    def encode(self, events: Sequence[WatchEvent]) -> list[bytes]:
-        known = self._lines.get
-        return [known(event) or self._add(event) for event in events]
+    def encode(self, events: Iterable[WatchEvent]) -> Iterator[bytes]:
+        known = self._messages.get
+        return (known(event) or self._add(event) for event in events)
 
     def _add(self, event: WatchEvent) -> bytes:
-        if self._size > EVENT_CACHE_BYTES:
-            self._lines.clear()
-            self._size = 0
-        line = self._lines[event] = event_line(event.type, event.object)
-        self._size += len(line)
-        return line
+        message = event_message(self._media, event.type, event.object)
+        if isinstance(event, Change):
+            if self._size > EVENT_CACHE_BYTES:
+                self._messages.clear()
+                self._size = 0
+            self._messages[event] = message
+            self._size += len(message) + event.size
+        return message

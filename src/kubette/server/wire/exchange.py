@@ -18,8 +18,9 @@ from kubette.api.errors import ApiError, bad_request
 from kubette.api.requests import Reply
 from kubette.server.wire import encoding
 from kubette.server.wire.connection import Connection
-from kubette.server.wire.negotiation import JSON, PLAIN, YAML, choose_form
+from kubette.server.wire.negotiation import JSON, PLAIN, PROTOBUF, YAML, choose_form
 from kubette.server.wire.paths import parse_target
+from kubette.tasks import Scope
 
 if TYPE_CHECKING:
     from kubette.server.request_telemetry import RequestTelemetry
@@ -53,6 +54,10 @@ class Document:
     def etag(self) -> str:
         return f'"{hashlib.sha256(self.data).hexdigest().upper()}"'
 
+    async def chunks(self) -> AsyncIterator[bytes]:
+        for start in range(0, len(self.data), encoding.CHUNK_BYTES):
+            yield self.data[start : start + encoding.CHUNK_BYTES]
+
 
 @dataclass(frozen=True)
 class Stream:
@@ -77,15 +82,15 @@ class Exchange:
         "flow_headers",
         "form",
         "http",
-        "now",
         "request",
         "rest",
+        "scope",
         "started",
         "witness",
     )
 
-    def __init__(self, http: web.BaseRequest, audit_id: str, now: Callable[[], float]) -> None:
-        self.http, self.audit_id, self.now = http, audit_id, now
+    def __init__(self, http: web.BaseRequest, audit_id: str, scope: Scope) -> None:
+        self.http, self.audit_id, self.scope = http, audit_id, scope
         self.connection = cast(Connection, http.protocol)
         self.request, self.rest = parse_target(http.method, http.raw_path)
         agent = http.headers.get(hdrs.USER_AGENT, "")
@@ -139,23 +144,43 @@ class Exchange:
     def respond(self, code: int, data: bytes, headers: CIMultiDict[str]) -> web.Response:
         if len(data) >= GZIP_FROM_BYTES and self.accepts_gzip:
             data = zlib.compress(data, 1, wbits=31)
-            mark_gzipped(headers)
+            _mark_gzipped(headers)
         return web.Response(status=code, body=data, headers=headers)
 
     def respond_object(self, code: int, obj: Any) -> web.Response:
         if self.form.media == YAML:
             return self.respond(code, encoding.to_yaml(obj), self.headers(YAML))
+        if self.form.media == PROTOBUF:
+            return self.respond(code, encoding.to_protobuf(obj), self.headers(PROTOBUF))
         data = encoding.encode(obj)
         return self.respond(code, encoding.pretty(data) if self.wants_pretty else data + b"\n", self.headers(JSON))
 
-    def respond_document(self, code: int, document: Document) -> web.Response:
+    async def respond_in_chunks(
+        self, code: int, chunks: AsyncIterator[bytes], headers: CIMultiDict[str]
+    ) -> web.StreamResponse:
+        """Others get a turn after each chunk. A first chunk that is short must be the only one."""
+        chunk = await anext(chunks, b"")
+        if len(chunk) < encoding.CHUNK_BYTES:
+            return self.respond(code, chunk, headers)
+        compressor = zlib.compressobj(1, wbits=31) if self.accepts_gzip else None
+        if compressor:
+            _mark_gzipped(headers)
+        await self.start(response := web.StreamResponse(status=code, headers=headers))
+        while chunk:
+            await response.write(compressor.compress(chunk) if compressor else chunk)
+            await asyncio.sleep(0)
+            chunk = await anext(chunks, b"")
+        await response.write_eof(compressor.flush() if compressor else b"")
+        return response
+
+    async def respond_document(self, code: int, document: Document) -> web.StreamResponse:
         headers = self.headers(document.content_type)
         headers.update(document.headers)
         if document.tagged:
             headers[hdrs.ETAG] = document.etag
             if self.http.headers.get(hdrs.IF_NONE_MATCH) == document.etag:
                 return web.Response(status=304, headers=headers)
-        return self.respond(code, document.data, headers)
+        return await self.respond_in_chunks(code, document.chunks(), headers)
 
     def respond_error(self, error: ApiError) -> web.StreamResponse:
         if self.witness:
@@ -209,7 +234,7 @@ class Exchange:
         self.connection.on_lost = task.cancel
 
 
-def mark_gzipped(headers: CIMultiDict[str]) -> None:
+def _mark_gzipped(headers: CIMultiDict[str]) -> None:
     headers[hdrs.CONTENT_ENCODING] = "gzip"
     headers.add(hdrs.VARY, "Accept-Encoding")
 

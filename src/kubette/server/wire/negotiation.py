@@ -1,4 +1,4 @@
-"""Which of the forms in an Accept header to answer in. Protobuf is never chosen: its clients also take JSON."""
+"""Which of the forms in an Accept header to answer in."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ JSON = "application/json"
 YAML = "application/yaml"
 PROTOBUF = "application/vnd.kubernetes.protobuf"
 _VIEWS = ("Table", "PartialObjectMetadata", "PartialObjectMetadataList")
-_MEDIA = {JSON: JSON, "application/*": JSON, "*/*": JSON, "*": JSON, YAML: YAML}
+_MEDIA = {JSON: JSON, "application/*": JSON, "*/*": JSON, "*": JSON, YAML: YAML, PROTOBUF: PROTOBUF}
 
 
 class Form(NamedTuple):
@@ -48,18 +48,22 @@ def _quality(offer: Offer) -> float:
 
 
 @functools.lru_cache(maxsize=128)
-def choose_form(accept: str, tables: bool = True) -> Form | None:
-    """None if nothing on offer can be served."""
+def choose_form(accept: str, tables: bool = True, protobuf: bool = True) -> Form | None:
+    """None if nothing on offer can be served. Even an object that has no protobuf form has one for its metadata."""
     for media, parameters in offers(accept):
         if media not in _MEDIA or parameters.get("stream", "watch") != "watch":
             continue
         view, group, version = (parameters.get(key, "") for key in ("as", "g", "v"))
         if not (view or group or version):
-            return Form(_MEDIA[media])
-        if view in _VIEWS and (tables or view != "Table") and group == "meta.k8s.io" and version in ("v1", "v1beta1"):
+            if protobuf or media != PROTOBUF:
+                return Form(_MEDIA[media])
+        elif view == "Table" and (media == PROTOBUF or not tables):
+            continue
+        elif view in _VIEWS and group == "meta.k8s.io" and version in ("v1", "v1beta1"):
             return Form(_MEDIA[media], view, version)
     return None
 
 
-def not_acceptable(message: str = f"only the following media types are accepted: {JSON}, {YAML}") -> ApiError:
-    return ApiError(406, "NotAcceptable", message)
+def not_acceptable(*accepted: str) -> ApiError:
+    listed = ", ".join(accepted or (JSON, YAML, PROTOBUF))
+    return ApiError(406, "NotAcceptable", f"only the following media types are accepted: {listed}")

@@ -13,6 +13,7 @@ from kubette.api.objects import EMPTY
 from kubette.api.requests import Request
 from kubette.registry.call import is_true
 
+MAX_REQUEST_SECONDS = 60
 _VERBS = {"GET": "get", "HEAD": "get", "POST": "create", "PUT": "update", "PATCH": "patch", "DELETE": "delete"}
 
 
@@ -53,11 +54,17 @@ def check_target(request: Request) -> None:
         if "%" in text or text in (".", ".."):
             why = "contain '%'" if "%" in text else f"be '{text}'"
             raise errors.bad_request(f"{what} parameter invalid: {quote(text)}: may not {why}")
-    if timeout := request.options.get("timeout"):
-        try:
-            parse_duration(timeout)
-        except ValueError as error:
-            raise errors.bad_request(f"invalid timeout specified in the request URL - {error}") from None
+
+
+def timeout_of(request: Request) -> float:
+    """How many seconds a request that is not long-running may take."""
+    if not (text := request.options.get("timeout")):
+        return MAX_REQUEST_SECONDS
+    try:
+        seconds = parse_duration(text)
+    except ValueError as error:
+        raise errors.bad_request(f"invalid timeout specified in the request URL - {error}") from None
+    return seconds if 0 < seconds < MAX_REQUEST_SECONDS else MAX_REQUEST_SECONDS
 
 
 def _valid_text(text: str) -> str:

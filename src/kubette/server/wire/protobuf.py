@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 from kubette.api.resource import split_api_version
 from kubette.api.schema import Field, Schema, named_schema
+from kubette.api.schema_data import schemas_by_kind
 from kubette.api.times import micro_timestamp, timestamp
 from kubette.formats.json_text import MAX_DEPTH, TOO_DEEP, check_depth, parse_json
-from kubette.server.kinds import schemas_by_kind
 
 MAGIC = b"k8s\0"
 _DELETE_OPTIONS = "io.k8s.apimachinery.pkg.apis.meta.v1.DeleteOptions"
@@ -23,12 +23,12 @@ _INTEGERS = ("int32", "int64", "boolean")
 Value = int | bytes
 
 
-class _Leaf(NamedTuple):
+class Leaf(NamedTuple):
     name: str
     field: Field
 
 
-_Layout = dict[int, "_Leaf | _Layout"]  # a nested layout is a message that JSON inlines
+Layout = dict[int, "Leaf | Layout"]  # a nested layout is a message that JSON inlines
 
 
 def decode(data: bytes) -> dict[str, Any]:
@@ -146,14 +146,14 @@ _SCALARS: dict[str, Callable[[Value], Any]] = {
 
 
 @functools.cache
-def _layout(schema: Schema) -> _Layout:
-    layout: _Layout = {}
+def layout_of(schema: Schema) -> Layout:
+    layout: Layout = {}
     for name, field in schema.fields.items():
         level: Any = layout
         for number in field.proto[:-1]:
             level = level.setdefault(number, {})
         if field.proto:
-            level[field.proto[-1]] = _Leaf(name, field)
+            level[field.proto[-1]] = Leaf(name, field)
     return layout
 
 
@@ -161,11 +161,11 @@ def _struct(schema: Schema, message: Value, depth: int) -> dict[str, Any]:
     if depth > MAX_DEPTH:
         raise ValueError(TOO_DEEP)
     result: dict[str, Any] = {}
-    _fill(result, _layout(schema), message, depth + 1)
+    _fill(result, layout_of(schema), message, depth + 1)
     return result
 
 
-def _fill(result: dict[str, Any], layout: _Layout, message: Value, depth: int) -> None:
+def _fill(result: dict[str, Any], layout: Layout, message: Value, depth: int) -> None:
     for number, value in _fields(message):
         entry = layout.get(number)
         if entry is None:

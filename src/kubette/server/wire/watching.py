@@ -1,9 +1,9 @@
-"""Sends a watch to its client, as lines of JSON or as WebSocket messages."""
+"""Sends a watch to its client, as JSON or protobuf, in one long response or as WebSocket messages."""
 
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 
 from aiohttp import WSMsgType, web
 
@@ -16,27 +16,26 @@ from kubette.server.tasks import discard_input, first_to_end
 from kubette.server.wire import encoding
 from kubette.server.wire.exchange import Exchange
 from kubette.server.wire.listing import viewed
-from kubette.server.wire.negotiation import JSON, not_acceptable
+from kubette.server.wire.negotiation import JSON, PROTOBUF, YAML, not_acceptable
 from kubette.tasks import Scope
 
 # In real time, as a socket's timers are: advancing the cluster's clock does not end anyone's watch.
 DEFAULT_SECONDS, MAX_SECONDS = 3600, 1 << 31
 BOOKMARK_SECONDS = 60
 DRAIN_SECONDS = 30  # for a client to read what is left once its time is up
-EVENTS_PER_WRITE = 64
 
 
 def check_watch(exchange: Exchange) -> None:
     """What can be refused before the watch is opened."""
     integer_option(exchange.request, "timeoutSeconds")
-    if exchange.form.media != JSON:
-        raise not_acceptable(f"only the following media types are accepted: {JSON};stream=watch")
+    if exchange.form.media == YAML:
+        raise not_acceptable(f"{JSON};stream=watch", f"{PROTOBUF};stream=watch")
 
 
 class WatchStream:
     def __init__(self, exchange: Exchange, watch: ServedWatch, scope: Scope, cache: encoding.EventCache) -> None:
         self._exchange, self._watch, self._scope, self._cache = exchange, watch, scope, cache
-        self._sent_columns = False
+        self._media, self._sent_columns = exchange.form.media, False
         self._timers: dict[str, asyncio.TimerHandle] = {}
 
     async def send(self) -> web.StreamResponse:
@@ -70,8 +69,9 @@ class WatchStream:
         self._timers[name] = asyncio.get_running_loop().call_later(seconds, callback)
 
     async def _over_http(self) -> web.StreamResponse:
-        await self._exchange.start(response := web.StreamResponse(headers=self._exchange.headers(JSON)))
-        await self._pump(lambda lines: response.write(b"".join(lines)))
+        content_type = JSON if self._media == JSON else f"{PROTOBUF};stream=watch"
+        await self._exchange.start(response := web.StreamResponse(headers=self._exchange.headers(content_type)))
+        await self._pump(lambda messages: response.write(b"".join(messages)))
         await response.write_eof()
         return response
 
@@ -79,9 +79,12 @@ class WatchStream:
         socket, _ = self._exchange.websocket()
         await self._exchange.start(socket)
 
-        async def write(lines: list[bytes]) -> None:
-            for line in lines:
-                await socket.send_frame(line, WSMsgType.TEXT)
+        async def write(messages: list[bytes]) -> None:
+            for message in messages:
+                if self._media == JSON:
+                    await socket.send_frame(message, WSMsgType.TEXT)
+                else:
+                    await socket.send_frame(message[4:], WSMsgType.BINARY)  # a frame has a length of its own
 
         await first_to_end(self._pump(write), discard_input(socket))
         await socket.close()
@@ -93,21 +96,21 @@ class WatchStream:
         scope.activity.begin(task, self._exchange.request)
         try:
             while events := await self._watch.next_events():
-                for start in range(0, len(events), EVENTS_PER_WRITE):
-                    if start:
+                for number, messages in enumerate(encoding.batches(self._messages(events))):
+                    if number:
                         await asyncio.sleep(0)
-                    await scope.outside(write(self._lines(events[start : start + EVENTS_PER_WRITE])))
+                    await scope.outside(write(messages))
         except ApiError as error:
-            await scope.outside(write([encoding.event_line("ERROR", error.status)]))
+            await scope.outside(write([encoding.event_message(self._media, "ERROR", error.status)]))
         finally:
             scope.activity.end(task)
 
-    def _lines(self, events: Sequence[WatchEvent]) -> list[bytes]:
+    def _messages(self, events: Sequence[WatchEvent]) -> Iterator[bytes]:
         if not self._exchange.form.view:
             return self._cache.encode(events)
-        return [self._viewed_line(event) for event in events]
+        return map(self._viewed_message, events)
 
-    def _viewed_line(self, event: WatchEvent) -> bytes:
+    def _viewed_message(self, event: WatchEvent) -> bytes:
         form = self._exchange.form
         if event.type == "BOOKMARK" and form.view == "Table":
             # A bookmark has no cells to print, but its annotations must reach the client.
@@ -117,13 +120,13 @@ class WatchStream:
                 self._exchange.request,
                 [],
                 metadata,
-                self._exchange.now(),
+                self._exchange.scope.now(),
                 version=form.version,
                 headers=not self._sent_columns,
             )
             row = {"cells": [""] * len(self._watch.strategy.columns), "object": tables.partial_metadata(event.object)}
             self._sent_columns = True
-            return encoding.event_line(event.type, {**empty, "rows": [row]})
+            return encoding.event_message(self._media, event.type, {**empty, "rows": [row]})
         shown = viewed(self._exchange, self._watch.strategy, event.object, headers=not self._sent_columns)
         self._sent_columns = True
-        return encoding.event_line(event.type, shown)
+        return encoding.event_message(self._media, event.type, shown)
