@@ -32,9 +32,9 @@ class Launch:
     "agent",
     click.option(
         "--runtime",
-        type=click.Choice(["simulated", "process"]),
+        type=click.Choice(["simulated", "process", "container"]),
         default="simulated",
-        help="Simulate containers, or run their commands as you, with no isolation.",
+        help="Simulate containers, run their commands as you, or run their images.",
     ),
     path_option("--rules", help="How simulated containers behave."),
     click.option("--image", multiple=True, metavar="PATTERN=COMMAND", help="What to run for an image. Repeatable."),
@@ -47,7 +47,7 @@ class Launch:
     click.option("--metrics-sink", metavar="FILE|URL", help="Export usage samples as JSON lines, or over OTLP/HTTP."),
 )
 def agent_flags(
-    runtime: Literal["simulated", "process"],
+    runtime: Literal["simulated", "process", "container"],
     rules: Path | None,
     image: Sequence[str],
     cpu_policy: Literal["none", "static"],

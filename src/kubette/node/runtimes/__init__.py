@@ -21,11 +21,8 @@ class SimulatedSettings(RuntimeSettings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ProcessSettings(RuntimeSettings):
-    name = "process"
-    service = "kubette.node.runtimes.process.runtime:ProcessRuntime"
+class _RealSettings(RuntimeSettings):
     images: Mapping[str, Sequence[str]] = field(default_factory=dict)  # the command of each image pattern
-    bubblewrap: bool = True  # where it works
 
     def __post_init__(self) -> None:
         for pattern, command in self.images.items():
@@ -33,7 +30,23 @@ class ProcessSettings(RuntimeSettings):
                 raise InputError(f"the command of the image {pattern!r} must be a list of words, such as ['python3']")
 
 
-RUNTIMES: dict[str, type[RuntimeSettings]] = {each.name: each for each in (SimulatedSettings, ProcessSettings)}
+@dataclass(frozen=True, kw_only=True)
+class ProcessSettings(_RealSettings):
+    name = "process"
+    service = "kubette.node.runtimes.process.runtime:ProcessRuntime"
+    bubblewrap: bool = True  # where it works
+
+
+@dataclass(frozen=True, kw_only=True)
+class ContainerSettings(_RealSettings):
+    name = "container"
+    service = "kubette.node.runtimes.container.runtime:ContainerRuntime"
+    mirrors: Sequence[str] = ()  # each as [REGISTRY=]URL
+
+
+RUNTIMES: dict[str, type[RuntimeSettings]] = {
+    each.name: each for each in (SimulatedSettings, ProcessSettings, ContainerSettings)
+}
 
 
 def runtime_settings(name: str, **given: Any) -> RuntimeSettings:

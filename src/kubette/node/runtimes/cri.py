@@ -228,3 +228,8 @@ def image_matches(pattern: str, image: str) -> bool:
     repository = named.rpartition(":")[0] if ":" in named.rpartition("/")[2] else named
     tagged = f"{named}:latest" if named == repository else named
     return any(fnmatchcase(spelling, pattern) for spelling in (image, tagged, repository))
+
+
+def mapped_command(commands: Mapping[str, Sequence[str]], image: str) -> Sequence[str]:
+    """That of the last pattern that matches the image. Empty if none does."""
+    return next((commands[pattern] for pattern in reversed(list(commands)) if image_matches(pattern, image)), ())

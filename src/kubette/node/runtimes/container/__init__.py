@@ -1,0 +1,1 @@
+"""The container runtime: OCI images in namespaces of their own, with no daemon and no root."""

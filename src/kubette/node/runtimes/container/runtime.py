@@ -1,0 +1,74 @@
+"""The container runtime's service: one helper process, the image store, and a sandbox for each pod."""
+
+from __future__ import annotations
+
+import asyncio
+import secrets
+from pathlib import Path
+
+from kubette.api.errors import InputError
+from kubette.node.runtimes import ContainerSettings, cri
+from kubette.node.runtimes.container.images import ContainerImages
+from kubette.node.runtimes.container.sandbox import ContainerSandbox
+from kubette.node.runtimes.launcher.helper import Helper
+from kubette.node.runtimes.launcher.ids import container_ids
+from kubette.node.runtimes.launcher.networks import NetworkNamespace
+from kubette.telemetry.logs import Logger
+
+log = Logger("node")
+
+
+class ContainerRuntime(cri.RuntimeService):
+    pod_network = True
+    images: ContainerImages
+
+    def __init__(self, context: cri.RuntimeContext, settings: ContainerSettings) -> None:
+        try:
+            self.helper = Helper("containers", container_ids())
+        except OSError as error:
+            raise InputError(f"this machine cannot run containers: {error}") from None
+        self.images = ContainerImages(settings, self.helper)
+        self._scratch = context.root / "containers" / secrets.token_hex(4)
+        context.scope.spawn_outside(self._hold_images(), "holding images")
+
+    async def _hold_images(self) -> None:
+        try:
+            await asyncio.Event().wait()
+        finally:
+            await self.images.close()
+
+    async def new_namespace(self) -> NetworkNamespace:
+        return await NetworkNamespace.create(self.helper)
+
+    async def run_sandbox(self, config: cri.SandboxConfig) -> cri.PodSandbox:
+        namespace = await self.new_namespace()
+        sandbox = ContainerSandbox(self.helper, self.images, config, self._scratch, namespace)
+        try:
+            await sandbox.start()
+        except BaseException:
+            await sandbox.stop()
+            raise
+        return sandbox
+
+    async def set_ownership(self, path: Path, fs_group: int | None = None, *, read_only: bool = False) -> None:
+        if fs_group is not None or self.helper.ids.owner:
+            await self.helper.call("set_ownership", path=str(path), group=fs_group, read_only=read_only)
+
+    async def mount_tmpfs(self, folder: Path, size: int) -> None:
+        await self.helper.call("mount_tmpfs", folder=str(folder), size=size)
+
+    async def remove_tree(self, folder: Path) -> None:
+        try:
+            await self.helper.remove_tree(folder)
+        except OSError as error:
+            log.error("Folder could not be removed", folder=str(folder), err=str(error))
+
+    def resolve(self, namespace: str, name: str, port: int) -> tuple[str, int] | None:
+        return None
+
+    def close(self) -> None:
+        try:
+            self.helper.call_blocking("remove_tree", folder=str(self._scratch.parent))
+        except OSError as error:
+            log.error("Folder could not be removed", folder=str(self._scratch), err=str(error))
+        self.helper.close()

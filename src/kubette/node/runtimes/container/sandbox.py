@@ -1,0 +1,120 @@
+"""A pod under the container runtime: its namespaces, and the file system and privileges of each container."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import re
+import socket
+from pathlib import Path
+
+from kubette.api.errors import InputError
+from kubette.api.objects import Obj, dig, uid_of
+from kubette.node.kubelet.folders import absolute
+from kubette.node.runtimes import cri
+from kubette.node.runtimes.container.images import ContainerImages
+from kubette.node.runtimes.helper import linux, specs
+from kubette.node.runtimes.launcher.container import DEFAULT_CAPABILITIES, HOME, LaunchedContainer, volumes_of
+from kubette.node.runtimes.launcher.helper import Helper
+from kubette.node.runtimes.launcher.networks import NetworkNamespace
+
+_NAMESPACED_SYSCTLS = {"hostNetwork": r"net/", "hostIPC": r"kernel/(shm|msg|sem)|fs/mqueue/"}
+
+
+class ContainerSandbox(cri.PodSandbox):
+    def __init__(
+        self,
+        helper: Helper,
+        images: ContainerImages,
+        config: cri.SandboxConfig,
+        scratch: Path,
+        namespace: NetworkNamespace,
+    ) -> None:
+        """`scratch` is for what lasts no longer than the helper. The sandbox closes the namespace when it stops."""
+        self._helper, self._images, self._config, self._namespace = helper, images, config, namespace
+        self._name, self.ip, self.host_ip = uid_of(config.pod), config.ip, config.host_ip
+        self._scratch, self._folder = scratch, scratch / config.folder.name
+        self._started = 0
+
+    async def start(self) -> None:
+        spec = self._config.pod["spec"]
+        await self._helper.call(
+            "run_sandbox",
+            [self._namespace.fd],
+            name=self._name,
+            hostname=self._config.hostname,
+            namespaces=["uts"] if spec.get("hostIPC") else ["uts", "ipc"],
+            sysctls=_sysctls(spec),
+            pids="node" if spec.get("hostPID") else "pod" if spec.get("shareProcessNamespace") else "container",
+            shm=str((self._scratch if spec.get("hostIPC") else self._folder) / "shm"),
+        )
+
+    async def start_container(self, config: cri.ContainerConfig) -> cri.Container:
+        security, image = config.security, config.image
+        if security.seccomp == "Localhost":
+            raise OSError("this node has no Localhost seccomp profiles: use RuntimeDefault or Unconfined")
+        if not config.command:
+            raise OSError("no command specified")
+        try:
+            layers = [] if image.local else await self._images.layers(image)
+        except InputError as error:
+            raise OSError(str(error)) from None
+        self._started += 1
+        folder = self._folder / str(self._started)
+        kept_writable = [HOME, "/tmp"] if image.local else [absolute(each) for each in self._images.volumes(image)]
+        root = specs.Root(
+            folder=str(folder),
+            layers=[str(layer) for layer in layers],
+            volumes=volumes_of(config.mounts),
+            kept_writable=[each for each in kept_writable if each != "/"],
+            read_only=security.read_only_root,
+            privileged=security.privileged and not image.local,
+        )
+        container = LaunchedContainer(self._helper, config, folder, config.working_dir or "/")
+        await container.start(self._name, root, _privileges(security), config.resources.memory_limit)
+        return container
+
+    async def dial(self, port: int, host: str = "") -> socket.socket:
+        with contextlib.ExitStack() as on_failure:
+            connection = on_failure.enter_context(await self._namespace.socket())
+            await asyncio.get_running_loop().sock_connect(connection, (host or cri.LOOPBACK, port))
+            on_failure.pop_all()
+        return connection
+
+    async def stop(self) -> None:
+        self._namespace.close()
+        with contextlib.suppress(OSError):  # the next start sweeps what is left
+            await self._helper.call("stop_sandbox", name=self._name)
+            await self._helper.remove_tree(self._folder)
+
+
+def _sysctls(spec: Obj) -> dict[str, str]:
+    """By their paths under /proc/sys. Raises OSError for one that the pod's own namespaces do not hold."""
+    sysctls = {}
+    for each in dig(spec, "securityContext", "sysctls") or ():
+        name = each["name"]
+        dotted = re.match(r"[^./]*\.", name)  # then a slash stands for a dot in an interface's name
+        path = name.translate(str.maketrans("./", "/.")) if dotted else name
+        own = any(not spec.get(shared) and re.match(pattern, path) for shared, pattern in _NAMESPACED_SYSCTLS.items())
+        if not own or ".." in path:
+            raise OSError(f'sysctl "{name}" is not in a namespace of the pod\'s own')
+        sysctls[path] = each["value"]
+    return sysctls
+
+
+def _privileges(security: cri.Security) -> specs.Privileges:
+    added, dropped = (
+        {name.upper().removeprefix("CAP_") for name in names}
+        for names in (security.add_capabilities, security.drop_capabilities)
+    )
+    base = () if "ALL" in dropped else linux.CAPABILITIES if "ALL" in added else DEFAULT_CAPABILITIES
+    held = [name for name in linux.CAPABILITIES if (name in base or name in added) and name not in dropped]
+    return specs.Privileges(
+        user=security.user,
+        group=security.group,
+        groups=list(security.supplemental_groups),
+        image_groups=security.image_groups,
+        capabilities=list(linux.CAPABILITIES) if security.privileged else held,
+        no_new_privileges=security.no_new_privileges,
+        seccomp=security.seccomp == "RuntimeDefault" and not security.privileged,
+    )

@@ -1,0 +1,218 @@
+"""Starts containers, and commands in them. Each is a direct child of the helper.
+
+A request has four descriptors: the three streams and the lifeline. The reply has a pidfd, and a terminal if one was
+asked for.
+"""
+
+import contextlib
+import os
+import signal
+import socket
+from collections.abc import Callable, Iterable
+
+from kubette.node.runtimes.helper import commands, linux, procfs, rootfs
+from kubette.node.runtimes.helper.files import act_as_root
+from kubette.node.runtimes.helper.memory import Limit, Limits
+from kubette.node.runtimes.helper.sandboxes import Sandbox, Sandboxes
+from kubette.node.runtimes.helper.server import Child, Refusal, Request, Server, Verb, forbid_imports
+from kubette.node.runtimes.helper.specs import Command, Privileges, Root
+
+
+class Container:
+    def __init__(self, main: Child, root: Root, privileges: Privileges) -> None:
+        self.main, self.root, self.privileges = main, root, privileges
+        self.commands = {main.pid}
+
+    def processes(self) -> list[int]:
+        return procfs.trees(self.commands)
+
+    def kill_for_memory(self) -> None:
+        self.main.oom_killed = True
+        self.main.kill()
+
+
+class Containers:
+    def __init__(self, server: Server, sandboxes: Sandboxes) -> None:
+        self._server, self._sandboxes, self._ids = server, sandboxes, sandboxes.ids
+        self._containers: dict[str, Container] = {}
+        self._limits = Limits()
+        server.tick = self._limits.tick
+        self.verbs: dict[str, Verb] = {
+            "start_container": self._start,
+            "exec": self._exec,
+            "limit_memory": self._limit_memory,
+            "try_overlay": self._try_overlay,
+        }
+
+    def _running(self, name: str) -> Container:
+        if name not in self._containers:
+            raise OSError("the container is not running")
+        return self._containers[name]
+
+    def _start(
+        self,
+        request: Request,
+        name: str,
+        sandbox: str,
+        root: Root,
+        privileges: Privileges,
+        command: Command,
+        memory_limit: int,
+        target: str | None,
+    ) -> None:
+        """`target` names the container whose pid namespace it joins."""
+        pod = self._sandboxes[sandbox]
+        with contextlib.ExitStack() as stack:
+            pids = pod.pids
+            if pids is None and target:
+                pids = stack.enter_context(linux.closing(os.pidfd_open(self._running(target).main.pid)))
+            # Only a pid namespace of its own ends with the main process. Else the mount namespace tells what is left.
+            ours, theirs = socket.socketpair()
+            stack.enter_context(theirs)
+            keep = [theirs.fileno(), *pod.namespaces.values(), self._sandboxes.users]
+            with contextlib.ExitStack() as unless_needed:
+                unless_needed.enter_context(ours)
+                report = None if pids is None else theirs
+                main = self._fork(
+                    request, pids, lambda: self._set_up(request, pod, root, privileges, command, report), keep
+                )
+                if report:
+                    unless_needed.pop_all()
+                    main.on_exit.append(lambda: _kill_remains(ours))
+        self._containers[name] = Container(main, root, privileges)
+        main.on_exit.append(lambda: self._forget(name))
+        self._set_limit(name, memory_limit)
+
+    def _forget(self, name: str) -> None:
+        del self._containers[name]
+        self._limits.pop(name, None)
+
+    def _fork(
+        self, request: Request, pids: int | None, work: Callable[[], object], keep: Iterable[int | None]
+    ) -> Child:
+        def announce_and_work() -> None:
+            with linux.closing(os.pidfd_open(os.getpid())) as pidfd:
+                request.hand_over(pidfd)
+            work()
+
+        with self._sandboxes.children_in(pids):
+            pid = request.fork(announce_and_work, keep)
+        return self._server.watch(pid, request)
+
+    def _set_up(
+        self,
+        request: Request,
+        pod: Sandbox,
+        root: Root,
+        privileges: Privileges,
+        command: Command,
+        report: socket.socket | None,
+    ) -> None:
+        for kind, fd in pod.namespaces.items():
+            linux.setns(fd, kind)
+        users = self._sandboxes.users
+        act_as_root(self._ids)
+        rootfs.enter(root, pod.shm, command["folder"], own_network=users is not None)
+        commands.take_streams(request, command, own_devices=True)
+        user = self._find_user(privileges)
+        if users is not None and user:
+            if self._joins_pod_users(root):
+                linux.setns(users, "user")
+            if not self._ids.several and (user.uid or user.gid or not root["layers"]):
+                commands.renumber(user)
+            linux.unshare("cgroup")
+            if "SYS_ADMIN" in privileges["capabilities"] and root["layers"]:
+                linux.unshare("mnt")  # so that it may mount, and yet cannot undo a mount that was made above
+        if report:
+            socket.send_fds(report, [b"."], [linux.open_namespace("mnt")])
+        self._execute(request, root, privileges, command, user)
+
+    def _joins_pod_users(self, root: Root) -> bool:
+        """A view of the machine's files stays in the helper's user namespace, where their owners have ids."""
+        return bool(root["layers"]) or not self._ids.several
+
+    def _find_user(self, privileges: Privileges) -> commands.User | None:
+        """None in the process runtime, where every container runs as kubette's own user."""
+        if self._sandboxes.users is None:
+            return None
+        user = commands.find_user(privileges)
+        if self._ids.several and (highest := max(user.uid, *user.groups)) >= self._ids.size:
+            raise Refusal("config", f"the id {highest} is out of range: containers have ids up to {self._ids.size - 1}")
+        return user
+
+    def _execute(
+        self, request: Request, root: Root, privileges: Privileges, command: Command, user: commands.User | None
+    ) -> None:
+        kept = []
+        if user and not root["layers"]:
+            # Whatever its user, it must read the working copy. It gets nothing with which to become the files' owner.
+            privileges = {**privileges, "capabilities": [], "no_new_privileges": True}
+            kept = ["DAC_READ_SEARCH"]
+        commands.drop_privileges(privileges, user if self._ids.several else None, kept)
+        commands.execute(request, command, user.home if user else "/")
+
+    def _exec(self, request: Request, name: str, command: Command) -> None:
+        container = self._running(name)
+
+        def work() -> None:
+            kinds = [kind for kind in linux.NAMESPACES if kind != "pid" and _differs(kind, pid)]
+            act_as_root(self._ids)
+            forbid_imports()
+            linux.setns(pidfd, *kinds)
+            commands.take_streams(request, command, own_devices=True)
+            self._execute(request, container.root, container.privileges, command, self._find_user(container.privileges))
+
+        with linux.closing(os.pidfd_open(pid := container.main.pid)) as pidfd:
+            child = self._fork(request, pidfd, work, [pidfd])
+        container.commands.add(child.pid)
+        child.on_exit.append(lambda: container.commands.discard(child.pid))
+
+    def _limit_memory(self, request: Request, name: str, limit: int) -> None:
+        self._set_limit(name, limit)
+        request.answer()
+
+    def _set_limit(self, name: str, limit: int) -> None:
+        container = self._running(name)
+        self._limits.pop(name, None)
+        if limit:
+            self._limits[name] = Limit(limit, container.processes, container.kill_for_memory)
+
+    def _try_overlay(self, request: Request, folder: str) -> None:
+        def work() -> None:
+            act_as_root(self._ids)
+            linux.unshare("mnt")
+            for name in ("lower", "root"):
+                os.makedirs(f"{folder}/{name}")
+            rootfs.mount_overlay(folder, [f"{folder}/lower"])
+            linux.make_read_only(f"{folder}/root")  # the newest system call that containers need
+            request.answer()
+
+        request.fork(work)
+
+
+def _differs(kind: str, pid: int) -> bool:
+    return os.readlink(f"/proc/{pid}/ns/{kind}") != os.readlink(f"/proc/self/ns/{kind}")
+
+
+def _kill_remains(report: socket.socket) -> None:
+    """Kills every process in the mount namespace that the container sent when it started."""
+    with report:
+        report.setblocking(False)
+        fds = socket.recv_fds(report, 1, 1)[1]
+    for fd in fds:
+        with linux.closing(fd):
+            killed: set[int] = set()
+            while found := _members(os.fstat(fd)) - killed:  # again, for those that were forked meanwhile
+                for pid in found:
+                    with contextlib.suppress(ProcessLookupError):
+                        os.kill(pid, signal.SIGKILL)
+                killed |= found
+
+
+def _members(namespace: os.stat_result) -> set[int]:
+    members = set()
+    for name in filter(str.isdecimal, os.listdir("/proc")):
+        with contextlib.suppress(OSError):
+            if os.path.samestat(os.stat(f"/proc/{name}/ns/mnt"), namespace):
+                members.add(int(name))
+    return members

@@ -1,0 +1,1 @@
+"""kubette's side of the helper process, for the process runtime and the container runtime."""
