@@ -5,6 +5,9 @@ import json
 import pytest
 
 from kubette.client.discovery import AGGREGATED
+from kubette.server.discovery import openapi_v2
+from tests.support.polling import eventually
+from tests.support.programs import kubectl_for
 from tools.schema.__main__ import group_versions, path_of, without_prose
 
 WIDGETS = "/apis/example.com/v1/namespaces/default/widgets"
@@ -78,6 +81,57 @@ async def test_openapi_v2_as_json_resolves_every_reference(wire):
     names = {part.partition('"')[0] for part in answer.text.split('"#/definitions/')[1:]}
     assert "io.k8s.api.core.v1.Pod" in names
     assert names <= answer.json["definitions"].keys()
+
+
+async def test_a_crd_is_published_as_upstream_publishes_it(wire, upstream_api):
+    text, unknown = {"type": "string"}, {"x-kubernetes-preserve-unknown-fields": True}
+    embedded = {"type": "object", "x-kubernetes-embedded-resource": True}
+    fields = {
+        "free": {"type": "object", **unknown},
+        "text": {**text, **unknown, "example": "x"},
+        "list": {"type": "array", "items": text, **unknown},
+        "nullable": {**text, "nullable": True},
+        "port": {"x-kubernetes-int-or-string": True},
+        "template": {**embedded, "properties": {"spec": text}},
+        "any": {**embedded, **unknown},
+        "map": {"type": "object", "additionalProperties": {**text, "nullable": True}, "required": ["a"]},
+    }
+    crd = json.loads(json.dumps(widgets("v1", "v2")).replace("example.com", "openapi.test"))
+    first, second = crd["spec"]["versions"]
+    first["schema"] = {"openAPIV3Schema": {"type": "object", "properties": fields, "required": ["nullable", "port"]}}
+    first["selectableFields"] = [{"jsonPath": ".text"}]
+    second["schema"] = {"openAPIV3Schema": {"type": "object", **unknown}}
+    await wire.plane.create(crd)
+    kubectl = kubectl_for(upstream_api.kubeconfig)
+    kubectl("create", "-f", "-", stdin=json.dumps(crd))
+
+    async def published():
+        in_v2 = b"test.openapi.v2.Widget" in upstream_api.get("/openapi/v2")[1]
+        return in_v2 and all(upstream_api.get(f"/openapi/v3/apis/openapi.test/v{n}")[0] == 200 for n in (1, 2))
+
+    try:
+        await eventually(published)
+        for path in ("/openapi/v2", "/openapi/v3/apis/openapi.test/v1", "/openapi/v3/apis/openapi.test/v2"):
+            ours, theirs = (
+                without_prose({name: each for name, each in schemas.items() if name.startswith("test.openapi.")})
+                for document in ((await wire.get(path)).json, upstream_api.get_json(path))
+                for schemas in [document.get("definitions") or document["components"]["schemas"]]
+            )
+            assert ours == theirs
+    finally:
+        kubectl("delete", "--wait=false", "-f", "-", stdin=json.dumps(crd))
+
+
+async def test_openapi_v2_builds_only_the_crd_that_is_new(wire, monkeypatch):
+    await wire.plane.create(widgets("v1"))
+    await wire.get("/openapi/v2")
+    built, build = [], openapi_v2.part_from_v3
+    monkeypatch.setattr(openapi_v2, "part_from_v3", lambda *part, **how: built.extend(part[1]) or build(*part, **how))
+    await wire.plane.create(json.loads(json.dumps(widgets("v1")).replace("example.com", "other.test")))
+    assert {"com.example.v1.Widget", "test.other.v1.Widget"} < (await wire.get("/openapi/v2")).json[
+        "definitions"
+    ].keys()
+    assert built == ["test.other.v1.Widget", "test.other.v1.WidgetList"]
 
 
 async def test_health_reports_a_store_that_fails(wire, monkeypatch):

@@ -98,7 +98,7 @@ class Routes:
     def _openapi(self) -> OpenApi:
         from kubette.server.discovery.openapi_v3 import OpenApi
 
-        return OpenApi(self._registry.catalog, self._aggregator)
+        return OpenApi(self._registry.catalog, self._aggregator, self._registry.scope)
 
     @functools.cached_property
     def _streams(self) -> StreamRoutes:

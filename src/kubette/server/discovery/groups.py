@@ -168,7 +168,7 @@ def _aggregated_document(groups: Mapping[str, Sequence[GroupVersion]], version: 
     ]
     body = {"kind": "APIGroupDiscoveryList", "apiVersion": f"{_DISCOVERY}/{version}", "metadata": {}, "items": items}
     content_type = f"{JSON};g={_DISCOVERY};v={version};as=APIGroupDiscoveryList"
-    return Document(encode(body), content_type, {"Cache-Control": "public", "Vary": "Accept"}, tagged=True)
+    return Document.tagged(encode(body), content_type, {"Cache-Control": "public", "Vary": "Accept"})
 
 
 def _aggregated_entry(entry: GroupVersion) -> Obj:

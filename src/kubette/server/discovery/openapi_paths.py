@@ -91,7 +91,7 @@ def _operation(target: _Target, verb: str, list_kind: str, schema_name: SchemaNa
     if verb == "list":
         answer = schema_name(group, version, list_kind) or own
     content = {media: {"schema": reference(answer)} for media in (JSON, YAML)}
-    collective = "Collection" * (verb == "deletecollection")
+    collective = "Collection" if verb == "deletecollection" else ""
     operation = {
         "tags": [f"{group_name[0].lower()}{group_name[1:]}_{resource.version}"],
         "operationId": f"{operation_name}{group_name}{resource.version.capitalize()}{collective}{target.name}",
@@ -104,7 +104,9 @@ def _operation(target: _Target, verb: str, list_kind: str, schema_name: SchemaNa
         "x-kubernetes-group-version-kind": {"group": group, "version": version, "kind": kind},
     }
     if verb == "patch":
-        types = [APPLY_PATCH, JSON_PATCH, MERGE_PATCH, *[STRATEGIC_PATCH] * bool(resource.schema_name)]
+        types = [APPLY_PATCH, JSON_PATCH, MERGE_PATCH]
+        if resource.schema_name:
+            types.append(STRATEGIC_PATCH)
         body = {media: {"schema": reference(META + "Patch")} for media in types}
         operation["requestBody"] = {"content": body, "required": True}
     elif verb in ("create", "update"):

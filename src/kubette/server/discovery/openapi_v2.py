@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
 from kubette.api.objects import Obj
 from kubette.server.discovery.openapi_paths import SCHEMAS
@@ -12,23 +12,42 @@ from kubette.server.wire.protobuf_replies import field
 
 DEFINITIONS = "#/definitions/"
 _NOT_IN_V2 = ("allOf", "anyOf", "oneOf", "not", "nullable", "default")
+_KEEPS_UNKNOWN, _KINDS = "x-kubernetes-preserve-unknown-fields", "x-kubernetes-group-version-kind"
 _METHOD_FIELDS = {"get": 2, "put": 3, "post": 4, "delete": 5, "patch": 8}
 
 
-def from_v3(specification: Obj) -> Obj:
-    components = specification["components"]
+class Part(NamedTuple):
+    """Some of the document's paths and definitions, encoded, so that joining parts costs little."""
+
+    paths: bytes
+    definitions: bytes
+
+
+def part_from_v3(v3_paths: Obj, schemas: Obj, *, protobuf: bool) -> Part:
     paths = {
         path: {key: _parameters(value) if key == "parameters" else _operation(value) for key, value in item.items()}
-        for path, item in specification["paths"].items()
+        for path, item in v3_paths.items()
     }
-    return {
-        "swagger": "2.0",
-        "info": specification["info"],
-        "paths": paths,
-        "definitions": {name: _schema(schema) for name, schema in components["schemas"].items()},
-        "securityDefinitions": components["securitySchemes"],
-        "security": [{"BearerToken": []}],
-    }
+    definitions = {name: _definition(schema) for name, schema in schemas.items()}
+    if not protobuf:
+        return Part(encode(paths)[1:-1], encode(definitions)[1:-1])
+    return Part(
+        _named(2, ((path, _path_message(item)) for path, item in paths.items())),
+        _named(1, ((name, _schema_message(schema)) for name, schema in definitions.items())),
+    )
+
+
+def as_json(parts: Sequence[Part], info: Obj, security: Obj) -> bytes:
+    head = {"swagger": "2.0", "info": info, "securityDefinitions": security, "security": [{"BearerToken": []}]}
+    paths, definitions = (b",".join(filter(None, pieces)) for pieces in zip(*parts, strict=True))
+    return b'%b,"paths":{%b},"definitions":{%b}}' % (encode(head)[:-1], paths, definitions)
+
+
+def as_protobuf(parts: Sequence[Part], info: Obj) -> bytes:
+    """With what Go clients read: the definitions, and each operation's kind, media types and query parameters."""
+    paths, definitions = zip(*parts, strict=True)
+    head = field(1, "2.0") + field(2, field(1, info["title"]), field(2, info["version"]))
+    return b"".join((head, field(8, *paths), field(9, *definitions)))
 
 
 def _parameters(parameters: Iterable[Obj]) -> list[Obj]:
@@ -53,6 +72,13 @@ def _operation(operation: Obj) -> Obj:
     return converted
 
 
+def _definition(schema: Obj) -> Obj:
+    """Of a custom resource that keeps unknown fields at its top, v2 says only that it is an object."""
+    if schema.get(_KEEPS_UNKNOWN):
+        return {key: schema[key] for key in ("type", _KINDS, "x-kubernetes-selectable-fields") if key in schema}
+    return _schema(schema)
+
+
 def _schema(schema: Obj) -> Obj:
     """Where v2 cannot say what v3 does, it says less, so that no client refuses a valid object."""
     converted = {key: value for key, value in schema.items() if key not in _NOT_IN_V2}
@@ -60,9 +86,15 @@ def _schema(schema: Obj) -> Obj:
         return converted | {"$ref": target.replace(SCHEMAS, DEFINITIONS)}
     if "type" not in schema and any(choice.get("type") == "string" for choice in schema.get("oneOf", ())):
         converted["type"] = "string"  # a Quantity or an IntOrString
-    if schema.get("nullable") or schema.get("x-kubernetes-preserve-unknown-fields"):
-        for key in ("items", "properties", *["type"] * (schema.get("type") != "object" or "nullable" in schema)):
-            converted.pop(key, None)
+    if schema.get("nullable") or schema.get(_KEEPS_UNKNOWN):
+        converted.pop("items", None)
+        converted.pop("properties", None)
+        if schema.get("nullable") or schema.get("type") in ("object", "array"):
+            converted.pop("type", None)
+    if schema.get(_KEEPS_UNKNOWN) and schema.get("x-kubernetes-embedded-resource"):
+        converted.pop("required", None)
+    if isinstance(values := schema.get("additionalProperties"), dict) and values.get("nullable"):
+        converted.pop("required", None)
     for key in ("items", "additionalProperties"):
         if isinstance(converted.get(key), dict):
             converted[key] = _schema(schema[key])
@@ -84,18 +116,6 @@ def _named(number: int, pairs: Iterable[tuple[str, bytes]]) -> bytes:
 def _extensions(number: int, holder: Obj) -> bytes:
     """Each value travels as YAML text, which JSON is."""
     return _named(number, ((key, field(2, encode(value))) for key, value in holder.items() if key.startswith("x-")))
-
-
-def as_protobuf(document: Obj) -> bytes:
-    """With what Go clients read: the definitions, and each operation's kind, media types and query parameters."""
-    paths = ((path, _path_message(item)) for path, item in document["paths"].items())
-    definitions = ((name, _schema_message(schema)) for name, schema in document["definitions"].items())
-    return (
-        field(1, document["swagger"])
-        + field(2, field(1, document["info"]["title"]), field(2, document["info"]["version"]))
-        + field(8, _named(2, paths))
-        + field(9, _named(1, definitions))
-    )
 
 
 def _path_message(item: Obj) -> bytes:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import functools
 import hashlib
 import re
 import zlib
@@ -48,11 +47,11 @@ class Document:
     data: bytes
     content_type: str = JSON
     headers: Mapping[str, str] = field(default_factory=dict)
-    tagged: bool = False
+    etag: str = ""
 
-    @functools.cached_property
-    def etag(self) -> str:
-        return f'"{hashlib.sha256(self.data).hexdigest().upper()}"'
+    @classmethod
+    def tagged(cls, data: bytes, content_type: str, headers: Mapping[str, str]) -> Document:
+        return cls(data, content_type, headers, f'"{hashlib.sha256(data).hexdigest().upper()}"')
 
     async def chunks(self) -> AsyncIterator[bytes]:
         for start in range(0, len(self.data), encoding.CHUNK_BYTES):
@@ -176,7 +175,7 @@ class Exchange:
     async def respond_document(self, code: int, document: Document) -> web.StreamResponse:
         headers = self.headers(document.content_type)
         headers.update(document.headers)
-        if document.tagged:
+        if document.etag:
             headers[hdrs.ETAG] = document.etag
             if self.http.headers.get(hdrs.IF_NONE_MATCH) == document.etag:
                 return web.Response(status=304, headers=headers)
