@@ -5,7 +5,7 @@ from tests.support.both_servers import paired
 from tests.support.plane import running_plane
 from tools.upstream import NO_WATCH_CACHE, upstream
 
-pytest_plugins = ["tests.support.no_route"]
+pytest_plugins = ["tests.support.no_route", "tests.support.containers"]
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=100, database=None, suppress_health_check=list(HealthCheck)
