@@ -5,12 +5,14 @@ import random
 from contextlib import suppress
 
 import kubette
+from kubette.api.errors import ReplyLost
 from kubette.api.objects import name_of
 from kubette.api.resources import PODS
 from kubette.testing.races.decorator import scenario_of
 from kubette.testing.races.fault_plan import KINDS, Replay
 from kubette.testing.races.run import run_once
 from tools.explore.checks import check_cluster
+from tools.explore.server_restarts import ServerRestarts
 from tools.explore.workloads import NAMESPACE, WORKLOADS, Filler, Urgent, Workload, manifest
 
 NODES = ("node-1", "node-2")
@@ -51,12 +53,15 @@ class Story:
     def __init__(self, sim, random):
         self.sim, self.random = sim, random
         self.workloads = [kind(random) for kind in random.sample(WORKLOADS, random.choice([1, 1, 2]))]
-        self.urgent, self.fillers = [], [Filler(random)] * (random.random() < 0.3)
+        self.urgent, self.fillers = [], [Filler(random)] if random.random() < 0.3 else []
+        self.server = ServerRestarts(sim._parts)
         self.quota = random.choice([None, None, None, 2, 20])
         self.failed, self.cordoned = {}, {}
 
     async def tell(self):
         sim, random = self.sim, self.random
+        await self.server.start()
+        self.maybe_stop_server()
         sim.script(stop_delay=random.choice([0, 0, 3]), ready_delay=random.choice([0, 0, 1]))
         sim.script(pod="etl-*", seconds=random.choice([1, 4]), exit_code=random.choice([0, [1, 0]]))
         await sim.apply([*self.policies(), *(workload.manifest() for workload in (*self.fillers, *self.workloads))])
@@ -65,8 +70,10 @@ class Story:
         for disturb in random.choices(changes + upsets, k=random.randint(2, 3)):
             if (seconds := random.choice([None, None, 0, 0, 2, 61, 330 if self.failed else 5])) is not None:
                 await sim.advance(seconds)
+            self.maybe_stop_server()
             await disturb(random.choice(self.workloads), random.choice(NODES))
         await sim.advance(random.choice([0, 330 if self.failed else 0]))
+        self.server.cancel_stop()
         await self.heal()
         if self.quota == 2:
             await sim.apply(quota(20))
@@ -77,9 +84,18 @@ class Story:
         await sim.advance(10)  # checks may have waited for Jobs, and others are still taking their room
         await check_cluster(sim)
         if random.random() < 0.15:
+            self.maybe_stop_server()
             await sim.delete("namespace", NAMESPACE)
             await sim.wait("namespace", NAMESPACE, "deleted", timeout=HEALING_SECONDS)
             await check_cluster(sim)
+
+    def maybe_stop_server(self):
+        """Few requests make several writes, so half of the stops wait for one that does."""
+        random = self.random
+        if random.random() < 0.3:
+            within = random.random() < 0.5
+            writes = random.randrange(2 if within else 30)
+            self.server.plan_stop(writes, within_a_request=within, with_components=random.random() < 0.7)
 
     def policies(self):
         random, first = self.random, self.workloads[0]
@@ -90,7 +106,8 @@ class Story:
             manifest("v1", "Service", first.name, spec=service),
             manifest("policy/v1", "PodDisruptionBudget", first.name, spec=budget),
         ]
-        return [policy for policy in policies if random.random() < 0.35] + [quota(self.quota)] * bool(self.quota)
+        chosen = [policy for policy in policies if random.random() < 0.35]
+        return [*chosen, quota(self.quota)] if self.quota else chosen
 
     async def apply(self, workload: Workload):
         if not workload.exists:
@@ -122,7 +139,7 @@ class Story:
     async def delete_pod(self, workload, node):
         grace = self.random.choice([None, 0])
         for pod in (await self.sim.list("pods", namespace=NAMESPACE, labels=f"app={workload.name}"))[:1]:
-            with suppress(kubette.NotFound):
+            with suppress(kubette.NotFound, ReplyLost):
                 await self.sim.delete("pod", name_of(pod), namespace=NAMESPACE, grace_seconds=grace)
 
     async def drain(self, workload, node):
