@@ -12,6 +12,7 @@ from kubette.api.errors import ReplyLost
 from kubette.api.objects import key_of, key_text
 from kubette.cluster.options import COMPONENTS
 from kubette.cluster.users import OWN_USERS
+from kubette.cluster.wiring.registry import start_registry
 from kubette.registry.registry import Registry
 
 
@@ -96,6 +97,6 @@ class ServerRestarts:
 
     async def _start_server(self):
         parts = self._parts
-        self._server = Registry(parts.store, parts.scope.child(f"server {len(self.stops)}"), parts.registry.ports)
-        await self._server.start()
+        scope = parts.scope.child(f"server {len(self.stops)}")
+        self._server = await start_registry(parts.store, scope, lambda: parts.identity.tokens, parts._webhook_caller)
         self._ready.set()

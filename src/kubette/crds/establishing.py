@@ -12,12 +12,12 @@ from typing import Any
 
 from kubette.api.client import Client
 from kubette.api.errors import AlreadyExists, ApiError, Conflict, NotFound
-from kubette.api.objects import Obj, finalizers_of, has_condition, is_terminating, key_of, labels_of, with_metadata
+from kubette.api.objects import Obj, finalizers_of, has_condition, is_terminating, key_of, with_metadata
 from kubette.api.requests import Request
 from kubette.api.resource import Resource, built_ins
 from kubette.api.resources import API_SERVICES, CUSTOM_RESOURCE_DEFINITIONS
 from kubette.api.times import timestamp
-from kubette.crds import status
+from kubette.crds import AUTOMANAGED, is_for_crds, status
 from kubette.crds.custom_resource import served_versions, storage_version
 from kubette.registry.call import Call
 from kubette.registry.catalog import Catalog
@@ -29,7 +29,6 @@ from kubette.store import Change, Store
 from kubette.tasks import Scope
 
 DEFINITIONS = CUSTOM_RESOURCE_DEFINITIONS.qualified_name
-AUTOMANAGED = "kube-aggregator.kubernetes.io/automanaged"
 FIRST_BACKOFF, LAST_BACKOFF = 0.01, 300.0
 DELETIONS_PER_TURN = 64
 
@@ -57,6 +56,12 @@ class Definitions:
         self._cache.observe(DEFINITIONS, self._changed)
         for name, crd in self._cache.in_namespace(DEFINITIONS).items():
             self._record(name, crd)
+        # A server may have stopped between the removal of a CRD and that of its APIService.
+        for name, service in self._cache.in_namespace(API_SERVICES.qualified_name).items():
+            if is_for_crds(service):
+                self._withdrawn.add(name)
+                self._groups.setdefault(name.partition(".")[2], {})
+                self._enqueue(name)  # like a CRD's name, it ends in the group
 
     def _changed(self, change: Change) -> None:
         if change.previous:
@@ -181,7 +186,7 @@ class Definitions:
                     metadata = {"name": name, "labels": {AUTOMANAGED: "true"}}
                     await client.create(API_SERVICES, {"metadata": metadata, "spec": spec})
         for name in sorted(name for name in self._withdrawn - wanted if name.partition(".")[2] == group):
-            if (service := self._cache.get(existing, "", name)) and labels_of(service).get(AUTOMANAGED) == "true":
+            if (service := self._cache.get(existing, "", name)) and is_for_crds(service):
                 with contextlib.suppress(NotFound):
                     await client.delete(API_SERVICES, "", name)
             self._withdrawn.discard(name)

@@ -42,6 +42,8 @@ class Write:
 
 
 class Store:
+    is_shared = False  # whether other servers may write to it
+
     def __init__(self) -> None:
         self.cache = Cache()
 

@@ -35,7 +35,7 @@ define("string .trim() string", str.strip, scan, first)
 define("strings.quote(string) string", lambda text: f'"{text.translate(_QUOTED)}"', scan, lambda size: 2 * size + 2)
 
 
-def _compiled(pattern: str) -> Any:
+def _compiled(pattern: str) -> regex.Pattern:
     try:
         return regex.compiled(pattern)
     except ValueError as error:
@@ -44,7 +44,7 @@ def _compiled(pattern: str) -> Any:
 
 @defines("string .matches(string) bool", "matches(string, string) bool", cost=regex_cost)
 def _matches(text: str, pattern: str) -> bool:
-    return _compiled(pattern).search(text) is not None
+    return _compiled(pattern).search(text)
 
 
 @defines(
@@ -53,10 +53,10 @@ def _matches(text: str, pattern: str) -> bool:
 def _find_all(text: str, pattern: str, limit: int = -1) -> list[str]:
     found: list[str] = []
     end = -1
-    for match in itertools.takewhile(lambda _: len(found) != limit, _compiled(pattern).finditer(text)):
-        if match.end() > end:  # an empty match may not touch the one before it
-            found.append(match.group())
-        end = match.end()
+    for start, stop in itertools.takewhile(lambda _: len(found) != limit, _compiled(pattern).spans(text)):
+        if stop > end:  # an empty match may not touch the one before it
+            found.append(text[start:stop])
+        end = stop
     return found
 
 

@@ -8,10 +8,12 @@ from kubette import kinds
 from kubette.admission.plugins import default_plugins
 from kubette.api.interfaces import Tokens, WebhookCaller
 from kubette.api.resource import Resource
-from kubette.api.resources import CUSTOM_RESOURCE_DEFINITIONS
+from kubette.api.resources import API_SERVICES, CUSTOM_RESOURCE_DEFINITIONS, PODS
+from kubette.crds import is_for_crds
 from kubette.kinds.core.service.allocator import Allocator
 from kubette.registry.registry import Registry
 from kubette.registry.strategy import Strategy
+from kubette.registry.verbs.deletes import DeletionFinisher
 from kubette.registry.webhooks import WebhookClient
 from kubette.store import Change, Store
 from kubette.tasks import Scope
@@ -64,6 +66,7 @@ async def start_registry(
         default_plugins(registry.reader, registry.catalog, registry.authorizer, registry.loopback, webhooks, scope)
     )
     _serve_definitions(registry, webhooks)
+    DeletionFinisher(store, scope, PODS.qualified_name).start()  # no other kind is deleted gracefully
     await allocator.repair()
     return registry
 
@@ -80,7 +83,8 @@ def _serve_definitions(registry: Registry, webhooks: WebhookClient) -> None:
             registry.store, registry.scope, registry.catalog, registry.loopback, webhooks, registry.call
         ).start()
 
-    if cache.has_any(collection):
+    # The APIService of a deleted CRD is still there if a server stopped before it could remove that too.
+    if cache.has_any(collection) or any(map(is_for_crds, cache.list(API_SERVICES.qualified_name))):
         start()
     else:
         cache.observe(collection, start)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 from kubette.api import errors
 from kubette.api.errors import FieldError
-from kubette.api.objects import EMPTY, Obj, finalizers_of, key_of, revision_of, with_metadata
+from kubette.api.objects import EMPTY, Key, Obj, finalizers_of, key_of, revision_of, with_metadata
 from kubette.api.requests import Reply
 from kubette.api.schema import named_schema
 from kubette.api.times import parse_time, timestamp
@@ -17,12 +18,15 @@ from kubette.registry.call import Call, integer_option, is_true, success
 from kubette.registry.scalars import Mismatch
 from kubette.registry.strategy import Strategy
 from kubette.registry.verbs import reads
-from kubette.store import StaleWrite
+from kubette.store import Change, StaleWrite, Store
+from kubette.tasks import Scope
+from kubette.tasks.clock import Timer
 from kubette.telemetry.traces import within
 
 DELETE_OPTIONS = "io.k8s.apimachinery.pkg.apis.meta.v1.DeleteOptions"
 _POLICY_FINALIZERS = {"Orphan": "orphan", "Foreground": "foregroundDeletion"}
 _AT_ONCE = 64
+FINISH_SECONDS = 1.0  # how long a request has for the second write of its deletion
 _PRECONDITIONS = {
     "uid": ("UID", "The object might have been deleted and then recreated"),
     "resourceVersion": ("ResourceVersion", "The object might have been modified"),
@@ -198,3 +202,50 @@ async def remove(call: Call, obj: Obj) -> Obj:
     gone = with_metadata(obj, resourceVersion=last["metadata"]["resourceVersion"]) if strategy.converts else last
     await strategy.after_delete(gone)
     return gone
+
+
+class DeletionFinisher:
+    """Removes the objects whose deletion was cut short between its two writes.
+
+    A graceful deletion with no grace left first marks the object, as upstream's watchers see it, and then removes it.
+    If the server stops or the request is cancelled in between, the object looks deleted to everyone, and nobody asks
+    again. So each server removes such an object if it is still there a moment later.
+    """
+
+    def __init__(self, store: Store, scope: Scope, collection: str) -> None:
+        self._store, self._scope, self._collection = store, scope, collection
+        self._marked: dict[Key, Obj] = {}
+        self._timer: Timer | None = None
+
+    def start(self) -> None:
+        cache = self._store.cache
+        self._marked = {key_of(obj): obj for obj in cache.list(self._collection) if _awaits_removal(obj)}
+        cache.observe(self._collection, self._changed)
+        self._set_timer()
+
+    def _changed(self, change: Change) -> None:
+        if change.type != "DELETED" and _awaits_removal(change.object):
+            self._marked[change.key] = change.object
+            self._set_timer()
+        elif self._marked.pop(change.key, None) and not self._marked and self._timer:
+            self._timer.cancel()
+
+    def _set_timer(self) -> None:
+        if self._marked and not (self._timer and self._timer.pending):
+            scope, label = self._scope, "finishing deletions"
+            self._timer = scope.call_later(FINISH_SECONDS, lambda: scope.spawn(self._finish(), label), "retry", label)
+
+    async def _finish(self) -> None:
+        marked = list(self._marked.values())
+        for start in range(0, len(marked), _AT_ONCE):
+            await self._scope.gather(map(self._remove, marked[start : start + _AT_ONCE]), "finishing deletions")
+        self._set_timer()
+
+    async def _remove(self, obj: Obj) -> None:
+        with contextlib.suppress(StaleWrite, errors.ApiError):  # if it is still marked, it is tried again
+            await self._store.remove(self._collection, obj)
+
+
+def _awaits_removal(obj: Obj) -> bool:
+    meta = obj["metadata"]
+    return meta.get("deletionGracePeriodSeconds") == 0 and "deletionTimestamp" in meta and not meta.get("finalizers")

@@ -34,6 +34,8 @@ log = Logger("etcd")
 
 
 class EtcdStore(Store):
+    is_shared = True
+
     def __init__(self, settings: EtcdSettings, *, for_restore: bool = False) -> None:
         super().__init__()
         self._settings, self._for_restore = settings, for_restore

@@ -23,6 +23,7 @@ from kubette.tasks import Scope, new_uid
 IPS = IP_ADDRESSES.qualified_name
 NODE_PORTS = "nodeports.kubette.dev"  # no resource serves it
 WRITE_SECONDS = 60  # an allocation this young may belong to a write that another server has yet to finish
+REPAIR_SECONDS = 600  # on a shared store, where the server that stopped may never start again
 _MANAGED_BY, _ALLOCATOR = "ipaddress.kubernetes.io/managed-by", "ipallocator.k8s.io"
 _HEADERS = {
     IPS: {"kind": "IPAddress", "apiVersion": IP_ADDRESSES.api_version},
@@ -101,7 +102,17 @@ class Allocator:
         return False
 
     async def repair(self) -> None:
-        """Free the allocations that a crash leaked, and make those that restored Services lack. Call it at start-up."""
+        """Free the allocations that a crash leaked, and make those that Services lack. Call it at start-up."""
+        try:
+            again = await self._repair_once()
+        except ApiError:  # the store cannot be written now
+            again = True
+        if again or self._store.is_shared:
+            seconds = WRITE_SECONDS if again else REPAIR_SECONDS
+            self._scope.call_later(seconds, lambda: self._scope.spawn(self.repair(), "repair"))
+
+    async def _repair_once(self) -> bool:
+        """Returns whether an unused allocation was too young to free."""
         cache, scope = self._store.cache, self._scope
         services = cache.list(SERVICES.qualified_name)
         wanted = {allocation: key_of(service) for service in services for allocation in allocations_of(service)}
@@ -114,13 +125,8 @@ class Allocator:
             if holder_of(record) not in (None, wanted.get(allocation))
         ]
         in_doubt = [allocation for allocation in unused if await self.free_if_leaked(allocation)]
-        if missing := [
-            allocation for allocation in wanted if cache.get(allocation.collection, "", allocation.name) is None
-        ]:
-            for result in await scope.gather(
-                (self.take(allocation, wanted[allocation]) for allocation in missing), "repair"
-            ):
+        if missing := [each for each in wanted if cache.get(each.collection, "", each.name) is None]:
+            for result in await scope.gather((self.take(each, wanted[each]) for each in missing), "repair"):
                 if isinstance(result, Exception):
                     raise result
-        if in_doubt:
-            scope.call_later(WRITE_SECONDS, lambda: scope.spawn(self.repair(), "repair"))
+        return bool(in_doubt)
