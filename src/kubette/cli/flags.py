@@ -39,6 +39,14 @@ class Launch:
     path_option("--rules", help="How simulated containers behave."),
     click.option("--image", multiple=True, metavar="PATTERN=COMMAND", help="What to run for an image. Repeatable."),
     click.option(
+        "--allow-host",
+        type=int,
+        multiple=True,
+        metavar="PORT",
+        help="Let pods reach this port of the machine's loopback, as host.kubette.internal. Repeatable.",
+    ),
+    click.option("--no-egress", is_flag=True, help="Let pods reach nothing outside the cluster."),
+    click.option(
         "--cpu-policy", type=click.Choice(["none", "static"]), default="none", help="static pins Guaranteed pods."
     ),
     path_option("--volume-plugin-dir", metavar="DIR", help="Watch it for FlexVolume drivers."),
@@ -50,6 +58,8 @@ def agent_flags(
     runtime: Literal["simulated", "process", "container"],
     rules: Path | None,
     image: Sequence[str],
+    allow_host: Sequence[int],
+    no_egress: bool,
     cpu_policy: Literal["none", "static"],
     volume_plugin_dir: Path | None,
     cluster_name: str,
@@ -60,7 +70,7 @@ def agent_flags(
     from kubette.node.settings import NodeSettings, parse_images
 
     return NodeSettings(
-        runtime=runtime_settings(runtime, images=parse_images(image)),
+        runtime=runtime_settings(runtime, images=parse_images(image), allow_host=allow_host, no_egress=no_egress),
         rules_file=rules,
         cpu_policy=cpu_policy,
         plugin_dir=volume_plugin_dir,

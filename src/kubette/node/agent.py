@@ -72,7 +72,7 @@ def _real_runtime(client: Client, scope: Scope, informers: Informers, settings: 
         root.mkdir(mode=0o700, parents=True, exist_ok=True)  # Secrets and tokens are kept in it
     except OSError as error:
         raise InputError(f"cannot make the node's folder {error.filename}: {error.strerror}") from None
-    context = RuntimeContext(client, scope, informers, root, settings.api_url)
+    context = RuntimeContext(client, scope, informers, root, settings.api_url, standalone=bool(settings.node_name))
     try:
         service = pkgutil.resolve_name(settings.runtime.service)(context, settings.runtime)
     except InputError:

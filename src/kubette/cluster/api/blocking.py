@@ -79,8 +79,10 @@ class Cluster:
         kubeconfig: FilePath | None = None,
         port: int = 0,
         scheduler_config: FilePath | Mapping[str, Any] | None = None,
-        runtime: Literal["simulated", "process"] = "simulated",
+        runtime: Literal["simulated", "process", "container"] = "simulated",
         images: Mapping[str, Sequence[str]] | None = None,
+        allow_host: Sequence[int] = (),
+        no_egress: bool = False,
     ) -> None:
         self._options = Options(
             nodes=nodes,
@@ -91,7 +93,9 @@ class Cluster:
             data_dir=None if data_dir is None else Path(data_dir).absolute(),
             port=port,
             scheduler_config=scheduler_config,
-            node=NodeSettings(runtime=runtime_settings(runtime, images=images or {})),
+            node=NodeSettings(
+                runtime=runtime_settings(runtime, images=images or {}, allow_host=allow_host, no_egress=no_egress)
+            ),
         )
         self._kubeconfig = None if kubeconfig is None else Path(kubeconfig)
         self._running: _Running | None = None

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+from collections.abc import Awaitable, Callable
+
+from kubette.tasks import Scope
 
 CHUNK_BYTES = 64 << 10
 Connection = tuple[asyncio.StreamReader, asyncio.StreamWriter]
@@ -25,3 +28,19 @@ async def relay(one: Connection, other: Connection) -> None:
 
     with contextlib.closing(one[1]), contextlib.closing(other[1]):
         await asyncio.gather(copy(one[0], other[1]), copy(other[0], one[1]))
+
+
+def forwarder(
+    scope: Scope, dial: Callable[[], Awaitable[Connection]]
+) -> Callable[[asyncio.StreamReader, asyncio.StreamWriter], None]:
+    """For `asyncio.start_server`: joins each connection to a new one, or closes it if `dial` raises OSError."""
+
+    async def forward(client: Connection) -> None:
+        with contextlib.suppress(OSError):
+            await relay(client, await dial())
+
+    def accepted(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        task = scope.spawn_outside(forward((reader, writer)), "forwarding a connection")
+        task.add_done_callback(lambda _: writer.close())
+
+    return accepted

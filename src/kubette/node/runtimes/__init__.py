@@ -42,6 +42,16 @@ class ContainerSettings(_RealSettings):
     name = "container"
     service = "kubette.node.runtimes.container.runtime:ContainerRuntime"
     mirrors: Sequence[str] = ()  # each as [REGISTRY=]URL
+    allow_host: Sequence[int] = ()  # ports of the machine's loopback that pods reach as host.kubette.internal
+    no_egress: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if isinstance(self.allow_host, int | str):
+            raise InputError(f"the allowed host ports must be a list of numbers, not {self.allow_host!r}")
+        for port in self.allow_host:
+            if not isinstance(port, int) or not 0 < port < 65536:
+                raise InputError(f"an allowed host port must be a number from 1 to 65535, not {port!r}")
 
 
 RUNTIMES: dict[str, type[RuntimeSettings]] = {

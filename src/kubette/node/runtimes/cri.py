@@ -182,6 +182,7 @@ class RuntimeContext(NamedTuple):
     informers: Informers
     root: Path  # the node's folder; the kubelet uses pods/, nodes/ and volumes/ in it
     api_url: Callable[[], str]  # empty for a cluster with no sockets
+    standalone: bool = False  # the agent has joined a cluster that is not its own
 
 
 class RuntimeService(ABC):

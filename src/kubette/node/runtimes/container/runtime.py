@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import asyncio
+import os
 import secrets
 from pathlib import Path
 
 from kubette.api.errors import InputError
+from kubette.api.pods import node_name_of
+from kubette.node.network.pod_network import PodNetwork
 from kubette.node.runtimes import ContainerSettings, cri
 from kubette.node.runtimes.container.images import ContainerImages
 from kubette.node.runtimes.container.sandbox import ContainerSandbox
@@ -20,6 +23,7 @@ log = Logger("node")
 
 class ContainerRuntime(cri.RuntimeService):
     pod_network = True
+    cluster_dns, node_dns = PodNetwork.cluster_dns, PodNetwork.node_dns
     images: ContainerImages
 
     def __init__(self, context: cri.RuntimeContext, settings: ContainerSettings) -> None:
@@ -29,6 +33,7 @@ class ContainerRuntime(cri.RuntimeService):
             raise InputError(f"this machine cannot run containers: {error}") from None
         self.images = ContainerImages(settings, self.helper)
         self._scratch = context.root / "containers" / secrets.token_hex(4)
+        self.network = PodNetwork(context, settings, self.new_namespace)
         context.scope.spawn_outside(self._hold_images(), "holding images")
 
     async def _hold_images(self) -> None:
@@ -41,8 +46,12 @@ class ContainerRuntime(cri.RuntimeService):
         return await NetworkNamespace.create(self.helper)
 
     async def run_sandbox(self, config: cri.SandboxConfig) -> cri.PodSandbox:
-        namespace = await self.new_namespace()
-        sandbox = ContainerSandbox(self.helper, self.images, config, self._scratch, namespace)
+        if config.pod["spec"].get("hostNetwork"):
+            shared = await self.network.node_namespace(node_name_of(config.pod), config.host_ip)
+            namespace = NetworkNamespace(self.helper, os.dup(shared.fd))
+        else:
+            namespace = await self.new_namespace()
+        sandbox = ContainerSandbox(self.helper, self.images, config, self._scratch, self.network, namespace)
         try:
             await sandbox.start()
         except BaseException:
@@ -64,9 +73,10 @@ class ContainerRuntime(cri.RuntimeService):
             log.error("Folder could not be removed", folder=str(folder), err=str(error))
 
     def resolve(self, namespace: str, name: str, port: int) -> tuple[str, int] | None:
-        return None
+        return self.network.resolve(namespace, name, port)
 
     def close(self) -> None:
+        self.network.close()
         try:
             self.helper.call_blocking("remove_tree", folder=str(self._scratch.parent))
         except OSError as error:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import contextlib
 import re
 import socket
@@ -11,6 +10,8 @@ from pathlib import Path
 from kubette.api.errors import InputError
 from kubette.api.objects import Obj, dig, uid_of
 from kubette.node.kubelet.folders import absolute
+from kubette.node.network.hub import dial
+from kubette.node.network.pod_network import PodNetwork
 from kubette.node.runtimes import cri
 from kubette.node.runtimes.container.images import ContainerImages
 from kubette.node.runtimes.helper import linux, specs
@@ -28,16 +29,19 @@ class ContainerSandbox(cri.PodSandbox):
         images: ContainerImages,
         config: cri.SandboxConfig,
         scratch: Path,
+        network: PodNetwork,
         namespace: NetworkNamespace,
     ) -> None:
         """`scratch` is for what lasts no longer than the helper. The sandbox closes the namespace when it stops."""
         self._helper, self._images, self._config, self._namespace = helper, images, config, namespace
         self._name, self.ip, self.host_ip = uid_of(config.pod), config.ip, config.host_ip
         self._scratch, self._folder = scratch, scratch / config.folder.name
-        self._started = 0
+        self._network, self._started = network, 0
 
     async def start(self) -> None:
         spec = self._config.pod["spec"]
+        if not spec.get("hostNetwork"):
+            await self._network.attach(self._config.pod, self.ip, self._namespace)
         await self._helper.call(
             "run_sandbox",
             [self._namespace.fd],
@@ -75,13 +79,12 @@ class ContainerSandbox(cri.PodSandbox):
         return container
 
     async def dial(self, port: int, host: str = "") -> socket.socket:
-        with contextlib.ExitStack() as on_failure:
-            connection = on_failure.enter_context(await self._namespace.socket())
-            await asyncio.get_running_loop().sock_connect(connection, (host or cri.LOOPBACK, port))
-            on_failure.pop_all()
-        return connection
+        if host == cri.LOOPBACK:
+            return await dial(self._namespace, host, port)
+        return await self._network.dial(host or self.ip, port)
 
     async def stop(self) -> None:
+        self._network.detach(self._name)
         self._namespace.close()
         with contextlib.suppress(OSError):  # the next start sweeps what is left
             await self._helper.call("stop_sandbox", name=self._name)
