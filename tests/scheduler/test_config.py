@@ -58,7 +58,7 @@ def arguments(plugin, **args):
     [
         ({"profles": []}, "unknown field `profles`"),
         ({"kind": "Policy"}, "Invalid enum value 'Policy' - at `$.kind`"),
-        ({"extenders": [{"urlPrefix": "http://127.0.0.1"}]}, "extenders are not supported"),
+        ({"extenders": [{"urlPrefix": "127.0.0.1"}]}, "urlPrefix"),
         ({"podInitialBackoffSeconds": 20}, "podMaxBackoffSeconds must be at least"),
         ({"leaderElection": {"leaseDuration": "soon"}}, "'soon' is not a duration"),
         ({"profiles": [{"schedulerName": "a"}, {"schedulerName": "a"}]}, "schedulerName 'a' is listed twice"),

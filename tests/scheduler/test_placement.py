@@ -53,12 +53,6 @@ async def test_pods_of_other_schedulers_are_left_alone(world):
     assert await world.placement() == {"theirs": None}
 
 
-async def test_a_pod_with_resource_claims_stays_pending_and_says_why(world):
-    await world.add(node("a"), pod("gpu", resourceClaims=[{"name": "gpu", "resourceClaimName": "gpu"}]))
-    expected = "0/1 nodes are available: resource claims (dynamic resource allocation) are not supported yet."
-    assert await world.refusal("gpu") == expected
-
-
 async def test_absurd_amounts_overflow_nothing(world):
     await world.add(node("vast", offers={"memory": "1e400"}), node("small"))
     await world.add(pod("large", wants={"memory": "1Ei"}), pod("larger", "1e300"))

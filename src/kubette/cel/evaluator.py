@@ -8,7 +8,7 @@ from typing import Any
 from kubette.cel.estimate import LIST_COST, MAP_COST
 from kubette.cel.functions import Overload, scan
 from kubette.cel.syntax import Node
-from kubette.cel.values import NONE, CostExceeded, EvalError, Optional, no_overload, size_of, type_name
+from kubette.cel.values import NONE, CostExceeded, EvalError, MapOfMaps, Optional, no_overload, size_of, type_name
 
 COST_LIMIT = 1_000_000  # of one evaluation
 _FREE_NESTING = 50_000  # values inside one literal
@@ -85,7 +85,8 @@ def _variable(name: str) -> Run:
 def _maybe_field(holder: Any, key: str) -> Optional:
     if type(holder) is Optional:
         holder = holder.value
-    return Optional(holder[key]) if isinstance(holder, dict) and key in holder else NONE
+    is_there = isinstance(holder, dict) and (key in holder or type(holder) is MapOfMaps)
+    return Optional(holder[key]) if is_there else NONE
 
 
 def _select(operand: Run, key: str, *, optional: bool) -> Run:
@@ -94,7 +95,7 @@ def _select(operand: Run, key: str, *, optional: bool) -> Run:
         frame.cost += 1
         if optional or type(holder) is Optional:
             return _maybe_field(holder, key)
-        if isinstance(holder, dict) and key in holder:
+        if isinstance(holder, dict) and (key in holder or type(holder) is MapOfMaps):
             return holder[key]
         raise EvalError(f"no such key: {key}")
 
@@ -104,7 +105,7 @@ def _select(operand: Run, key: str, *, optional: bool) -> Run:
 def _has(operand: Run, key: str) -> Run:
     def run(frame: Frame) -> bool:
         holder = operand(frame)
-        return key in holder if isinstance(holder, dict) else _maybe_field(holder, key).present
+        return key in holder if type(holder) is dict else _maybe_field(holder, key).present
 
     return run
 

@@ -70,6 +70,15 @@ class UnorderedList(list[Any]):
         return {self.identify(item): item for item in items}
 
 
+class MapOfMaps(dict[str, Any]):
+    """A device's attributes by domain. A domain that it lacks reads as an empty map, but is not `in` it."""
+
+    cel_type = "map"
+
+    def __missing__(self, key: str) -> dict[str, Any]:
+        return {}
+
+
 def type_name(kind: type) -> str:
     return _JSON_TYPES.get(kind) or str(getattr(kind, "cel_type", "unknown"))
 

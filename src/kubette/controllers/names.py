@@ -28,6 +28,7 @@ CONTROLLERS: dict[str, str] = {
     "taint-eviction": "nodes.eviction:TaintEvictionController",
     "disruption": "cluster.disruption:DisruptionController",
     "resourcequota": "cluster.quotas:ResourceQuotaController",
+    "resourceclaim": "cluster.resource_claims:ResourceClaimController",
     "csrapproving": "cluster.certificates:CSRApprovingController",
     "csrsigning": "cluster.certificates:CSRSigningController",
     "endpoint": "network.endpoints:EndpointsController",

@@ -17,9 +17,10 @@ from kubette.client.informer import Informers
 from kubette.scheduler.config.loading import SchedulerConfig
 from kubette.scheduler.config.profile import Profile
 from kubette.scheduler.cycle.attempts import Attempts
+from kubette.scheduler.extenders import Extender
 from kubette.scheduler.framework import Action
 from kubette.scheduler.parts import Parts
-from kubette.scheduler.queue import Change
+from kubette.scheduler.queue import DEVICES, Change
 from kubette.scheduler.state.pod_info import PodInfo
 from kubette.tasks import Scope
 from kubette.telemetry.logs import Logger
@@ -33,6 +34,7 @@ class Engine:
     def __init__(self, client: Client, scope: Scope, informers: Informers, config: SchedulerConfig) -> None:
         self.parts = parts = Parts(client, scope, informers, config)
         self.profiles = {profile.name: Profile(profile, parts) for profile in config.profiles}
+        self._extenders = [Extender(each) for each in config.extenders]
         self.ready = scope.signal()
         scope.spawn(self._run(), "scheduling")
 
@@ -40,7 +42,7 @@ class Engine:
         parts = self.parts
         parts.watched |= {"pods": parts.informers[PODS], "nodes": parts.informers[NODES]}
         for name in dict.fromkeys(name for profile in self.profiles.values() for name in profile.resources):
-            if name not in parts.watched:
+            if name not in parts.watched and name != DEVICES:
                 parts.watched[name] = parts.informers[_named(name, built_ins().values()) or await self._discover(name)]
                 parts.watched[name].subscribe(functools.partial(self._on_other, name))
         complaint = "Scheduling still waits for its first lists; verbosity 2 shows which fail, and why"
@@ -50,7 +52,7 @@ class Engine:
         parts.informers[NODES].subscribe(self._on_node)
         parts.informers[PODS].subscribe(self._on_pod)
         self.ready.set()
-        await Attempts(parts, self.profiles).run()
+        await Attempts(parts, self.profiles, self._extenders).run()
 
     async def _discover(self, name: str) -> Resource[Any]:
         while True:
@@ -142,4 +144,5 @@ def _annotations_and_conditions(node: Node) -> object:
 
 def _scheduling_inputs(pod: Pod) -> object:
     metadata = pod["metadata"]
-    return pod["spec"], metadata.get("labels"), metadata.get("annotations"), metadata.get("ownerReferences")
+    claims = pod.get("status", {}).get("resourceClaimStatuses")
+    return pod["spec"], metadata.get("labels"), metadata.get("annotations"), metadata.get("ownerReferences"), claims

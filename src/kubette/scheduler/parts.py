@@ -5,6 +5,7 @@ from __future__ import annotations
 import weakref
 from collections import OrderedDict
 from collections.abc import Hashable
+from functools import cached_property
 from typing import Any
 
 from kubette.api.client import Client
@@ -12,6 +13,7 @@ from kubette.client.informer import Informer, Informers
 from kubette.scheduler.config.loading import SchedulerConfig
 from kubette.scheduler.cycle.permits import Permits
 from kubette.scheduler.cycle.reports import Reporter
+from kubette.scheduler.device_tracker import DeviceTracker
 from kubette.scheduler.metrics import SchedulerMetrics
 from kubette.scheduler.queue import Change, Queue
 from kubette.scheduler.state.cache import Cache
@@ -39,6 +41,10 @@ class Parts:
         self.metrics.parts = weakref.ref(self)
         self.rejection_numbers: dict[Any, int] = {}  # the built-in filters' few answers, so that a column can hold them
         self._memos: OrderedDict[Hashable, dict[int, tuple[int, Any]]] = OrderedDict()
+
+    @cached_property
+    def devices(self) -> DeviceTracker:
+        return DeviceTracker(self.scope, self.informers, self.cache, self.queue)
 
     def memo(self, key: Hashable) -> dict[int, tuple[int, Any]]:
         """Room for results by row, each with the version of the node that it holds for."""

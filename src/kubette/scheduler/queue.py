@@ -23,6 +23,8 @@ MAX_UNSCHEDULABLE_SECONDS, FLUSH_SECONDS = 300, 30
 QUICK_RETRIES = 5  # after that many errors in a row, settling no longer waits for the next try
 HINTS_PER_ATTEMPT = 100  # that cost as much as one
 NO_NODES = "(no nodes)"  # stands for a plugin, when there was no node to refuse
+EXTENDERS = "(extenders)"  # stands for a plugin too
+DEVICES = "(devices)"  # stands for a resource in a change, when devices were published or set free
 Place = Literal["active", "backoff", "error backoff", "unschedulable", "in flight", "gone"]
 _Item = tuple[Any, int, "Entry"]
 
@@ -112,6 +114,15 @@ class Queue:
                 self._retry_later(entry, failures)
             else:
                 self._enqueue(entry, at_once=True)
+
+    def wake(self, uid: str) -> None:
+        """What a hint does, for one pod."""
+        if (entry := self.entries.get(uid)) is None:
+            return
+        if entry.place == "unschedulable":
+            self._enqueue(entry)
+        elif entry in self._looking_back:
+            self._defer_if_in_flight(entry, "updated")
 
     def _defer_if_in_flight(self, entry: Entry, why: Literal["updated", "activated"]) -> bool:
         """A pod has one attempt at a time. What would have queued it takes effect if that attempt fails."""

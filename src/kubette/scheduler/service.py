@@ -26,8 +26,8 @@ class Scheduler:
         self._engine: Engine | None = None
         scope.metrics.get(SchedulerMetrics)  # so that an idle scheduler reports zeros
         self._informers[PODS].subscribe(self._on_pod)
-        if config.has_python_plugins:
-            self.engine()  # a plugin that cannot start should say so now
+        if config.has_python_plugins or config.extenders:
+            self.engine()  # a plugin that cannot start, or an unreadable certificate, should say so now
 
     async def ready(self) -> Engine:
         """Load the cluster now, if no pod has made that necessary yet, and wait until it is loaded."""
@@ -43,6 +43,8 @@ class Scheduler:
         from kubette.scheduler.cycle.explanation import explain
 
         engine = await self.ready()
+        if pod["spec"].get("resourceClaims"):
+            await engine.parts.devices.ready.wait()
         return explain(engine.profiles, pod)
 
     def _on_pod(self, old: Pod | None, new: Pod | None) -> None:

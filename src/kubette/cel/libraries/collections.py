@@ -12,6 +12,7 @@ from kubette.cel.values import (
     NONE,
     Duration,
     EvalError,
+    MapOfMaps,
     Optional,
     Uint,
     UnorderedList,
@@ -42,7 +43,7 @@ def _maybe_at(container: Any, key: Any) -> Optional:
         return _maybe_at(container.value, key) if container.present else NONE
     if isinstance(container, list):
         return Optional(container[key]) if 0 <= key < len(container) else NONE
-    return Optional(container[key]) if _has_key(key, container) else NONE
+    return Optional(container[key]) if _has_key(key, container) or type(container) is MapOfMaps else NONE
 
 
 @defines("@in(K, map<K;T>) bool")

@@ -28,7 +28,7 @@ class Quantity:
 
 
 @defines("quantity(string) Quantity", cost=scan)
-def _quantity(text: str) -> Quantity:
+def parse_quantity(text: str) -> Quantity:
     try:
         parsed = quantities.parse(text)
     except ValueError as error:
@@ -56,7 +56,7 @@ def _subtract(left: Quantity, right: Quantity | int) -> Quantity:
     return _add(left, right, -1)
 
 
-define("isQuantity(string) bool", succeeds(_quantity), scan)
+define("isQuantity(string) bool", succeeds(parse_quantity), scan)
 define("sign(Quantity) int", lambda quantity: (quantity.nanos > 0) - (quantity.nanos < 0))
 define("Quantity .isInteger() bool", Quantity.is_integer)
 define("Quantity .asApproximateFloat() double", lambda quantity: float(f"{quantity.nanos}e-9"))
@@ -73,7 +73,7 @@ class Semver:
 
 
 @defines("semver(string) Semver", "semver(string, bool) Semver", cost=scan)
-def _semver(text: str, normalize: bool = False) -> Semver:
+def parse_semver(text: str, normalize: bool = False) -> Semver:
     if normalize:
         parts = [re.sub("^0+(?=[0-9])", "", part) for part in text.removeprefix("v").split(".", 2)]
         text = ".".join([*parts, "0", "0"][:3])
@@ -84,8 +84,8 @@ def _semver(text: str, normalize: bool = False) -> Semver:
     return Semver(int(found[1]), int(found[2]), int(found[3]), not words, prerelease)
 
 
-define("isSemver(string) bool", succeeds(_semver), scan)
-define("isSemver(string, bool) bool", succeeds(_semver), scan)
+define("isSemver(string) bool", succeeds(parse_semver), scan)
+define("isSemver(string, bool) bool", succeeds(parse_semver), scan)
 for _part in ("major", "minor", "patch"):
     define(f"Semver .{_part}() int", operator.attrgetter(_part))
 for _kind in ("Quantity", "Semver"):

@@ -57,7 +57,10 @@ BUILT_IN = {
     "PodTopologySpread": BuiltInPlugin("spread", _FILTERS + _SCORES, 2, arguments.PodTopologySpreadArgs),
     "InterPodAffinity": BuiltInPlugin("pod_affinity", _FILTERS + _SCORES, 2, arguments.InterPodAffinityArgs),
     "DynamicResources": BuiltInPlugin(
-        "basics", ("pre_enqueue", *_FILTERS, "post_filter", "reserve", "pre_bind"), 0, arguments.DynamicResourcesArgs
+        "devices.plugin",
+        ("pre_enqueue", *_FILTERS, "post_filter", "reserve", "pre_bind"),
+        0,
+        arguments.DynamicResourcesArgs,
     ),
     "DefaultPreemption": BuiltInPlugin(
         "preemption.plugin", ("pre_enqueue", "post_filter"), 0, arguments.DefaultPreemptionArgs

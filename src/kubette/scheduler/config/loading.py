@@ -6,7 +6,7 @@ import functools
 import os
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -15,9 +15,10 @@ from msgspec import Meta
 
 from kubette.api.durations import parse_duration
 from kubette.api.errors import InputError
+from kubette.api.pods import is_extended_resource
 from kubette.client.election import LeaseOptions
 from kubette.formats.files import read_documents
-from kubette.scheduler.config.arguments import Natural, Percentage, Section, require
+from kubette.scheduler.config.arguments import Natural, NodeResourcesFitArgs, Percentage, Section, require
 from kubette.scheduler.config.catalog import BUILT_IN, POINTS, points_of
 
 API_VERSION, KIND = "kubescheduler.config.k8s.io/v1", "KubeSchedulerConfiguration"
@@ -107,6 +108,46 @@ class _Profile(Section, frozen=True):
         _require_distinct((each.name for each in self.plugin_config), "pluginConfig")
 
 
+class ExtenderTls(Section, frozen=True):
+    insecure: bool = False
+    server_name: str = ""
+    cert_file: str = ""
+    key_file: str = ""
+    ca_file: str = ""
+    cert_data: str = ""
+    key_data: str = ""
+    ca_data: str = ""
+
+
+class ManagedResource(Section, frozen=True):
+    name: str
+    ignored_by_scheduler: bool = False
+
+    def __post_init__(self) -> None:
+        require(is_extended_resource(self.name), f"{self.name!r} is not the name of an extended resource")
+
+
+class ExtenderConfig(Section, frozen=True):
+    url_prefix: Annotated[str, Meta(pattern="^https?://.")]
+    filter_verb: str = ""
+    preempt_verb: str = ""
+    prioritize_verb: str = ""
+    bind_verb: str = ""
+    weight: int = 0
+    enable_https: bool = msgspec.field(default=False, name="enableHTTPS")
+    tls_config: ExtenderTls = ExtenderTls()
+    http_timeout: str = "0s"
+    node_cache_capable: bool = False
+    managed_resources: tuple[ManagedResource, ...] = ()
+    ignorable: bool = False
+
+    def __post_init__(self) -> None:
+        seconds(self.http_timeout)
+        require(
+            self.weight > 0 or not self.prioritize_verb, "an extender with a prioritizeVerb needs a positive weight"
+        )
+
+
 class _Document(Section, frozen=True):
     api_version: Literal["kubescheduler.config.k8s.io/v1"]
     kind: Literal["KubeSchedulerConfiguration"]
@@ -115,7 +156,7 @@ class _Document(Section, frozen=True):
     pod_max_backoff_seconds: Positive = 10
     leader_election: LeaderElection = LeaderElection()
     client_connection: _Connection = _Connection()
-    extenders: tuple[Any, ...] = ()
+    extenders: tuple[ExtenderConfig, ...] = ()
     # These tune upstream's process and change no decision, except that it scores fewer nodes than all.
     percentage_of_nodes_to_score: Percentage = 0
     parallelism: Positive = 16
@@ -124,7 +165,8 @@ class _Document(Section, frozen=True):
     delay_cache_until_active: bool = False
 
     def __post_init__(self) -> None:
-        require(not self.extenders, "extenders are not supported; write a Python plugin instead")
+        require(sum(bool(each.bind_verb) for each in self.extenders) < 2, "only one extender may have a bindVerb")
+        _require_distinct((one.name for each in self.extenders for one in each.managed_resources), "managed resource")
         ordered = self.pod_max_backoff_seconds >= self.pod_initial_backoff_seconds
         require(ordered, "podMaxBackoffSeconds must be at least podInitialBackoffSeconds")
         named = len(self.profiles) < 2 or all(profile.scheduler_name for profile in self.profiles)
@@ -151,6 +193,7 @@ class SchedulerConfig:
     max_backoff: float = 10
     leader_election: LeaderElection = field(default_factory=LeaderElection)
     kubeconfig: str = ""
+    extenders: tuple[ExtenderConfig, ...] = ()  # in the order that they are called
     event_reasons: tuple[str, ...] | None = None  # the only Events to record
 
     @property
@@ -183,7 +226,20 @@ def load_config(source: str | os.PathLike[str] | Mapping[str, Any]) -> Scheduler
     except (msgspec.ValidationError, ValueError, InputError) as error:
         raise InputError(f"{where}: {error}") from None
     backoff = document.pod_initial_backoff_seconds, document.pod_max_backoff_seconds
-    return SchedulerConfig(profiles, *backoff, document.leader_election, document.client_connection.kubeconfig)
+    extenders = tuple(sorted(document.extenders, key=lambda each: each.ignorable))
+    profiles = tuple(_leaving_resources_to(extenders, each) for each in profiles)
+    kubeconfig = document.client_connection.kubeconfig
+    return SchedulerConfig(profiles, *backoff, document.leader_election, kubeconfig, extenders)
+
+
+def _leaving_resources_to(extenders: Iterable[ExtenderConfig], profile: ProfileConfig) -> ProfileConfig:
+    """As upstream has it, the extenders' ignored resources replace those of NodeResourcesFit."""
+    ignored = tuple(one.name for each in extenders for one in each.managed_resources if one.ignored_by_scheduler)
+    if not ignored:
+        return profile
+    fit = profile.arguments.get("NodeResourcesFit") or NodeResourcesFitArgs()
+    arguments = {**profile.arguments, "NodeResourcesFit": msgspec.structs.replace(fit, ignored_resources=ignored)}
+    return replace(profile, arguments=arguments)
 
 
 def _without_nulls(value: object) -> object:

@@ -9,9 +9,9 @@ from kubette.scheduler.config.catalog import BUILT_IN, implements, plugin_class
 from kubette.scheduler.config.loading import ProfileConfig
 from kubette.scheduler.framework import Hint, Plugin, overrides
 from kubette.scheduler.parts import Parts
-from kubette.scheduler.plugins.base import VectorPlugin
+from kubette.scheduler.plugins.base import NODE_CHANGED, POD_LEFT, VectorPlugin
 from kubette.scheduler.plugins.python import PythonPlugin
-from kubette.scheduler.queue import NO_NODES, Change
+from kubette.scheduler.queue import EXTENDERS, NO_NODES, Change
 from kubette.scheduler.state.pod_info import PodInfo
 
 _Helps = Callable[[PodInfo, Any, Any], bool]
@@ -40,6 +40,8 @@ class Profile:
         self.resources: dict[str, None] = {}  # those that plugins read or want to hear of
         self._hints: dict[tuple[str, str, str], list[_Helps | None]] = {}
         self._listen(NO_NODES, Hint("nodes", ("add",)))
+        self._listen(EXTENDERS, NODE_CHANGED)
+        self._listen(EXTENDERS, POD_LEFT)
         for name, plugin in self.plugins.items():
             self.resources |= dict.fromkeys(plugin.reads)
             for hint in plugin.hints():

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from kubette.api.errors import ApiError
 from kubette.api.objects import with_value
 from kubette.scheduler.config.profile import Profile
-from kubette.scheduler.cycle.decision import Refusal, decide
+from kubette.scheduler.cycle.decision import ExtenderAnswers, Refusal, decide
 from kubette.scheduler.cycle.diagnosis import unavailable
+from kubette.scheduler.cycle.extension import ask_extenders
 from kubette.scheduler.cycle.permits import Wait
+from kubette.scheduler.extenders import Extender
 from kubette.scheduler.framework import CycleState, Status
 from kubette.scheduler.parts import Parts
 from kubette.scheduler.plugins.base import SKIP, PluginError
@@ -33,14 +35,15 @@ class Attempt:
     state: CycleState
     began: float
     node_name: str = ""  # once the pod is assumed there
+    answers: ExtenderAnswers | None = None
 
     def __str__(self) -> str:
         return f"binding of {self.pod} to {self.node_name}"
 
 
 class Attempts:
-    def __init__(self, parts: Parts, profiles: Mapping[str, Profile]) -> None:
-        self._parts, self._profiles = parts, profiles
+    def __init__(self, parts: Parts, profiles: Mapping[str, Profile], extenders: Sequence[Extender]) -> None:
+        self._parts, self._profiles, self._extenders = parts, profiles, extenders
         self._random = parts.scope.random("ties")
 
     async def run(self) -> None:
@@ -52,15 +55,28 @@ class Attempts:
                 spent = 0
                 continue
             profile = self._profiles[entry.pod.obj["spec"]["schedulerName"]]
-            spent += 1 if self._begin(Attempt(entry, profile, entry.pod, CycleState(), now())) else FAILURE_COST
+            attempt = Attempt(entry, profile, entry.pod, CycleState(), now())
+            goes_on = not self._extenders or await self._ask_extenders(attempt)
+            spent += 1 if goes_on and self._begin(attempt) else FAILURE_COST
             if spent >= ATTEMPTS_PER_TURN:
                 spent = 0
                 await asyncio.sleep(0)
 
+    async def _ask_extenders(self, attempt: Attempt) -> bool:
+        """Other pods wait meanwhile, as upstream's do. True if the attempt goes on."""
+        if interested := [each for each in self._extenders if each.is_interested(attempt.pod)]:
+            self._parts.queue.look_back_from_here(attempt.entry)
+            try:
+                attempt.answers = await ask_extenders(interested, attempt.profile, attempt.pod)
+            except Exception as error:
+                self._end(attempt, self._error(attempt, error))
+                return False
+        return attempt.entry.place != "gone"
+
     def _begin(self, attempt: Attempt) -> bool:
         """The scheduling cycle. It never awaits, so the cache cannot change. True if the pod goes on to binding."""
         try:
-            decision = decide(attempt.profile, attempt.state, attempt.pod, self._random)
+            decision = decide(attempt.profile, attempt.state, attempt.pod, self._random, attempt.answers)
             self._parts.metrics.deciding.observe(self._parts.scope.now() - attempt.began)
             outcome = decision if isinstance(decision, Refusal) else self._reserve(attempt, decision.name)
         except Exception as error:
@@ -78,6 +94,7 @@ class Attempts:
         attempt.node_name = node_name
         parts.cache.place(pod, node_name, assumed=True)
         parts.end_nomination(pod, node_name)
+        parts.queue.stop_looking_back(attempt.entry)
         for plugin in attempt.profile.reserve:
             if status := plugin.reserve(state, pod, node_name):
                 return _refused_on_node(plugin.name, status)
@@ -126,6 +143,10 @@ class Attempts:
             # The report of an earlier failure must not land after the binding.
             if writing := self._parts.reporter.writing.get(attempt.entry):
                 await writing.wait()
+            for extender in self._extenders:
+                if extender.config.bind_verb and extender.is_interested(pod):
+                    await extender.bind(pod, node_name)
+                    return None
             point = "Bind"
             for plugin in attempt.profile.bind:
                 if (status := await plugin.bind(state, pod, node_name)) is None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 
 from kubette.api.objects import with_value
@@ -121,7 +121,10 @@ def _refused(filters: Filters, diagnosis: Diagnosis, node: NodeInfo) -> NodeVerd
     if filters.refusal:
         return NodeVerdict(node.name, [first])
     trial = filters.trial(node)
-    others = [trial.rejection([plugin]) for plugin in filters.plugins if plugin.name != first.plugin]
+    others = []
+    for plugin in filters.plugins:
+        with suppress(PluginError):  # the scheduler would not have asked this plugin about the node
+            others.append(trial.rejection([plugin]) if plugin.name != first.plugin else None)
     fit = next((plugin for plugin in filters.plugins if isinstance(plugin, NodeResourcesFit)), None)
     shortfall = fit.shortfall(filters.pod, trial.with_nominated().node) if fit else {}
     return NodeVerdict(node.name, [first, *filter(None, others)], shortfall)

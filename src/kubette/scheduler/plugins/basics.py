@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable
 from typing import Any
 
 from kubette.api.client import Client
@@ -49,22 +49,6 @@ class NodeName(VectorPlugin):
 
     def rejections(self, state: CycleState, pod: PodInfo, among: Mask) -> Rejections:
         return [(~self.columns.named([pod.obj["spec"]["nodeName"]]), self.OTHER_NODE)]
-
-
-class DynamicResources(VectorPlugin):
-    """Resource claims are not allocated. For other pods, this adds to a refusal just what upstream's plugin adds."""
-
-    UNSUPPORTED = Status.unresolvable("resource claims (dynamic resource allocation) are not supported yet")
-    NOTHING_TO_FREE = Status.unschedulable("no new claims to deallocate")
-
-    def pre_filter(self, state: CycleState, pod: PodInfo) -> Status | None:
-        state[self] = status = self.UNSUPPORTED if pod.obj["spec"].get("resourceClaims") else SKIP
-        return status
-
-    def post_filter(self, state: CycleState, pod: PodInfo, rejections: Mapping[str, Status]) -> Status | None:
-        if self not in state:  # an earlier PreFilter refused the pod for good
-            return Status.error("not found")
-        return self.NOTHING_TO_FREE if state[self] is SKIP else Status.unresolvable()
 
 
 class DefaultBinder(VectorPlugin):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 import numpy.typing
@@ -25,6 +25,7 @@ from kubette.scheduler.state.pod_info import PodInfo
 HELD = Status.unresolvable("waiting for the preemption for this pod to be finished")
 NEVER = Status.unschedulable("preemption: not eligible due to preemptionPolicy=Never.")
 UNDER_WAY = Status.unschedulable("preemption: not eligible due to a terminating pod on the nominated node.")
+NOT_ACCEPTED = Status.unschedulable("preemption: no candidate node for preemption")
 NOT_HELPFUL = "Preemption is not helpful for scheduling"
 _WISHES = ("priority", "preemptionPolicy", "nodeSelector", "affinity", "tolerations", "topologySpreadConstraints")
 Rows = np.typing.NDArray[np.intp]
@@ -54,6 +55,7 @@ class DefaultPreemption(VectorPlugin):
         if not self._evictions.may_start(pod):
             return UNDER_WAY
         filters = Filters.of(state)
+        accepted: Sequence[Candidate] | None = state.get(Candidate)  # by extenders, if they have a say
         case = self._case(filters, rejections)
         if case and self._last_failure and self._last_failure[0] == case:
             return self._last_failure[1]
@@ -61,7 +63,9 @@ class DefaultPreemption(VectorPlugin):
         if isinstance(found, Status):
             self._last_failure = case, found
             return found
-        best = min(found, key=lambda candidate: candidate.rank)
+        if accepted is not None and not accepted:
+            return NOT_ACCEPTED
+        best = min(accepted or found, key=lambda candidate: candidate.rank)
         self.parts.metrics.victims.observe(len(best.victims))
         self._displace_nominees(pod, best.node_name)
         self._evictions.start(pod, best.node_name, best.victims)
@@ -69,7 +73,7 @@ class DefaultPreemption(VectorPlugin):
 
     def _case(self, filters: Filters, diagnosis: Diagnosis) -> object:
         """Equal for replicas that are tried in a row, with nothing changed in between. None if that cannot be told."""
-        if filters.own_nomination or filters.profile.has_python_filter:
+        if filters.own_nomination or filters.profile.has_python_filter or "resourceClaims" in filters.pod.obj["spec"]:
             return None
         pod, moment = filters.pod, (self.parts.cache.all_changes.position, self.parts.queue.changes_seen)
         wishes = [pod.obj["spec"].get(field) for field in _WISHES]

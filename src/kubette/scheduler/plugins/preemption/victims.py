@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from kubette.api.objects import Key, key_of
@@ -14,6 +14,7 @@ from kubette.api.types import PodDisruptionBudget, PodDisruptionBudgetStatus
 from kubette.client.informer import Informer
 from kubette.scheduler.cycle.filtering import Filters
 from kubette.scheduler.framework import Status
+from kubette.scheduler.state.cache import Cache
 from kubette.scheduler.state.node_info import NodeInfo
 from kubette.scheduler.state.pod_info import PodInfo
 from kubette.scheduler.state.selector_index import SelectorIndex
@@ -106,7 +107,19 @@ def select_victims(filters: Filters, node: NodeInfo, budgets: DisruptionBudgets)
     violations = sum(pod in protected for pod in victims) if protected else 0
     if protected:
         victims.sort(key=_importance)
+    return _candidate(node.name, victims, violations)
+
+
+def candidate_among(cache: Cache, node_name: str, uids: Iterable[str], violations: int) -> Candidate | None:
+    """With the victims that an extender chose. None if they are not all on the node, or no longer."""
+    node, wanted = cache.existing(node_name), dict.fromkeys(uids)
+    if node is None or not wanted or not wanted.keys() <= node.by_uid.keys():
+        return None
+    return _candidate(node_name, sorted((node.by_uid[uid] for uid in wanted), key=_importance), violations)
+
+
+def _candidate(node_name: str, victims: Sequence[PodInfo], violations: int) -> Candidate:
     # With the offset, one more victim always adds to the sum, even at a negative priority.
     priorities = sum(pod.priority for pod in victims) + 2**31 * len(victims)
     rank = violations, victims[0].priority, priorities, len(victims), -_importance(victims[0])[1]
-    return Candidate(rank, node.name, victims, violations)
+    return Candidate(rank, node_name, victims, violations)

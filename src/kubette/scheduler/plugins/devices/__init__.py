@@ -1,0 +1,1 @@
+"""Dynamic resource allocation: finds devices for the ResourceClaims of a pod."""
