@@ -6,6 +6,7 @@ import asyncio
 import contextlib
 import gc
 import importlib
+import resource
 import signal
 import threading
 from collections.abc import Awaitable, Callable, Coroutine
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+OPEN_FILES = 10_240, 65_536  # macOS may refuse more than the first, whatever hard limit it reports
 kubeconfig_flag = path_option("--kubeconfig", help="The cluster to join. In a pod, its own by default.")
 context_flag = click.option("--context", metavar="NAME", help="A context of the kubeconfig.")
 port_flag = click.option(
@@ -49,10 +51,20 @@ def run_until_stopped(work: Coroutine[Any, Any, T]) -> T | None:
             return await task
         return None
 
+    _raise_open_file_limit()
     # Objects are trees, which reference counts free. Frequent sweeps of a large cluster would only stall it.
     gc.set_threshold(50_000, 20, 100)
     with asyncio.Runner(loop_factory=new_loop) as runner:
         return runner.run(main())
+
+
+def _raise_open_file_limit() -> None:
+    """The usual soft limit of 1,024 is reached by a few hundred pods or watches."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    for wanted in OPEN_FILES:
+        if 0 <= soft < wanted:  # "unlimited" is negative on Linux
+            with contextlib.suppress(ValueError, OSError):
+                resource.setrlimit(resource.RLIMIT_NOFILE, (wanted if hard < 0 else min(wanted, hard), hard))
 
 
 def import_aiohttp_aside() -> None:
