@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Mapping
 from datetime import date
 from typing import NamedTuple
+from urllib.parse import parse_qs
 
 from kubette.api.durations import SECOND, UNITS, nanoseconds
 
@@ -46,6 +47,11 @@ class Url(NamedTuple):
     path: str
     query: str
     fragment: str
+
+    def query_values(self) -> dict[str, list[str]]:
+        """Go drops a pair that has a semicolon or a bad escape."""
+        pairs = (pair for pair in self.query.split("&") if ";" not in pair and not _BAD_ESCAPE.search(pair))
+        return parse_qs("&".join(pairs), keep_blank_values=True)
 
 
 def parse_url(text: str) -> Url:

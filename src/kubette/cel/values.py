@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from kubette.cel import types
@@ -39,6 +39,7 @@ class Duration:
 class Timestamp:
     cel_type = types.TIMESTAMP.name
     nanos: int
+    offset_minutes: int = field(default=0, compare=False)  # as it was written, which only `string()` shows
 
 
 @dataclass(frozen=True, slots=True)

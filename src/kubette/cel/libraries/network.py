@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
-from urllib.parse import parse_qs, quote, unquote
+from urllib.parse import quote, unquote
 
 from kubette.api import errors, names
 from kubette.cel import formats
@@ -60,7 +60,7 @@ define("URL .getHost() string", lambda url: url.parts.host)
 define("URL .getHostname() string", lambda url: url.host_and_port[0])
 define("URL .getPort() string", lambda url: url.host_and_port[1])
 define("URL .getEscapedPath() string", Url.escaped_path)
-define("URL .getQuery() map<string;list<string>>", lambda url: parse_qs(url.parts.query, keep_blank_values=True))
+define("URL .getQuery() map<string;list<string>>", lambda url: url.parts.query_values())
 
 
 @dataclass(frozen=True)

@@ -31,18 +31,19 @@ _PARTS: dict[str, Callable[[datetime], int]] = {
 _UNITS = {"Hours": 3600 * SECOND, "Minutes": 60 * SECOND, "Seconds": SECOND, "Milliseconds": 10**6}
 
 
-def _at(nanos: int) -> Timestamp:
+def _at(nanos: int, offset_minutes: int = 0) -> Timestamp:
     if not _FIRST_SECOND <= nanos // SECOND <= _LAST_SECOND:
         raise EvalError("timestamp overflow")
-    return Timestamp(nanos)
+    return Timestamp(nanos, offset_minutes)
 
 
 @defines("timestamp(string) timestamp")
 def parse_timestamp(text: str) -> Timestamp:
     try:
         if parts := _RFC3339.fullmatch(text):
-            seconds = (datetime.fromisoformat(parts[1] + parts[3]) - _EPOCH) // timedelta(seconds=1)
-            return _at(seconds * SECOND + int((parts[2] or "")[:9].ljust(9, "0")))
+            moment = datetime.fromisoformat(parts[1] + parts[3])
+            seconds, offset = (moment - _EPOCH) // timedelta(seconds=1), moment.utcoffset() or timedelta()
+            return _at(seconds * SECOND + int((parts[2] or "")[:9].ljust(9, "0")), offset // timedelta(minutes=1))
     except ValueError:
         pass
     raise EvalError("type conversion error from 'string' to 'google.protobuf.Timestamp'")
@@ -62,7 +63,11 @@ def _moment(timestamp: Timestamp) -> datetime:
 @defines("string(timestamp) string")
 def timestamp_text(timestamp: Timestamp) -> str:
     fraction = f".{timestamp.nanos % SECOND:09}".rstrip(".0")
-    return f"{_moment(timestamp).isoformat()[:19]}{fraction}Z"
+    try:
+        text = _moment(timestamp).astimezone(timezone(timedelta(minutes=timestamp.offset_minutes))).isoformat()
+    except OverflowError:
+        raise EvalError("timestamp overflow") from None
+    return f"{text[:19]}{fraction}{text[-6:] if timestamp.offset_minutes else 'Z'}"
 
 
 @defines("string(duration) string")
@@ -95,9 +100,9 @@ _define_parts()
 define("timestamp(int) timestamp", lambda seconds: _at(seconds * SECOND))
 define("int(timestamp) int", lambda timestamp: timestamp.nanos // SECOND)
 define("int(duration) int", lambda duration: duration.nanos)
-define("_+_(timestamp, duration) timestamp", lambda left, right: _at(left.nanos + right.nanos))
-define("_+_(duration, timestamp) timestamp", lambda left, right: _at(left.nanos + right.nanos))
-define("_-_(timestamp, duration) timestamp", lambda left, right: _at(left.nanos - right.nanos))
+define("_+_(timestamp, duration) timestamp", lambda left, right: _at(left.nanos + right.nanos, left.offset_minutes))
+define("_+_(duration, timestamp) timestamp", lambda left, right: _at(left.nanos + right.nanos, right.offset_minutes))
+define("_-_(timestamp, duration) timestamp", lambda left, right: _at(left.nanos - right.nanos, left.offset_minutes))
 define("_+_(duration, duration) duration", lambda left, right: Duration(checked_int(left.nanos + right.nanos)))
 define("_-_(duration, duration) duration", lambda left, right: Duration(checked_int(left.nanos - right.nanos)))
 define("_-_(timestamp, timestamp) duration", lambda left, right: Duration(checked_int(left.nanos - right.nanos)))
