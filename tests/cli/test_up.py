@@ -94,6 +94,20 @@ def test_run_gives_the_commands_output_and_exit_code(tmp_path):
     assert run_kubette("run", "--", tmp_path / "absent").returncode == 127
 
 
+def test_run_says_what_is_stuck_when_its_command_fails(tmp_path):
+    manifest = tmp_path / "pod.yaml"
+    manifest.write_text(
+        "{apiVersion: v1, kind: Pod, metadata: {name: p}, spec: {containers: [{name: c, image: Bad Name}]}}"
+    )
+    wait = "kubectl wait pod/p --for 'jsonpath={.status.containerStatuses[0].state.waiting.reason}=InvalidImageName'"
+    failed = run_kubette(
+        "run", "-f", manifest, "--", "sh", "-c", f"{wait} && exit 3".replace("kubectl", str(binaries.path("kubectl")))
+    )
+    assert failed.returncode == 3
+    assert "default/p: container c: InvalidImageName" in failed.stderr
+    assert run_kubette("run", "-f", manifest, "--", "true").stderr == ""
+
+
 def test_run_passes_a_signal_on_to_its_command():
     with subprocess.Popen(
         [*KUBETTE, "run", "--", "sh", "-c", "echo up; exec sleep 100"], stdout=subprocess.PIPE

@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 import json
 import re
+import socket
 import subprocess
 import zlib
 from contextlib import asynccontextmanager
@@ -81,6 +82,11 @@ class EchoNode:
         if port not in self.ports:
             raise errors.unavailable("connection refused")
         return await asyncio.open_connection(*self.ports[port].split(":"))
+
+    async def dial(self, pod, port):
+        if port not in self.ports:
+            raise errors.unavailable("connection refused")
+        return socket.create_connection(self.ports[port].split(":"))
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 import json
 import ssl
+from random import Random
 
 import pytest
 from cryptography.x509.oid import ExtendedKeyUsageOID
@@ -8,7 +9,9 @@ from kubette.api.interfaces import WebhookFailure
 from kubette.client.tls import load_identity
 from kubette.cluster.wiring.services import ServiceMap
 from kubette.server.auth.credentials import front_proxy_authority, issue, new_credentials
+from kubette.server.outbound.service_pods import ServicePods
 from kubette.server.outbound.webhooks import HttpWebhookCaller
+from kubette.store import Cache
 from tests.server.wire import always, backend, encoded, http_answer, never
 
 CREDENTIALS = new_credentials()
@@ -17,7 +20,7 @@ SERVICE = {"service": {"namespace": "team", "name": "hook", "path": "/check", "p
 
 
 async def call(config, services=None, timeout=30):
-    caller = HttpWebhookCaller(ServiceMap(services or {}))
+    caller = HttpWebhookCaller(ServiceMap(services or {}), ServicePods(Cache(), None, Random(0)), bool)
     try:
         return await caller.call(config, {"kind": "AdmissionReview"}, timeout)
     finally:

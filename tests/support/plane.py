@@ -130,9 +130,10 @@ async def running_plane(*, seed=1, frozen=True, make_store=None, services=None):
 
     @functools.cache
     def webhooks():
+        from kubette.server.outbound.service_pods import ServicePods
         from kubette.server.outbound.webhooks import HttpWebhookCaller
 
-        return HttpWebhookCaller(ServiceMap(services or {}))
+        return HttpWebhookCaller(ServiceMap(services or {}), ServicePods(store.cache, None, scope.random()), bool)
 
     try:
         identity = Identity()

@@ -5,6 +5,7 @@ Every refusal is an `ApiError`, raised before any data flows.
 
 from __future__ import annotations
 
+import socket
 from asyncio import StreamReader, StreamWriter
 from collections.abc import AsyncGenerator, Sequence
 from dataclasses import dataclass
@@ -66,7 +67,10 @@ class NodeStreams(Protocol):
     async def attach(self, pod: Pod, container: str, options: StreamOptions) -> Session: ...
 
     async def connect(self, pod: Pod, port: int) -> tuple[StreamReader, StreamWriter]:
-        """A TCP connection to the pod's port, for port-forward and the proxies. A simulated pod refuses it."""
+        """A TCP connection to the port on the pod's own loopback, for port-forward. A simulated pod refuses it."""
+
+    async def dial(self, pod: Pod, port: int) -> socket.socket:
+        """A non-blocking socket that is connected to the port on the pod's IP, for webhooks and the proxies."""
 
     async def node_metrics(self, nodes: Sequence[Node]) -> list[Obj]:
         """A whole NodeMetrics object for each of these nodes that has a sample."""

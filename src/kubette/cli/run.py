@@ -6,12 +6,16 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import click
 
 from kubette.cli.common import import_aiohttp_aside, on_stop_signal, run_until_stopped
 from kubette.cli.flags import Launch, cluster_flags
 from kubette.cli.observing import log_flags
+
+if TYPE_CHECKING:
+    from kubette.cluster.wiring.parts import Parts
 
 NOT_RUNNABLE, NOT_FOUND, SIGNALLED = 126, 127, 128  # as in a shell
 
@@ -40,7 +44,8 @@ async def _run(launch: Launch, program: Sequence[str]) -> int:
     from kubette.cluster.wiring.parts import Parts
     from kubette.cluster.wiring.serving import serving
 
-    async with serving(Parts(launch.options), launch.kubeconfig) as kubeconfig:
+    parts = Parts(launch.options)
+    async with serving(parts, launch.kubeconfig) as kubeconfig:
         inherited = {name: value for name, value in os.environ.items() if name not in IN_CLUSTER_VARIABLES}
         early: list[int] = []  # the command can be running before its start returns
         on_stop_signal(early.append)
@@ -52,8 +57,17 @@ async def _run(launch: Launch, program: Sequence[str]) -> int:
         on_stop_signal(lambda number: None if _has_it_already(number) else _send(number, process))
         for number in early:
             _send(number, process)
-        code = await process.wait()
+        if code := await process.wait():
+            _explain(parts)
         return code if code >= 0 else SIGNALLED - code
+
+
+def _explain(parts: "Parts") -> None:
+    """The cluster is about to go, and with it the reason why the command may have failed."""
+    from kubette.cluster.api import diagnosis
+
+    if lines := diagnosis.report(parts):
+        print("kubette: the command failed. This is what was stuck in the cluster.", *lines, sep="\n", file=sys.stderr)
 
 
 def _has_it_already(number: int) -> bool:

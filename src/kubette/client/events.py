@@ -6,22 +6,25 @@ from collections import deque
 from collections.abc import Container
 from dataclasses import dataclass
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from kubette.api.client import Client
 from kubette.api.errors import ApiError, NotFound
 from kubette.api.objects import Obj
 from kubette.api.resources import EVENTS
 from kubette.api.times import timestamp
-from kubette.tasks import Scope
+from kubette.tasks import Clock, Scope
 from kubette.telemetry.logs import Logger, Ref
 
 REMEMBERED = 4096
 BURST, REFILL_SECONDS = 25, 300  # for each object and event type
 MAX_SIMILAR, SIMILAR_SECONDS = 10, 600  # that many messages for one reason, with no longer pause, become one Event
 MAX_WRITERS = 32  # durable writes wait for a commit, so many must be in flight to share one
-MAX_BACKLOG = 100_000
+MAX_BACKLOG = 50_000  # objects
 
 log = Logger("events")
+# Events are listed by name, so the recorders of one cluster take theirs from one rising sequence.
+_last_stamps: WeakKeyDictionary[Clock, int] = WeakKeyDictionary()
 
 
 @dataclass(slots=True)
@@ -53,10 +56,11 @@ class EventRecorder:
         self._series: dict[tuple[str, ...], _Series] = {}
         self._allowances: dict[tuple[str, str], tuple[float, float]] = {}
         self._similar: dict[tuple[str, ...], tuple[tuple[str, ...], float]] = {}  # recent messages, and the last time
-        self._backlog: deque[_Series] = deque()
+        # One object's events are written one after another, so that they are stored in order.
+        self._unwritten: dict[str, deque[_Series]] = {}  # by object
+        self._backlog: deque[str] = deque()  # the objects that no writer has taken
         self._writers = 0
         self._writer_starting = False
-        self._last_stamp = 0
         self._random = scope.random(f"events/{component}")
 
     def normal(self, obj: Obj, reason: str, message: str, **details: Any) -> None:
@@ -109,13 +113,16 @@ class EventRecorder:
         series.event["message"] = message
         if self._allowed((subject, event_type), now) and not series.queued and len(self._backlog) < MAX_BACKLOG:
             series.queued = True
-            self._backlog.append(series)
+            if subject not in self._unwritten:
+                self._backlog.append(subject)
+            self._unwritten.setdefault(subject, deque()).append(series)
             self._add_writer()
 
     def _name_for(self, obj: Obj, now: float) -> str:
-        # Under a frozen clock, only the random part keeps two recorders' names apart.
-        self._last_stamp = max(self._last_stamp + 1, int(now * 1000) * 1_000_000 + self._random.getrandbits(19))
-        return f"{obj['metadata']['name'][:236]}.{self._last_stamp:x}"
+        # Under a frozen clock, only the random part keeps the names of two processes apart.
+        clock, stamp = self._scope.clock, int(now * 1000) * 1_000_000 + self._random.getrandbits(19)
+        stamp = _last_stamps[clock] = max(_last_stamps.get(clock, 0) + 1, stamp)
+        return f"{obj['metadata']['name'][:236]}.{stamp:x}"
 
     def _is_one_of_many(self, key: tuple[str, ...], message: str, now: float) -> bool:
         messages, last = self._similar.pop(key, ((), now))
@@ -142,19 +149,27 @@ class EventRecorder:
         self._writer_starting = False
         try:
             while self._backlog:
-                series = self._backlog.popleft()
+                subject = self._backlog.popleft()
                 self._add_writer()
-                count = series.count
                 try:
-                    await self._write(series)
-                except ApiError as error:
-                    log.info(3, "Event was not recorded", event=Ref(series.event), err=error.message)
-                if series.count == count:
-                    series.queued = False
-                else:
-                    self._backlog.append(series)
+                    await self._write_all(self._unwritten[subject])
+                finally:
+                    del self._unwritten[subject]
         finally:
             self._writers -= 1
+
+    async def _write_all(self, unwritten: deque[_Series]) -> None:
+        while unwritten:
+            series = unwritten.popleft()
+            count = series.count
+            try:
+                await self._write(series)
+            except ApiError as error:
+                log.info(3, "Event was not recorded", event=Ref(series.event), err=error.message)
+            if series.count == count:
+                series.queued = False
+            else:
+                unwritten.append(series)
 
     async def _write(self, series: _Series) -> None:
         progress = {"count": series.count, "lastTimestamp": series.last_seen, "message": series.event["message"]}

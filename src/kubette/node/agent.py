@@ -19,8 +19,9 @@ from kubette.node.kubelet.pods import Pods
 from kubette.node.kubelet.runtime import ContainerRuntime
 from kubette.node.kubelet.streams import LocalStreams
 from kubette.node.runtimes.cri import RuntimeContext
+from kubette.node.runtimes.simulated.beside import SimulatedBesideReal
 from kubette.node.runtimes.simulated.runtime import SimulatedRuntime
-from kubette.node.runtimes.simulated.script import parse_rule
+from kubette.node.runtimes.simulated.script import parse_rule, read_rules
 from kubette.node.settings import NodeSettings
 from kubette.tasks import Scope
 
@@ -34,11 +35,11 @@ class Agent:
             from kubette.node.shipping.usage import metrics_sink
 
             self._sink = metrics_sink(settings.metrics_sink)
-        self._containers: ContainerRuntime
+        self.rules = read_rules(settings.rules_file) if settings.rules_file else []
+        simulated = SimulatedRuntime(client, scope, settings, self.rules)
+        self._containers: ContainerRuntime = simulated
         if settings.runtime.service:
-            self._containers = _real_runtime(client, scope, informers, settings)
-        else:
-            self._containers = SimulatedRuntime(client, scope, settings)
+            self._containers = SimulatedBesideReal(simulated, _real_runtime(client, scope, informers, settings))
         self._nodes = Nodes(client, scope, settings)
         self._pods = Pods(client, scope, settings, informers, self._nodes, self._containers)
         self.streams: NodeStreams = LocalStreams(scope, self._nodes, self._pods, self._containers)
@@ -58,9 +59,7 @@ class Agent:
 
     def script(self, **keywords: Any) -> None:
         """Add a rule, which also applies to containers that already run. Raises `InputError`."""
-        if not isinstance(self._containers, SimulatedRuntime):
-            raise InputError("scripts need the simulated runtime, but the runtime is process")
-        self._containers.rules.append(rule := parse_rule(keywords))
+        self.rules.append(rule := parse_rule(keywords))
         self._pods.revisit(rule.affects)
 
 

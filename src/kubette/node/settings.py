@@ -28,7 +28,7 @@ class NodeSettings:
 
     # Simulated pods
     rules_file: FilePath | None = None
-    assume_present: bool = False  # no missing ConfigMap, Secret, claim or attachment holds a pod
+    check_prerequisites: bool = True  # a pod's ConfigMaps, Secrets, claims, attachments and sysctls
     pods_finish: bool = True
 
     # Real pods
@@ -49,8 +49,6 @@ class NodeSettings:
         ):
             if given and not self.runtime.service:
                 raise InputError(f"{what} needs real containers, but the runtime is {self.runtime.name}")
-        if self.rules_file and self.runtime.service:
-            raise InputError(f"a rules file needs the simulated runtime, but the runtime is {self.runtime.name}")
 
 
 def parse_images(mappings: Iterable[str]) -> dict[str, list[str]]:

@@ -62,7 +62,7 @@ class Server:
     def start_without_socket(self, url: str) -> Connections:
         """The result's `new()` gives the protocol for one connection, which speaks HTTP over any transport."""
         registry, credentials, self.url = self._registry, self._credentials, url
-        aggregator = Aggregator(registry, self._scope, credentials, self._resolver)
+        aggregator = Aggregator(registry, self._scope, credentials, self._resolver, self._streams)
         health = Health(registry.store, lambda: self._running is None)
         self.routes = Routes(
             registry, aggregator, health, self._resolver, self._streams, url=url, signing_key=credentials.signing_key

@@ -293,7 +293,7 @@ async def test_pods_of_another_cluster_are_left_as_they_were_found(rig, plane, s
 
 
 async def test_the_planners_settings(rig):
-    await rig.start(assume_present=True, pods_finish=False, events=False)
+    await rig.start(check_prerequisites=False, pods_finish=False, events=False)
     needy = container(envFrom=[{"secretRef": {"name": "absent"}}], volumeMounts=[{"name": "v", "mountPath": "/v"}])
     volumes = [{"name": "v", "persistentVolumeClaim": {"claimName": "absent"}}]
     job = await rig.run(pod("p", needy, initContainers=[container("setup")], volumes=volumes, restartPolicy="Never"))

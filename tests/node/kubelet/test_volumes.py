@@ -81,7 +81,7 @@ async def test_a_claim_outlives_its_pod_but_not_its_volume(real, plane):
     await plane.patch(volume, {"metadata": {"finalizers": None}})
     await plane.delete(volume)
     await real.settle()
-    assert not real.agent._containers.folders.claim("pv").exists()
+    assert not real.agent._containers.real.folders.claim("pv").exists()
 
 
 async def test_paths_stay_in_the_pods_folder(either, tmp_path):

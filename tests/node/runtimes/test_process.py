@@ -95,7 +95,7 @@ async def test_sigterm_comes_first_and_sigkill_at_the_deadline(either, plane):
     await either.advance(1)
     await either.until(stubborn, lambda current: current is None)
     await either.settle()
-    assert not list(either.agent._containers.folders.by_pod_uid())
+    assert not list(either.agent._containers.real.folders.by_pod_uid())
 
 
 async def test_nothing_outlives_its_container_or_the_agent(either):
@@ -103,7 +103,10 @@ async def test_nothing_outlives_its_container_or_the_agent(either):
     await either.finish(once("setsid sleep 600 & sleep 600 &", "short"))
     assert set(psutil.Process().children(recursive=True)) <= before
     await either.printed(await either.run(pod("p", shell(f"(setsid sleep 600 &); {IDLE}"))), "up")
-    started, folder = set(psutil.Process().children(recursive=True)) - before, either.agent._containers.folders.root
+    started, folder = (
+        set(psutil.Process().children(recursive=True)) - before,
+        either.agent._containers.real.folders.root,
+    )
     await either.stop()
     assert len(started) >= 3
     assert not any(process.is_running() for process in started)

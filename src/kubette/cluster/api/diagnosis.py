@@ -6,6 +6,7 @@ import textwrap
 from collections.abc import Sequence
 
 from kubette.api.objects import Obj, condition_of, dig, key_of, key_text
+from kubette.api.pods import is_ready
 from kubette.cluster.wiring.parts import Parts
 
 SHOWN = 15
@@ -23,13 +24,16 @@ def state_of(obj: Obj) -> str:
 
 
 def report(parts: Parts) -> list[str]:
-    """Sections on pending pods and warning events, where there are any."""
+    """Sections on pending and unready pods and on warning events, where there are any."""
     cache = parts.store.cache
     pending = [pod for pod in cache.list("pods") if dig(pod, "status", "phase") == "Pending"]
+    started = [pod for pod in cache.list("pods") if dig(pod, "status", "phase") in ("Running", "Failed")]
+    unready = [pod for pod in started if not is_ready(pod)]
     warnings = [event for event in cache.list("events") if event.get("type") == "Warning"]
     warnings.sort(key=lambda event: int(event["metadata"]["resourceVersion"]))
     return [
         *section("Pending pods", [f"{key_text(key_of(pod))}: {_why_pending(pod)}" for pod in pending]),
+        *section("Pods that are not ready", [f"{key_text(key_of(pod))}: {_why_unready(pod)}" for pod in unready]),
         *section("Warning events", [_event_line(event) for event in warnings]),
     ]
 
@@ -57,6 +61,16 @@ def _why_pending(pod: Obj) -> str:
         if waiting := dig(status, "state", "waiting"):
             return f"container {status['name']}: {_reason(waiting)}"
     return f"not started on {pod['spec']['nodeName']}"
+
+
+def _why_unready(pod: Obj) -> str:
+    for status in (*pod["status"].get("initContainerStatuses", ()), *pod["status"].get("containerStatuses", ())):
+        waiting, ended = dig(status, "state", "waiting"), dig(status, "state", "terminated")
+        if waiting:
+            return f"container {status['name']}: {_reason(waiting)}"
+        if ended and ended.get("exitCode"):
+            return f"container {status['name']} exited with {ended['exitCode']}: {_reason(ended)}"
+    return _reason(pod["status"]) or _reason(condition_of(pod, "Ready") or {})
 
 
 def _reason(record: Obj) -> str:

@@ -30,9 +30,11 @@ if TYPE_CHECKING:
     from kubette.api.client import Client
     from kubette.api.interfaces import WebhookCaller
     from kubette.api.streams import NodeStreams
+    from kubette.api.types import Pod
     from kubette.cluster.faults.injector import Injector
     from kubette.cluster.wiring.shared_agent import SharedAgent
     from kubette.node.agent import Agent
+    from kubette.node.runtimes.simulated.script import Rule
     from kubette.scheduler.service import Scheduler
     from kubette.server.outbound.webhooks import HttpWebhookCaller
     from kubette.server.server import Server
@@ -150,10 +152,24 @@ class Parts:
 
     def _webhook_caller(self) -> WebhookCaller:
         if self._caller is None:
+            from kubette.server.outbound.service_pods import ServicePods
             from kubette.server.outbound.webhooks import HttpWebhookCaller
 
-            self._caller = HttpWebhookCaller(self.services)
+            pods = ServicePods(self.store.cache, self.streams, self.scope.random("webhooks"))
+            self._caller = HttpWebhookCaller(self.services, pods, self._is_scripted_to_admit)
         return self._caller
+
+    def _is_scripted_to_admit(self, pod: Pod) -> bool:
+        from kubette.node.runtimes.simulated.script import admits_requests
+
+        return admits_requests(self.agent.rules if self.agent else self._rules_of_file, pod)
+
+    @functools.cached_property
+    def _rules_of_file(self) -> Sequence[Rule]:
+        """For when another server on the same etcd runs the agent."""
+        from kubette.node.runtimes.simulated.script import read_rules
+
+        return read_rules(self.options.node.rules_file) if self.options.node.rules_file else ()
 
     async def _close_webhooks(self) -> None:
         if self._caller:

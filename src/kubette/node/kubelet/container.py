@@ -1,4 +1,4 @@
-"""One container's life: pull, start, hooks, probes, stop, and restart with backoff."""
+"""One container's lifecycle: pull, start, hooks, probes, stop, and restart with backoff."""
 
 from __future__ import annotations
 
@@ -149,10 +149,10 @@ class Container:
             check_non_root(worker.pod, self.spec)
             await worker.check_environment(self.spec)
             instance = await worker.sandbox.start(self.spec, self.role, self.attempt + 1, now)
-        except ContainerWaiting as held:
+        except ContainerWaiting as waiting:
             worker.sources.follow()
-            if self._wait(held.reason, held.message):
-                self._record("Warning", "Failed", f"Error: {held.message}")
+            if self._wait(waiting.reason, waiting.message):
+                self._record("Warning", "Failed", f"Error: {waiting.message}")
             return False
         self._record("Normal", "Created", f"Created container: {self.name}")
         if instance.start_error:

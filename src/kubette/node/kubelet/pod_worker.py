@@ -1,4 +1,4 @@
-"""One pod's life on its node: volumes, containers in their order, deadlines and termination. It writes nothing."""
+"""One pod's lifecycle on its node: volumes, containers in their order, deadlines and termination. It writes nothing."""
 
 from __future__ import annotations
 
@@ -27,12 +27,12 @@ PodKey = tuple[str, str, str]  # namespace, name and UID
 
 
 @dataclass(frozen=True)
-class Surroundings:
+class WorkerContext:
     """What all workers of an agent share."""
 
     settings: NodeSettings
     containers: ContainerRuntime
-    lookout: sources.Lookout
+    watcher: sources.ObjectWatcher
     events: EventRecorder | None
     enqueue: Callable[[PodKey], None]
 
@@ -52,11 +52,11 @@ class PodWorker:
     _grace: float = math.inf
     _mount_problem = ""
 
-    def __init__(self, key: PodKey, pod: Pod, node: Node, around: Surroundings, now: float) -> None:
+    def __init__(self, key: PodKey, pod: Pod, node: Node, context: WorkerContext, now: float) -> None:
         """Carries on from the pod's status, if it has been started before."""
-        self.key, self.pod, self.node, self._around = key, pod, node, around
-        self.sources = sources.Sources(around.lookout, namespace_of(pod), self.wake)
-        self.sandbox = around.containers.sandbox(self)
+        self.key, self.pod, self.node, self._context = key, pod, node, context
+        self.sources = sources.Sources(context.watcher, namespace_of(pod), self.wake)
+        self.sandbox = context.containers.sandbox(self)
         self.containers = {spec["name"]: Container(self, spec, role) for spec, role in containers_of(pod)}
         self.initialized = not pod["spec"].get("initContainers")
         status = pod.get("status", EMPTY)
@@ -113,20 +113,20 @@ class PodWorker:
         return [container for container in self.containers.values() if container.role in roles]
 
     def wake(self) -> None:
-        self._around.enqueue(self.key)
+        self._context.enqueue(self.key)
 
     def wake_at(self, when: float) -> None:
         self.next_wake = min(self.next_wake, when)
 
     def record(self, event_type: str, reason: str, message: str, container: str = "") -> None:
-        if events := self._around.events:
+        if events := self._context.events:
             path = ""
             if container:
                 path = f"spec.{_SPEC_FIELDS.get(self.containers[container].role, 'containers')}{{{container}}}"
             events.record(self.pod, event_type, reason, message, field_path=path, host=self.pod["spec"]["nodeName"])
 
     async def check_environment(self, container: types.Container) -> None:
-        if not self._around.settings.assume_present:
+        if self._context.settings.check_prerequisites:
             await environment.check_environment(container, self)
 
     def follow_spec(self, now: float) -> None:
@@ -142,6 +142,7 @@ class PodWorker:
         self.sources.forget()
         self._check_deadlines(now)
         if self.stop_by is None:
+            await self._follow_runtime()
             await self._mount(now)
             if self.mounted:
                 await self._run(now)
@@ -160,7 +161,7 @@ class PodWorker:
             self._stop_within(dig(self.pod, "metadata", "deletionGracePeriodSeconds") or 0, now)
         elif self.failure or is_finished(self.pod):
             self._stop_within(self.grace_seconds, now)
-        elif (allowed := self.pod["spec"].get("activeDeadlineSeconds")) and self._around.settings.pods_finish:
+        elif (allowed := self.pod["spec"].get("activeDeadlineSeconds")) and self._context.settings.pods_finish:
             if now < self.start_time + allowed:
                 self.wake_at(self.start_time + allowed)
             elif self.stop_by is None:
@@ -172,21 +173,32 @@ class PodWorker:
         if grace < self._grace:
             self._grace, self.stop_by = grace, min(self.stop_by or math.inf, now + grace)
 
+    async def _follow_runtime(self) -> None:
+        """A new script takes over a real pod that has not started, such as one whose image cannot be pulled."""
+        if any(container.attempt >= 0 for container in self.containers.values()):
+            return
+        if self._context.containers.simulates(self.pod) != self.sandbox.stateless:
+            await self.sandbox.stop()
+            self.sandbox, self.mounted = self._context.containers.sandbox(self), False
+            self.containers = {spec["name"]: Container(self, spec, role) for spec, role in containers_of(self.pod)}
+
     async def _mount(self, now: float) -> None:
         if self.mounted and all(container.as_found for container in self.containers.values()):
             return
         try:
-            if not self.mounted and not self._around.settings.assume_present:
+            if not self.mounted and self._context.settings.check_prerequisites:
                 await sources.check_volumes(self.pod, self.sources)
             await self.sandbox.set_up(now)
-        except ContainerWaiting as held:
+        except ContainerWaiting as waiting:
             self.sources.follow()
-            if held.reason == sources.UNATTACHED and now < self.start_time + ATTACH_TIMEOUT:
+            if waiting.reason == sources.UNATTACHED and now < self.start_time + ATTACH_TIMEOUT:
                 self.wake_at(self.start_time + ATTACH_TIMEOUT)
-            elif held.message != self._mount_problem:
-                self._mount_problem = held.message
+            elif waiting.message != self._mount_problem:
+                self._mount_problem = waiting.message
                 self.record(
-                    "Warning", "FailedMount" if held.reason == sources.UNATTACHED else held.reason, held.message
+                    "Warning",
+                    "FailedMount" if waiting.reason == sources.UNATTACHED else waiting.reason,
+                    waiting.message,
                 )
         else:
             self.mounted, self._mount_problem = True, ""

@@ -5,6 +5,7 @@ A simulated pod at rest has no worker: its status says all, and a new worker car
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 import math
 from collections import defaultdict
@@ -21,10 +22,10 @@ from kubette.client.informer import Informer, Informers
 from kubette.client.workqueue import WorkQueue
 from kubette.node.kubelet.admission import Ledger
 from kubette.node.kubelet.nodes import Nodes
-from kubette.node.kubelet.pod_worker import PodKey, PodWorker, Surroundings, was_admitted
+from kubette.node.kubelet.pod_worker import PodKey, PodWorker, WorkerContext, was_admitted
 from kubette.node.kubelet.runtime import ContainerRuntime
 from kubette.node.kubelet.security import forbidden_sysctl
-from kubette.node.kubelet.sources import Lookout
+from kubette.node.kubelet.sources import ObjectWatcher
 from kubette.node.kubelet.status import pod_status
 from kubette.node.network.addresses import PodAddresses
 from kubette.node.runtimes.cri import ContainerWaiting
@@ -47,10 +48,10 @@ class Pods:
         self._client, self._scope, self._nodes, self._containers = client, scope, nodes, containers
         self._queue: WorkQueue[PodKey] = WorkQueue(scope, "kubelet", self._sync, workers=WORKERS)
         events = EventRecorder(client, scope, "kubelet") if settings.events else None
-        self._around = Surroundings(settings, containers, Lookout(client, informers), events, self._queue.add)
+        self._context = WorkerContext(settings, containers, ObjectWatcher(client, informers), events, self._queue.add)
         self._workers: dict[PodKey, PodWorker] = {}
         self._unreported: dict[PodKey, Obj] = {}  # adopted pods, each with the status that would mean no news
-        self._ledgers: defaultdict[str, Ledger] = defaultdict(Ledger)
+        self._usage: defaultdict[str, Ledger] = defaultdict(Ledger)
         self._deferred: dict[str, dict[PodKey, None]] = {}  # resizes that wait for room, by node
         self._addresses = PodAddresses(settings.node_name)
         fields = f"spec.nodeName={settings.node_name}" if settings.node_name else "spec.nodeName!="
@@ -85,7 +86,7 @@ class Pods:
         if new is None or is_finished(new):
             self._release(pod, worker)
         elif was_admitted(new) and not (worker and worker.admitted) and not (old and was_admitted(old)):
-            self._ledgers[node_name_of(new)].hold(new)
+            self._usage[node_name_of(new)].hold(new)
             self._addresses.claim(new["status"].get("podIP", ""), key[2])
         self._containers.changed(pod, deleted=new is None and not worker)
         if worker is None:
@@ -113,8 +114,8 @@ class Pods:
         return not is_ready(pod) or "activeDeadlineSeconds" in pod["spec"] or not self._containers.leaves_alone(pod)
 
     def _release(self, pod: Pod, worker: PodWorker | None) -> None:
-        if ledger := self._ledgers.get(node_name_of(pod)):
-            ledger.release(pod)
+        if usage := self._usage.get(node_name_of(pod)):
+            usage.release(pod)
         self._addresses.release(worker.ip if worker else dig(pod, "status", "podIP"), uid_of(pod))
         self._retry_resizes(node_name_of(pod))
 
@@ -125,7 +126,7 @@ class Pods:
     def _worker_for(self, pod: Pod) -> PodWorker | None:
         key = _key(pod)
         if key not in self._workers and (node := self._nodes.get(node_name_of(pod))):
-            self._workers[key] = PodWorker(key, pod, node, self._around, self._scope.now())
+            self._workers[key] = PodWorker(key, pod, node, self._context, self._scope.now())
         return self._workers.get(key)
 
     async def _sync(self, key: PodKey) -> None:
@@ -158,6 +159,8 @@ class Pods:
         return worker
 
     async def _step(self, worker: PodWorker) -> None:
+        if not worker.admitted:
+            await asyncio.sleep(0)  # the scheduler learns of its binding in this same turn, and its event comes first
         worker.reported, seen = False, worker.pod
         if not (worker.admitted or worker.failure or worker.gone) and is_active(worker.pod):
             await self._admit(worker)
@@ -178,23 +181,23 @@ class Pods:
 
     async def _admit(self, worker: PodWorker) -> None:
         node_name = node_name_of(worker.pod)
-        ledger = self._ledgers[node_name]
-        if refusal := ledger.refusal(worker.pod, worker.node):
+        usage = self._usage[node_name]
+        if refusal := usage.refusal(worker.pod, worker.node):
             # The scheduler may have seen a newer node than we have.
             worker.node = await self._nodes.refreshed(node_name) or worker.node
-            refusal = ledger.refusal(worker.pod, worker.node)
-        if not self._around.settings.assume_present and (forbidden := forbidden_sysctl(worker.pod)):
+            refusal = usage.refusal(worker.pod, worker.node)
+        if self._context.settings.check_prerequisites and (forbidden := forbidden_sysctl(worker.pod)):
             refusal = "SysctlForbidden", forbidden
         try:
             if refusal:
                 raise ContainerWaiting(*refusal)
             worker.sandbox.admit()
-        except ContainerWaiting as held:
-            worker.failure = held.reason, f"Pod was rejected: {held.message}"
-            worker.record("Warning", held.reason, held.message)
+        except ContainerWaiting as waiting:
+            worker.failure = waiting.reason, f"Pod was rejected: {waiting.message}"
+            worker.record("Warning", waiting.reason, waiting.message)
         else:
             worker.admitted = True
-            ledger.hold(worker.pod)
+            usage.hold(worker.pod)
 
     def _resize(self, worker: PodWorker) -> None:
         resized = [
@@ -206,7 +209,7 @@ class Pods:
         if not resized or worker.stop_by is not None or worker.key in self._unreported:
             return
         node_name = node_name_of(worker.pod)
-        worker.resize_pending = self._ledgers[node_name].resize(worker.pod, worker.node)
+        worker.resize_pending = self._usage[node_name].resize(worker.pod, worker.node)
         if worker.resize_pending:
             self._deferred.setdefault(node_name, {})[worker.key] = None
         else:

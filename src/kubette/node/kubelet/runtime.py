@@ -9,8 +9,8 @@ from outside calls `wake`. So a container that simply runs costs no task and no 
 
 from __future__ import annotations
 
+import socket
 from abc import ABC, abstractmethod
-from asyncio import StreamReader, StreamWriter
 from collections.abc import AsyncGenerator, Collection, Sequence
 from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
 
@@ -132,6 +132,10 @@ class Sandbox(ABC):
 
 class ContainerRuntime(ABC):
     @abstractmethod
+    def simulates(self, pod: Pod) -> bool:
+        """Whether a sandbox that is made for it now is stateless."""
+
+    @abstractmethod
     def sandbox(self, host: PodHost) -> Sandbox: ...
 
     @abstractmethod
@@ -159,7 +163,8 @@ class ContainerRuntime(ABC):
     def attach(self, pod: Pod, container: str, options: StreamOptions) -> Session: ...
 
     @abstractmethod
-    async def connect(self, pod: Pod, port: int) -> tuple[StreamReader, StreamWriter]: ...
+    async def dial(self, pod: Pod, port: int, *, loopback: bool) -> socket.socket:
+        """To the pod's IP, or first to its own loopback."""
 
     @abstractmethod
     def usage(self, pod: Pod, container: str) -> Usage | None:

@@ -34,7 +34,7 @@ Wake = Callable[[], None]
 Target = tuple[Resource[Any], Key]
 
 
-class Lookout:
+class ObjectWatcher:
     """Wakes the pods that wait for an object to change."""
 
     def __init__(self, client: Client, informers: Informers) -> None:
@@ -56,30 +56,30 @@ class Lookout:
 class Sources:
     """One pod's reads. If it is then held, or chooses to `follow`, a change to any of them wakes it."""
 
-    __slots__ = ("_lookout", "_namespace", "_read", "_wake")
+    __slots__ = ("_namespace", "_read", "_wake", "_watcher")
 
-    def __init__(self, lookout: Lookout, namespace: str, wake: Wake) -> None:
-        self._lookout, self._namespace, self._wake = lookout, namespace, wake
+    def __init__(self, watcher: ObjectWatcher, namespace: str, wake: Wake) -> None:
+        self._watcher, self._namespace, self._wake = watcher, namespace, wake
         self._read: dict[Target, None] = {}
 
     async def find(self, resource: Resource[Any], name: str) -> Obj | None:
         key = (self._namespace if resource.namespaced else "", name)
         # Before the read, so that a change just after it is not missed.
-        self._lookout.waiting.setdefault((resource, key), {})[self._wake] = None
+        self._watcher.waiting.setdefault((resource, key), {})[self._wake] = None
         self._read[resource, key] = None
-        found: Obj | None = await self._lookout.client.find(resource, *key)
+        found: Obj | None = await self._watcher.client.find(resource, *key)
         return found
 
     def follow(self) -> None:
         for resource, _ in self._read:
-            self._lookout.watch(resource)
+            self._watcher.watch(resource)
 
     def forget(self) -> None:
         for target in self._read:
-            waiting = self._lookout.waiting[target]
+            waiting = self._watcher.waiting[target]
             del waiting[self._wake]
             if not waiting:
-                del self._lookout.waiting[target]
+                del self._watcher.waiting[target]
         self._read.clear()
 
     async def data(self, resource: Resource[Any], name: str, *, optional: bool = False) -> dict[str, bytes]:

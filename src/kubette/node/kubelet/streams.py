@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 import dataclasses
+import socket
 from asyncio import StreamReader, StreamWriter
 from collections.abc import AsyncGenerator, Sequence
 
@@ -45,7 +47,11 @@ class LocalStreams:
 
     async def connect(self, pod: Pod, port: int) -> tuple[StreamReader, StreamWriter]:
         await self._reach(pod)
-        return await self._containers.connect(pod, port)
+        return await asyncio.open_connection(sock=await self._containers.dial(pod, port, loopback=True))
+
+    async def dial(self, pod: Pod, port: int) -> socket.socket:
+        await self._reach(pod)
+        return await self._containers.dial(pod, port, loopback=False)
 
     async def node_metrics(self, nodes: Sequence[Node]) -> list[Obj]:
         now = self._scope.now()

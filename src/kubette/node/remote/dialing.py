@@ -40,10 +40,14 @@ class RemoteStreams:
         return await self._open(Call("attach", [dict(pod)], container, streams=options))
 
     async def connect(self, pod: Pod, port: int) -> Connection:
+        return await asyncio.open_connection(sock=await self.dial(pod, port))
+
+    async def dial(self, pod: Pod, port: int) -> socket.socket:
         session = await self._open(Call("connect", [dict(pod)], port=port))
         near, far = socket.socketpair()
         self._scope.spawn(self._carry(session, far), f"connection to node {self._node_name}")
-        return await asyncio.open_connection(sock=near)
+        near.setblocking(False)
+        return near
 
     async def _carry(self, session: Session, local: socket.socket) -> None:
         reader, writer = await asyncio.open_connection(sock=local)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import socket
 from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from typing import Any
 
@@ -37,6 +38,9 @@ class RoutedStreams:
 
     async def connect(self, pod: Pod, port: int) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
         return await self._agent_of(pod).connect(pod, port)
+
+    async def dial(self, pod: Pod, port: int) -> socket.socket:
+        return await self._agent_of(pod).dial(pod, port)
 
     async def node_metrics(self, nodes: Sequence[Node]) -> list[Obj]:
         return await self._gather(nodes, name_of, lambda agent, own: agent.node_metrics(own))

@@ -31,7 +31,7 @@ def starting_from(dump: Dump, options: Options) -> Options:
         snapshot=dump.snapshot(),
         unvalidated_users={*options.unvalidated_users, APISERVER.name, *(OWN_USERS[name][0] for name in COMPONENTS)},
         controllers=replace(options.controllers, assumed_owners=dump.absent_owners, terminated_pod_limit=0),
-        node=replace(options.node, assume_present=True, pods_finish=False),
+        node=replace(options.node, check_prerequisites=False, pods_finish=False),
     )
 
 

@@ -18,6 +18,7 @@ from kubette.api.objects import Obj, condition_of, labels_of, name_of, with_cond
 from kubette.api.requests import MASTERS, Reply, User
 from kubette.api.resource import Resource
 from kubette.api.resources import API_SERVICES, CONFIG_MAPS, ENDPOINT_SLICES, SERVICES
+from kubette.api.streams import NodeStreams
 from kubette.api.times import timestamp
 from kubette.client.dialing import describe_failure
 from kubette.client.discovery import from_resource_list
@@ -26,7 +27,8 @@ from kubette.registry.registry import Registry
 from kubette.server.auth.credentials import Credentials, front_proxy_authority, issue
 from kubette.server.discovery.groups import GroupVersion
 from kubette.server.handler import Route
-from kubette.server.outbound.backends import Backend, Backends, Unreachable, read_limited
+from kubette.server.outbound.backends import Backend, Backends, NoEndpoints, Unreachable, read_limited
+from kubette.server.outbound.service_pods import SERVICE_NAME_LABEL, ServicePods
 from kubette.server.wire.exchange import Exchange, text_reply
 from kubette.store import Change
 from kubette.tasks import Scope
@@ -36,7 +38,6 @@ CHECK_SECONDS, RECHECK_SECONDS = 30, 5  # between checks of an available backend
 CHECK_TIMEOUT, ANSWER_TIMEOUT = 5, 60
 MAX_DISCOVERY_BYTES = 8 << 20
 FRONT_PROXY = "front-proxy-client"
-SERVICE_NAME_LABEL = "kubernetes.io/service-name"
 _CHECKER = User("system:kube-aggregator", (MASTERS,))
 log = Logger("aggregator")
 
@@ -55,9 +56,18 @@ class _Remote:
 
 
 class Aggregator:
-    def __init__(self, registry: Registry, scope: Scope, credentials: Credentials, resolver: ServiceResolver) -> None:
+    def __init__(
+        self,
+        registry: Registry,
+        scope: Scope,
+        credentials: Credentials,
+        resolver: ServiceResolver,
+        streams: NodeStreams | None,
+    ) -> None:
         self._registry, self._scope, self._credentials, self._resolver = registry, scope, credentials, resolver
-        self._cache, self._backends = registry.store.cache, Backends(resolver)
+        self._cache = registry.store.cache
+        self._pods = ServicePods(self._cache, streams, scope.random("aggregator"))
+        self._backends = Backends(resolver, self._pods)
         self._remotes: dict[tuple[str, str], _Remote] = {}
         self.generation = 0
         self._observers = {
@@ -112,7 +122,9 @@ class Aggregator:
         headers = [("Host", backend.origin.removeprefix("https://")), *_identity_headers(request.user)]
         try:
             async with asyncio.timeout(ANSWER_TIMEOUT):
-                return await proxy.forward(exchange, backend.dial, request.path, headers)
+                return await proxy.forward(
+                    exchange, functools.partial(self._backends.dial, backend), request.path, headers
+                )
         except TimeoutError:
             raise ApiError(504, "Timeout", f"Timeout: {remote.name} did not answer in {ANSWER_TIMEOUT} s") from None
 
@@ -152,7 +164,8 @@ class Aggregator:
     async def _check(self, remote: _Remote) -> tuple[list[Resource[Any]] | None, str, str]:
         """The backend's resources if it is available, and the condition's reason and message."""
         (namespace, name), path = remote.service, "/apis/{}/{}".format(*remote.key)
-        if not self._resolver.resolve(namespace, name, remote.spec["service"].get("port") or 443):
+        wanted = namespace, name, remote.spec["service"].get("port") or 443
+        if not self._resolver.resolve(*wanted) and not self._pods.ready(*wanted):
             if not self._cache.get(SERVICES.qualified_name, namespace, name):
                 return None, "ServiceNotFound", f'service/{name} in "{namespace}" is not present'
             return None, "MissingEndpoints", f'no local address stands in for service/{name} in "{namespace}"'
@@ -163,6 +176,8 @@ class Aggregator:
                     data = await read_limited(response, MAX_DISCOVERY_BYTES)
             if not 200 <= response.status < 300:
                 raise Unreachable(f"bad status {response.status}")
+        except NoEndpoints as error:
+            return None, "MissingEndpoints", str(error)
         except (aiohttp.ClientError, OSError, Unreachable) as error:
             source = f"https://{name}.{namespace}.svc{path}"
             return None, "FailedDiscoveryCheck", f"failing or missing response from {source}: {describe_failure(error)}"

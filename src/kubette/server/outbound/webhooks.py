@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+from collections.abc import Callable
 
 import aiohttp
 from yarl import URL
@@ -10,9 +11,11 @@ from yarl import URL
 from kubette.api.errors import quote
 from kubette.api.interfaces import ServiceResolver, WebhookFailure
 from kubette.api.objects import Obj
+from kubette.api.types import Pod
 from kubette.client.dialing import MAX_RETRIES, describe_failure, retry_after
 from kubette.formats.json_text import parse_json
-from kubette.server.outbound.backends import Backend, Backends, Unreachable, read_limited
+from kubette.server.outbound.backends import Backend, Backends, NoEndpoints, Unreachable, read_limited
+from kubette.server.outbound.service_pods import ServicePods
 from kubette.server.wire.encoding import encode
 from kubette.server.wire.negotiation import JSON
 from kubette.telemetry.traces import outgoing_headers
@@ -20,23 +23,44 @@ from kubette.telemetry.traces import outgoing_headers
 MAX_ANSWER_BYTES = 256 << 20  # a conversion answers with a whole list
 MAX_REDIRECTS = 10
 _REDIRECTS = (301, 302, 303, 307, 308)
+_ADVICE = (
+    "To run its image, use --runtime container. To go without, give its pods the script `webhook: admit`, "
+    "and give a Job that would make its certificate the script `creates:`"
+)
 _HEADERS = {"Content-Type": JSON, "Accept": f"{JSON}, */*", "User-Agent": "kube-apiserver-admission"}
 
 
 class HttpWebhookCaller:
-    def __init__(self, resolver: ServiceResolver) -> None:
-        self._backends = Backends(resolver)
+    def __init__(self, resolver: ServiceResolver, pods: ServicePods, admits: Callable[[Pod], bool]) -> None:
+        """`admits` tells whether a pod only stands in for a webhook that allows everything."""
+        self._resolver, self._pods, self._admits = resolver, pods, admits
+        self._backends = Backends(resolver, pods)
+
+    def _is_scripted(self, service: Obj) -> bool:
+        wanted = service["namespace"], service["name"], service.get("port") or 443
+        return any(self._admits(pod) for pod, _ in self._pods.ready(*wanted)) and not self._resolver.resolve(*wanted)
 
     async def call(self, client_config: Obj, review: Obj, timeout: float) -> Obj:
+        service = client_config.get("service")
+        if service and review.get("kind") == "AdmissionReview" and self._is_scripted(service):
+            response = {"uid": review["request"]["uid"], "allowed": True}
+            return {"kind": review["kind"], "apiVersion": review["apiVersion"], "response": response}
         try:
-            backend = self._backends.locate(client_config)
+            return await self._call(client_config, review, timeout)
+        except NoEndpoints as error:
+            raise WebhookFailure(f"failed to call webhook: {error}. {_ADVICE}") from None
         except Unreachable as error:
             raise WebhookFailure(f"failed to call webhook: {error}") from None
+
+    async def _call(self, client_config: Obj, review: Obj, timeout: float) -> Obj:
+        backend = self._backends.locate(client_config)
         target = f"{backend.path or '/'}?timeout={timeout:g}s"
         headers = {**_HEADERS, **outgoing_headers()}
         try:
             async with asyncio.timeout(timeout):
                 status, data = await self._post(backend, target, headers, encode(review))
+        except NoEndpoints:
+            raise
         except (aiohttp.ClientError, OSError, Unreachable) as error:
             why = describe_failure(error)
             raise WebhookFailure(f'failed to call webhook: Post "{backend.origin}{target}": {why}') from None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import functools
+import socket
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from typing import cast
@@ -20,6 +21,7 @@ from kubette.client.tls import client_context
 from kubette.registry.call import Call, is_true
 from kubette.registry.registry import Registry
 from kubette.server.outbound import proxy
+from kubette.server.outbound.service_pods import ServicePods
 from kubette.server.streams import forwarding, logs, sessions, targets
 from kubette.server.wire.exchange import TEXT, Document, Exchange, Stream
 
@@ -30,7 +32,8 @@ Dial = Callable[[], Awaitable[proxy.Pipe]]
 class StreamRoutes:
     def __init__(self, registry: Registry, resolver: ServiceResolver, streams: NodeStreams | None) -> None:
         self._registry, self._resolver, self._streams = registry, resolver, streams
-        self._cache, self._random = registry.store.cache, registry.scope.random("service proxy")
+        self._cache = registry.store.cache
+        self._service_pods = ServicePods(self._cache, streams, registry.scope.random("service proxy"))
         self._handlers = {
             "log": self._log,
             "exec": self._session,
@@ -123,20 +126,27 @@ class StreamRoutes:
             raise errors.bad_request("address not allowed")
         if not (port := forwarding.parse_port(target.port) if target.port else targets.default_port(pod)):
             raise errors.bad_request(f"invalid pod request: {errors.quote(target.port)} is not a port number")
-        return functools.partial(self._node_of(pod).connect, pod, port)
+        return _as_pipe(functools.partial(self._node_of(pod).dial, pod, port))
 
     def _service_dial(self, service: Obj, target: targets.ProxyName, given: str) -> Dial:
         if port := targets.service_port(service, target.port):
-            if address := self._resolver.resolve(service["metadata"]["namespace"], target.name, port["port"]):
+            wanted = service["metadata"]["namespace"], target.name, port["port"]
+            if address := self._resolver.resolve(*wanted):
                 return functools.partial(asyncio.open_connection, *address)
-            if backends := list(targets.ready_backends(self._cache, service, port.get("name", ""))):
-                pod, number = self._random.choice(backends)
-                return functools.partial(self._node_of(pod).connect, pod, number)
+            if self._service_pods.ready(*wanted):
+                return _as_pipe(functools.partial(self._service_pods.dial, *wanted))
         raise errors.unavailable(f"no endpoints available for service {errors.quote(given)}")
 
 
 async def _pod_of(call: Call) -> Pod:
     return cast(Pod, await call.existing())
+
+
+def _as_pipe(dial: Callable[[], Awaitable[socket.socket]]) -> Dial:
+    async def connect() -> proxy.Pipe:
+        return await asyncio.open_connection(sock=await dial())
+
+    return connect
 
 
 async def _with_tls(dial: Dial) -> proxy.Pipe:

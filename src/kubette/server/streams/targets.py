@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 from kubette.api import errors
 from kubette.api.errors import quote
-from kubette.api.objects import Obj, labels_of, name_of, namespace_of
-from kubette.api.resources import ENDPOINT_SLICES, PODS
+from kubette.api.objects import Obj, name_of
 from kubette.api.types import Pod
-from kubette.server.outbound.aggregation import SERVICE_NAME_LABEL
-from kubette.store import Cache
 
 
 def container_of(pod: Pod, wanted: str) -> str:
@@ -57,19 +53,3 @@ def service_port(service: Obj, wanted: str) -> Obj | None:
     if found is None and wanted.isdecimal():
         raise errors.unavailable(f"no service port {wanted} found for service {quote(name_of(service))}")
     return found
-
-
-def ready_backends(cache: Cache, service: Obj, port_name: str) -> Iterator[tuple[Pod, int]]:
-    """Each pod with its port. An endpoint that is no pod is left out, since addresses are never dialled."""
-    namespace = namespace_of(service)
-    for group in cache.in_namespace(ENDPOINT_SLICES.qualified_name, namespace).values():
-        if labels_of(group).get(SERVICE_NAME_LABEL) != name_of(service):
-            continue
-        ports = [
-            each["port"] for each in group.get("ports") or () if each.get("name", "") == port_name and "port" in each
-        ]
-        for endpoint in group.get("endpoints") or () if ports else ():
-            target = endpoint.get("targetRef") or {}
-            pod = target.get("kind") == "Pod" and cache.get(PODS.qualified_name, namespace, target.get("name", ""))
-            if pod and endpoint.get("conditions", {}).get("ready", True):
-                yield cast(Pod, pod), ports[0]

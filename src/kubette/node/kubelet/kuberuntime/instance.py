@@ -95,7 +95,7 @@ class RealInstance(Instance):
 
     def _message(self, *, failed: bool) -> str:
         message = b""
-        with contextlib.suppress(OSError), self._message_file.open("rb") as file:
+        with contextlib.suppress(OSError), open(self._message_file, "rb", opener=_open_plain_file) as file:
             file.seek(max(file.seek(0, os.SEEK_END) - MESSAGE_BYTES, 0))
             message = file.read(MESSAGE_BYTES)
         if not message and failed and self.spec.get("terminationMessagePolicy") == "FallbackToLogsOnError":
@@ -243,3 +243,8 @@ def signal_number(text: str) -> int:
     except (KeyError, ValueError):
         return signal.SIGTERM
     return number if 0 < number < signal.NSIG else signal.SIGTERM
+
+
+def _open_plain_file(path: str, flags: int) -> int:
+    """The container may have put a link or a FIFO in the file's place."""
+    return os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import os
+import socket
 import sys
 from collections.abc import AsyncGenerator, Collection, Sequence
 from pathlib import Path
@@ -59,7 +60,9 @@ class RuntimeManager(ContainerRuntime):
             while True:
                 await asyncio.sleep(RESOLUTION_SECONDS)
                 for instance in self._instances():
-                    instance.usage(self._scope.now())
+                    if instance.is_running:
+                        instance.usage(self._scope.now())
+                    await asyncio.sleep(0)
                 self._pin_all()  # for processes that were born while the pool changed
         except asyncio.CancelledError:
             await self._shut_down()
@@ -93,6 +96,9 @@ class RuntimeManager(ContainerRuntime):
     def _volume_changed(self, old: Obj | None, new: Obj | None) -> None:
         if old and new is None and dig(old, "spec", "persistentVolumeReclaimPolicy") == "Delete":
             self._remove(self.folders.claim(name_of(old)))
+
+    def simulates(self, pod: Pod) -> bool:
+        return False
 
     def sandbox(self, host: PodHost) -> Sandbox:
         uid = uid_of(host.pod)
@@ -143,14 +149,15 @@ class RuntimeManager(ContainerRuntime):
     def attach(self, pod: Pod, container: str, options: StreamOptions) -> Session:
         return self._running(pod, container).attach(options)
 
-    async def connect(self, pod: Pod, port: int) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+    async def dial(self, pod: Pod, port: int, *, loopback: bool) -> socket.socket:
         problem = f"failed to connect to port {port} of pod {name_of(pod)}"
         if (sandbox := self._sandboxes.get(uid_of(pod))) is None or sandbox.running is None:
             raise unavailable(f"{problem}: it has no running process")
         try:
-            with contextlib.suppress(ConnectionRefusedError):
-                return await asyncio.open_connection(sock=await sandbox.running.dial(port, cri.LOOPBACK))
-            return await asyncio.open_connection(sock=await sandbox.running.dial(port))
+            if loopback:
+                with contextlib.suppress(ConnectionRefusedError):
+                    return await sandbox.running.dial(port, cri.LOOPBACK)
+            return await sandbox.running.dial(port)
         except OSError as error:
             raise unavailable(f"{problem}: {error}") from None
 

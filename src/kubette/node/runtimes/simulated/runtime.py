@@ -2,22 +2,37 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
-from asyncio import StreamReader, StreamWriter
+import itertools
+import math
+import socket
 from collections import Counter
-from collections.abc import AsyncGenerator, Awaitable, Callable, Collection, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Collection, Coroutine, Sequence
+from typing import Any
 
 from kubette.api import quantities
 from kubette.api.client import Client
-from kubette.api.errors import InputError, unavailable
-from kubette.api.objects import Obj, annotations_of, controller_of, dig, key_of, key_text, uid_of
+from kubette.api.errors import ApiError, InputError, unavailable
+from kubette.api.objects import (
+    Obj,
+    annotations_of,
+    controller_of,
+    dig,
+    key_of,
+    key_text,
+    name_of,
+    uid_of,
+    with_metadata,
+)
 from kubette.api.resources import PODS
 from kubette.api.streams import STDERR, STDOUT, LogOptions, Session, StreamOptions
-from kubette.api.times import micro_timestamp, parse_time
+from kubette.api.times import parse_time
 from kubette.api.types import Pod
+from kubette.node.kubelet.log_files import log_time
 from kubette.node.kubelet.runtime import ContainerRuntime, PodHost, Sandbox, Usage, containers_of, statuses_of
-from kubette.node.runtimes.simulated.sandbox import ID_PREFIX, SimulatedSandbox
-from kubette.node.runtimes.simulated.script import ANNOTATION, UNSCRIPTED, Reply, Script, read_rules, script_for
+from kubette.node.runtimes.simulated.sandbox import SimulatedSandbox, command_outcome
+from kubette.node.runtimes.simulated.script import ANNOTATION, ID_PREFIX, UNSCRIPTED, Reply, Rule, Script, script_for
 from kubette.node.settings import NodeSettings
 from kubette.tasks import Scope
 
@@ -27,9 +42,9 @@ _COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
 
 
 class SimulatedRuntime(ContainerRuntime):
-    def __init__(self, client: Client, scope: Scope, settings: NodeSettings) -> None:
+    def __init__(self, client: Client, scope: Scope, settings: NodeSettings, rules: Sequence[Rule]) -> None:
         self._client = client
-        self.rules = read_rules(settings.rules_file) if settings.rules_file else []
+        self.rules = rules
         self.pods_finish = settings.pods_finish
         self._scope, self._random = scope, scope.random("containers")
         self._job_attempts: Counter[tuple[str, str, str]] = Counter()
@@ -47,11 +62,42 @@ class SimulatedRuntime(ContainerRuntime):
         self._job_attempts[key] += 1
         return self._job_attempts[key] - 1
 
+    def spawn(self, work: Coroutine[Any, Any, str], then: Callable[[], None]) -> asyncio.Task[str]:
+        async def run() -> str:
+            try:
+                return await work
+            finally:
+                then()
+
+        return self._scope.spawn(run(), "a script's objects")
+
+    async def create(self, objects: Sequence[Obj], namespace: str) -> str:
+        """One that exists is left as it is. Returns why it failed, or "" if it did not."""
+        for obj in objects:
+            problem = f"the script cannot create the {obj['kind']} {name_of(obj)}"
+            try:
+                served = {(each.api_version, each.kind): each for each in await self._client.discover()}
+                if (resource := served.get((obj["apiVersion"], obj["kind"]))) is None:
+                    return f"{problem}: {obj['apiVersion']} has no such kind"
+                own = obj["metadata"].get("namespace", namespace) if resource.namespaced else ""
+                await self._client.create(resource, with_metadata(obj, namespace=own))
+            except ApiError as error:
+                if error.reason != "AlreadyExists":
+                    return f"{problem}: {error.message}"
+        return ""
+
+    def simulates(self, pod: Pod) -> bool:
+        return True
+
     def sandbox(self, host: PodHost) -> Sandbox:
         return SimulatedSandbox(self, host)
 
     def leaves_alone(self, pod: Pod) -> bool:
-        runs_on = not self.pods_finish or pod["spec"].get("restartPolicy", "Always") == "Always"
+        runs_on = not self.pods_finish or all(
+            command_outcome(pod, container, role).seconds == math.inf
+            for container, role in containers_of(pod)
+            if role != "init"
+        )
         scripted = ANNOTATION in annotations_of(pod) or any(rule.affects(pod) for rule in self.rules)
         return runs_on and not scripted and "ephemeralContainers" not in pod["spec"]
 
@@ -65,18 +111,35 @@ class SimulatedRuntime(ContainerRuntime):
     async def logs(
         self, pod: Pod, container: str, attempt: int, state: Obj, options: LogOptions
     ) -> AsyncGenerator[bytes, None]:
-        text = self._script(pod, container).logs
-        lines = text.encode().splitlines(keepends=True) if isinstance(text, str) else [f"{x}\n".encode() for x in text]
-        written_at = parse_time(state["startedAt"]) if state.get("startedAt") else self._scope.now()
+        started_at = parse_time(state["startedAt"]) if state.get("startedAt") else self._scope.now()
+        lines = [(started_at + delay, line) for delay, line in self._output(pod, container)]
+        until = parse_time(state["finishedAt"]) + 1 if state.get("finishedAt") else self._scope.now()
+        written = [line for line in lines if line[0] <= until]
+        later = lines[len(written) :]
         if options.tail_lines is not None:
-            lines = lines[max(len(lines) - options.tail_lines, 0) :]
-        if lines and (options.since_time is None or written_at >= options.since_time):
-            prefix = f"{micro_timestamp(written_at)[:-1]}000Z ".encode() if options.timestamps else b""
-            yield b"".join(prefix + line for line in lines)
+            written = written[max(len(written) - options.tail_lines, 0) :]
+        if text := _render(written, options):
+            yield text
         if options.follow and "exitCode" not in state:
+            for when, group in itertools.groupby(later, key=lambda line: line[0]):
+                if await self._until_it_ends(pod, container, when) and self._scope.now() < when:
+                    return
+                yield _render(list(group), options)
             await self._until_it_ends(pod, container)
 
-    async def _until_it_ends(self, pod: Pod, container: str) -> None:
+    def _output(self, pod: Pod, name: str) -> list[tuple[float, bytes]]:
+        """Each line, with the seconds from the container's start."""
+        script = self._script(pod, name)
+        if isinstance(script.logs, list):
+            return [(0, f"{line}\n".encode()) for line in script.logs]
+        pieces: Sequence[tuple[float, str]] = [(0, script.logs or "")]
+        for container, role in containers_of(pod):
+            if container["name"] == name and script.logs is None and not script.decides_the_end:
+                pieces = command_outcome(pod, container, role).output
+        return [(delay, line) for delay, text in pieces for line in text.encode().splitlines(keepends=True)]
+
+    async def _until_it_ends(self, pod: Pod, container: str, deadline: float | None = None) -> bool:
+        """False if the deadline came first."""
         ended, attempt = self._scope.signal(), statuses_of(pod)[container].get("restartCount", 0)
 
         def check(latest: Pod | None) -> None:
@@ -93,7 +156,10 @@ class SimulatedRuntime(ContainerRuntime):
         try:
             found = await self._client.find(PODS, *key_of(pod))
             check(found if found and uid_of(found) == uid_of(pod) else None)
+            if deadline is not None:
+                return await self._scope.wait(ended, deadline - self._scope.now())
             await ended.wait()
+            return True
         finally:
             followers.remove(check)
             if not followers:
@@ -107,10 +173,10 @@ class SimulatedRuntime(ContainerRuntime):
     def attach(self, pod: Pod, container: str, options: StreamOptions) -> Session:
         return _ScriptedSession(Reply(), options, lambda: self._until_it_ends(pod, container))
 
-    async def connect(self, pod: Pod, port: int) -> tuple[StreamReader, StreamWriter]:
+    async def dial(self, pod: Pod, port: int, *, loopback: bool) -> socket.socket:
         raise unavailable(
             f"pod {key_text(key_of(pod))} is simulated, so nothing listens on its port {port}: "
-            "the process runtime (--runtime process) runs real servers"
+            "--runtime container and --runtime process run real servers"
         )
 
     def usage(self, pod: Pod, container: str) -> Usage | None:
@@ -129,8 +195,18 @@ class SimulatedRuntime(ContainerRuntime):
         return UNSCRIPTED
 
 
+def _render(lines: Sequence[tuple[float, bytes]], options: LogOptions) -> bytes:
+    return b"".join(
+        log_time(when) + b" " + line if options.timestamps else line
+        for when, line in lines
+        if options.since_time is None or when >= options.since_time
+    )
+
+
 class _ScriptedSession:
-    def __init__(self, reply: Reply, options: StreamOptions, end: Callable[[], Awaitable[None]] | None = None) -> None:
+    def __init__(
+        self, reply: Reply, options: StreamOptions, end: Callable[[], Awaitable[object]] | None = None
+    ) -> None:
         self._exit_code, self._end = reply.exit_code, end
         output = ((STDOUT, reply.stdout), (STDOUT if options.tty else STDERR, reply.stderr))
         wanted = {STDOUT: options.stdout, STDERR: options.stderr}

@@ -2,22 +2,35 @@
 
 from __future__ import annotations
 
+import asyncio
 import math
 from typing import TYPE_CHECKING
 
 from kubette.api import quantities, types
 from kubette.api.errors import InputError, quote
-from kubette.api.objects import EMPTY, Obj, dig
+from kubette.api.objects import EMPTY, Obj, dig, namespace_of
+from kubette.api.types import Pod
 from kubette.node.kubelet.runtime import KILLED, TERMINATED, Exit, Instance, PodHost, ProbeKind, Role, Sandbox
 from kubette.node.runtimes.cri import ContainerWaiting, Image
-from kubette.node.runtimes.simulated.script import UNSCRIPTED, Script, duration, script_for
+from kubette.node.runtimes.simulated.commands import Outcome, outcome_of, read_command
+from kubette.node.runtimes.simulated.script import ID_PREFIX, UNSCRIPTED, Reply, Script, duration, script_for
 
 if TYPE_CHECKING:
     from kubette.node.runtimes.simulated.runtime import SimulatedRuntime
 
-ID_PREFIX = "simulated://"
 DEFAULT_SECONDS = 1
 _IMAGE = Image()
+
+
+def is_server(pod: Pod, container: types.Container, role: Role) -> bool:
+    """Whether the container is meant to run until it is stopped."""
+    if role == "main":
+        return pod["spec"].get("restartPolicy", "Always") == "Always"
+    return role == "sidecar" or (role == "ephemeral" and container.get("stdin", False))
+
+
+def command_outcome(pod: Pod, container: types.Container, role: Role) -> Outcome:
+    return outcome_of(container, is_server(pod, container, role))
 
 
 class SimulatedSandbox(Sandbox):
@@ -77,7 +90,14 @@ class SimulatedSandbox(Sandbox):
             raise ContainerWaiting("CreateContainerConfigError", str(error)) from None
         if isinstance(script.exit_code, list):
             attempt += self.runtime.earlier_attempts(self.host.pod, container["name"])
-        return self.adopt(container, role, attempt, self.runtime.new_id(), now)
+        instance = SimulatedInstance(self, container, role, attempt, self.runtime.new_id(), now)
+        if script.objects and instance.runs_on and (problem := await self.create_objects(script)):
+            raise ContainerWaiting("CreateContainerError", problem)
+        return instance
+
+    async def create_objects(self, script: Script) -> str:
+        """Why it failed, or "" if it did not."""
+        return await self.runtime.create(script.objects, namespace_of(self.host.pod))
 
     async def stop(self) -> None:
         pass
@@ -86,6 +106,7 @@ class SimulatedSandbox(Sandbox):
 class SimulatedInstance(Instance):
     _terminated_at: float | None = None
     _killed = False
+    _creating: asyncio.Task[str] | None = None
 
     def __init__(
         self,
@@ -106,10 +127,15 @@ class SimulatedInstance(Instance):
 
     @property
     def _is_server(self) -> bool:
-        """Whether it is meant to run until it is stopped."""
-        if self._role == "main":
-            return bool(self._sandbox.host.pod["spec"].get("restartPolicy", "Always") == "Always")
-        return self._role == "sidecar" or (self._role == "ephemeral" and bool(self._container.get("stdin")))
+        return is_server(self._sandbox.host.pod, self._container, self._role)
+
+    @property
+    def _command(self) -> Outcome:
+        return command_outcome(self._sandbox.host.pod, self._container, self._role)
+
+    @property
+    def runs_on(self) -> bool:
+        return self._run_time(self._script, oom=False) == math.inf
 
     def exit(self, now: float) -> Exit | None:
         if self._killed:
@@ -117,13 +143,29 @@ class SimulatedInstance(Instance):
         script = self._script
         oom = script.oom or self._exceeds_memory_limit(script)
         if self._sandbox.has_come(self.started_at + self._run_time(script, oom), now):
-            codes = script.exit_code if isinstance(script.exit_code, list) else [script.exit_code or 0]
-            return Exit(KILLED, "OOMKilled") if oom else Exit(codes[min(self._attempt, len(codes) - 1)])
+            return Exit(KILLED, "OOMKilled") if oom else self._finish(script, now)
         if self._terminated_at is not None and self._sandbox.has_come(
             self._terminated_at + duration(script.stop_delay), now
         ):
             return Exit(0 if self._is_server else TERMINATED)
         return None
+
+    def _finish(self, script: Script, now: float) -> Exit | None:
+        """None while it creates its objects."""
+        if isinstance(script.exit_code, list):
+            code = script.exit_code[min(self._attempt, len(script.exit_code) - 1)]
+        else:
+            code = (script.exit_code or 0) if script.decides_the_end else self._command.exit_code
+        if code or not script.objects:
+            return Exit(code)
+        if self._creating is None:
+            work = self._sandbox.create_objects(script)
+            self._creating = self._sandbox.runtime.spawn(work, then=self._sandbox.host.wake)
+        if not self._creating.done():
+            self._sandbox.host.wake_at(now + DEFAULT_SECONDS)  # a pod with no timer loses its worker, and this task
+            return None
+        problem = self._creating.result()
+        return Exit(1, message=problem) if problem else Exit(0)
 
     def _exceeds_memory_limit(self, script: Script) -> bool:
         limit = dig(self._container, "resources", "limits", "memory") if script.memory != UNSCRIPTED.memory else None
@@ -139,8 +181,10 @@ class SimulatedInstance(Instance):
         recovered = bool(codes) and codes[-1] == 0 and self._attempt >= len(codes) - 1
         if oom or (script.exit_code is not None and not (recovered and self._is_server)):
             return DEFAULT_SECONDS
-        if self._is_server or not self.id.startswith(ID_PREFIX):
+        if not self.id.startswith(ID_PREFIX) or (self._is_server and script.decides_the_end):
             return math.inf
+        if self._sandbox.runtime.pods_finish and self._command.seconds:
+            return self._command.seconds
         return 0 if self._role == "init" else DEFAULT_SECONDS
 
     def terminate(self, now: float) -> None:
@@ -179,8 +223,11 @@ class SimulatedInstance(Instance):
         self._container = {**self._container, "resources": resources}
 
     def _failure(self, handler: Obj) -> str:
-        """A command fails only if its scripted reply does."""
-        reply = self._script.reply_to(handler["exec"].get("command", ())) if "exec" in handler else None
-        if reply and reply.exit_code:
+        """A command fails only if its scripted reply does, or if it plainly would."""
+        if "exec" not in handler:
+            return ""
+        command = handler["exec"].get("command", ())
+        reply = self._script.reply_to(command) or Reply(exit_code=read_command(command, {}).exit_code)
+        if reply.exit_code:
             return reply.stderr or reply.stdout or f"command exited with {reply.exit_code}"
         return ""

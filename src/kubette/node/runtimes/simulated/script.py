@@ -12,13 +12,14 @@ import msgspec
 
 from kubette.api import quantities, types
 from kubette.api.errors import InputError
-from kubette.api.objects import annotations_of, name_of, namespace_of
+from kubette.api.objects import Obj, annotations_of, name_of, namespace_of
 from kubette.api.types import Pod
 from kubette.formats.files import FilePath, parse_documents, read_documents
 from kubette.node.kubelet.runtime import Role, containers_of
 from kubette.node.runtimes.cri import image_matches
 
 ANNOTATION = "kubette.dev/script"
+ID_PREFIX = "simulated://"
 RULES_VERSION = 1
 SELECTORS = ("image", "container", "pod", "namespace")
 Seconds = Annotated[float, msgspec.Meta(ge=0)] | Literal["forever"]
@@ -41,10 +42,21 @@ class Script(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     ready_delay: Seconds = 0
     healthy: bool = True
     stop_delay: Seconds = 0
-    logs: str | list[str] = ""
+    logs: str | list[str] | None = None
     exec: dict[str, str | Reply] = {}
     cpu: str | float = "1m"
     memory: str | int = "1Mi"
+    creates: dict[str, Any] | list[dict[str, Any]] = []
+    webhook: Literal["admit"] | None = None
+
+    @property
+    def objects(self) -> Sequence[Obj]:
+        return [self.creates] if isinstance(self.creates, dict) else self.creates
+
+    @property
+    def decides_the_end(self) -> bool:
+        """Otherwise the container's command does."""
+        return self.seconds is not None or self.exit_code is not None or self.oom
 
     def reply_to(self, command: Sequence[str]) -> Reply | None:
         line = " ".join(command)
@@ -98,6 +110,11 @@ def parse_rule(words: object) -> Rule:
     for key, amount in (("cpu", script.cpu), ("memory", script.memory)):
         if not _is_amount(str(amount)):
             raise InputError(f"a script's {key} must be a quantity such as 250m or 64Mi, not {amount!r}")
+    for obj in script.objects:
+        metadata = obj.get("metadata")
+        name = metadata.get("name") if isinstance(metadata, dict) else None
+        if not all(isinstance(part, str) and part for part in (obj.get("apiVersion"), obj.get("kind"), name)):
+            raise InputError("each object that a script creates needs apiVersion, kind and metadata.name")
     return Rule(
         {key: words[key] for key in SELECTORS if key in words}, {key: getattr(script, key) for key in behaviour}
     )
@@ -135,17 +152,53 @@ def _annotated_rules(text: str) -> tuple[Rule, ...]:
     for document in parse_documents(text, f"annotation {ANNOTATION}"):
         try:
             rules += map(parse_rule, document.value if type(document.value) is list else [document.value])
+            for rule in rules:
+                _check_harmless(Script(**rule.behaviour))
         except InputError as error:
             raise InputError(f"{document.source}: {error}") from None
     return tuple(rules)
 
 
+def _check_harmless(script: Script) -> None:
+    """The agent creates objects with its own rights, which whoever may annotate a pod must not gain."""
+    for obj in script.objects:
+        if obj["apiVersion"] != "v1" or obj["kind"] not in ("ConfigMap", "Secret") or "namespace" in obj["metadata"]:
+            raise InputError(
+                "it may create only ConfigMaps and Secrets, with no namespace of their own: "
+                "use a rules file or cluster.script() for other objects"
+            )
+
+
+def _rules_for(rules: Sequence[Rule], pod: Pod) -> Sequence[Rule]:
+    text = annotations_of(pod).get(ANNOTATION)
+    return (*rules, *_annotated_rules(text)) if text else rules
+
+
 def script_for(rules: Sequence[Rule], pod: Pod, container: types.Container, role: Role) -> Script:
     """Later rules override earlier ones keyword by keyword, and the annotation comes last. Raises `InputError`."""
-    if text := annotations_of(pod).get(ANNOTATION):
-        rules = (*rules, *_annotated_rules(text))
     behaviour: dict[str, Any] = {}
-    for rule in rules:
+    for rule in _rules_for(rules, pod):
         if rule.matches(pod, container, role):
             behaviour |= rule.behaviour
     return Script(**behaviour) if behaviour else UNSCRIPTED
+
+
+def scripted_containers(rules: Sequence[Rule], pod: Pod) -> dict[str, bool]:
+    """Whether a rule matches each container that the pod starts with."""
+    containers = [(container, role) for container, role in containers_of(pod) if role != "ephemeral"]
+    try:
+        rules = _rules_for(rules, pod)
+    except InputError:  # it was meant to be simulated, and the simulated runtime says what is wrong
+        return {container["name"]: True for container, _ in containers}
+    return {each["name"]: any(rule.matches(pod, each, role) for rule in rules) for each, role in containers}
+
+
+def admits_requests(rules: Sequence[Rule], pod: Pod) -> bool:
+    """Whether the pod's script says `webhook: admit`, and it is not really running."""
+    statuses = pod["status"].get("containerStatuses", ())
+    if not all(each.get("containerID", "").startswith(ID_PREFIX) for each in statuses):
+        return False
+    try:
+        return any(script_for(rules, pod, container, role).webhook for container, role in containers_of(pod))
+    except InputError:
+        return False

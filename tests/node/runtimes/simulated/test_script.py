@@ -9,7 +9,7 @@ from kubette.api.streams import StreamOptions
 from kubette.node.runtimes.cri import image_matches
 from tests.node.support import container, output_of, pod, state, status
 
-FIXTURES = Path(__file__).parents[1] / "fixtures"
+FIXTURES = Path(__file__).parents[2] / "fixtures"
 
 
 def scripted(text, *containers, **spec):

@@ -1,0 +1,48 @@
+"""What a kubelet refuses before it runs anything, and the order of a pod's events."""
+
+import pytest
+
+from kubette.api.objects import name_of, revision_of
+from kubette.api.resources import PODS
+from tests.node.support import container, pod, state, status
+from tests.support.served import served
+
+
+@pytest.mark.parametrize("image", ["App:1", "app:", "${IMAGE}", "app@sha256:short", "https://example.com/app"])
+async def test_an_invalid_image_name(rig, image):
+    assert state(await rig.run(pod("p", container(image=image)))) == "InvalidImageName"
+    assert [reason for reason, _ in await rig.events()] == ["InspectFailed", "Failed"]
+
+
+async def test_run_as_non_root_with_user_zero(rig):
+    users = (container(securityContext={"runAsUser": 0}), container("other"))
+    held = await rig.run(pod("p", *users, securityContext={"runAsNonRoot": True}))
+    assert (state(held), state(held, "other")) == ("CreateContainerConfigError", "running")
+    assert "runAsUser breaks non-root policy" in status(held)["state"]["waiting"]["message"]
+
+
+@pytest.mark.parametrize(("value", "problem"), [("a/..", "'..'"), ("/tmp", "absolute"), ("", "missing value for PART")])
+async def test_a_bad_sub_path_expression_holds_the_container_until_it_is_mended(rig, value, problem):
+    env = [{"name": "PART", "valueFrom": {"fieldRef": {"fieldPath": "metadata.annotations['part']"}}}]
+    main = container(env=env, volumeMounts=[{"name": "v", "mountPath": "/v", "subPathExpr": "$(PART)"}])
+    held = await rig.run(pod("p", main, annotations={"part": value}, volumes=[{"name": "v", "emptyDir": {}}]))
+    assert problem in status(held)["state"]["waiting"]["message"]
+    await rig.plane.client.patch(PODS, "default", "p", {"metadata": {"annotations": {"part": "good"}}})
+    assert state(await rig.after(0, held)) == "running"
+
+
+async def test_an_unsafe_sysctl(rig):
+    refused = await rig.run(pod(securityContext={"sysctls": [{"name": "kernel.msgmax", "value": "1"}]}))
+    assert (refused["status"]["phase"], refused["status"]["reason"]) == ("Failed", "SysctlForbidden")
+
+
+@pytest.mark.parametrize("durable", [False, True])
+def test_a_pods_events_are_stored_and_named_in_order(durable, tmp_path):
+    with served(data_dir=tmp_path if durable else None) as cluster:
+        cluster.apply([pod(f"p{number}", nodeName=None) for number in range(10)])
+        cluster.settle()
+        events = cluster.list("events")
+    for number in range(10):
+        own = [event for event in events if event["involvedObject"]["name"] == f"p{number}"]
+        for key in (revision_of, name_of):
+            assert [event["reason"] for event in sorted(own, key=key)] == ["Scheduled", "Pulled", "Created", "Started"]
