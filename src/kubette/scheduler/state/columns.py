@@ -117,6 +117,14 @@ class Columns:
         """The same for what also depends on the node's pods. Beyond `patch` changes, `every` is the quicker."""
         return self._column(self._cache.all_changes, key, one, dtype, every, patch)
 
+    def codes_among(self, key: Hashable, one: Callable[[NodeInfo], int], among: Mask) -> NDArray[np.int8]:
+        """As `of_usage`, for a costly `one` that gives a small number above 0. Nodes outside `among` may show 0."""
+        rows = self._cache.rows
+        codes = self.of_usage(key, lambda node: 0, np.int8, lambda: np.zeros(len(rows), np.int8), len(rows))
+        for row in (among & (codes == 0)).nonzero()[0].tolist():
+            codes[row] = one(rows[row])
+        return codes
+
     def _column(
         self,
         changes: ChangeLog,

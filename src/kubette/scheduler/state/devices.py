@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from kubette.api.objects import name_of
@@ -40,7 +41,8 @@ class PublishedDevice:
         return tuple(found.items()) if found else None
 
 
-class Pool(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Pool:
     """The newest generation of a pool, as far as one node reaches it."""
 
     driver: str
@@ -48,6 +50,9 @@ class Pool(NamedTuple):
     devices: Sequence[PublishedDevice]
     is_complete: bool
     duplicate: str  # a device name that is given twice, which makes the pool invalid
+
+
+Pools = tuple[Pool, ...]
 
 
 class _Slice:
@@ -73,7 +78,8 @@ class Inventory:
         self._cache = cache
         self._slices: dict[str, dict[str, _Slice]] = {}  # by node, then by name
         self._nodes_of_pool: dict[tuple[str, str], Counter[str]] = {}
-        self._views: dict[str, tuple[Mapping[str, str], Sequence[Pool]]] = {}  # by node, with the labels it had
+        self._views: dict[str, tuple[Mapping[str, str], Pools]] = {}  # by node, with the labels it had
+        self._shared_views: dict[tuple[_Slice, ...], Pools] = {}  # of the nodes that have no slice of their own
 
     def add_slice(self, obj: ResourceSlice) -> None:
         added, node_name = _Slice(obj), obj["spec"].get("nodeName", SEVERAL_NODES)
@@ -108,11 +114,14 @@ class Inventory:
                 freed = True
         return freed
 
-    def pools_of(self, node: NodeInfo) -> Sequence[Pool]:
+    def pools_of(self, node: NodeInfo) -> Pools:
         labels, pools = self._views.get(node.name, (None, ()))
         if labels != node.labels:
-            slices = [each for each in self._slices.get(SEVERAL_NODES, {}).values() if each.reaches(node)]
-            pools = _pools([*self._slices.get(node.name, {}).values(), *slices])
+            shared = tuple(each for each in self._slices.get(SEVERAL_NODES, {}).values() if each.reaches(node))
+            if own := self._slices.get(node.name):
+                pools = _pools([*own.values(), *shared])
+            else:
+                pools = self._shared_views[shared] = self._shared_views.get(shared) or _pools(shared)
             if len(self._views) > 2 * len(self._cache.rows):  # those of deleted nodes pile up
                 self._views.clear()
             self._views[node.name] = node.labels, pools
@@ -121,6 +130,7 @@ class Inventory:
     def _slices_changed(self, node_name: str) -> None:
         if node_name == SEVERAL_NODES:
             self._views.clear()
+            self._shared_views.clear()
         self._views.pop(node_name, None)
         self._outdate(node_name)
 
@@ -140,7 +150,7 @@ def _exclusive_devices(allocation: AllocationResult) -> list[DeviceId]:
     return [DeviceId(each["driver"], each["pool"], each["device"]) for each in results if not each.get("adminAccess")]
 
 
-def _pools(slices: Iterable[_Slice]) -> list[Pool]:
+def _pools(slices: Iterable[_Slice]) -> Pools:
     """In the order of their names, where upstream's order is random."""
     by_pool: dict[tuple[str, str], list[_Slice]] = {}
     for each in sorted(slices, key=lambda each: (each.pool, -each.generation, each.name)):
@@ -150,9 +160,8 @@ def _pools(slices: Iterable[_Slice]) -> list[Pool]:
     pools = []
     for (driver, name), newest in by_pool.items():
         devices = [device for each in newest for device in each.devices]
-        duplicate = next(
-            (device.name for device, count in Counter(each.id for each in devices).items() if count > 1), ""
-        )
+        counts = Counter(device.id.name for device in devices)
+        duplicate = next((name for name, count in counts.items() if count > 1), "")
         is_complete = len(newest) == newest[0].spec["pool"]["resourceSliceCount"]
         pools.append(Pool(driver, name, devices, is_complete, duplicate))
-    return pools
+    return tuple(pools)

@@ -98,16 +98,28 @@ class Allocator:
     def _ways(self, claim: int, request: Request) -> Iterator[bool]:
         """Stops at each way to serve the request with its devices picked, and takes them back when it is resumed."""
         for option in request:
-            if not 0 < self._size(option) <= MAX_DEVICES - len(self._picks[claim]):
-                continue
-            if option.wanted == ALL:
-                yield from self._pick_all(claim, option)
-            else:
-                yield from self._pick_some(claim, option, option.wanted, 0)
+            if option.wanted != ALL or option is request[0]:
+                yield from self._pick_rest(claim, option, 0)
+            elif self._has_room(claim, option, 0):
+                # In 1.34, a later subrequest for all devices gets only its first, and then the first subrequest is
+                # served from its second device on. That is upstream's fault, but it is what users' clusters do.
+                for _ in self._pick_each(claim, option, self._all[option][:1]):
+                    yield from self._pick_rest(claim, request[0], 1)
 
-    def _pick_all(self, claim: int, option: Option) -> Iterator[bool]:
+    def _has_room(self, claim: int, option: Option, picked: int) -> bool:
+        return 0 < self._size(option) <= MAX_DEVICES - len(self._picks[claim]) + picked
+
+    def _pick_rest(self, claim: int, option: Option, picked: int) -> Iterator[bool]:
+        if not self._has_room(claim, option, picked):
+            return
+        if option.wanted == ALL:
+            yield from self._pick_each(claim, option, self._all[option][picked:])
+        else:
+            yield from self._pick_some(claim, option, option.wanted - picked, 0)
+
+    def _pick_each(self, claim: int, option: Option, devices: Sequence[PublishedDevice]) -> Iterator[bool]:
         before = len(self._picks[claim])
-        for device in self._all[option]:
+        for device in devices:
             if not self._is_available(claim, option, device):
                 break
             if not self._meets_constraints(claim, option, device):
@@ -120,6 +132,9 @@ class Allocator:
             self._take_back(claim)
 
     def _pick_some(self, claim: int, option: Option, count: int, start: int) -> Iterator[bool]:
+        if count == 0:
+            yield True
+            return
         failed: set[Hashable] = set()
         for position in range(start, len(self._devices)):
             device = self._devices[position]
@@ -131,10 +146,7 @@ class Allocator:
             ):
                 continue
             self._pick(claim, option, device)
-            if count == 1:
-                yield True
-            else:
-                yield from self._pick_some(claim, option, count - 1, position + 1)
+            yield from self._pick_some(claim, option, count - 1, position + 1)
             self._take_back(claim)
             failed.add(self._likeness(device))
         for pool in self._pools:

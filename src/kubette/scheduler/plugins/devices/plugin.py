@@ -6,8 +6,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-import numpy as np
-
 from kubette.api.objects import is_terminating, key_of, key_text, name_of, uid_of
 from kubette.api.resource_claims import (
     MAX_RESERVATIONS,
@@ -27,6 +25,7 @@ from kubette.scheduler.plugins.devices.binder import ClaimBinder
 from kubette.scheduler.plugins.devices.requests import Picks, Request, allocation_for, requests_of
 from kubette.scheduler.queue import DEVICES
 from kubette.scheduler.state.columns import Mask
+from kubette.scheduler.state.devices import Pools
 from kubette.scheduler.state.node_info import NodeInfo
 from kubette.scheduler.state.pod_info import PodInfo
 from kubette.scheduler.state.terms import NodeTerms, any_matches, node_terms
@@ -34,7 +33,7 @@ from kubette.scheduler.state.terms import NodeTerms, any_matches, node_terms
 NO_DEVICES = Status.unresolvable("cannot allocate all claims")
 CUT_OFF = Status.unresolvable("timed out trying to allocate devices")
 OUT_OF_REACH = Status.unresolvable("resourceclaim not available on the node")
-FITS, LACKS, TOO_LONG, FAILS = range(4)  # what a search found on a node
+FITS, LACKS, TOO_LONG, FAILS = range(1, 5)  # what a search found on a node
 
 
 @dataclass
@@ -121,25 +120,33 @@ class DynamicResources(VectorPlugin):
 
     def rejections(self, state: CycleState, pod: PodInfo, among: Mask) -> Rejections:
         claims: _Claims = state[self]
+        inventory = self._tracker.inventory
+        by_pools: dict[Pools, int] = {}
 
         def outcome(node: NodeInfo) -> int:
-            try:
-                return FITS if node.exists and self._search(claims, node, claims.steps) is not None else LACKS
-            except SearchTooLong:
-                return TOO_LONG
-            except AllocationError:
-                return FAILS
+            """Nodes that reach the same devices share one search."""
+            if (pools := inventory.pools_of(node)) not in by_pools:
+                by_pools[pools] = self._outcome(claims, node)
+            return by_pools[pools]
 
         if claims.unallocated:
             # Replicas ask the same, so a node is searched again only after it has changed.
-            key = self._tracker.inventory.version, *(requests for _, requests in claims.unallocated)
-            outcomes = self.columns.of_usage((DynamicResources, key), outcome, np.int8)
+            key = inventory.version, *(requests for _, requests in claims.unallocated)
+            outcomes = self.columns.codes_among((DynamicResources, key), outcome, among)
             for node in self.nodes_in(among & (outcomes == FAILS)):
                 self.filter(state, pod, node)  # raises the error, with the name of this pod's claim
             yield outcomes == LACKS, NO_DEVICES
             yield outcomes >= TOO_LONG, CUT_OFF
         for _, terms in claims.pinned:
             yield ~self.columns.matching(terms), OUT_OF_REACH
+
+    def _outcome(self, claims: _Claims, node: NodeInfo) -> int:
+        try:
+            return LACKS if self._search(claims, node, claims.steps) is None else FITS
+        except SearchTooLong:
+            return TOO_LONG
+        except AllocationError:
+            return FAILS
 
     def post_filter(self, state: CycleState, pod: PodInfo, rejections: Mapping[str, Status]) -> Status | None:
         """Gives up an allocation that only this pod wants and that keeps it off a node, so that it is made afresh."""

@@ -35,6 +35,10 @@ class Option(NamedTuple):
     admin_access: bool
     constraints: tuple[tuple[int, str], ...]  # the index and attribute of each matchAttribute that covers it
 
+    @property
+    def request_name(self) -> str:
+        return self.name.partition("/")[0]
+
 
 Request = tuple[Option, ...]  # in order of preference
 Picks = Sequence[tuple[Option, PublishedDevice]]
@@ -79,7 +83,10 @@ def _expressions(selectors: Sequence[DeviceSelector]) -> tuple[str, ...]:
 def allocation_for(claim: ResourceClaim, picks: Picks, find_class: FindClass) -> AllocationResult:
     """Empty lists in it are dropped when it is stored."""
     results = [_result(option, device) for option, device in picks]
-    config = list(_config(claim, list(dict.fromkeys(option for option, _ in picks)), find_class))
+    chosen: dict[str, Option] = {}
+    for option, _ in picks:
+        chosen.setdefault(option.request_name, option)
+    config = list(_config(claim, list(chosen.values()), find_class))
     allocation: AllocationResult = {"devices": {"results": results, "config": config}}
     selector = _node_selector([device for _, device in picks])
     return {**allocation, "nodeSelector": selector} if selector else allocation
@@ -99,9 +106,11 @@ def _config(
         names = [option.name for option in chosen if option.class_name == class_name]
         for config in (find_class(class_name) or {}).get("spec", {}).get("config", ()):
             yield {"source": "FromClass", "requests": names, "opaque": config["opaque"]}
-    served = {name for option in chosen for name in (option.name, option.name.partition("/")[0])}
     for own in claim["spec"].get("devices", {}).get("config", ()):
-        if not own.get("requests") or not served.isdisjoint(own["requests"]):
+        named = set(own.get("requests", ()))
+        # Upstream repeats a configuration for each request that it names.
+        times = sum(bool(named & {each.name, each.request_name}) for each in chosen) if named else 1
+        for _ in range(times):
             yield {"source": "FromClaim", **own}
 
 
