@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Callable, Collection, Container, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Container, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from kubette.api.interfaces import Tokens
@@ -115,4 +115,6 @@ class Settings:
     load_balancers: Callable[[], LoadBalancers] | None = LoopbackLoadBalancers
     # What stands behind the built-in storage driver. With none, its volumes exist only as objects.
     volumes: VolumeBackend | None = None
+    # Other provisioners that the built-in one acts for, each with the node label whose value bounds its volumes' reach.
+    provisions_for: Mapping[str, str] = field(default_factory=dict)
     attachment_check_seconds: float | None = 60  # None turns the check off

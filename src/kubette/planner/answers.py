@@ -27,7 +27,7 @@ from kubette.planner.dumps.loading import load_dump
 from kubette.planner.dumps.reading import Progress, silent
 from kubette.planner.report import STUCK, Report, tally, verdict
 from kubette.planner.simulation.cluster import Simulation
-from kubette.planner.simulation.stand_ins import unplaced
+from kubette.planner.simulation.replacements import unplaced
 from kubette.planner.simulation.usage import Usage, final_usage, node_entries
 from kubette.scheduler.config.loading import SchedulerConfig, default_config, load_config
 
@@ -178,7 +178,7 @@ def _note_preemptors(simulation: Simulation) -> None:
 
 async def _report(simulation: Simulation, change: Change, before: Usage) -> Report:
     simulation.progress("Writing the report", 0, 0)
-    pods = simulation.outcomes.entries(simulation.engine.profiles, simulation.kubelets.refusals, simulation.notes)
+    pods = simulation.outcomes.entries(simulation.engine.profiles, simulation.kubelet.unstarted, simulation.notes)
     after, counts = final_usage(simulation), tally(pods)
     nodes = list(node_entries(simulation, before, after))
     fit = await fitting.fit(simulation, change.fit) if change.fit else None

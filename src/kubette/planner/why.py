@@ -115,7 +115,7 @@ def _summary(pod: Obj, explanation: Explanation) -> str:
     if explanation.held_by and not explanation.nodes:
         return f"{subject} is not judged: {explanation.held_by}."
     if explanation.best:
-        best = f"{'any of ' * (len(explanation.best) > 1)}{some(explanation.best, 3)}"
+        best = f"any of {some(explanation.best, 3)}" if len(explanation.best) > 1 else explanation.best[0]
         outlook = f"fits {feasible:,} of {counted(len(explanation.nodes), 'node')}, and would go to {best}."
     elif preemption := explanation.preemption:
         victims = some([name_of(each) for each in preemption.victims])

@@ -15,12 +15,15 @@ from kubette.api.objects import (
     is_terminating,
     key_of,
     key_text,
+    labels_of,
     name_of,
     uid_of,
+    with_metadata,
+    with_value,
 )
+from kubette.api.resources import NODES, STORAGE_CLASSES
 from kubette.api.resources import PERSISTENT_VOLUME_CLAIMS as PVCS
 from kubette.api.resources import PERSISTENT_VOLUMES as PVS
-from kubette.api.resources import STORAGE_CLASSES
 from kubette.api.types import PersistentVolume, PersistentVolumeClaim, StorageClass
 from kubette.api.volumes import DEFAULT_CLASS_ANNOTATION, default_storage_class, storage_class_of
 from kubette.client.events import reference_to
@@ -64,10 +67,6 @@ def _is_ours(volume: PersistentVolume) -> bool:
     return DRIVER in (matching.driver_of(volume), annotations.get(matching.MIGRATED_TO))
 
 
-def _awaits_volume(pvc: PersistentVolumeClaim) -> bool:
-    return not pvc["spec"].get("volumeName") and annotations_of(pvc).get(matching.PROVISIONER) == DRIVER
-
-
 class Provisioner(Controller):
     """A key with a namespace is a PVC, and one without is a PV."""
 
@@ -78,7 +77,8 @@ class Provisioner(Controller):
         self.pvcs = self.watch(PVCS, self.enqueue)
         self.volumes = self.watch(PVS, self.enqueue)
         self.classes = self.watch(STORAGE_CLASSES)
-        self.queue.add(_START)
+        if not self.settings.provisions_for:  # or the cluster has its own classes
+            self.queue.add(_START)
 
     async def reconcile(self, key: Key) -> None:
         if key == _START:
@@ -88,17 +88,21 @@ class Provisioner(Controller):
         elif not key[0]:
             if (volume := self.volumes.get(*key)) and _is_ours(volume):
                 await self._reclaim(volume)
-        elif (pvc := self.pvcs.get(*key)) and _awaits_volume(pvc):
-            await self._provision(pvc)
+        elif (pvc := self.pvcs.get(*key)) and not pvc["spec"].get("volumeName"):
+            driver = annotations_of(pvc).get(matching.PROVISIONER, "")
+            if driver == DRIVER or driver in self.settings.provisions_for:
+                await self._provision(pvc, driver)
 
-    async def _provision(self, pvc: PersistentVolumeClaim) -> None:
+    async def _provision(self, pvc: PersistentVolumeClaim, driver: str) -> None:
         if (storage_class := self.classes.get("", storage_class_of(pvc))) is None:
             raise Retry("the claim's class is not there")
         volume = volume_for(pvc, storage_class)
         waiting = matching.waits_for_consumer(storage_class) and matching.SELECTED_NODE not in annotations_of(pvc)
         if waiting or self.volumes.get(*key_of(volume)):
             return
-        if refused := [name for name in ("selector", "dataSource", "dataSourceRef") if name in pvc["spec"]]:
+        if driver != DRIVER:
+            volume = await self._as_made_by(driver, volume, annotations_of(pvc).get(matching.SELECTED_NODE))
+        elif refused := [name for name in ("selector", "dataSource", "dataSourceRef") if name in pvc["spec"]]:
             self.events.warning(pvc, "ProvisioningFailed", f"{DRIVER} does not support spec.{refused[0]}")
             return
         message = f'External provisioner is provisioning volume for claim "{key_text(key_of(pvc))}"'
@@ -112,6 +116,14 @@ class Provisioner(Controller):
         with suppress(AlreadyExists):
             await self.client.create(PVS, volume)
             self.events.normal(pvc, "ProvisioningSucceeded", f"Successfully provisioned volume {name_of(volume)}")
+
+    async def _as_made_by(self, driver: str, volume: Obj, node_name: str | None) -> Obj:
+        volume = with_metadata(volume, annotations={matching.PROVISIONED_BY: driver}, finalizers=None)
+        node = await self.client.find(NODES, "", node_name) if node_name else None
+        if node and (label := self.settings.provisions_for[driver]) in labels_of(node):
+            term = {"matchExpressions": [{"key": label, "operator": "In", "values": [labels_of(node)[label]]}]}
+            volume = with_value(volume, ("spec", "nodeAffinity", "required", "nodeSelectorTerms"), [term])
+        return with_value(volume, ("spec", "csi", "driver"), driver)
 
     async def _reclaim(self, volume: PersistentVolume) -> None:
         phase = matching.phase_of(volume)

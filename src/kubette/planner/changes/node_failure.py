@@ -6,8 +6,18 @@ import math
 from collections.abc import Sequence
 from typing import cast
 
-from kubette.api.objects import Obj, controller_of, dig, key_of, key_text, revision_of, with_condition, with_value
-from kubette.api.resources import NODES
+from kubette.api.objects import (
+    Obj,
+    controller_of,
+    dig,
+    key_of,
+    key_text,
+    revision_of,
+    with_condition,
+    with_metadata,
+    with_value,
+)
+from kubette.api.resources import NODES, PODS
 from kubette.api.times import timestamp
 from kubette.api.types import Node, Pod
 from kubette.controllers.nodes.eviction import tolerated_seconds
@@ -15,6 +25,7 @@ from kubette.controllers.nodes.lifecycle import silent_conditions
 from kubette.controllers.nodes.taints import wanted_taints
 from kubette.planner.dumps.dump import is_tied_to_node
 from kubette.planner.simulation.cluster import Simulation
+from kubette.planner.simulation.kubelet_watch import JOB_TRACKING
 
 _NOT_READY = {"type": "Ready", "status": "False", "lastProbeTime": None}
 _BY_LOSS = {"type": "DisruptionTarget", "status": "True", "reason": "DeletionByTaintManager", "lastProbeTime": None}
@@ -62,7 +73,13 @@ async def remove(simulation: Simulation, pods: Sequence[Obj]) -> None:
             simulation.notes.add(text, key_text(key_of(pod)))
         elif kind is None:
             simulation.notes.add("Nothing replaces these lost pods", key_text(key_of(pod)))
-        await simulation.kubelets.remove(pod)
+        if simulation.kubelet.is_tracked(pod):
+            ended = with_metadata(pod, deletionTimestamp=now, deletionGracePeriodSeconds=0, finalizers=[JOB_TRACKING])
+            conditions = with_condition(pod["status"].get("conditions"), _NOT_READY, now)
+            status = {**pod["status"], "phase": "Failed", "conditions": conditions}
+            await simulation.put(PODS, {**ended, "status": status})
+        else:
+            await simulation.parts.store.remove("pods", pod)
 
 
 async def _strand(simulation: Simulation, pod: Obj, now: str) -> None:

@@ -58,7 +58,7 @@ class Question:
         verbs = {"add nodes like": self.add_nodes, "delete": self.delete, "fail": self.fail, "apply": self.apply}
         verbs |= {"scale": self.scale, "drain one by one" if self.one_by_one else "drain": self.drain, "fit": self.fit}
         asked = [f"{verb} {', '.join(map(files.source_name, given))}" for verb, given in verbs.items() if given]
-        return "; ".join(["repack"] * self.repack + asked) or "no change"
+        return "; ".join(["repack", *asked] if self.repack else asked) or "no change"
 
 
 class Manifest(NamedTuple):

@@ -2,24 +2,22 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 from dataclasses import replace
 
 from kubette.api.errors import InputError
 from kubette.cluster.options import COMPONENTS, Options
 from kubette.cluster.users import OWN_USERS
-from kubette.cluster.wiring.parts import Parts
 from kubette.formats.files import FilePath
 from kubette.planner.dumps.assumptions import complete
 from kubette.planner.dumps.dump import Dump
 from kubette.planner.dumps.loading import load_dump
 from kubette.planner.dumps.notes import Notes
-from kubette.planner.simulation.existing_pods import Keeper
+from kubette.planner.simulation.existing_pods import ExistingPodGuard
 from kubette.registry.registry import APISERVER
 
 # They would act on time or on measurements alone, or undo what the dump's cloud has done.
-_RESTLESS = (
+_DISABLED = (
     *("cronjob", "horizontalpodautoscaling", "ttl-after-finished", "event-expiry"),
     *("service", "attachdetach", "csrapproving", "csrsigning", "nodeipam", "apiserver-endpoints"),
 )
@@ -44,12 +42,7 @@ def serving_dump(paths: Sequence[FilePath], options: Options) -> tuple[Options, 
     complete(dump := load_dump(paths, everything=True))
     options = replace(
         starting_from(dump, options),
-        disable=[*options.disable, *_RESTLESS],
-        prepare=functools.partial(guard, dump, Notes()),
+        disable=[*options.disable, *_DISABLED],
+        prepare=lambda parts: ExistingPodGuard(dump, parts.registry, Notes()),
     )
     return options, dump.notes.lines()
-
-
-def guard(dump: Dump, notes: Notes, parts: Parts) -> None:
-    """Keep the cluster's own parts from moving what the dump holds."""
-    Keeper(dump, parts.registry, notes)

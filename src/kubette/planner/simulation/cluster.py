@@ -8,21 +8,25 @@ from collections.abc import AsyncIterator, Iterator
 from typing import Any
 
 from kubette.api.objects import Obj, dig, key_of, revision_of, with_metadata
-from kubette.api.pods import is_finished, node_name_of
+from kubette.api.pods import ZONE_LABEL, is_finished, node_name_of
 from kubette.api.resource import Resource
-from kubette.api.resources import PODS
+from kubette.api.resources import PODS, STORAGE_CLASSES
 from kubette.api.times import timestamp
 from kubette.cluster.options import Options
 from kubette.cluster.users import OWN_USERS
 from kubette.cluster.wiring.parts import Parts
 from kubette.controllers.names import CONTROLLERS
+from kubette.controllers.settings import Settings
+from kubette.node.settings import NodeSettings
 from kubette.planner.changes.questions import Change
 from kubette.planner.dumps.dump import WORKLOADS, Dump, made_up_uid
 from kubette.planner.dumps.reading import Progress
-from kubette.planner.dumps.serving import guard, starting_from
+from kubette.planner.dumps.serving import starting_from
 from kubette.planner.simulation.controllers import controllers_for
+from kubette.planner.simulation.existing_pods import ExistingPodGuard
+from kubette.planner.simulation.kubelet_watch import KubeletWatch
 from kubette.planner.simulation.outcomes import Outcomes
-from kubette.planner.simulation.stand_ins import AbsentControllers, Kubelets, Provisioners
+from kubette.planner.simulation.replacements import AbsentControllers
 from kubette.scheduler.engine import Engine
 from kubette.store import Change as StoreChange
 from kubette.tasks import NotSettled
@@ -41,13 +45,17 @@ class Simulation:
         owners = [*(obj for kind in WORKLOADS for obj in dump.all(kind)), *(each.obj for each in change.apply)]
         self._patience = PATIENCE + max((dig(obj, "spec", "minReadySeconds") or 0 for obj in owners), default=0)
         needed = set(controllers_for(dump, change))
+        classes = [*dump.all(STORAGE_CLASSES), *(each.obj for each in change.apply if each.resource is STORAGE_CLASSES)]
+        drivers = {each["provisioner"] for each in classes}
         options = Options(
-            disable=["node", "scheduler", *(name for name in CONTROLLERS if name not in needed)],
+            disable=["scheduler", *(name for name in CONTROLLERS if name not in needed)],
             seed=change.question.seed,
             frozen_at=dump.time,
             serve=False,
             event_reasons=("Preempted",),
             unvalidated_users=[OWN_USERS["cluster"][0]],
+            controllers=Settings(provisions_for=dict.fromkeys(drivers - {"kubernetes.io/no-provisioner"}, ZONE_LABEL)),
+            node=NodeSettings(events=False),
             scheduler_config=change.question.scheduler_config,
         )
         self.parts = Parts(starting_from(dump, options))
@@ -67,14 +75,10 @@ class Simulation:
 
     def _prepare(self, parts: Parts) -> None:
         self.cache, self.client = parts.store.cache, parts.client
-        guard(self.dump, self.notes, parts)
+        ExistingPodGuard(self.dump, parts.registry, self.notes)
         self.outcomes = Outcomes(self.dump, parts.registry, self.progress)
-        self.kubelets = Kubelets(parts)
-        self._stand_ins = (
-            self.kubelets,
-            AbsentControllers(parts, self.dump, self.notes),
-            Provisioners(parts, self.notes),
-        )
+        self.kubelet = KubeletWatch(parts, self.pods_on)
+        self._absent_controllers = AbsentControllers(parts, self.dump, self.notes)
 
     @contextlib.contextmanager
     def without_preemption(self) -> Iterator[None]:
@@ -100,7 +104,7 @@ class Simulation:
         waited_at = None
         while outcomes.short_lived <= limit:
             await self.settle()
-            if self.engine.parts.queue.catch_up() or any([await each.step() for each in self._stand_ins]):
+            if self.engine.parts.queue.catch_up() or await self.kubelet.step() or await self._absent_controllers.step():
                 continue
             if waited_at == outcomes.changes or not clock.awaits_more_than_routine():
                 return

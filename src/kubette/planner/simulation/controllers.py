@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from kubette.api.objects import Obj, controller_of, uid_of
-from kubette.api.resources import DEPLOYMENTS, NAMESPACES, NODES, PODS, REPLICA_SETS, RESOURCE_QUOTAS
+from kubette.api.resources import DEPLOYMENTS, NAMESPACES, NODES, PODS, REPLICA_SETS, RESOURCE_QUOTAS, STORAGE_CLASSES
 from kubette.controllers.nodes.taints import taints_of
 from kubette.controllers.workloads.history import same_template
 from kubette.planner.changes.questions import Change
@@ -15,6 +15,8 @@ from kubette.planner.dumps.dump import WORKLOADS, Dump, template_of
 
 def controllers_for(dump: Dump, change: Change) -> Iterator[str]:
     yield from ("replicaset", "disruption", "persistentvolume-binder")
+    if dump[STORAGE_CLASSES] or any(each.resource is STORAGE_CLASSES for each in change.apply):
+        yield "provisioner"
     applied = {each.resource for each in change.apply}
     for resource in (*WORKLOADS, RESOURCE_QUOTAS):
         if resource is not DEPLOYMENTS and (dump[resource] or resource in applied):

@@ -24,8 +24,8 @@ _CONTROLLERS, _KUBELET = OWN_USERS["controllers"][0], OWN_USERS["node"][0]
 _MARKING_FIRST = ("/taint-eviction", "/podgc")  # these write a pod's status only to remove it
 
 
-class Keeper:
-    """An interceptor."""
+class ExistingPodGuard:
+    """An interceptor that refuses the writes that would move such a pod."""
 
     def __init__(self, dump: Dump, registry: Registry, notes: Notes) -> None:
         self._dump, self._registry, self._cache, self._notes = dump, registry, registry.store.cache, notes
@@ -114,7 +114,7 @@ class Keeper:
         if reference["uid"] in self._dump.absent_owners:
             return False
         kinds = (each for each in self._dump if each.kind == reference["kind"])
-        places = ((each.qualified_name, namespace_of(pod) * each.namespaced) for each in kinds)
+        places = ((each.qualified_name, namespace_of(pod) if each.namespaced else "") for each in kinds)
         return not any(self._cache.get(*place, reference["name"]) for place in places)
 
 

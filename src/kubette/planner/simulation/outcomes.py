@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
@@ -30,7 +30,7 @@ from kubette.planner.report import Outcome, PodEntry, in_order
 from kubette.registry.registry import Dispatch, Registry
 from kubette.store import Change
 
-MAX_STILLBORN = 100
+MAX_FAILED_STARTS = 100  # of one controller's pods
 _DISRUPTIONS: dict[str, tuple[Outcome, str]] = {
     "EvictionByEvictionAPI": ("evicted", "evicted by the drain"),
     "DeletionByTaintManager": ("evicted", "it does not tolerate a NoExecute taint of its node"),
@@ -56,7 +56,7 @@ class Outcomes:
         self._bound = 0
         self._new: dict[str, bool] = {}  # by UID, and whether it was the change that made the pod
         self._refusals: dict[str, tuple[Obj, str]] = {}  # by the UID of a controller whose last pod was refused
-        self._stillborn: Counter[str] = Counter()  # by controller
+        self._never_started: defaultdict[str, list[str]] = defaultdict(list)  # why, for each such pod of a controller
         self._lacking_before: dict[str, int] = {}
         self._cache.observe("pods", self._changed)
         registry.interceptors.insert(0, self)
@@ -72,6 +72,12 @@ class Outcomes:
             self.created += 1
         elif change.type == "DELETED" or (is_terminating(pod) and not is_terminating(old)):
             self._left(pod, old)
+        elif is_finished(pod) and is_active(old):
+            why = f"{node_name_of(pod)} refuses it: {pod['status'].get('message')}"
+            if owner := controller_of(pod):
+                self._never_started[owner["uid"]].append(why)
+            else:
+                self.record(pod, "pending", why)
         elif "nodeName" in pod["spec"] and "nodeName" not in old["spec"]:
             self._bound += 1
             if self._bound % 256 == 0:
@@ -84,7 +90,7 @@ class Outcomes:
         self.short_lived += uid in self._new
         reason = dig(condition_of(pod, "DisruptionTarget"), "reason")
         if reason == "DeletionByTaintManager" and old["status"]["phase"] == "Pending":
-            self._stillborn[dig(controller_of(pod), "uid")] += 1
+            self._never_started[dig(controller_of(pod), "uid")].append("a NoExecute taint evicts each such pod")
         self.record(old, *_DISRUPTIONS.get(reason, ("deleted", "")))
 
     async def __call__(self, request: Request, proceed: Dispatch) -> Reply:
@@ -97,8 +103,10 @@ class Outcomes:
             return await proceed(request)
         owner = dig(controller_of(request.body), "uid")
         try:
-            if owner and self._stillborn[owner] > MAX_STILLBORN:  # or this would go on for ever
-                raise ApiError(403, "Forbidden", "a NoExecute taint evicts each such pod before it starts")
+            if (
+                owner and len(failures := self._never_started[owner]) > MAX_FAILED_STARTS
+            ):  # or this would go on for ever
+                raise ApiError(403, "Forbidden", failures[-1])
             reply = await proceed(request)
         except ApiError as error:
             if owner and error.code != 409 and not error.has_cause("NamespaceTerminating"):

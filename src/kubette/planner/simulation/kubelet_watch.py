@@ -1,0 +1,113 @@
+"""Decides when the node agent hears of a pod.
+
+In a real cluster a pod takes far longer to start or stop than a controller takes to act. Here both take no time, so a
+replacement could be ready before the next eviction, and hide an outage. So the agent's watch of pods is answered from
+here, and tells it of new work only once everything else has come to rest. Of a dump's pods it hears only when they are
+deleted, so they keep their status.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import cast
+
+from kubette.api.objects import (
+    Key,
+    Obj,
+    controller_of,
+    dig,
+    finalizers_of,
+    is_terminating,
+    namespace_of,
+    revision_of,
+    uid_of,
+    with_condition,
+    with_metadata,
+    with_value,
+)
+from kubette.api.pods import node_name_of
+from kubette.api.requests import Reply, Request, WatchEvent
+from kubette.api.times import timestamp
+from kubette.api.types import Node
+from kubette.cluster.users import OWN_USERS
+from kubette.cluster.wiring.parts import Parts
+from kubette.controllers.nodes.taints import is_down
+from kubette.registry.registry import Dispatch
+from kubette.store import Change
+
+JOB_TRACKING = "batch.kubernetes.io/job-tracking"
+
+
+class KubeletWatch:
+    """An interceptor, and the watch that it returns."""
+
+    def __init__(self, parts: Parts, pods_on: Callable[[str], Sequence[Obj]]) -> None:
+        self._store, self._scope, self._pods_on = parts.store, parts.scope, pods_on
+        self._waiting: dict[Key, bool] = {}  # and whether the pod bypassed the scheduler
+        self._shown: set[str] = set()  # by UID
+        self._events: list[WatchEvent] = []
+        self._has_events = parts.scope.signal()
+        self.unstarted: dict[str, str] = {}  # why a pod that is bound does not start, by UID
+        self._store.cache.observe("pods", self._changed)
+        parts.registry.interceptors.append(self)
+
+    async def __call__(self, request: Request, proceed: Dispatch) -> Reply:
+        if request.verb in ("list", "watch") and request.plural == "pods" and request.user.name == OWN_USERS["node"][0]:
+            return Reply(200, self if request.verb == "watch" else {"metadata": {"resourceVersion": "1"}, "items": []})
+        return await proceed(request)
+
+    async def next_events(self) -> Sequence[WatchEvent]:
+        await self._has_events.wait()
+        self._has_events.clear()
+        events, self._events = self._events, []
+        return events
+
+    def close(self) -> None:
+        """Only the agent's end closes it, and then nobody waits."""
+
+    def _show(self, pod: Obj, event_type: str = "MODIFIED") -> None:
+        self._shown.add(uid_of(pod))
+        self._events.append(WatchEvent(event_type, pod))
+        self._has_events.set()
+
+    def _changed(self, change: Change) -> None:
+        pod, old = change.object, change.previous
+        if change.type == "DELETED":
+            self._waiting.pop(change.key, None)
+        elif node_name_of(pod) and (not old or not node_name_of(old) or is_terminating(pod) != is_terminating(old)):
+            self._waiting[change.key] = old is None
+        if uid_of(pod) in self._shown and change.key not in self._waiting:
+            self._show(pod, change.type)
+
+    async def step(self) -> bool:
+        """Lets the pods that were bound start, and those that were deleted stop. True if there were any."""
+        waiting, self._waiting = self._waiting, {}
+        cache = self._store.cache
+        for key, is_direct in waiting.items():
+            if (pod := cache.get("pods", *key)) is None:
+                continue
+            node = cast("Node | None", cache.get("nodes", "", node_name := node_name_of(pod)))
+            if node is None or is_down(node):
+                self.unstarted[uid_of(pod)] = f"it is bound to {node_name}, which is {'down' if node else 'absent'}"
+                continue
+            for other in self._pods_on(node_name) if is_direct else ():  # so that the agent can tell if it fits
+                if "startTime" in other["status"] and uid_of(other) not in self._shown:
+                    self._show(other)
+            self._show(await self._without_outside_waits(pod))
+        return bool(waiting)
+
+    async def _without_outside_waits(self, pod: Obj) -> Obj:
+        """The controllers behind finalizers and readiness gates are not in a dump. They are taken to agree at once."""
+        changed = pod
+        if is_terminating(pod) and finalizers_of(pod):
+            changed = with_metadata(pod, finalizers=[JOB_TRACKING] if self.is_tracked(pod) else None)
+        for gate in pod["spec"].get("readinessGates", ()):
+            passed = {"type": gate["conditionType"], "status": "True", "lastProbeTime": None}
+            conditions = with_condition(changed["status"].get("conditions"), passed, timestamp(self._scope.now()))
+            changed = with_value(changed, ("status", "conditions"), conditions)
+        return pod if changed is pod else await self._store.put("pods", changed, revision_of(pod))
+
+    def is_tracked(self, pod: Obj) -> bool:
+        """Whether a Job must see it end."""
+        job = self._store.cache.get("jobs.batch", namespace_of(pod), dig(controller_of(pod), "name") or "")
+        return job is not None and JOB_TRACKING in finalizers_of(pod)
