@@ -15,8 +15,8 @@ import pytest
 from kubette.api import errors
 from kubette.api.streams import STDERR, STDOUT, LogOptions, StreamOptions
 from kubette.registry.admission import Plugin
-from kubette.server.streams import spdy
-from kubette.server.wire.connection import server_context
+from kubette.server.wire.tls import server_context
+from kubette.streaming import spdy
 from tests.server.wire import PODS, always, backend, http_answer, pod, until, wired
 from tests.support.programs import kubectl_for
 

@@ -14,7 +14,7 @@ from kubette.client.tls import client_context
 from kubette.cluster.wiring.kubeconfig import write_kubeconfig
 from kubette.cluster.wiring.services import ServiceMap
 from kubette.server.server import Server
-from kubette.server.wire.connection import server_context
+from kubette.server.wire.tls import server_context
 from tests.support.programs import kubectl_for
 
 CONFIG_MAPS = "/api/v1/namespaces/default/configmaps"

@@ -15,6 +15,7 @@ from kubette.api.objects import Obj
 from kubette.api.types import Node, Pod
 
 STDOUT, STDERR = 1, 2  # also their channel numbers on the wire
+Pipe = tuple[StreamReader, StreamWriter]
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,7 +67,7 @@ class NodeStreams(Protocol):
 
     async def attach(self, pod: Pod, container: str, options: StreamOptions) -> Session: ...
 
-    async def connect(self, pod: Pod, port: int) -> tuple[StreamReader, StreamWriter]:
+    async def connect(self, pod: Pod, port: int) -> Pipe:
         """A TCP connection to the port on the pod's own loopback, for port-forward. A simulated pod refuses it."""
 
     async def dial(self, pod: Pod, port: int) -> socket.socket:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import inspect
 from collections.abc import Awaitable, Callable
 
 from aiohttp import web
@@ -19,12 +18,13 @@ from kubette.registry.strategy import Strategy
 from kubette.server.auth.authentication import authenticate
 from kubette.server.metrics import ServerMetrics
 from kubette.server.wire import bodies, encoding, listing
-from kubette.server.wire.exchange import AUDIT_ID, Document, Exchange, Hangup, Stream
+from kubette.server.wire.exchange import AUDIT_ID, Document, Exchange, Stream
 from kubette.server.wire.negotiation import JSON, PLAIN, PROTOBUF, YAML, choose_form, not_acceptable
 from kubette.server.wire.overload import MAX_ADMIN_IN_FLIGHT, MAX_IN_FLIGHT, Allowance
 from kubette.server.wire.paths import check_target, timeout_of
 from kubette.server.wire.watching import WatchStream, check_watch
 from kubette.store import Cache
+from kubette.streaming.upgrades import Hangup
 from kubette.tasks import Scope, new_uid
 from kubette.telemetry.logs import Logger
 from kubette.telemetry.masking import mask_query
@@ -85,11 +85,8 @@ class Handler:
                     exchange.witness.crashed = True
             response = exchange.respond_error(errors.internal("the request hit a bug; the server's log has more"))
         finally:
-            exchange.connection.on_lost = None
             try:
-                for cleanup in exchange.cleanups:
-                    if (closing := cleanup()) is not None and inspect.isawaitable(closing):
-                        await closing
+                await exchange.clean_up()
             finally:
                 del self._running[exchange]
                 self._report(exchange, exchange.started if response is None else response, began)

@@ -13,7 +13,8 @@ from kubette.server.handler import Handler
 from kubette.server.health import Health
 from kubette.server.outbound.aggregation import Aggregator
 from kubette.server.routes import Routes
-from kubette.server.wire.connection import Connections, bind, server_context
+from kubette.server.wire.tls import server_context
+from kubette.streaming.connection import Connections, bind
 from kubette.tasks import Scope
 
 _STANDARD_NAMES = (

@@ -12,7 +12,8 @@ from kubette.api.client import Client
 from kubette.api.errors import ApiError
 from kubette.api.resources import SUBJECT_ACCESS_REVIEWS, TOKEN_REVIEWS
 from kubette.server.auth.credentials import new_credentials
-from kubette.server.wire.connection import Connections, bind, server_context
+from kubette.server.wire.tls import server_context
+from kubette.streaming.connection import Connections, bind
 from kubette.tasks import Scope
 from kubette.telemetry.health import Checks
 from kubette.telemetry.logs import Logger

@@ -11,7 +11,8 @@ from multidict import CIMultiDictProxy, istr
 from kubette.api import errors
 from kubette.api.requests import AUTHENTICATED, Request, User
 from kubette.registry.registry import Registry
-from kubette.server.wire.exchange import BEARER_PROTOCOL, Exchange
+from kubette.server.wire.exchange import Exchange
+from kubette.streaming.upgrades import BEARER_PROTOCOL
 
 UNAUTHENTICATED = "system:unauthenticated"
 ANONYMOUS = User("system:anonymous", (UNAUTHENTICATED,))

@@ -15,13 +15,14 @@ from multidict import CIMultiDict
 
 from kubette.api import errors
 from kubette.api.requests import Reply
+from kubette.api.streams import Pipe
 from kubette.client.dialing import describe_failure
 from kubette.server.outbound.links import ENCODINGS, MAX_PAGE_BYTES, Links
-from kubette.server.tasks import first_to_end
-from kubette.server.wire.exchange import BEARER_PROTOCOL, CONTROLS, Exchange, Hangup, Stream
+from kubette.server.wire.exchange import CONTROLS, Exchange, Stream
+from kubette.streaming.directions import first_to_end
+from kubette.streaming.upgrades import BEARER_PROTOCOL, Hangup
 
 READ_BYTES = 64 << 10
-Pipe = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 _HOP_BY_HOP = ("connection", "keep-alive", "proxy-", "te", "trailer", "transfer-encoding", "upgrade")
 # The caller's credentials are for us alone, and only we may tell a backend who the caller is.
 _IDENTITY = ("authorization", "sec-websocket-protocol", "impersonate-", "x-remote-", "x-forwarded-", "audit-id")

@@ -13,8 +13,8 @@ from kubette.api.requests import Request
 from kubette.api.streams import LogOptions
 from kubette.api.times import parse_time
 from kubette.registry.call import integer_option, is_true
-from kubette.server.tasks import discard_input, first_to_end
 from kubette.server.wire.exchange import Exchange
+from kubette.streaming.directions import discard_input, first_to_end
 
 _PROTOCOLS = ("binary.k8s.io", "base64.binary.k8s.io", "")
 

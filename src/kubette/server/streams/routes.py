@@ -15,18 +15,19 @@ from kubette.api.interfaces import ServiceResolver
 from kubette.api.objects import Obj, dig, name_of
 from kubette.api.requests import Reply
 from kubette.api.resources import NODES, PODS
-from kubette.api.streams import NodeStreams, StreamOptions
+from kubette.api.streams import NodeStreams, Pipe, StreamOptions
 from kubette.api.types import Pod
 from kubette.client.tls import client_context
 from kubette.registry.call import Call, is_true
 from kubette.registry.registry import Registry
 from kubette.server.outbound import proxy
 from kubette.server.outbound.service_pods import ServicePods
-from kubette.server.streams import forwarding, logs, sessions, targets
+from kubette.server.streams import logs, targets
 from kubette.server.wire.exchange import TEXT, Document, Exchange, Stream
+from kubette.streaming import port_forward, remote_command
 
 _STREAM_FLAGS = ("stdin", "stdout", "stderr", "tty")
-Dial = Callable[[], Awaitable[proxy.Pipe]]
+Dial = Callable[[], Awaitable[Pipe]]
 
 
 class StreamRoutes:
@@ -78,7 +79,7 @@ class StreamRoutes:
         pod = await _pod_of(call)
         container, node = targets.container_of(pod, given.get("container", "")), self._node_of(pod)
         options = StreamOptions(**flags | {"stderr": flags["stderr"] and not flags["tty"]})
-        channels = sessions.negotiate(exchange, options)  # first, or a client that falls back would run it twice
+        channels = remote_command.negotiate(exchange, options)  # first, or a client that falls back would run it twice
         if not (options.stdin or options.stdout or options.stderr):
             raise errors.bad_request("you must specify at least 1 of stdin, stdout, stderr")
         if not attaching and not command:
@@ -87,12 +88,13 @@ class StreamRoutes:
             node.attach(pod, container, options) if attaching else node.exec(pod, container, command, options)
         )
         exchange.cleanups.append(session.close)
-        return Reply(101, Stream(functools.partial(sessions.join, channels, session, options)))
+        return Reply(101, Stream(functools.partial(remote_command.join, channels, session, options)))
 
     async def _port_forward(self, exchange: Exchange, call: Call) -> Reply:
-        await call.admit_connect({"ports": (ports := forwarding.requested_ports(exchange))})
+        await call.admit_connect({"ports": (ports := port_forward.requested_ports(exchange, "ports"))})
         pod = await _pod_of(call)
-        return Reply(101, forwarding.port_forward(exchange, self._node_of(pod), pod, ports))
+        connect = functools.partial(self._node_of(pod).connect, pod)
+        return Reply(101, Stream(port_forward.negotiate(exchange, connect, pod, ports)))
 
     async def _proxy(self, exchange: Exchange, call: Call) -> Reply:
         request, http = call.request, exchange.http
@@ -124,7 +126,7 @@ class StreamRoutes:
     def _pod_dial(self, pod: Pod, target: targets.ProxyName) -> Dial:
         if not dig(pod, "status", "podIP"):
             raise errors.bad_request("address not allowed")
-        if not (port := forwarding.parse_port(target.port) if target.port else targets.default_port(pod)):
+        if not (port := port_forward.parse_port(target.port) if target.port else targets.default_port(pod)):
             raise errors.bad_request(f"invalid pod request: {errors.quote(target.port)} is not a port number")
         return _as_pipe(functools.partial(self._node_of(pod).dial, pod, port))
 
@@ -143,13 +145,13 @@ async def _pod_of(call: Call) -> Pod:
 
 
 def _as_pipe(dial: Callable[[], Awaitable[socket.socket]]) -> Dial:
-    async def connect() -> proxy.Pipe:
+    async def connect() -> Pipe:
         return await asyncio.open_connection(sock=await dial())
 
     return connect
 
 
-async def _with_tls(dial: Dial) -> proxy.Pipe:
+async def _with_tls(dial: Dial) -> Pipe:
     """Unverified, as upstream's is: no certificate could name a pod's address."""
     reader, writer = await dial()
     try:

@@ -10,8 +10,9 @@ from aiohttp.http import HttpProcessingError
 from kubette.api import errors
 from kubette.api.requests import APPLY_PATCH, JSON_PATCH, MERGE_PATCH, STRATEGIC_PATCH
 from kubette.formats.json_text import parse_json
-from kubette.server.wire.exchange import Exchange, Hangup
+from kubette.server.wire.exchange import Exchange
 from kubette.server.wire.negotiation import JSON, PROTOBUF, YAML
+from kubette.streaming.upgrades import Hangup
 
 MAX_BODY_BYTES = 3 << 20
 MAX_PARSED_ON_LOOP = 32 << 10  # bytes; this much dense YAML takes some 50 ms

@@ -6,19 +6,19 @@ import asyncio
 import hashlib
 import re
 import zlib
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 from aiohttp import hdrs, web
 from multidict import CIMultiDict, istr
 
-from kubette.api.errors import ApiError, bad_request
+from kubette.api.errors import ApiError
 from kubette.api.requests import Reply
 from kubette.server.wire import encoding
-from kubette.server.wire.connection import Connection
 from kubette.server.wire.negotiation import JSON, PLAIN, PROTOBUF, YAML, choose_form
 from kubette.server.wire.paths import parse_target
+from kubette.streaming.upgrades import Upgradable
 from kubette.tasks import Scope
 
 if TYPE_CHECKING:
@@ -26,18 +26,10 @@ if TYPE_CHECKING:
 
 GZIP_FROM_BYTES = 128 << 10
 MAX_WARNING_CHARACTERS, SHORTENED_WARNING_CHARACTERS = 4096, 256
-MAX_MESSAGE_BYTES = 32 << 20  # on a WebSocket
-CLOSE_SECONDS = 5  # for a client to answer the end of an upgraded stream
-# A browser cannot set headers on a WebSocket, so it sends its token as a subprotocol.
-BEARER_PROTOCOL = "base64url.bearer.authorization.k8s.io."
 TEXT = "text/plain; charset=utf-8"
 AUDIT_ID = istr("Audit-Id")
 CONTROLS = re.compile(r"[\x00-\x1f\x7f]")
 _AGENTS_THAT_PEOPLE_READ = ("curl", "Wget", "Mozilla")
-
-
-class Hangup(Exception):
-    """End the connection with no further word, so that the client sees a broken stream. It is not a bug."""
 
 
 @dataclass
@@ -73,31 +65,25 @@ def page_not_found() -> Reply:
     return text_reply(404, "404 page not found\n")
 
 
-class Exchange:
+class Exchange(Upgradable):
     __slots__ = (
         "audit_id",
-        "cleanups",
-        "connection",
         "flow_headers",
         "form",
-        "http",
         "request",
         "rest",
         "scope",
-        "started",
         "witness",
     )
 
     def __init__(self, http: web.BaseRequest, audit_id: str, scope: Scope) -> None:
-        self.http, self.audit_id, self.scope = http, audit_id, scope
-        self.connection = cast(Connection, http.protocol)
+        super().__init__(http)
+        self.audit_id, self.scope = audit_id, scope
         self.request, self.rest = parse_target(http.method, http.raw_path)
         agent = http.headers.get(hdrs.USER_AGENT, "")
         self.request.user_agent = agent if agent.isprintable() else "".join(filter(str.isprintable, agent))
         self.form = PLAIN
         self.flow_headers: tuple[tuple[istr, str], ...] = ()
-        self.started: web.StreamResponse | None = None  # once its headers are on the wire
-        self.cleanups: list[Callable[[], object]] = []  # run and awaited at the end, whatever the outcome
         self.witness: RequestTelemetry | None = None
 
     @property
@@ -113,15 +99,6 @@ class Exchange:
         if option := self.request.options.get("pretty"):
             return option.lower() in ("1", "t", "true")
         return self.request.user_agent.startswith(_AGENTS_THAT_PEOPLE_READ)
-
-    @property
-    def wants_websocket(self) -> bool:
-        return self.http.headers.get(hdrs.UPGRADE, "").lower() == "websocket"
-
-    @property
-    def websocket_protocols(self) -> list[str]:
-        lines = self.http.headers.getall(hdrs.SEC_WEBSOCKET_PROTOCOL, ()) if self.wants_websocket else ()
-        return [protocol.strip() for line in lines for protocol in line.split(",") if protocol.strip()]
 
     def headers(self, content_type: str = "") -> CIMultiDict[str]:
         headers = CIMultiDict(
@@ -192,45 +169,10 @@ class Exchange:
             response.headers[hdrs.RETRY_AFTER] = str(seconds)
         return response
 
-    def hang_up(self) -> web.StreamResponse:
-        """What was written still arrives. The returned response never does."""
-        self.connection.force_close()
-        return self.started or web.Response(status=503)
-
     async def start(self, response: web.StreamResponse) -> None:
-        """Send the headers of a response whose body will follow."""
-        await response.prepare(self.http)
-        self.started = response
+        await super().start(response)
         if self.witness:
             self.witness.started(response.status)
-
-    async def switch_protocols(self, headers: CIMultiDict[str]) -> tuple[asyncio.StreamReader, web.StreamResponse]:
-        """Answer 101. The reader and the response then carry raw bytes."""
-        response, reader = web.StreamResponse(status=101, headers=headers), self.connection.leave_http()
-        response.force_close()
-        await self.start(response)
-        return reader, response
-
-    def websocket(self, protocols: Collection[str] | None = None) -> tuple[web.WebSocketResponse, str]:
-        """A socket to `start`, and the first of the client's subprotocols that is one of ours. None allows any."""
-        offered = [name for name in self.websocket_protocols if not name.startswith(BEARER_PROTOCOL)] or [""]
-        chosen = next((name for name in offered if protocols is None or name in protocols), None)
-        if chosen is None:
-            raise bad_request(f"requested protocol(s) are not supported: {offered}; supports {list(protocols or ())}")
-        socket = web.WebSocketResponse(
-            protocols=(chosen,), compress=False, timeout=CLOSE_SECONDS, max_msg_size=MAX_MESSAGE_BYTES + 1
-        )
-        if not socket.can_prepare(self.http):
-            raise bad_request("the WebSocket handshake is malformed")
-        socket.headers.extend(self.headers())
-        return socket, chosen
-
-    def cancel_when_abandoned(self) -> None:
-        """For a request that changes nothing and may last long."""
-        task = asyncio.current_task()
-        if task is None or self.connection.is_closing:
-            raise Hangup
-        self.connection.on_lost = task.cancel
 
 
 def _mark_gzipped(headers: CIMultiDict[str]) -> None:

@@ -12,11 +12,11 @@ from kubette.api.requests import WatchEvent
 from kubette.registry import tables
 from kubette.registry.call import integer_option, is_true
 from kubette.registry.verbs.watches import ServedWatch
-from kubette.server.tasks import discard_input, first_to_end
 from kubette.server.wire import encoding
 from kubette.server.wire.exchange import Exchange
 from kubette.server.wire.listing import viewed
 from kubette.server.wire.negotiation import JSON, PROTOBUF, YAML, not_acceptable
+from kubette.streaming.directions import discard_input, first_to_end
 from kubette.tasks import Scope
 
 # In real time, as a socket's timers are: advancing the cluster's clock does not end anyone's watch.

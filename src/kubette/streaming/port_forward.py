@@ -12,29 +12,30 @@ from aiohttp import web
 from kubette.api import errors
 from kubette.api.errors import ApiError, quote
 from kubette.api.objects import name_of, uid_of
-from kubette.api.streams import NodeStreams
+from kubette.api.streams import Pipe
 from kubette.api.types import Pod
-from kubette.server.outbound.proxy import READ_BYTES
-from kubette.server.streams import spdy
-from kubette.server.streams.channels import WebSocketChannels
-from kubette.server.tasks import first_to_end, stop_all
-from kubette.server.wire.exchange import Exchange, Stream
+from kubette.streaming import spdy
+from kubette.streaming.channels import WebSocketChannels
+from kubette.streaming.directions import first_to_end, stop_all
+from kubette.streaming.upgrades import Upgradable
 
 PROTOCOL = "portforward.k8s.io"
 TUNNEL_PROTOCOL = f"{spdy.UPGRADE}+{PROTOCOL}"
 MAX_CHANNEL_PORTS = 127  # two channels each, numbered in one byte
 MAX_UNPAIRED_STREAMS = 1024
+READ_BYTES = 64 << 10
 _QUEUED_FRAMES = 64
 _HEADERS = ("streamtype", "port", "requestid")
 Send = Callable[[bytes], Awaitable[None]]
+Connect = Callable[[int], Awaitable[Pipe]]  # to a port of the pod
 
 
 def parse_port(text: str) -> int | None:
     return int(text) if text.isascii() and text.isdigit() and len(text) <= 5 and 0 < int(text) < 1 << 16 else None
 
 
-def requested_ports(exchange: Exchange) -> list[int]:
-    texts = [text for value in exchange.http.query.getall("ports", ()) for text in value.split(",") if text]
+def requested_ports(exchange: Upgradable, parameter: str) -> list[int]:
+    texts = [text for value in exchange.http.query.getall(parameter, ()) for text in value.split(",") if text]
     for text in texts:
         if not parse_port(text):
             raise errors.bad_request(f"cannot convert to []int32: {quote(text)} is not a port")
@@ -44,8 +45,8 @@ def requested_ports(exchange: Exchange) -> list[int]:
 class _Forward:
     """One connection to a pod's port."""
 
-    def __init__(self, streams: NodeStreams, pod: Pod, port: int) -> None:
-        self._streams, self._pod, self._port = streams, pod, port
+    def __init__(self, connect: Connect, pod: Pod, port: int) -> None:
+        self._connect, self._pod, self._port = connect, pod, port
         self._input: asyncio.Queue[bytes | None] = asyncio.Queue(_QUEUED_FRAMES)
         self._open = True
 
@@ -56,7 +57,7 @@ class _Forward:
 
     async def run(self, send: Send, send_error: Send) -> None:
         try:
-            reader, writer = await self._streams.connect(self._pod, self._port)
+            reader, writer = await self._connect(self._port)
         except (ApiError, OSError) as error:
             self._refuse_input()
             where = f"port {self._port} to pod {name_of(self._pod)}, uid {uid_of(self._pod)}"
@@ -66,6 +67,8 @@ class _Forward:
             with contextlib.suppress(OSError):  # to the client, a reset is one more way for the connection to end
                 while data := await reader.read(READ_BYTES):
                     await send(data)
+        except ApiError as error:  # a kubelet tells only now, and in these same words, that it could not connect
+            await send_error(error.message.encode())
         finally:
             self._refuse_input()
             writer.close()
@@ -87,36 +90,39 @@ class _Forward:
             self._input.get_nowait()  # also frees a `feed` that is waiting
 
 
-def port_forward(exchange: Exchange, streams: NodeStreams, pod: Pod, ports: Sequence[int]) -> Stream:
+def negotiate(
+    exchange: Upgradable, connect: Connect, pod: Pod, ports: Sequence[int]
+) -> Callable[[], Awaitable[web.StreamResponse]]:
+    """The result upgrades the connection and serves it."""
     if TUNNEL_PROTOCOL in exchange.websocket_protocols:
         socket, _ = exchange.websocket([TUNNEL_PROTOCOL])
 
         async def tunnelled() -> web.StreamResponse:
             await exchange.start(socket)
-            await _SpdyForwards(spdy.over_websocket(socket), streams, pod).serve()
+            await _SpdyForwards(spdy.over_websocket(socket), connect, pod).serve()
             return socket
 
-        return Stream(tunnelled)
+        return tunnelled
     if exchange.wants_websocket:
         if not 0 < len(ports) <= MAX_CHANNEL_PORTS:
             raise errors.bad_request(f'query parameter "ports" is required, with at most {MAX_CHANNEL_PORTS} ports')
-        return Stream(functools.partial(_over_channels, WebSocketChannels(exchange), streams, pod, ports))
+        return functools.partial(_over_channels, WebSocketChannels(exchange), connect, pod, ports)
     spdy.negotiate(exchange, (PROTOCOL,))
 
     async def bare() -> web.StreamResponse:
         connection, response = await spdy.upgrade(exchange, PROTOCOL)
-        await _SpdyForwards(connection, streams, pod).serve()
+        await _SpdyForwards(connection, connect, pod).serve()
         return response
 
-    return Stream(bare)
+    return bare
 
 
 async def _over_channels(
-    channels: WebSocketChannels, streams: NodeStreams, pod: Pod, ports: Sequence[int]
+    channels: WebSocketChannels, connect: Connect, pod: Pod, ports: Sequence[int]
 ) -> web.StreamResponse:
     """Each port has a data channel and an error channel, which both begin with its number."""
     response = await channels.open()
-    forwards = {2 * index: _Forward(streams, pod, port) for index, port in enumerate(ports)}
+    forwards = {2 * index: _Forward(connect, pod, port) for index, port in enumerate(ports)}
     for channel in range(2 * len(ports)):
         await channels.send(channel, ports[channel // 2].to_bytes(2, "little"))
 
@@ -137,8 +143,8 @@ async def _over_channels(
 class _SpdyForwards:
     """For each connection, the client opens an error stream and then a data stream, with one request id."""
 
-    def __init__(self, connection: spdy.Spdy, streams: NodeStreams, pod: Pod) -> None:
-        self._connection, self._streams, self._pod = connection, streams, pod
+    def __init__(self, connection: spdy.Spdy, connect: Connect, pod: Pod) -> None:
+        self._connection, self._connect, self._pod = connection, connect, pod
         self._error_streams: dict[str, int] = {}
         self._running: dict[int, tuple[_Forward, asyncio.Task[None]]] = {}  # by data stream
 
@@ -159,7 +165,7 @@ class _SpdyForwards:
         error_stream, number = self._error_streams.pop(requestid, None), parse_port(port)
         if error_stream is None or number is None or stream in self._running:
             return await self._connection.finish(stream)
-        forward = _Forward(self._streams, self._pod, number)
+        forward = _Forward(self._connect, self._pod, number)
         task = asyncio.create_task(self._run(forward, stream, error_stream))
         task.add_done_callback(lambda _: self._running.pop(stream))
         self._running[stream] = forward, task

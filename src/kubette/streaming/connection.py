@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import functools
 import os
 import socket
 import ssl
@@ -20,8 +19,6 @@ from aiohttp.http import HttpProcessingError
 
 from kubette.api.errors import InputError
 from kubette.api.requests import AUTHENTICATED, User
-from kubette.client.tls import load_identity
-from kubette.server.auth.credentials import KeyPair, issue
 
 MAX_LINE_BYTES = 64 << 10  # the request line, and each header
 BACKLOG = 1024
@@ -186,16 +183,3 @@ class Connections:
         for _ in range(CLOSING_TURNS):
             if self.open:
                 await asyncio.sleep(0)
-
-
-@functools.lru_cache(maxsize=16)
-def server_context(authority: KeyPair, hosts: tuple[str, ...]) -> ssl.SSLContext:
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.minimum_version = ssl.TLSVersion.TLSv1_2
-    context.set_alpn_protocols(["http/1.1"])
-    context.num_tickets = 0  # Kubernetes clients do not resume sessions
-    context.verify_mode = ssl.CERT_OPTIONAL
-    context.load_verify_locations(cadata=authority.certificate)
-    pair = issue(authority, "kube-apiserver", hosts=hosts)
-    load_identity(context, pair.certificate + pair.key)
-    return context

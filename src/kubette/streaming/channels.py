@@ -11,8 +11,8 @@ from typing import Protocol
 
 from aiohttp import WSMsgType, web
 
-from kubette.server.streams import spdy
-from kubette.server.wire.exchange import CLOSE_SECONDS, Exchange, Hangup
+from kubette.streaming import spdy
+from kubette.streaming.upgrades import CLOSE_SECONDS, Hangup, Upgradable
 
 STDIN, STDOUT, STDERR, ERROR, RESIZE = range(5)
 V5, V4 = "v5.channel.k8s.io", "v4.channel.k8s.io"
@@ -43,7 +43,7 @@ class Channels(Protocol):
 class WebSocketChannels:
     """The first byte of each message is its channel."""
 
-    def __init__(self, exchange: Exchange) -> None:
+    def __init__(self, exchange: Upgradable) -> None:
         self._exchange = exchange
         self._socket, self.protocol = exchange.websocket(WEBSOCKET_PROTOCOLS)
         self._textual = "base64" in self.protocol
@@ -82,7 +82,7 @@ class SpdyChannels:
 
     _connection: spdy.Spdy
 
-    def __init__(self, exchange: Exchange, expected: Collection[int]) -> None:
+    def __init__(self, exchange: Upgradable, expected: Collection[int]) -> None:
         self._exchange, self._expected = exchange, expected
         self.protocol = spdy.negotiate(exchange, (V4,))
         self._streams: dict[int, int] = {}  # by channel

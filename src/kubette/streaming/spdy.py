@@ -10,7 +10,7 @@ from typing import NamedTuple
 from aiohttp import WSMsgType, hdrs, web
 
 from kubette.api import errors
-from kubette.server.wire.exchange import Exchange, Hangup
+from kubette.streaming.upgrades import Hangup, Upgradable
 
 UPGRADE = "SPDY/3.1"
 PROTOCOL_HEADER = "X-Stream-Protocol-Version"
@@ -109,7 +109,7 @@ class Spdy:
         return {name.lower(): value for name, value in zip(texts[::2], texts[1::2], strict=True)}
 
 
-def negotiate(exchange: Exchange, protocols: Collection[str]) -> str:
+def negotiate(exchange: Upgradable, protocols: Collection[str]) -> str:
     """The first of the client's stream protocols that is one of ours."""
     headers = exchange.http.headers
     if headers.get(hdrs.UPGRADE, "").upper() != UPGRADE:
@@ -122,7 +122,7 @@ def negotiate(exchange: Exchange, protocols: Collection[str]) -> str:
     raise errors.ApiError(403, "Forbidden", message)
 
 
-async def upgrade(exchange: Exchange, protocol: str) -> tuple[Spdy, web.StreamResponse]:
+async def upgrade(exchange: Upgradable, protocol: str) -> tuple[Spdy, web.StreamResponse]:
     headers = exchange.headers()
     headers.update({"Connection": "Upgrade", "Upgrade": UPGRADE, PROTOCOL_HEADER: protocol})
     reader, response = await exchange.switch_protocols(headers)

@@ -6,11 +6,12 @@ import json
 import re
 
 from aiohttp import web
+from msgspec.json import encode
 
 from kubette.api.errors import ApiError
 from kubette.api.objects import Obj
 from kubette.api.streams import Session, StreamOptions
-from kubette.server.streams.channels import (
+from kubette.streaming.channels import (
     ERROR,
     RESIZE,
     STDERR,
@@ -20,9 +21,8 @@ from kubette.server.streams.channels import (
     SpdyChannels,
     WebSocketChannels,
 )
-from kubette.server.tasks import first_to_end
-from kubette.server.wire.encoding import encode
-from kubette.server.wire.exchange import Exchange
+from kubette.streaming.directions import first_to_end
+from kubette.streaming.upgrades import Upgradable
 
 _SIZE = re.compile(rb"\{[^{}]{0,200}\}")  # several may come in one message
 _MAX_TERMINAL_SIDE = 0xFFFF
@@ -33,7 +33,7 @@ def _wanted(options: StreamOptions) -> list[int]:
     return [channel for channel, wanted in flags.items() if wanted]
 
 
-def negotiate(exchange: Exchange, options: StreamOptions) -> Channels:
+def negotiate(exchange: Upgradable, options: StreamOptions) -> Channels:
     return WebSocketChannels(exchange) if exchange.wants_websocket else SpdyChannels(exchange, _wanted(options))
 
 
