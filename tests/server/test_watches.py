@@ -3,7 +3,7 @@ import json
 import pytest
 
 from kubette.server.wire import encoding, watching
-from kubette.store import watcher
+from kubette.store import history, watcher
 from tests.server.wire import CONFIG_MAPS, TABLE, config_map, until
 
 
@@ -45,8 +45,9 @@ async def test_bookmarks_come_again_and_again(wire, monkeypatch):
         assert [(await next_event(response))["type"] for _ in range(3)] == ["BOOKMARK"] * 3
 
 
-async def test_a_forgotten_revision_is_an_error_event(wire):
-    wire.plane.store.cache._history_room = 0
+async def test_a_forgotten_revision_is_an_error_event(wire, monkeypatch):
+    monkeypatch.setattr(history, "HISTORY_BYTES", 0)
+    monkeypatch.setattr(history, "UNPACKED_BYTES", 0)
     for name in "abc":
         await wire.plane.create(config_map(name, key="x" * 500_000))
     event = (await wire.get(f"{CONFIG_MAPS}?watch=1&resourceVersion=1")).json

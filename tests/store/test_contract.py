@@ -13,7 +13,7 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 
 from kubette.api.errors import ApiError
 from kubette.api.objects import key_of, revision_of, with_metadata
-from kubette.store import MAX_OBJECT_BYTES, StaleWrite, Watcher
+from kubette.store import MAX_OBJECT_BYTES, StaleWrite, Watcher, history
 from kubette.tasks import Scope
 from tests.support.stores import contents, store_at, thing, wipe
 
@@ -150,7 +150,8 @@ class Contract(RuleBasedStateMachine):
             assert seen == self.model.events(scope, since)
 
 
-def test_the_store_behaves_as_its_model(place):
+def test_the_store_behaves_as_its_model(place, monkeypatch):
+    monkeypatch.setattr(history, "UNPACKED_BYTES", 500)  # a few changes
     run_state_machine_as_test(lambda: Contract(place), settings=settings(max_examples=12, stateful_step_count=25))
 
 

@@ -1,6 +1,7 @@
 """What a list in pages keeps between its requests: continue tokens, and the sorted collections that they point into."""
 
 import base64
+from typing import Any
 
 import msgspec
 
@@ -8,18 +9,39 @@ from kubette.api import errors
 from kubette.api.objects import Obj, name_of, namespace_of
 from kubette.store import Cache
 
+TOKEN_SECONDS = 300  # upstream compacts etcd this often, so that no client can count on more
 _KEPT_SNAPSHOTS = 8
 
 
-class ContinueToken(msgspec.Struct):
+class ContinueToken(msgspec.Struct, omit_defaults=True):
     """Where a paged list goes on."""
 
     v: str
     rv: int
     start: str
+    began: float | None = None  # when the first page was served
+
+    def has_expired(self, now: float) -> bool:
+        return self.rv > 0 and self.began is not None and now - self.began > TOKEN_SECONDS
 
     def text(self) -> str:
         return base64.urlsafe_b64encode(msgspec.json.encode(self)).decode().rstrip("=")
+
+
+class TokenExpired(errors.ApiError):
+    """Its Status has a token with which the list can go on from the same name, at the current revision."""
+
+    def __init__(self, token: ContinueToken) -> None:
+        message = (
+            "The provided continue parameter is too old to display a consistent list result. Start a new list, or "
+            "go on with the token in this response, whose pages may show changes made since the first page."
+        )
+        super().__init__(410, "Expired", message)
+        self._fresh = ContinueToken(token.v, -1, token.start)
+
+    @property
+    def status(self) -> dict[str, Any]:
+        return {**super().status, "metadata": {"continue": self._fresh.text()}}
 
 
 class Snapshots:

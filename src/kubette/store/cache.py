@@ -3,51 +3,37 @@
 from __future__ import annotations
 
 import builtins
-from collections import defaultdict, deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 import msgspec
 
 from kubette.api import errors
 from kubette.api.objects import EMPTY, Key, Obj, key_of, revision_of, uid_of
-from kubette.api.requests import WatchEvent
+from kubette.store.history import Change, History
+from kubette.store.labels import LabelIndex
 
-HISTORY_BYTES = 64 << 20
-
-
-@dataclass(slots=True, eq=False)
-class Change(WatchEvent):
-    """For a deletion, `object` is the last state under the deletion's revision."""
-
-    previous: Obj | None
-    collection: str
-    key: Key
-    revision: int
-    size: int
-
-
+LARGE_BYTES = 32 << 10  # of JSON; checking a dense object of this size takes some 20 ms
 Observer = Callable[[Change], None]
 
 
 class _Collection:
-    __slots__ = ("compacted", "history", "namespaces", "observers")
+    __slots__ = ("labels", "large", "namespaces", "observers")
 
     def __init__(self) -> None:
         self.namespaces: dict[str, dict[str, Obj]] = {}
-        self.history: deque[Change] = deque()
-        self.compacted = 0  # every change after this revision is in the history
+        self.labels: LabelIndex | None = None
+        self.large: set[Key] = set()
         self.observers: tuple[Observer, ...] = ()
 
 
 class Cache:
     """A collection is named for its resource, such as "deployments.apps"."""
 
-    def __init__(self, history_bytes: int = HISTORY_BYTES) -> None:
+    def __init__(self) -> None:
         self.revision = 1
         self._collections: defaultdict[str, _Collection] = defaultdict(_Collection)
-        self._history: deque[Change] = deque()
-        self._history_room = history_bytes
+        self._history = History()
         self._restored_at = 0
         self.gap_listeners: dict[Callable[[], None], None] = {}
         self._observers_of_all: tuple[Observer, ...] = ()
@@ -77,26 +63,41 @@ class Cache:
         current = self._collections[collection].namespaces
         namespaces = dict(current) if namespace is None else {namespace: current.get(namespace, {})}
         copied: set[str] = set()
-        for change in reversed(self.changes_since(collection, revision)):
-            scope, name = change.key
+        first_changes = {change.key: change for change in reversed(self.changes_since(collection, revision))}
+        for (scope, name), change in first_changes.items():
             if namespace is None or scope == namespace:
                 if scope not in copied:
                     copied.add(scope)
                     namespaces[scope] = dict(namespaces.get(scope, EMPTY))
-                if change.previous is None:
-                    del namespaces[scope][name]
+                if (previous := change.previous) is None:
+                    namespaces[scope].pop(name, None)
                 else:
-                    namespaces[scope][name] = change.previous
+                    namespaces[scope][name] = previous
         ordered = (namespaces[scope] for scope in sorted(namespaces, key=lambda scope: scope + "/"))
         return [names[name] for names in ordered for name in sorted(names)]
 
+    def sorted_with_label(
+        self, collection: str, namespace: str | None, label: str, values: Iterable[str]
+    ) -> builtins.list[Obj]:
+        """The current objects whose label has one of these distinct values, in upstream's order."""
+        found = self._collections[collection]
+        if found.labels is None:
+            found.labels = LabelIndex(found.namespaces)
+        keys = [key for key in found.labels.find(label, values) if namespace is None or key[0] == namespace]
+        return [found.namespaces[scope][name] for scope, name in sorted(keys, key="/".join)]
+
+    def is_large(self, collection: str, key: Key) -> bool:
+        found = self._collections[collection]
+        if self._restored_at and (obj := self.get(collection, *key)) and revision_of(obj) <= self._restored_at:
+            return self.size_of(obj) > LARGE_BYTES
+        return key in found.large
+
     def changes_since(self, collection: str, revision: int) -> builtins.list[Change]:
         """The changes after a revision. Raises a 410 if the history no longer has them all."""
-        found = self._collections[collection]
-        if revision < (oldest := max(found.compacted, self._restored_at)):
+        if revision < (oldest := max(self._history.compacted_at(collection), self._restored_at)):
             raise errors.expired(f"too old resource version: {revision} ({oldest})")
         changes = []
-        for change in reversed(found.history):
+        for change in reversed(self._history.of(collection)):
             if change.revision <= revision:
                 break
             changes.append(change)
@@ -104,7 +105,7 @@ class Cache:
 
     def last_change(self, collection: str, namespace: str = "", name: str = "") -> Change | None:
         """The latest change in the history, limited to a namespace and a name if they are given."""
-        changes = reversed(self._collections[collection].history)
+        changes = reversed(self._history.of(collection))
         return next((each for each in changes if namespace in ("", each.key[0]) and name in ("", each.key[1])), None)
 
     def observe(self, collection: str | None, observer: Observer) -> None:
@@ -132,14 +133,16 @@ class Cache:
                 del found.namespaces[namespace]
         else:
             names[name] = obj
+        if found.labels:
+            found.labels.update(key, previous, None if deleted else obj)
+        if size > LARGE_BYTES and not deleted:
+            found.large.add(key)
+        elif found.large:
+            found.large.discard(key)
         event_type = "DELETED" if deleted else "ADDED" if previous is None else "MODIFIED"
         change = Change(event_type, obj, previous, collection, key, revision, size)
         self.revision = revision
-        found.history.append(change)
-        self._history.append(change)
-        self._history_room -= size
-        while self._history_room < 0:
-            self._forget_oldest()
+        self._history.add(change)
         for observer in found.observers + self._observers_of_all:
             observer(change)
 
@@ -149,6 +152,7 @@ class Cache:
             metadata = obj["metadata"]
             names = self._collections[collection].namespaces.setdefault(metadata.get("namespace", ""), {})
             names[metadata["name"]] = obj
+            self._collections[collection].labels = None
         self.revision = self._restored_at = revision
 
     def jump_to(self, objects: Sequence[tuple[str, Obj]], revision: int) -> None:
@@ -162,8 +166,7 @@ class Cache:
         for (collection, key), obj in present.items():
             if (known := self.get(collection, *key)) is None or revision_of(known) != revision_of(obj):
                 self.commit(collection, key, obj, revision, 0, deleted=False)
-        while self._history:
-            self._forget_oldest()
+        self._history = History()
         self.revision = self._restored_at = revision
 
     def end_watches(self) -> None:
@@ -174,10 +177,3 @@ class Cache:
     @staticmethod
     def size_of(obj: Obj) -> int:
         return len(msgspec.json.encode(obj))
-
-    def _forget_oldest(self) -> None:
-        oldest = self._history.popleft()
-        collection = self._collections[oldest.collection]
-        collection.history.popleft()
-        collection.compacted = oldest.revision
-        self._history_room += oldest.size

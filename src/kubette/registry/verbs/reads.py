@@ -13,7 +13,7 @@ from kubette.api.errors import FieldError, quote
 from kubette.api.objects import EMPTY, Obj, labels_of, name_of, namespace_of
 from kubette.api.requests import Reply
 from kubette.registry.call import Call, integer_option
-from kubette.registry.paging import ContinueToken, position_of, read_token
+from kubette.registry.paging import ContinueToken, TokenExpired, position_of, read_token
 from kubette.telemetry.traces import within
 
 Selects = Callable[[Obj], bool]
@@ -25,6 +25,7 @@ class Query:
     namespace: str | None
     selects: Selects | None
     name: str | None  # if only one name can match
+    label: selectors.Requirement | None = None  # one that only the objects with certain values of a label meet
 
 
 async def get(call: Call) -> Reply:
@@ -43,6 +44,8 @@ async def list_objects(call: Call) -> Reply:
     token = read_token(options["continue"]) if options.get("continue") else None
     if token and asked:
         raise errors.bad_request("specifying resource version is not allowed when using continue")
+    if token and token.has_expired(call.clock()):
+        raise TokenExpired(token)
     await reach(call, token.rv if token and token.rv > 0 else asked)
     match = options.get("resourceVersionMatch")
     if token:
@@ -62,18 +65,15 @@ async def served(call: Call, objects: Sequence[Obj]) -> Sequence[Obj]:
 
 
 def _page(call: Call, query: Query, revision: int, limit: int, token: ContinueToken | None) -> tuple[list[Obj], Obj]:
-    collection, snapshots, cache = call.strategy.collection, call.backend.snapshots, call.backend.store.cache
+    collection, snapshots = call.strategy.collection, call.backend.snapshots
     meta: dict[str, Any] = {"resourceVersion": str(revision)}
-    if query.name is not None and query.namespace is not None and revision == cache.revision:
-        objects = [obj] if (obj := cache.get(collection, query.namespace, query.name)) else []
-    else:
+    objects = candidates(call, query) if revision == call.backend.store.cache.revision else None
+    if objects is None or 0 < limit < len(objects):  # further pages will need the whole collection
         try:
             objects = snapshots.take(collection, query.namespace, revision)
         except errors.ApiError:
             if token:
-                raise errors.expired(
-                    "The provided continue parameter is too old to display a consistent list"
-                ) from None
+                raise TokenExpired(token) from None
             raise
     start = bisect.bisect_right(objects, token.start, key=position_of) if token else 0
     if not limit:
@@ -83,10 +83,21 @@ def _page(call: Call, query: Query, revision: int, limit: int, token: ContinueTo
     page = list(itertools.islice(matching, min(limit, len(objects))))
     if len(page) == limit and (remaining := len(objects) - page[-1] - 1):
         snapshots.keep(collection, query.namespace, revision, objects)
-        meta["continue"] = ContinueToken("meta.k8s.io/v1", revision, position_of(objects[page[-1]])).text()
+        began = token.began if token and token.began is not None else call.clock()
+        meta["continue"] = ContinueToken("meta.k8s.io/v1", revision, position_of(objects[page[-1]]), began).text()
         if selects is None:
             meta["remainingItemCount"] = remaining
     return [objects[index] for index in page], meta
+
+
+def candidates(call: Call, query: Query) -> list[Obj] | None:
+    """The current objects that may match, in order, if a name or a label narrows them down."""
+    collection, cache = call.strategy.collection, call.backend.store.cache
+    if query.name is not None and query.namespace is not None:
+        return [obj] if (obj := cache.get(collection, query.namespace, query.name)) else []
+    if query.label:
+        return cache.sorted_with_label(collection, query.namespace, query.label.key, query.label.values)
+    return None
 
 
 def query_of(call: Call) -> Query:
@@ -108,7 +119,8 @@ def query_of(call: Call) -> Query:
         if term.field not in getters:
             raise errors.bad_request(f"field label not supported: {term.field}")
     tests = [(getters[term.field], term.value, term.equal) for term in terms]
-    key, values = next(((each.key, each.values) for each in labels.requirements if each.operator == "In"), ("", ()))
+    label = next((each for each in labels.requirements if each.operator == "In"), None)
+    key, values = (label.key, label.values) if label else ("", ())
 
     def selects(obj: Obj) -> bool:
         if key and (obj["metadata"].get("labels") or EMPTY).get(key) not in values:
@@ -119,7 +131,7 @@ def query_of(call: Call) -> Query:
         return labels.matches(labels_of(obj))
 
     name = next((term.value for term in terms if term.field == "metadata.name" and term.equal), None)
-    return Query(namespace, selects, name)
+    return Query(namespace, selects, name, label)
 
 
 def revision_option(call: Call) -> int | None:

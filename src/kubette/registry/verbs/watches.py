@@ -53,7 +53,8 @@ async def watch(call: Call) -> Reply:
         await reads.reach(call, since)
         since = cache.revision
     if initial:
-        objects = cache.sorted_at(strategy.collection, query.namespace, since)
+        if (objects := reads.candidates(call, query)) is None:
+            objects = cache.sorted_at(strategy.collection, query.namespace, since)
         first = [WatchEvent("ADDED", obj) for obj in objects if query.selects is None or query.selects(obj)]
         if streamed_list is not None and bookmarks:
             meta = {"resourceVersion": str(since), "annotations": {INITIAL_EVENTS_END: "true"}}
