@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Container
 from dataclasses import dataclass
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -50,9 +49,8 @@ def reference_to(obj: Obj, field_path: str = "") -> dict[str, str]:
 
 
 class EventRecorder:
-    def __init__(self, client: Client, scope: Scope, component: str, reasons: Container[str] | None = None) -> None:
-        """With `reasons`, events of any other reason are dropped."""
-        self._client, self._scope, self._component, self._reasons = client, scope, component, reasons
+    def __init__(self, client: Client, scope: Scope, component: str, *, enabled: bool = True) -> None:
+        self._client, self._scope, self._component, self._enabled = client, scope, component, enabled
         self._series: dict[tuple[str, ...], _Series] = {}
         self._allowances: dict[tuple[str, str], tuple[float, float]] = {}
         self._similar: dict[tuple[str, ...], tuple[tuple[str, ...], float]] = {}  # recent messages, and the last time
@@ -81,7 +79,7 @@ class EventRecorder:
         action: str = "",
         related: Obj | None = None,
     ) -> None:
-        if self._reasons is not None and reason not in self._reasons:
+        if not self._enabled:
             return
         metadata, now = obj["metadata"], self._scope.now()
         subject = metadata.get("uid") or metadata["name"]

@@ -47,7 +47,7 @@ class Options:
     scheduler_config: FilePath | Obj | None = None
     controllers: Settings = field(default_factory=Settings)
     node: NodeSettings = field(default_factory=NodeSettings)
-    event_reasons: tuple[str, ...] | None = None  # the only Events that the scheduler and controllers record
+    events: bool = True  # whether the scheduler and controllers record Events
     # Their writes skip validation and managedFields, for objects that another version of Kubernetes accepted.
     unvalidated_users: Collection[str] = ()
     observing: Observing = field(default_factory=Observing)

@@ -41,7 +41,7 @@ class Controller(ABC):
     def __init__(self, context: Context) -> None:
         self.client, self.scope, self.settings = context.client, context.scope, context.settings
         self.informers = context.informers
-        self.events = EventRecorder(self.client, self.scope, self.component, self.settings.event_reasons)
+        self.events = EventRecorder(self.client, self.scope, self.component, enabled=self.settings.events)
         self.queue: WorkQueue[Key] = WorkQueue(
             self.scope, self.component, self.reconcile, metric_name=queue_name(self.component)
         )

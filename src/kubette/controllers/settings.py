@@ -109,7 +109,7 @@ class Settings:
     require_heartbeats: bool = False
     node_grace_seconds: float = 50
     terminated_pod_limit: int = 12_500
-    event_reasons: Container[str] | None = None  # the only Events to record
+    events: bool = True  # whether to record Events
     event_seconds: float = 3600
     event_bytes: int = 64 << 20
     load_balancers: Callable[[], LoadBalancers] | None = LoopbackLoadBalancers

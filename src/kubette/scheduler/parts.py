@@ -36,7 +36,8 @@ class Parts:
         self.nominations = Nominations(self.cache)
         self.queue = Queue(scope, config.first_backoff, config.max_backoff)
         self.permits = Permits(scope)
-        self.reporter = Reporter(client, scope, config.event_reasons)
+        self.reporter = Reporter(client, scope, events=config.events)
+        self.preemption_enabled = True  # while it is not, a pod that finds no room only waits
         self.metrics = scope.metrics.get(SchedulerMetrics)
         self.metrics.parts = weakref.ref(self)
         self.rejection_numbers: dict[Any, int] = {}  # the built-in filters' few answers, so that a column can hold them

@@ -179,7 +179,7 @@ class Parts:
         from kubette.scheduler.config.loading import default_config
         from kubette.scheduler.service import start_scheduler
 
-        config = replace(self._scheduler_config or default_config(), event_reasons=self.options.event_reasons)
+        config = replace(self._scheduler_config or default_config(), events=self.options.events)
         self.scheduler = start_scheduler(client, scope, config)
 
     def _start_controllers(self, client: Client, scope: Scope) -> None:
@@ -192,7 +192,7 @@ class Parts:
             ca_key=lambda: self.identity.credentials.ca_key,
             tokens=lambda: self.identity.tokens,
             api_endpoint=self._api_endpoint,
-            event_reasons=self.options.event_reasons,
+            events=self.options.events,
         )
         disabled = set(self.options.disable)
         if not self.options.serve:  # keys are never seeded, so a certificate would make each process's history differ

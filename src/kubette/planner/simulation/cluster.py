@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Iterator
 from typing import Any
 
-from kubette.api.objects import Obj, dig, key_of, revision_of, with_metadata
+from kubette.api.objects import Obj, dig, key_of, revision_of, uid_of, with_metadata
 from kubette.api.pods import ZONE_LABEL, is_finished, node_name_of
 from kubette.api.resource import Resource
 from kubette.api.resources import PODS, STORAGE_CLASSES
@@ -28,6 +28,7 @@ from kubette.planner.simulation.kubelet_watch import KubeletWatch
 from kubette.planner.simulation.outcomes import Outcomes
 from kubette.planner.simulation.replacements import AbsentControllers
 from kubette.scheduler.engine import Engine
+from kubette.scheduler.plugins.preemption.plugin import DefaultPreemption
 from kubette.store import Change as StoreChange
 from kubette.tasks import NotSettled
 
@@ -52,7 +53,7 @@ class Simulation:
             seed=change.question.seed,
             frozen_at=dump.time,
             serve=False,
-            event_reasons=("Preempted",),
+            events=False,
             unvalidated_users=[OWN_USERS["cluster"][0]],
             controllers=Settings(provisions_for=dict.fromkeys(drivers - {"kubernetes.io/no-provisioner"}, ZONE_LABEL)),
             node=NodeSettings(events=False),
@@ -76,20 +77,26 @@ class Simulation:
     def _prepare(self, parts: Parts) -> None:
         self.cache, self.client = parts.store.cache, parts.client
         ExistingPodGuard(self.dump, parts.registry, self.notes)
-        self.outcomes = Outcomes(self.dump, parts.registry, self.progress)
+        self.outcomes = Outcomes(self.dump, parts.registry, self.progress, self._preemptor_of)
         self.kubelet = KubeletWatch(parts, self.pods_on)
         self._absent_controllers = AbsentControllers(parts, self.dump, self.notes)
 
     @contextlib.contextmanager
     def without_preemption(self) -> Iterator[None]:
-        kept = [(profile, profile.post_filter) for profile in self.engine.profiles.values()]
-        for profile, _ in kept:
-            profile.post_filter = []
+        parts = self.engine.parts
+        was_enabled, parts.preemption_enabled = parts.preemption_enabled, False
         try:
             yield
         finally:
-            for profile, plugins in kept:
-                profile.post_filter = plugins
+            parts.preemption_enabled = was_enabled
+
+    def _preemptor_of(self, victim: Obj) -> str:
+        profiles = self.engine.profiles.values()
+        for plugin in (each for profile in profiles for each in profile.post_filter):
+            for eviction in plugin.evictions.current.values() if isinstance(plugin, DefaultPreemption) else ():
+                if eviction.node_name == node_name_of(victim) and uid_of(victim) in (e.uid for e in eviction.victims):
+                    return str(eviction.preemptor)
+        return "a pod of higher priority"
 
     async def retry_pending(self) -> None:
         queue = self.engine.parts.queue

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import NamedTuple
 
 from kubette.api.errors import ApiError
@@ -15,7 +15,6 @@ from kubette.api.objects import (
     dig,
     is_terminating,
     key_of,
-    key_text,
     name_of,
     namespace_of,
     uid_of,
@@ -34,7 +33,6 @@ MAX_FAILED_STARTS = 100  # of one controller's pods
 _DISRUPTIONS: dict[str, tuple[Outcome, str]] = {
     "EvictionByEvictionAPI": ("evicted", "evicted by the drain"),
     "DeletionByTaintManager": ("evicted", "it does not tolerate a NoExecute taint of its node"),
-    "PreemptionByScheduler": ("preempted", "preempted by a pod of higher priority"),
 }
 
 
@@ -45,9 +43,10 @@ class Fate(NamedTuple):
 
 
 class Outcomes:
-    """An interceptor too, since a refusal to create a pod, and the name of a preemptor, show only in requests."""
+    """An interceptor too, since a refusal to create a pod shows only in the request."""
 
-    def __init__(self, dump: Dump, registry: Registry, progress: Progress) -> None:
+    def __init__(self, dump: Dump, registry: Registry, progress: Progress, preemptor_of: Callable[[Obj], str]) -> None:
+        self._preemptor_of = preemptor_of
         self._dump, self._cache, self._progress = dump, registry.store.cache, progress
         self.fates: dict[str, Fate] = {}  # by UID, of the pods that have left, or should have and cannot
         self.uncreated: list[Fate] = []
@@ -91,14 +90,12 @@ class Outcomes:
         reason = dig(condition_of(pod, "DisruptionTarget"), "reason")
         if reason == "DeletionByTaintManager" and old["status"]["phase"] == "Pending":
             self._never_started[dig(controller_of(pod), "uid")].append("a NoExecute taint evicts each such pod")
-        self.record(old, *_DISRUPTIONS.get(reason, ("deleted", "")))
+        if reason == "PreemptionByScheduler":
+            self.record(old, "preempted", f"preempted by {self._preemptor_of(old)}")
+        else:
+            self.record(old, *_DISRUPTIONS.get(reason, ("deleted", "")))
 
     async def __call__(self, request: Request, proceed: Dispatch) -> Reply:
-        if request.plural == "events" and request.verb in ("create", "patch"):
-            event = request.body
-            if event.get("reason") == "Preempted" and (fate := self.fates.get(event["involvedObject"]["uid"])):
-                self.record(fate.pod, "preempted", f"preempted by {key_text(key_of({'metadata': event['related']}))}")
-            return Reply(201, event)
         if request.plural != "pods" or request.verb != "create" or request.subresource:
             return await proceed(request)
         owner = dig(controller_of(request.body), "uid")

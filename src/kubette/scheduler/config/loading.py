@@ -194,7 +194,7 @@ class SchedulerConfig:
     leader_election: LeaderElection = field(default_factory=LeaderElection)
     kubeconfig: str = ""
     extenders: tuple[ExtenderConfig, ...] = ()  # in the order that they are called
-    event_reasons: tuple[str, ...] | None = None  # the only Events to record
+    events: bool = True  # whether to record Events
 
     @property
     def has_python_plugins(self) -> bool:

@@ -38,14 +38,14 @@ def _shown_by(pod: Pod) -> Report:
 
 
 class Reporter:
-    def __init__(self, client: Client, scope: Scope, event_reasons: tuple[str, ...] | None) -> None:
-        self._client, self._scope, self._event_reasons = client, scope, event_reasons
+    def __init__(self, client: Client, scope: Scope, *, events: bool) -> None:
+        self._client, self._scope, self._events = client, scope, events
         self._recorders: dict[str, EventRecorder] = {}
         self.writing: dict[Entry, Signal] = {}  # set once the pod's status is up to date
 
     def events(self, scheduler_name: str) -> EventRecorder:
         if (recorder := self._recorders.get(scheduler_name)) is None:
-            recorder = EventRecorder(self._client, self._scope, scheduler_name, self._event_reasons)
+            recorder = EventRecorder(self._client, self._scope, scheduler_name, enabled=self._events)
             self._recorders[scheduler_name] = recorder
         return recorder
 

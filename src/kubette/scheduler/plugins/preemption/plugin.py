@@ -36,23 +36,25 @@ class DefaultPreemption(VectorPlugin):
         self._args = args
         self._random = self.parts.scope.random(f"preemption/{self.scheduler_name}")
         self._budgets = DisruptionBudgets(self.parts.informers[POD_DISRUPTION_BUDGETS])
-        self._evictions = Evictions(self.parts, self.scheduler_name)
+        self.evictions = Evictions(self.parts, self.scheduler_name)
         self._last_failure: tuple[object, Status] | None = None
 
     def hints(self) -> Iterable[Hint]:
         def on_its_node(pod: PodInfo, old: Pod, new: Pod | None) -> bool:
-            eviction = self._evictions.current.get(pod.uid)
+            eviction = self.evictions.current.get(pod.uid)
             return eviction is None or old["spec"].get("nodeName", eviction.node_name) == eviction.node_name
 
         return [Hint("pods", ("update", "delete"), on_its_node)]
 
     def pre_enqueue(self, pod: PodInfo) -> Status | None:
-        return None if self._evictions.admits(pod) else HELD
+        return None if self.evictions.admits(pod) else HELD
 
     def post_filter(self, state: CycleState, pod: PodInfo, rejections: Mapping[str, Status]) -> Status | None:
         assert isinstance(rejections, Diagnosis)
+        if not self.parts.preemption_enabled:
+            return Status.unschedulable().nominating("")
         self.parts.metrics.preemptions += 1
-        if not self._evictions.may_start(pod):
+        if not self.evictions.may_start(pod):
             return UNDER_WAY
         filters = Filters.of(state)
         accepted: Sequence[Candidate] | None = state.get(Candidate)  # by extenders, if they have a say
@@ -68,7 +70,7 @@ class DefaultPreemption(VectorPlugin):
         best = min(accepted or found, key=lambda candidate: candidate.rank)
         self.parts.metrics.victims.observe(len(best.victims))
         self._displace_nominees(pod, best.node_name)
-        self._evictions.start(pod, best.node_name, best.victims)
+        self.evictions.start(pod, best.node_name, best.victims)
         return Status().nominating(best.node_name)
 
     def _case(self, filters: Filters, diagnosis: Diagnosis) -> object:
