@@ -6,6 +6,7 @@ from tests.support.plane import running_plane
 from tools.upstream import NO_WATCH_CACHE, upstream
 
 pytest_plugins = ["tests.support.no_route", "tests.support.containers"]
+AS_KUBEADM = ["--enable-admission-plugins=NodeRestriction", "--enable-bootstrap-token-auth"]
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=100, database=None, suppress_health_check=list(HealthCheck)
@@ -22,7 +23,7 @@ async def plane():
 @pytest.fixture(scope="session")
 def upstream_api(tmp_path_factory):
     """Real etcd and kube-apiserver with no other component. Tests share it, so each keeps to its own names."""
-    with upstream(tmp_path_factory.mktemp("upstream"), flags=[NO_WATCH_CACHE]) as server:
+    with upstream(tmp_path_factory.mktemp("upstream"), flags=[NO_WATCH_CACHE, *AS_KUBEADM]) as server:
         yield server
 
 

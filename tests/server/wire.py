@@ -11,7 +11,7 @@ import aiohttp
 from kubette.client.http import HttpClient
 from kubette.client.kubeconfig import Connection
 from kubette.client.tls import client_context
-from kubette.cluster.wiring.kubeconfig import write_kubeconfig
+from kubette.cluster.wiring.kubeconfig import kubeconfig_text, write_kubeconfig
 from kubette.cluster.wiring.services import ServiceMap
 from kubette.server.server import Server
 from kubette.server.wire.tls import server_context
@@ -63,7 +63,8 @@ class Wire:
         self.connection = Connection(server.url, self.credentials.ca_certificate, self.credentials.admin_token)
         self.tls = client_context(self.credentials.ca_certificate)
         self.kubeconfig = folder / "kubeconfig"
-        write_kubeconfig(self.kubeconfig, server.url, self.credentials)
+        login = {"token": self.credentials.admin_token}
+        write_kubeconfig(self.kubeconfig, kubeconfig_text(server.url, self.credentials.ca_certificate, "admin", login))
 
     def _options(self, headers=(), token=None, **options):
         token = self.credentials.admin_token if token is None else token

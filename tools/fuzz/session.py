@@ -18,6 +18,7 @@ from kubette.api.resources import NAMESPACES, SERVICE_ACCOUNTS
 from kubette.api.schema import named_schema
 from kubette.client.http import HttpClient
 from kubette.client.kubeconfig import load_connection
+from kubette.cluster.wiring.identity import Identity
 from kubette.cluster.wiring.registry import start_registry
 from kubette.formats.files import read_objects
 from kubette.kinds import bootstrap
@@ -71,7 +72,7 @@ def load_seeds(files: Sequence[Path] = ()) -> list[Obj]:
 
 
 def _no_port() -> NoReturn:
-    raise errors.unavailable("the fuzzer has no tokens and calls no webhooks")
+    raise errors.unavailable("the fuzzer calls no webhooks")
 
 
 class _TableClient(HttpClient):
@@ -161,7 +162,8 @@ async def session(kubeconfig: Path, *, messages: bool = False, labels: Obj = EMP
     scope, store, namespace = Scope(Clock(), 1), Store(), f"fuzz-{secrets.token_hex(4)}"
     await store.open()
     await bootstrap.seed(store, scope)
-    registry = await start_registry(store, scope, _no_port, _no_port)
+    identity = Identity()
+    registry = await start_registry(store, scope, lambda: identity.tokens, _no_port)
     connection, tables = (kind(load_connection(kubeconfig), scope) for kind in (HttpClient, _TableClient))
     upstream = connection.named(_AGENT)
     mutator = Mutator((seed, named_schema(resource_of(seed).schema_name)) for seed in load_seeds())

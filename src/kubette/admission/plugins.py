@@ -1,9 +1,10 @@
-"""Upstream's default plugins, under its names and in its order. Each is handed only what it needs."""
+"""Upstream's default plugins and NodeRestriction, under its names and in its order. Each gets only what it needs."""
 
 from kubette.admission import certificates, classes, scheduling
 from kubette.admission.dynamic.matching import Matcher
 from kubette.admission.limit_ranges import LimitRanger
 from kubette.admission.namespaces import NamespaceLifecycle
+from kubette.admission.node_restriction import NodeRestriction
 from kubette.admission.pod_security import PodSecurity
 from kubette.admission.quotas import ResourceQuota
 from kubette.admission.service_accounts import ServiceAccount
@@ -25,6 +26,7 @@ def default_plugins(
         NamespaceLifecycle(reader),
         LimitRanger(reader),
         ServiceAccount(reader, scope.random("token volumes")),
+        NodeRestriction(reader, authorizer),
         scheduling.TaintNodesByCondition(reader),
         PodSecurity(reader),
         scheduling.Priority(reader),

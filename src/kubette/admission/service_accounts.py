@@ -10,6 +10,7 @@ from kubette.api.errors import quote
 from kubette.api.memo import by_identity_and_value
 from kubette.api.objects import Obj, annotations_of, dig
 from kubette.api.pods import ENFORCE_MOUNTABLE_SECRETS, MIRROR_ANNOTATION
+from kubette.api.references import projected_sources
 from kubette.registry.admission import Attributes, Plugin
 from kubette.registry.reader import Reader
 from kubette.tasks import random_suffix
@@ -116,7 +117,7 @@ def _token_parts(name: str) -> tuple[Obj, Obj]:
 
 
 def _mirror_pod_problem(spec: Obj) -> str:
-    sources = [source for volume in spec.get("volumes", ()) for source in dig(volume, "projected", "sources") or ()]
+    sources = projected_sources(spec)
     if "serviceAccountName" in spec:
         return "a mirror pod may not reference service accounts"
     if "imagePullSecrets" in spec or any(_secret_uses(spec)) or any("secret" in source for source in sources):

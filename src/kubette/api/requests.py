@@ -14,6 +14,8 @@ STRATEGIC_PATCH = "application/strategic-merge-patch+json"
 APPLY_PATCH = "application/apply-patch+yaml"
 MASTERS = "system:masters"
 AUTHENTICATED = "system:authenticated"
+NODES_GROUP, NODE_USER_PREFIX = "system:nodes", "system:node:"
+NODE_LEASES_NAMESPACE = "kube-node-lease"
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,6 +24,12 @@ class User:
     groups: tuple[str, ...] = ()
     uid: str = ""
     extra: Mapping[str, Sequence[str]] = field(default_factory=dict)
+
+    @property
+    def node_name(self) -> str | None:
+        """The node whose credentials these are, or None for anyone else."""
+        is_node = self.name.startswith(NODE_USER_PREFIX) and NODES_GROUP in self.groups
+        return self.name.removeprefix(NODE_USER_PREFIX) if is_node else None
 
     @property
     def info(self) -> dict[str, Any]:

@@ -19,6 +19,7 @@ COMMANDS = (
     "scheduler",
     "controllers",
     "node",
+    "join-config",
     "images",
     "ship-logs",
     "backup",

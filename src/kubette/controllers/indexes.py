@@ -7,8 +7,9 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, Generic, TypeVar
 
 from kubette.api.objects import Key, Obj, controller_of, key_of, labels_of, name_of, namespace_of
+from kubette.api.references import pvc_names
 from kubette.api.selectors import Selector
-from kubette.api.types import Pod, Volume
+from kubette.api.types import Pod
 from kubette.client.informer import Informer
 
 T = TypeVar("T", bound=Obj)
@@ -25,15 +26,8 @@ def by_label(obj: Obj) -> list[Words]:
     return [(namespace, key, value) for key, value in labels_of(obj).items()]
 
 
-def pvc_name(pod: Pod, volume: Volume) -> str:
-    """The PVC behind one of the pod's volumes, or ""."""
-    if "ephemeral" in volume:
-        return f"{name_of(pod)}-{volume['name']}"
-    return volume["persistentVolumeClaim"]["claimName"] if "persistentVolumeClaim" in volume else ""
-
-
 def by_pvc(pod: Pod) -> list[Key]:
-    return [(namespace_of(pod), name) for volume in pod["spec"].get("volumes", ()) if (name := pvc_name(pod, volume))]
+    return [(namespace_of(pod), name) for name in pvc_names(pod)]
 
 
 def select_pods(pods: Informer[Pod], namespace: str, selector: Selector) -> list[Pod]:

@@ -31,6 +31,7 @@ CONTROLLERS: dict[str, str] = {
     "resourceclaim": "cluster.resource_claims:ResourceClaimController",
     "csrapproving": "cluster.certificates:CSRApprovingController",
     "csrsigning": "cluster.certificates:CSRSigningController",
+    "tokencleaner": "cluster.bootstrap_tokens:TokenCleaner",
     "endpoint": "network.endpoints:EndpointsController",
     "endpointslice": "network.slices:EndpointSliceController",
     "endpointslicemirroring": "network.slices:EndpointSliceMirroringController",
@@ -47,7 +48,7 @@ CONTROLLERS: dict[str, str] = {
     "attachdetach": "storage.attachments:AttachDetachController",
 }
 # These stand in for what a real cluster gets from its cloud, its API server or etcd, or only if it asks.
-STAND_INS = ("apiserver-endpoints", "event-expiry", "nodeipam", "provisioner", "service")
+STAND_INS = ("apiserver-endpoints", "event-expiry", "nodeipam", "provisioner", "service", "tokencleaner")
 
 
 def select_controllers(selection: str) -> list[str]:

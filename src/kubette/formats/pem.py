@@ -46,6 +46,10 @@ def certificate_problem(encoded: str) -> str | None:
     return None if blocks else "must contain at least one CERTIFICATE PEM block"
 
 
+def common_name(request: x509.CertificateSigningRequest) -> str:
+    return "".join(str(each.value) for each in request.subject.get_attributes_for_oid(x509.OID_COMMON_NAME)[-1:])
+
+
 def organizations_of(encoded: str | None) -> list[str]:
     """Of the request's subject. Raises ValueError."""
     return [

@@ -2,26 +2,11 @@ import base64
 
 import pytest
 from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
 
 from kubette.api.objects import condition_of
 from kubette.controllers.cluster.certificates import CLIENT, KUBELET_CLIENT
-from tests.controllers.stage import add, core, settled, start
-
-
-def certificate_request(signer, subject, usages=("client auth", "digital signature")):
-    builder = x509.CertificateSigningRequestBuilder(x509.Name.from_rfc4514_string(subject))
-    pem = builder.sign(ec.generate_private_key(ec.SECP256R1()), hashes.SHA256()).public_bytes(
-        serialization.Encoding.PEM
-    )
-    spec = {
-        "signerName": signer,
-        "usages": list(usages),
-        "request": base64.b64encode(pem).decode(),
-        "expirationSeconds": 3600,
-    }
-    return core("CertificateSigningRequest", "asked", {"apiVersion": "certificates.k8s.io/v1", "spec": spec})
+from tests.controllers.stage import add, settled, start
+from tests.support.certificates import signing_request
 
 
 @pytest.fixture
@@ -39,7 +24,7 @@ async def approved(plane, request):
 
 
 async def test_an_approved_request_is_signed(plane, ca):
-    request = await add(plane, certificate_request(CLIENT, "CN=developer"))
+    request = await add(plane, signing_request(CLIENT, "CN=developer"))
     assert request["status"] == {}
     issued = x509.load_pem_x509_certificate(base64.b64decode((await approved(plane, request))["status"]["certificate"]))
     issued.verify_directly_issued_by(ca)
@@ -48,11 +33,11 @@ async def test_an_approved_request_is_signed(plane, ca):
 
 
 async def test_a_request_for_the_wrong_usage_fails(plane, ca):
-    request = await approved(plane, await add(plane, certificate_request(CLIENT, "CN=developer", ["server auth"])))
+    request = await approved(plane, await add(plane, signing_request(CLIENT, "CN=developer", ["server auth"])))
     assert condition_of(request, "Failed")["message"] == "invalid usage for client certificate: server auth"
     assert "certificate" not in request["status"]
 
 
 @pytest.mark.parametrize(("subject", "signed"), [("CN=system:node:n1,O=system:nodes", True), ("CN=developer", False)])
 async def test_only_a_kubelet_is_approved_unasked(plane, ca, subject, signed):
-    assert ("certificate" in (await add(plane, certificate_request(KUBELET_CLIENT, subject)))["status"]) is signed
+    assert ("certificate" in (await add(plane, signing_request(KUBELET_CLIENT, subject)))["status"]) is signed

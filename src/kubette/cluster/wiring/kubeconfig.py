@@ -6,14 +6,11 @@ import base64
 import json
 import os
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from kubette.api.errors import InputError
 from kubette.formats.files import read_documents
-
-if TYPE_CHECKING:
-    from kubette.server.auth.credentials import Credentials
 
 NAME = "kubette"
 # With these set, some clients prefer the cluster that they run in to any kubeconfig.
@@ -32,9 +29,12 @@ def check_replaceable(path: Path) -> None:
         raise InputError(f"{path} leads to other clusters ({', '.join(others)}), so it is kept: choose another path")
 
 
-def write_kubeconfig(path: Path, url: str, credentials: Credentials) -> None:
-    """Atomically, and readable by its owner alone."""
-    text = f"""\
+def kubeconfig_text(
+    url: str, ca_certificate: str, user: str, login: Mapping[str, str], namespace: str = "default"
+) -> str:
+    """`login` has the fields of the user's entry, such as its token."""
+    fields = "\n".join(f"    {key}: {json.dumps(value)}" for key, value in login.items())
+    return f"""\
 apiVersion: v1
 kind: Config
 current-context: {NAME}
@@ -42,18 +42,26 @@ clusters:
 - name: {NAME}
   cluster:
     server: {json.dumps(url)}
-    certificate-authority-data: {base64.b64encode(credentials.ca_certificate.encode()).decode()}
+    certificate-authority-data: {_encoded(ca_certificate)}
 users:
-- name: {NAME}
+- name: {user}
   user:
-    token: {json.dumps(credentials.admin_token)}
+{fields}
 contexts:
 - name: {NAME}
   context:
     cluster: {NAME}
-    user: {NAME}
-    namespace: default
+    user: {user}
+    namespace: {json.dumps(namespace)}
 """
+
+
+def _encoded(pem: str) -> str:
+    return base64.b64encode(pem.encode()).decode()
+
+
+def write_kubeconfig(path: Path, text: str) -> None:
+    """Atomically, and readable by its owner alone."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         descriptor, draft = tempfile.mkstemp(prefix=".kubeconfig-", dir=path.parent)

@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 
-from kubette.cluster.wiring.kubeconfig import check_replaceable, write_kubeconfig
+from kubette.cluster.wiring.kubeconfig import NAME, check_replaceable, kubeconfig_text, write_kubeconfig
 from kubette.cluster.wiring.parts import Parts
 
 
@@ -23,5 +23,7 @@ async def serving(
         if kubeconfig.exists():
             check_replaceable(kubeconfig)
         await stack.enter_async_context(parts.running(prepare))
-        write_kubeconfig(kubeconfig, parts.url(), parts.identity.credentials)
+        credentials = parts.identity.credentials
+        login = {"token": credentials.admin_token}
+        write_kubeconfig(kubeconfig, kubeconfig_text(parts.url(), credentials.ca_certificate, NAME, login))
         yield kubeconfig.absolute()

@@ -36,9 +36,10 @@ class CSRApprovingController(Controller):
         if any(condition_of(request, kind) for kind in ("Approved", "Denied", "Failed")):
             return
         from kubette.controllers.cluster import signing  # cryptography is slow to import
+        from kubette.formats.pem import common_name
 
         try:
-            name = signing.common_name(signing.checked_request(request["spec"], node=True, serving=False))
+            name = common_name(signing.checked_request(request["spec"], node=True, serving=False))
         except ValueError:
             return
         is_renewal = name == request["spec"].get("username")

@@ -12,12 +12,9 @@ from cryptography.hazmat.primitives.asymmetric.types import CertificateIssuerPri
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from kubette.api.types import CertificateSigningRequestSpec
+from kubette.formats.pem import common_name
 
 MAX_SECONDS, BACKDATE = 365 * 86400, timedelta(minutes=5)
-
-
-def common_name(request: x509.CertificateSigningRequest) -> str:
-    return "".join(str(each.value) for each in request.subject.get_attributes_for_oid(NameOID.COMMON_NAME)[-1:])
 
 
 def _alternative_names(request: x509.CertificateSigningRequest) -> list[x509.GeneralName]:

@@ -12,6 +12,7 @@ from typing import Any
 
 from kubette.api.objects import Key, Obj, condition_of, dig, key_of, labels_of, name_of, uid_of
 from kubette.api.pods import ZONE_LABEL, is_ready, node_name_of
+from kubette.api.requests import NODE_LEASES_NAMESPACE
 from kubette.api.resources import LEASES, NODES, PODS
 from kubette.api.times import timestamp
 from kubette.api.types import Lease, Node, Pod
@@ -21,7 +22,6 @@ from kubette.controllers.indexes import by_node
 from kubette.controllers.nodes import taints
 from kubette.controllers.nodes.taints import Zone, is_down, is_unreachable, taints_of
 
-LEASE_NAMESPACE = "kube-node-lease"
 _REPORTED = ("Ready", "MemoryPressure", "DiskPressure", "PIDPressure")
 _LEGACY_LABELS = {"kubernetes.io/os": "beta.kubernetes.io/os", "kubernetes.io/arch": "beta.kubernetes.io/arch"}
 
@@ -109,7 +109,7 @@ class NodeLifecycleController(Controller):
             self.queue.add(key)  # the pace of eviction may have changed
 
     def _lease_changed(self, old: Lease | None, new: Lease | None) -> None:
-        if new and key_of(new)[0] == LEASE_NAMESPACE and (old is None or old["spec"] != new["spec"]):
+        if new and key_of(new)[0] == NODE_LEASES_NAMESPACE and (old is None or old["spec"] != new["spec"]):
             self._heard_from(name_of(new))
 
     def _heard_from(self, name: str) -> None:
@@ -147,8 +147,8 @@ class NodeLifecycleController(Controller):
         if (left := self._heard[name] + self.settings.node_grace_seconds - self.scope.now()) > 0:
             self.queue.add_after(("", name), left)
             return False
-        cached = self.leases.get(LEASE_NAMESPACE, name)
-        live = await self.client.find(LEASES, LEASE_NAMESPACE, name)
+        cached = self.leases.get(NODE_LEASES_NAMESPACE, name)
+        live = await self.client.find(LEASES, NODE_LEASES_NAMESPACE, name)
         if live and dig(live, "spec") != dig(cached, "spec"):
             self._heard_from(name)  # the node is reporting, and our watch lags
             return False

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from kubette.api.errors import AlreadyExists, ApiError
 from kubette.api.objects import Key, Obj, controller_of, controller_reference, is_terminating, key_of, key_text, uid_of
+from kubette.api.references import pvc_name
 from kubette.api.resources import PERSISTENT_VOLUME_CLAIMS as PVCS
 from kubette.api.resources import PODS
 from kubette.api.types import PersistentVolumeClaim, Pod, Volume
 from kubette.client.workqueue import Retry
 from kubette.controllers.base import Context, Controller
-from kubette.controllers.indexes import by_pvc, pvc_name
+from kubette.controllers.indexes import by_pvc
 
 
 def _ephemeral_volumes(pod: Pod) -> list[Volume]:

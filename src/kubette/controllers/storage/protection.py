@@ -17,13 +17,14 @@ from kubette.api.objects import (
 )
 from kubette.api.pods import node_name_of
 from kubette.api.quota import attributes_classes_of
+from kubette.api.references import pvc_name
 from kubette.api.resources import PERSISTENT_VOLUME_CLAIMS as PVCS
 from kubette.api.resources import PERSISTENT_VOLUMES as PVS
 from kubette.api.resources import PODS, VOLUME_ATTRIBUTES_CLASSES
 from kubette.api.types import PersistentVolumeClaim, Pod
 from kubette.controllers.base import Context, Controller
 from kubette.controllers.edits import add_finalizer, for_each, remove_finalizer
-from kubette.controllers.indexes import by_pvc, pvc_name
+from kubette.controllers.indexes import by_pvc
 from kubette.controllers.storage.matching import phase_of
 
 PVC_FINALIZER, PV_FINALIZER = "kubernetes.io/pvc-protection", "kubernetes.io/pv-protection"

@@ -1,5 +1,6 @@
 """The access reviews, which ask whether a user may do something, and the review of all that the caller may do."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -92,7 +93,18 @@ def _request_in(spec: Obj, user: User) -> Request:
         target = spec["nonResourceAttributes"]
         return Request(target.get("verb", ""), user=user, path=target.get("path") or "/")
     named = {key: target[key] for key in ("group", "version", "namespace", "name", "subresource") if key in target}
-    return Request(target.get("verb", ""), plural=target.get("resource", ""), user=user, **named)
+    options = {"fieldSelector": _field_selector(target["fieldSelector"])} if "fieldSelector" in target else {}
+    return Request(target.get("verb", ""), plural=target.get("resource", ""), user=user, options=options, **named)
+
+
+def _field_selector(selector: Obj) -> str:
+    """As a query has it. Only the terms that ask for one value count, since no others narrow what is allowed."""
+    terms = [
+        each["key"] + "=" + re.sub(r"[\\,=]", r"\\\g<0>", each["values"][0])
+        for each in selector.get("requirements", ())
+        if each["operator"] == "In" and len(each.get("values", ())) == 1
+    ]
+    return selector.get("rawSelector") or ",".join(terms)
 
 
 class SelfSubjectRulesReviewStrategy(ReviewStrategy):
@@ -105,11 +117,13 @@ class SelfSubjectRulesReviewStrategy(ReviewStrategy):
             raise errors.bad_request("no namespace on request")
         grants = list(self._authorizer.grants(context.request.user, namespace))
         rules = [rule for grant in grants for rule in grant.rules or ()]
+        is_node = context.request.user.node_name is not None
         status = {
             "resourceRules": [rule for rule in rules if "resources" in rule],
             "nonResourceRules": [rule for rule in rules if "nonResourceURLs" in rule],
-            "incomplete": False,
+            "incomplete": is_node,
         }
-        absent = [missing_role(grant.binding["roleRef"]) for grant in grants if grant.rules is None]
+        absent = ["node authorizer does not support user rule resolution"] if is_node else []
+        absent += [missing_role(grant.binding["roleRef"]) for grant in grants if grant.rules is None]
         problem = {"evaluationError": errors.summary(absent)} if absent else {}
         return {**self.header, "metadata": {}, "spec": {}, "status": status | problem}

@@ -1,9 +1,10 @@
-"""RBAC over the committed roles and bindings."""
+"""Authorization: the Node authorizer for kubelets, and then RBAC over the committed roles and bindings."""
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from kubette.api import errors
 from kubette.api.errors import quote
@@ -11,6 +12,9 @@ from kubette.api.objects import Obj, name_of, namespace_of
 from kubette.api.requests import MASTERS, Request, User
 from kubette.api.resources import CLUSTER_ROLE_BINDINGS, CLUSTER_ROLES, ROLE_BINDINGS, ROLES
 from kubette.store import Cache, Change
+
+if TYPE_CHECKING:
+    from kubette.registry.auth.nodes import NodeAuthorizer
 
 _Subject = tuple[str, str]  # "User" or "Group", and the name
 
@@ -45,6 +49,20 @@ class Authorizer:
     def decide(self, request: Request) -> Decision:
         if MASTERS in request.user.groups:
             return Decision(True)
+        if (node := request.user.node_name) is None:
+            return self._by_roles(request)
+        if (why := self._nodes.refusal(node, request)) is None:
+            return Decision(True)
+        decision = self._by_roles(request)
+        return decision if decision.allowed else Decision(False, "\n".join(filter(None, (why, decision.reason))))
+
+    @functools.cached_property
+    def _nodes(self) -> NodeAuthorizer:
+        from kubette.registry.auth.nodes import NodeAuthorizer
+
+        return NodeAuthorizer(self._cache)
+
+    def _by_roles(self, request: Request) -> Decision:
         missing = []
         for grant in self.grants(request.user, scope_of(request)):
             if grant.rules is None:

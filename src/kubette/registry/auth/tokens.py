@@ -1,13 +1,20 @@
-"""Judges bearer tokens. A service account's is good only while the objects that it is bound to exist."""
+"""Judges bearer tokens. A service account's is good only while the objects that it is bound to exist.
+
+The other two kinds are the administrator's token and bootstrap tokens.
+"""
 
 from __future__ import annotations
 
+import functools
+import hmac
+import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from kubette.api import bootstrap_tokens
 from kubette.api.errors import quote
 from kubette.api.interfaces import API_AUDIENCES, Tokens
-from kubette.api.objects import Obj, dig, uid_of
+from kubette.api.objects import Obj, dig, is_terminating, uid_of
 from kubette.api.requests import AUTHENTICATED, User
 from kubette.api.times import parse_time
 from kubette.registry.reader import Reader
@@ -15,6 +22,8 @@ from kubette.registry.reader import Reader
 LEEWAY_SECONDS = 60  # for expiry, and for a bound object that is being deleted
 LEGACY_ISSUER = "kubernetes/serviceaccount"
 _LEGACY_CLAIM = "kubernetes.io/serviceaccount/"
+_BOOTSTRAP_TOKEN = re.compile(r"([a-z0-9]{6})\.([a-z0-9]{16})")
+_BOOTSTRAP_GROUP = re.compile(rf"{bootstrap_tokens.GROUP}:[a-z0-9:-]{{0,255}}[a-z0-9]")
 
 
 class Verdict(NamedTuple):
@@ -33,7 +42,7 @@ class Authenticator:
 
     def review(self, token: str, audiences: Sequence[str] = API_AUDIENCES) -> Verdict:
         signer = self._signer()
-        if user := signer.static_user(token):
+        if user := signer.static_user(token) or self._bootstrap_user(token):
             shared = [audience for audience in audiences if audience in API_AUDIENCES]
             return Verdict(user, shared) if shared else Verdict(None, error="invalid bearer token")
         if (claims := signer.verify(token)) is None:
@@ -48,6 +57,24 @@ class Authenticator:
             return Verdict(self._secret_user(claims) if legacy else self._bound_user(claims), shared)
         except _Rejected as why:
             return Verdict(None, error=f"[invalid bearer token, {why}]")
+
+    def _bootstrap_user(self, token: str) -> User | None:
+        if not (parts := _BOOTSTRAP_TOKEN.fullmatch(token)):
+            return None
+        secret = self._reader.get("secrets", bootstrap_tokens.NAMESPACE, bootstrap_tokens.NAME_PREFIX + parts[1])
+        if secret is None or not bootstrap_tokens.is_token(secret) or is_terminating(secret):
+            return None
+        field = functools.partial(bootstrap_tokens.field_of, secret)
+        groups = field("auth-extra-groups").split(",") if field("auth-extra-groups") else []
+        is_valid = (
+            hmac.compare_digest(field("token-secret").encode(), parts[2].encode())
+            and field("token-id") == parts[1]
+            and field("usage-bootstrap-authentication") == "true"
+            and self._now() < bootstrap_tokens.expiry_of(secret)
+            and all(map(_BOOTSTRAP_GROUP.fullmatch, groups))
+        )
+        user = User(f"system:bootstrap:{parts[1]}", (*sorted({bootstrap_tokens.GROUP, *groups}), AUTHENTICATED))
+        return user if is_valid else None
 
     def _bound_user(self, claims: Obj) -> User:
         if self._now() > claims["exp"] + LEEWAY_SECONDS:
