@@ -12,6 +12,7 @@ COMMANDS = (
     "up",
     "down",
     "run",
+    "enter",
     "explore",
     "plan",
     "why",

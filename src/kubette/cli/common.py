@@ -8,6 +8,7 @@ import gc
 import importlib
 import resource
 import signal
+import sys
 import threading
 from collections.abc import Awaitable, Callable, Coroutine
 from pathlib import Path
@@ -26,11 +27,18 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 OPEN_FILES = 10_240, 65_536  # macOS may refuse more than the first, whatever hard limit it reports
+NOT_RUNNABLE, NOT_FOUND = 126, 127  # as in a shell
 kubeconfig_flag = path_option("--kubeconfig", help="The cluster to join. In a pod, its own by default.")
 context_flag = click.option("--context", metavar="NAME", help="A context of the kubeconfig.")
 port_flag = click.option(
     "--port", type=click.IntRange(0, 65535), default=0, show_default=False, metavar="N", help="By default, a free one."
 )
+
+
+def cannot_run(program: str, error: OSError) -> int:
+    """Says so, and gives the exit code."""
+    print(f"kubette: cannot run {program}: {error.strerror}", file=sys.stderr)
+    return NOT_FOUND if isinstance(error, FileNotFoundError) else NOT_RUNNABLE
 
 
 def on_stop_signal(handle: Callable[[int], object]) -> None:

@@ -10,21 +10,23 @@ from typing import TYPE_CHECKING
 
 import click
 
-from kubette.cli.common import import_aiohttp_aside, on_stop_signal, run_until_stopped
+from kubette.api.errors import InputError
+from kubette.cli.common import cannot_run, import_aiohttp_aside, on_stop_signal, run_until_stopped
 from kubette.cli.flags import Launch, cluster_flags
 from kubette.cli.observing import log_flags
 
 if TYPE_CHECKING:
     from kubette.cluster.wiring.parts import Parts
 
-NOT_RUNNABLE, NOT_FOUND, SIGNALLED = 126, 127, 128  # as in a shell
+SIGNALLED = 128  # as in a shell
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
 @click.argument("program", nargs=-1, required=True, metavar="-- COMMAND [ARGS]...")
+@click.option("--inside", is_flag=True, help="Run it on the pod network, as `kubette enter` does.")
 @cluster_flags
 @log_flags
-def command(launch: Launch, program: Sequence[str]) -> None:
+def command(launch: Launch, inside: bool, program: Sequence[str]) -> None:
     """Run a command against a throw-away cluster.
 
     The exit code is that of the command.
@@ -33,27 +35,30 @@ def command(launch: Launch, program: Sequence[str]) -> None:
     Examples:
       kubette run -- go test ./...
       kubette run -f app.yaml -- kubectl wait --for=condition=Available deployment --all
+      kubette run --runtime container --inside -- pytest
     """
+    if inside:
+        if launch.options.node.runtime.name != "container" or "node" in launch.options.disable:
+            raise InputError("--inside needs the pod network: pass --runtime container, and do not disable the node")
+        program = [sys.executable, "-P", "-m", "kubette", "enter", "--", *program]
     code = run_until_stopped(_run(launch, program))
     sys.exit(SIGNALLED + signal.SIGINT if code is None else code)
 
 
 async def _run(launch: Launch, program: Sequence[str]) -> int:
     import_aiohttp_aside()
-    from kubette.cluster.wiring.kubeconfig import IN_CLUSTER_VARIABLES
+    from kubette.cluster.wiring.kubeconfig import environment_for
     from kubette.cluster.wiring.parts import Parts
     from kubette.cluster.wiring.serving import serving
 
     parts = Parts(launch.options)
     async with serving(parts, launch.kubeconfig) as kubeconfig:
-        inherited = {name: value for name, value in os.environ.items() if name not in IN_CLUSTER_VARIABLES}
         early: list[int] = []  # the command can be running before its start returns
         on_stop_signal(early.append)
         try:
-            process = await asyncio.create_subprocess_exec(*program, env=inherited | {"KUBECONFIG": str(kubeconfig)})
+            process = await asyncio.create_subprocess_exec(*program, env=environment_for(kubeconfig))
         except OSError as error:
-            print(f"kubette: cannot run {program[0]}: {error.strerror}", file=sys.stderr)
-            return NOT_FOUND if isinstance(error, FileNotFoundError) else NOT_RUNNABLE
+            return cannot_run(program[0], error)
         on_stop_signal(lambda number: None if _has_it_already(number) else _send(number, process))
         for number in early:
             _send(number, process)

@@ -6,7 +6,7 @@ import pkgutil
 import shutil
 import tempfile
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from kubette.api.client import Client
 from kubette.api.errors import InputError
@@ -25,6 +25,9 @@ from kubette.node.runtimes.simulated.script import parse_rule, read_rules
 from kubette.node.settings import NodeSettings
 from kubette.tasks import Scope
 
+if TYPE_CHECKING:
+    from kubette.node.network.pod_network import PodNetwork
+
 
 class Agent:
     def __init__(self, client: Client, scope: Scope, settings: NodeSettings) -> None:
@@ -38,8 +41,10 @@ class Agent:
         self.rules = read_rules(settings.rules_file) if settings.rules_file else []
         simulated = SimulatedRuntime(client, scope, settings, self.rules)
         self._containers: ContainerRuntime = simulated
+        self.network: PodNetwork | None = None
         if settings.runtime.service:
-            self._containers = SimulatedBesideReal(simulated, _real_runtime(client, scope, informers, settings))
+            real, self.network = _real_runtime(client, scope, informers, settings)
+            self._containers = SimulatedBesideReal(simulated, real)
         self._nodes = Nodes(client, scope, settings)
         self._pods = Pods(client, scope, settings, informers, self._nodes, self._containers)
         self.streams: NodeStreams = LocalStreams(scope, self._nodes, self._pods, self._containers)
@@ -63,7 +68,9 @@ class Agent:
         self._pods.revisit(rule.affects)
 
 
-def _real_runtime(client: Client, scope: Scope, informers: Informers, settings: NodeSettings) -> ContainerRuntime:
+def _real_runtime(
+    client: Client, scope: Scope, informers: Informers, settings: NodeSettings
+) -> tuple[ContainerRuntime, PodNetwork | None]:
     from kubette.node.kubelet.kuberuntime.manager import RuntimeManager
 
     try:
@@ -78,7 +85,7 @@ def _real_runtime(client: Client, scope: Scope, informers: Informers, settings: 
         if not settings.state_dir:
             shutil.rmtree(root, ignore_errors=True)
         raise
-    return RuntimeManager(service, context, settings)
+    return RuntimeManager(service, context, settings), service.network if service.pod_network else None
 
 
 def start_agent(client: Client, scope: Scope, settings: NodeSettings | None = None) -> Agent:

@@ -9,12 +9,13 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any
 
 from kubette.api.errors import InputError
-from kubette.api.objects import deep_copy
+from kubette.api.objects import deep_copy, name_of
 from kubette.api.requests import AUTHENTICATED, MASTERS, User
 from kubette.api.resources import NODES
 from kubette.cluster.api import pod_logs, waiting
 from kubette.cluster.api.bridge import LoopBridge
 from kubette.cluster.api.objects import Client, Object, scope_of
+from kubette.cluster.api.partition import Partition, Side
 from kubette.cluster.api.request_log import RequestLog
 from kubette.cluster.api.spawning import Spawner
 from kubette.cluster.faults.injector import Fault
@@ -91,6 +92,14 @@ class AsyncCluster(Client):
 
         return await self._bridge.run(read())
 
+    async def forward(self, kind: str, name: str, port: int | str, *, namespace: str = "default") -> str:
+        """A local "HOST:PORT" that leads to this port of a Service, a pod or a workload, until the cluster stops."""
+        from kubette.cluster.api.forwarding import forward
+
+        self._agent()
+        resource = await self._bridge.run(self._resource(kind))
+        return await self._bridge.run(forward(self._parts, resource, namespace, name, port))
+
     async def add_nodes(
         self,
         count: int = 1,
@@ -114,6 +123,21 @@ class AsyncCluster(Client):
 
     async def recover_node(self, name: str) -> None:
         await self._bridge.run(_set_failed(self._parts, name, failed=False))
+
+    def partition(self, one: Side, other: Side, *, namespace: str | None = None) -> Partition:
+        """Drop all traffic between two sides, until `heal()` or the end of a `with` block.
+
+        A side is a label selector of pods, in every namespace unless one is given, or a node's name, or a list of
+        nodes' names.
+        """
+        if (network := self._agent().network) is None:
+            raise InputError('a partition needs the pod network of runtime="container"')
+
+        def cut() -> Partition:
+            nodes = {name_of(node) for node in self._parts.store.cache.list("nodes")}
+            return Partition(self._bridge, network, (one, other), namespace or "", nodes)
+
+        return self._bridge.call(cut)
 
     def script(self, /, **rule: Any) -> None:
         """Say how simulated containers behave from now on, such as `image="etl:*", seconds=90, logs="done"`."""

@@ -17,6 +17,12 @@ NAME = "kubette"
 IN_CLUSTER_VARIABLES = ("KUBERNETES_SERVICE_HOST", "KUBERNETES_SERVICE_PORT")
 
 
+def environment_for(kubeconfig: Path | str) -> dict[str, str]:
+    """That of this process, for a program that is to use this cluster."""
+    inherited = {name: value for name, value in os.environ.items() if name not in IN_CLUSTER_VARIABLES}
+    return inherited | {"KUBECONFIG": str(kubeconfig)}
+
+
 def check_replaceable(path: Path) -> None:
     """Refuses a file that leads to any other cluster, since writing ours would lose it."""
     if path.is_dir():

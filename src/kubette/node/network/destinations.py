@@ -6,12 +6,12 @@ import contextlib
 import functools
 import ipaddress
 from collections.abc import Callable
-from urllib.parse import urlsplit
 
 from kubette.api.objects import Obj, dig
 from kubette.api.resources import ENDPOINT_SLICES, NODES, SERVICE_CIDRS
 from kubette.client.informer import Informers
 from kubette.node.network.endpoints import Target, endpoints_of, service_key
+from kubette.node.network.entering import address_in
 from kubette.node.network.hub import HOST
 from kubette.node.runtimes import ContainerSettings
 
@@ -24,11 +24,6 @@ _REFUSED = (
     "10.127.0.0/16",  # the outside namespace, and programs that have entered
     "10.244.0.0/16",  # pods of nodes that have no pod CIDR
 )
-
-
-def address_in(url: str) -> Target:
-    parts = urlsplit(url)
-    return parts.hostname or "", parts.port or (80 if parts.scheme == "http" else 443)
 
 
 class Destinations:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ipaddress
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -30,9 +31,17 @@ def is_ipv4(address: str) -> bool:
     return "." in address and ":" not in address
 
 
+def canonical(address: str) -> str:
+    """Of an IPv4 address. The API server still accepts leading zeros, and the IPv6 form ::ffff:1.2.3.4."""
+    if is_ipv4(address):
+        return ".".join(str(int(octet)) for octet in address.split("."))
+    head, _, tail = address.rpartition(":")
+    return str(ipaddress.IPv6Address(f"{head}:{canonical(tail)}" if "." in tail else address).ipv4_mapped)
+
+
 def cluster_ip_of(service: Service) -> str:
     """Empty for a headless Service, an ExternalName, and one that has only an IPv6 address."""
-    return next(filter(is_ipv4, service["spec"].get("clusterIPs", ())), "")
+    return next(map(canonical, filter(is_ipv4, service["spec"].get("clusterIPs", ()))), "")
 
 
 def tcp_port_of(service: Service | None, number: int) -> ServicePort | None:
@@ -60,7 +69,7 @@ def _endpoint(endpoint: Obj, port: int) -> Endpoint:
     conditions = endpoint.get("conditions") or EMPTY
     draining = bool(conditions.get("terminating")) and conditions.get("serving") is not False
     node, hints = endpoint.get("nodeName", ""), endpoint.get("hints") or EMPTY
-    return Endpoint(endpoint["addresses"][0], port, node, is_ready(endpoint), draining, hints)
+    return Endpoint(canonical(endpoint["addresses"][0]), port, node, is_ready(endpoint), draining, hints)
 
 
 def usable(endpoints: Sequence[Endpoint]) -> list[Target]:

@@ -21,6 +21,7 @@ from kubette.node.network.nftables import Table
 GATEWAY = "10.244.0.1"  # the hub's own address
 HOST = "10.127.0.1"  # host.kubette.internal
 OUTSIDE = "10.127.0.2"
+ENTERED = "10.127.128.0/17"  # for programs that `kubette enter` runs
 CLUSTER_DNS = "10.96.0.10"
 NO_NODE = 0  # the group of a link that is on no node
 _DEFAULT_ROUTE = "0.0.0.0/0"
@@ -92,26 +93,29 @@ class Hub:
         return self._node_groups.setdefault(node, len(self._node_groups) + 1)
 
     async def connect(self, namespace: NetworkNamespace, address: str, group: int = NO_NODE) -> Link:
-        """Gives an empty namespace its loopback, and eth0 with this address. Raises OSError."""
+        """Gives a namespace that has only its loopback an eth0 with this address. Raises OSError."""
+        with contextlib.closing(await open_netlink(namespace, ROUTE)) as inside:
+            return self.add_link(namespace.fd, inside, address, group)
+
+    def add_link(self, namespace: int, inside: Netlink, address: str, group: int = NO_NODE) -> Link:
+        """The same, given the namespace's descriptor and a routing socket in it."""
         near = next(self._indexes)
         far = near + 1
-        with contextlib.closing(await open_netlink(namespace, ROUTE)) as inside:
-            self._routes.request("make a veth pair", links.add_veth(near, group, far, namespace.fd))
-            self._routes.request(
-                "set up a veth pair",
-                links.set_up(near, links.FORWARDING, links.RP_FILTER),
-                links.add_address(near, GATEWAY),
-                links.set_route(address, near),
-            )
-            inside.request(
-                "set up eth0",
-                links.set_up(links.LOOPBACK_INDEX),
-                links.set_up(far, links.ROUTE_LOCALNET),
-                links.add_address(far, address),
-                links.set_route(_DEFAULT_ROUTE, far, GATEWAY),
-                # Load balancers have loopback addresses, so that the machine reaches them. Pods must reach them too.
-                links.set_route(_LOAD_BALANCERS, far, GATEWAY),
-            )
+        self._routes.request("make a veth pair", links.add_veth(near, group, far, namespace))
+        self._routes.request(
+            "set up a veth pair",
+            links.set_up(near, links.FORWARDING, links.RP_FILTER),
+            links.add_address(near, GATEWAY),
+            links.set_route(address, near),
+        )
+        inside.request(
+            "set up eth0",
+            links.set_up(far, links.ROUTE_LOCALNET),
+            links.add_address(far, address),
+            links.set_route(_DEFAULT_ROUTE, far, GATEWAY),
+            # Load balancers have loopback addresses, so that the machine reaches them. Pods must reach them too.
+            links.set_route(_LOAD_BALANCERS, far, GATEWAY),
+        )
         return Link(address, near)
 
     def disconnect(self, link: Link) -> None:

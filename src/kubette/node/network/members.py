@@ -51,6 +51,7 @@ class _Selected:
     number: int
     owners: set[Hashable] = field(default_factory=set)
     addresses: set[str] = field(default_factory=set)
+    departures: int = 0
 
 
 class Members:
@@ -96,6 +97,12 @@ class Members:
         if used:
             self._by_owner[owner] = used
 
+    def observe(self, selection: Selection) -> Callable[[], bool]:
+        """For a selection that is in use. The function tells whether it has had a member at any time since."""
+        selected = self._selections[selection]
+        before = selected.departures
+        return lambda: bool(selected.addresses) or selected.departures > before
+
     def _hold(self, owner: Hashable, selection: Selection) -> int:
         if (selected := self._selections.get(selection)) is None:
             selected = self._selections[selection] = _Selected(next(self._numbers))
@@ -124,5 +131,6 @@ class Members:
     def _include(self, selected: _Selected, address: str, included: bool) -> None:
         if included != (address in selected.addresses):
             (selected.addresses.add if included else selected.addresses.remove)(address)
+            selected.departures += not included
             element = _MEMBERS, (selected.number, address)
             self._table.set_elements(element, {element: ()} if included else {})

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import ipaddress
 from collections.abc import Callable
 
@@ -12,8 +13,10 @@ from kubette.api.types import Node
 from kubette.client.informer import Informers
 from kubette.node.kubelet.nodes import FAILED_ANNOTATION
 from kubette.node.network.balancing import Balancer
-from kubette.node.network.hub import Hub, Link, NetworkNamespace, NewNamespace
+from kubette.node.network.hub import Hub, NetworkNamespace, NewNamespace, open_netlink
+from kubette.node.network.local_ports import LocalPorts
 from kubette.node.network.members import Member, Members, Selection
+from kubette.node.network.netlink import NETFILTER
 from kubette.node.network.partitions import Partitions
 
 
@@ -46,7 +49,8 @@ class NodeNetwork:
     ) -> None:
         self._hub, self._balancer, self._members, self._partitions = hub, balancer, members, partitions
         self._new_namespace, self._commit_soon = new_namespace, commit_soon
-        self._namespaces: dict[str, tuple[NetworkNamespace, Link]] = {}
+        self._namespaces: dict[str, tuple[NetworkNamespace, contextlib.ExitStack]] = {}  # with what undoes it
+        self.local_ports = LocalPorts()
         self._making = asyncio.Lock()
         informers[NODES].subscribe(self._changed)
 
@@ -79,27 +83,26 @@ class NodeNetwork:
             if name not in self._namespaces:
                 if not is_routable(address):
                     raise OSError(f"the node {name} has no IPv4 address for pods with hostNetwork")
-                namespace = await self._new_namespace()
-                try:
+                with contextlib.ExitStack() as stack:
+                    namespace = stack.enter_context(contextlib.closing(await self._new_namespace()))
+                    netfilter = stack.enter_context(contextlib.closing(await open_netlink(namespace, NETFILTER)))
                     link = await self._hub.connect(namespace, address, self._hub.group_of(name))
-                except BaseException:
-                    namespace.close()
-                    raise
-                self._namespaces[name] = namespace, link
-                self._balancer.set_client(address, present=True)
-                self._hub.table.commit()
+                    stack.callback(self._hub.disconnect, link)
+                    self.local_ports.add_node(name, address, netfilter)
+                    stack.callback(self.local_ports.remove_node, name)
+                    self._balancer.set_client(address, present=True)
+                    stack.callback(self._balancer.set_client, address, present=False)
+                    self._hub.table.commit()
+                    self._namespaces[name] = namespace, stack.pop_all()
             return self._namespaces[name][0]
 
     def _drop_namespace(self, name: str) -> None:
         if name in self._namespaces:
-            namespace, link = self._namespaces.pop(name)
-            self._balancer.set_client(link.address, present=False)
-            self._hub.disconnect(link)
-            namespace.close()
+            self._namespaces.pop(name)[1].close()
 
     def close(self) -> None:
-        while self._namespaces:
-            self._namespaces.popitem()[1][0].close()
+        for name in list(self._namespaces):
+            self._drop_namespace(name)
 
 
 def _has_failed(node: Node | None) -> bool:

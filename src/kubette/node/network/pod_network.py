@@ -6,10 +6,10 @@ import asyncio
 import contextlib
 import functools
 import socket
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import replace
 
-from kubette.api.errors import ApiError
+from kubette.api.errors import ApiError, InputError
 from kubette.api.objects import Key, Obj, labels_of, namespace_of, revision_of, uid_of
 from kubette.api.pods import is_sidecar, node_name_of
 from kubette.api.resources import ENDPOINT_SLICES, NAMESPACES, NETWORK_POLICIES, NODES, PODS, SERVICES
@@ -21,7 +21,18 @@ from kubette.node.network.balancing import Balancer, Frontend, Pool
 from kubette.node.network.destinations import Destinations
 from kubette.node.network.egress import Egress
 from kubette.node.network.endpoints import Target
-from kubette.node.network.hub import CLUSTER_DNS, GATEWAY, OUTSIDE, Hub, Link, NetworkNamespace, NewNamespace, dial
+from kubette.node.network.entrance import Entrance
+from kubette.node.network.hub import (
+    CLUSTER_DNS,
+    GATEWAY,
+    HOST,
+    OUTSIDE,
+    Hub,
+    Link,
+    NetworkNamespace,
+    NewNamespace,
+    dial,
+)
 from kubette.node.network.listeners import Listener, Listeners
 from kubette.node.network.members import Member, Members, Selection
 from kubette.node.network.nftables import FILTER, FORWARD, Hook
@@ -29,8 +40,9 @@ from kubette.node.network.nodes import NodeNetwork, address_of, is_routable
 from kubette.node.network.partitions import Partitions
 from kubette.node.network.policy import Policies
 from kubette.node.network.proxy import ServiceProxy
-from kubette.node.network.records import Records
-from kubette.node.network.relay import Connection, forwarder
+from kubette.node.network.records import HOST_NAME, Records
+from kubette.node.network.relay import Connection
+from kubette.node.network.stand_ins import StandIns
 from kubette.node.runtimes import ContainerSettings
 from kubette.node.runtimes.cri import LOOPBACK, RuntimeContext
 from kubette.telemetry.logs import Logger
@@ -47,7 +59,7 @@ class PodNetwork:
         self._settings, self._new_namespace = settings, new_namespace
         self._stack = contextlib.ExitStack()
         self._pods: dict[str, tuple[Link, Member]] = {}  # by UID
-        self._stand_ins: dict[Target, socket.socket] = {}  # listeners on loopback, for the API server's calls
+        self._sides: dict[Hashable, tuple[Callable[[], bool], ...]] = {}  # of each partition
         self._commits: WorkQueue[None] = WorkQueue(self._scope, "pod network", self._commit, workers=1)
         self._started, self._failure = self._scope.signal(), ""
         self._scope.spawn(self._start(), "starting the pod network")
@@ -92,7 +104,8 @@ class PodNetwork:
         self._stack.callback(self._nodes.close)
         self._balancer.set_node(GATEWAY, present=True)  # for the machine's connections to node ports
         self._add_dns_rules()
-        self._proxy = ServiceProxy(scope, informers, hub, self._balancer)
+        proxy = ServiceProxy(scope, informers, hub, self._balancer, self._nodes.local_ports)
+        self._stand_ins = StandIns(scope, informers, proxy, self._dial_from_outside)
         informers[PODS].subscribe(self._pod_changed)
         self._commits.start()
 
@@ -149,7 +162,7 @@ class PodNetwork:
         self._policies.name_ports(address, ports)
         self._balancer.set_client(address, present=True)
         try:
-            self._balancer.set_pools(uid, _host_ports(ports, address, node_address))
+            self._set_host_ports(uid, node, _host_ports(ports, address, node_address))
         except OSError:
             self.detach(uid)
             raise
@@ -164,7 +177,13 @@ class PodNetwork:
         self._policies.remove_pod(member.namespace, link.address)
         self._policies.name_ports(link.address, ())
         self._balancer.set_client(link.address, present=False)
-        self._balancer.set_pools(uid, {})
+        self._set_host_ports(uid, member.node, {})
+
+    def _set_host_ports(self, uid: str, node: str, ports: Mapping[Frontend, Target]) -> None:
+        """Commits the hub's table."""
+        public = {frontend: target for frontend, target in ports.items() if frontend.address != LOOPBACK}
+        self._balancer.set_pools(uid, {frontend: Pool([target], [frontend]) for frontend, target in public.items()})
+        self._nodes.local_ports.set_host_ports(uid, node, ports)
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         if old and new and (uid := uid_of(new)) in self._pods and labels_of(old) != labels_of(new):
@@ -181,9 +200,17 @@ class PodNetwork:
     async def dial(self, host: str, port: int) -> socket.socket:
         """As a kubelet would, for probes and hooks: no policy applies. Raises OSError."""
         hub = await self.started()
-        if not is_routable(host) and host != LOOPBACK:  # a name would be looked up on the machine
-            host = await asyncio.to_thread(socket.gethostbyname, host)
-        return await dial(hub.namespace, host, port)
+        return await dial(hub.namespace, await self._address_of(host), port)
+
+    async def _address_of(self, host: str) -> str:
+        """A kubelet looks a name up as its node would, and not in the cluster's DNS."""
+        if is_routable(host):
+            return host
+        if host == HOST_NAME:
+            return HOST
+        if self._settings.no_egress:
+            raise OSError(f"lookup {host}: no such host")
+        return await asyncio.to_thread(socket.gethostbyname, host)
 
     # From the machine
 
@@ -197,32 +224,31 @@ class PodNetwork:
 
     def resolve(self, namespace: str, name: str, port: int) -> Target | None:
         """As `ServiceResolver`. The API server's calls come from outside, so they meet policies and partitions."""
-        if not self._started.is_set or self._failure:
-            return None
-        if (target := self._proxy.destination((namespace, name), port)) is None:
-            return None
-        if target not in self._stand_ins:
-            listener = self._stand_ins[target] = socket.create_server((LOOPBACK, 0))
-            task = self._scope.spawn_outside(self._stand_in(listener, target), "standing in for a Service")
-            task.add_done_callback(lambda _: listener.close())
-        return LOOPBACK, self._stand_ins[target].getsockname()[1]
+        return self._stand_ins.resolve((namespace, name), port) if self._started.is_set and not self._failure else None
 
-    async def _stand_in(self, listener: socket.socket, target: Target) -> None:
-        accepted = forwarder(self._scope, functools.partial(self._dial_from_outside, *target))
-        with contextlib.closing(await asyncio.start_server(accepted, sock=listener)):
-            await asyncio.Event().wait()
+    async def open_entrance(self) -> None:
+        """For `kubette enter`, once the API server has its address. Raises `InputError` if there is no network."""
+        try:
+            Entrance(self._scope, await self.started(), self._balancer, self._context.api_url())
+        except OSError as error:
+            raise InputError(f"this machine cannot run containers: {error}") from None
 
-    # Faults
+    # Faults, once it has started
 
-    async def partition(self, key: Hashable, one: Selection, other: Selection) -> None:
-        """In force once this returns, and until `heal`. Raises OSError."""
-        hub = await self.started()
+    def partition(self, key: Hashable, one: Selection, other: Selection) -> None:
+        """In force once this returns, and until `heal`."""
         self._partitions.cut(key, one, other)
-        hub.table.commit()
+        self._sides[key] = self._members.observe(one), self._members.observe(other)
+        self._hub.table.commit()
 
-    def heal(self, key: Hashable) -> None:
+    def heal(self, key: Hashable) -> tuple[bool, ...]:
+        """Whether each side has had a member."""
+        if key not in self._sides:
+            return True, True
+        held = tuple(has_had_members() for has_had_members in self._sides.pop(key))
         self._partitions.heal(key)
         self._hub.table.commit()
+        return held
 
     def close(self) -> None:
         self._pods.clear()
@@ -234,10 +260,12 @@ def _ports_of(pod: Obj) -> list[Obj]:
     return [port for container in containers for port in container.get("ports", ())]
 
 
-def _host_ports(ports: list[Obj], address: str, node_address: str) -> dict[Hashable, Pool]:
-    pools: dict[Hashable, Pool] = {}
+def _host_ports(ports: list[Obj], address: str, node_address: str) -> dict[Frontend, Target]:
+    """A port with no hostIP is open on the node's address and on its loopback."""
+    found = {}
     for port in ports:
-        if node_address and port.get("hostPort") and port.get("hostIP", "") in ("", "0.0.0.0", node_address):
-            frontend = Frontend(node_address, port.get("protocol", "TCP"), port["hostPort"])
-            pools[frontend] = Pool([(address, port["containerPort"])], [frontend])
-    return pools
+        given = port.get("hostIP") or "0.0.0.0"
+        for own in filter(None, (node_address, LOOPBACK)):
+            if port.get("hostPort") and given in ("0.0.0.0", own):
+                found[Frontend(own, port.get("protocol", "TCP"), port["hostPort"])] = address, port["containerPort"]
+    return found

@@ -18,6 +18,7 @@ from kubette.api.types import NetworkPolicy
 from kubette.client.informer import Informers
 from kubette.client.workqueue import WorkQueue
 from kubette.node.network import expressions as nft
+from kubette.node.network.endpoints import canonical
 from kubette.node.network.expressions import ADDRESS, NUMBER, PORT, PROTOCOL_NUMBER, PROTOCOLS, Field, Set
 from kubette.node.network.members import IsSelected, Members, Selection
 from kubette.node.network.nftables import FILTER, FORWARD, INPUT, Chains, Elements, Hook, Table
@@ -33,6 +34,9 @@ class Direction(NamedTuple):
     own: Field
     other: Field
     pods: Set  # leads from a pod to its namespace's chain
+
+    def chain_of(self, namespace: str) -> str:
+        return f"{self.name}/{namespace}"
 
 
 EGRESS = Direction("egress", "to", nft.SOURCE, nft.DESTINATION, Set("egress-pods", (ADDRESS,), verdicts=True))
@@ -71,7 +75,7 @@ class Policies:
         self._addresses.setdefault(namespace, set()).add(address)
         if is_first or namespace in self._stale:
             self._build(namespace)
-        elements: Elements = {(each.pods, (address,)): f"{each.name}-{namespace}" for each in (EGRESS, INGRESS)}
+        elements: Elements = {(each.pods, (address,)): each.chain_of(namespace) for each in (EGRESS, INGRESS)}
         # No policy parts a pod from itself or from its node.
         for other in filter(None, (address, node_address)):
             elements[_UNFILTERED, (address, other)] = elements[_UNFILTERED, (other, address)] = ()
@@ -126,7 +130,7 @@ def _namespace_chains(
         applies = is_selected(pods, direction.own)
         tries.append(applies + nft.jump(name))
         drops.append(applies + nft.DROP)
-    return chains | {f"{direction.name}-{namespace}": [*tries, *dict.fromkeys(drops)]}
+    return chains | {direction.chain_of(namespace): [*tries, *dict.fromkeys(drops)]}
 
 
 def _peer_tests(peers: Sequence[Obj], namespace: str, address: Field, is_selected: IsSelected) -> Iterator[bytes]:
@@ -172,6 +176,5 @@ def address_ranges(block: Obj) -> list[tuple[str, str]]:
 
 def _bounds(cidr: str) -> tuple[int, int]:
     address, _, length = cidr.partition("/")
-    octets = bytes(int(octet) for octet in address.split("."))  # the API still accepts leading zeros
-    network = ipaddress.IPv4Network((octets, int(length)), strict=False)
+    network = ipaddress.IPv4Network((canonical(address), int(length)), strict=False)
     return int(network.network_address), int(network.broadcast_address)

@@ -14,6 +14,7 @@ from kubette.node.network.balancing import ANY_NODE, Balancer, Frontend, Pool
 from kubette.node.network.endpoints import (
     Endpoint,
     Target,
+    canonical,
     cluster_ip_of,
     endpoints_of,
     hinted,
@@ -24,6 +25,7 @@ from kubette.node.network.endpoints import (
     usable,
 )
 from kubette.node.network.hub import NO_NODE, Hub
+from kubette.node.network.local_ports import LocalPorts
 from kubette.node.network.nodes import address_of
 from kubette.tasks import Scope
 
@@ -32,8 +34,8 @@ DEFAULT_AFFINITY_SECONDS = 10800
 
 
 class ServiceProxy:
-    def __init__(self, scope: Scope, informers: Informers, hub: Hub, balancer: Balancer) -> None:
-        self._hub, self._balancer = hub, balancer
+    def __init__(self, scope: Scope, informers: Informers, hub: Hub, balancer: Balancer, local: LocalPorts) -> None:
+        self._hub, self._balancer, self._local = hub, balancer, local
         self._services, self._nodes = informers[SERVICES], informers[NODES]
         self._slices = informers[ENDPOINT_SLICES].index(service_key)
         self._by_node: dict[Key, None] = {}  # Services whose endpoints depend on the client's node
@@ -78,6 +80,8 @@ class ServiceProxy:
                 ):
                     pools[port.get("name", ""), name] = pool
         self._balancer.set_pools(key, pools)
+        frontends = (frontend for pool in pools.values() for frontend in pool.frontends)
+        self._local.set_node_ports(key, (each for each in frontends if each.address == ANY_NODE))
 
     def _each_node(self, service: Service) -> list[Node]:
         self._by_node[key_of(service)] = None
@@ -102,7 +106,7 @@ class ServiceProxy:
         """For the node port, the load balancer and the external IPs."""
         spec, protocol, node_port = service["spec"], port.get("protocol", "TCP"), port.get("nodePort")
         balancers = (each.get("ip", "") for each in dig(service, "status", "loadBalancer", "ingress") or ())
-        addresses = filter(is_ipv4, (*balancers, *spec.get("externalIPs", ())))
+        addresses = map(canonical, filter(is_ipv4, (*balancers, *spec.get("externalIPs", ()))))
         frontends = [Frontend(address, protocol, port["port"]) for address in addresses]
         if node_port:
             frontends.append(Frontend(ANY_NODE, protocol, node_port))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import socket
 from collections.abc import Awaitable, Callable
 
 from kubette.tasks import Scope
@@ -44,3 +45,18 @@ def forwarder(
         task.add_done_callback(lambda _: writer.close())
 
     return accepted
+
+
+def forward_from(
+    scope: Scope, listener: socket.socket, dial: Callable[[], Awaitable[Connection]]
+) -> asyncio.Task[object]:
+    """Serves a listening socket with `forwarder`, and closes it when the task is cancelled."""
+
+    async def serve() -> None:
+        # The server gets a copy, since a loop may close the descriptor without telling the socket.
+        with contextlib.closing(await asyncio.start_server(forwarder(scope, dial), sock=listener.dup())):
+            await asyncio.Event().wait()
+
+    task = scope.spawn_outside(serve(), "forwarding a port")
+    task.add_done_callback(lambda _: listener.close())
+    return task

@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 
 from kubette.api.errors import InputError
-from kubette.cluster.wiring.kubeconfig import IN_CLUSTER_VARIABLES
+from kubette.cluster.wiring.kubeconfig import environment_for
 
 OUTPUT_BYTES, OUTPUT_LINES = 8192, 15
 
@@ -22,12 +22,11 @@ class Program:
         self._process: subprocess.Popen[bytes] | None = None
 
     def start(self) -> None:
-        inherited = {name: value for name, value in os.environ.items() if name not in IN_CLUSTER_VARIABLES}
         try:
             with self._output.open("ab") as output:
                 self._process = subprocess.Popen(
                     self._command,
-                    env=inherited | {"KUBECONFIG": self._kubeconfig},
+                    env=environment_for(self._kubeconfig),
                     stdin=subprocess.DEVNULL,
                     stdout=output,
                     stderr=output,

@@ -2,7 +2,9 @@
 
 import contextlib
 import ctypes
+import fcntl
 import os
+import socket
 import struct
 from collections.abc import Iterable, Iterator
 
@@ -49,6 +51,7 @@ _AT_FDCWD, _AT_EMPTY_PATH, _AT_RECURSIVE = -100, 0x1000, 0x8000
 _OPEN_TREE_CLONE, _MOVE_MOUNT_F_EMPTY_PATH, _MNT_DETACH = 1, 4, 2
 _RESOLVE_NO_MAGICLINKS, _RESOLVE_BENEATH = 2, 8
 _CAPABILITY_VERSION_3 = 0x20080522
+_SIOCSIFFLAGS, _IFF_UP = 0x8914, 1
 
 _libc = ctypes.CDLL(None, use_errno=True)
 Argument = int | str | bytes | None
@@ -95,6 +98,11 @@ def setns(fd: int, *kinds: str) -> None:
 
 def open_namespace(kind: str, process: int | str = "self") -> int:
     return os.open(f"/proc/{process}/ns/{kind}", os.O_RDONLY)
+
+
+def bring_up_loopback() -> None:
+    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as any_socket:
+        fcntl.ioctl(any_socket, _SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", _IFF_UP))
 
 
 def mount(kind: str | None, target: str, flags: int = 0, options: str | None = None) -> None:

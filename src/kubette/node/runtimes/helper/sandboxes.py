@@ -5,11 +5,9 @@ counts against the helper, and the machine's root has no id there.
 """
 
 import contextlib
-import fcntl
 import os
 import signal
 import socket
-import struct
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from kubette.node.runtimes.helper import linux
@@ -17,7 +15,6 @@ from kubette.node.runtimes.helper.files import Files
 from kubette.node.runtimes.helper.server import Request, Verb, close_all, close_others, receive_descriptors
 from kubette.node.runtimes.helper.specs import Ids
 
-_SIOCSIFFLAGS, _IFF_UP = 0x8914, 1
 _SHM_BYTES = 64 << 20
 
 
@@ -179,8 +176,7 @@ def _user_namespace(ids: Ids) -> int:
 
 
 def _prepare_network(ids: Ids) -> None:
-    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as any_socket:
-        fcntl.ioctl(any_socket, _SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", _IFF_UP))
+    linux.bring_up_loopback()
     linux.write("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0")
     linux.write("/proc/sys/net/ipv4/ping_group_range", f"0 {ids.size - 1}")
 
