@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Literal, TypedDict
@@ -10,6 +11,7 @@ from kubette.planner.dumps.notes import counted
 
 Outcome = Literal["blocked", "pending", "preempted", "lost", "evicted", "deleted", "placed"]
 OUTCOMES: tuple[Outcome, ...] = ("blocked", "pending", "preempted", "lost", "evicted", "deleted", "placed")
+_AFTERMATH = re.compile(r" (?:preemption: |no new claims to deallocate|still not schedulable)")
 STUCK = ("blocked", "pending")
 
 
@@ -72,7 +74,7 @@ def verdict(counts: Mapping[str, int]) -> str:
 
 def brief(message: str) -> str:
     """A refusal without the scheduler's account of what it tried next."""
-    return message.partition(" preemption: ")[0].removesuffix(" no new claims to deallocate,")
+    return _AFTERMATH.split(message)[0]
 
 
 def grouped(entries: Iterable[PodEntry]) -> list[list[PodEntry]]:

@@ -15,6 +15,7 @@ from kubette.controllers.workloads.daemon_plan import pinned
 from kubette.planner.changes.edit import OPERATOR
 from kubette.planner.changes.questions import Manifest
 from kubette.planner.dumps.dump import template_of
+from kubette.planner.report import brief
 from kubette.planner.simulation.cluster import Simulation
 from kubette.scheduler.config.profile import Profile
 from kubette.scheduler.cycle.decision import Refusal, decide
@@ -118,7 +119,7 @@ class _Copier:
         except PluginError as error:
             raise _NoRoom(str(error)) from None
         if isinstance(decision, Refusal):
-            raise _NoRoom(scarcest(decision.message))
+            raise _NoRoom(scarcest(brief(decision.message)))
         return decision.name
 
     async def _create(self, draft: Obj) -> None:
