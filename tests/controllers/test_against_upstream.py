@@ -1,6 +1,7 @@
 """The same stories under upstream's controller manager and under ours end in the same objects and events."""
 
 from kubette.api.objects import name_of, with_metadata
+from kubette.api.resource_claims import FINALIZER as DEVICE_FINALIZER
 from kubette.api.resources import (
     CLUSTER_ROLES,
     CONFIG_MAPS,
@@ -10,6 +11,7 @@ from kubette.api.resources import (
     NODES,
     POD_DISRUPTION_BUDGETS,
     PODS,
+    RESOURCE_CLAIMS,
     RESOURCE_QUOTAS,
     SECRETS,
     SERVICE_ACCOUNTS,
@@ -29,6 +31,7 @@ from kubette.controllers.storage.matching import SELECTED_NODE
 from tests.controllers import stage as s
 from tests.controllers.differential import Stories
 from tests.controllers.stage import HOLD, WEB
+from tests.scheduler.devices import objects as devices
 
 NAMES = [
     "attachdetach",
@@ -50,7 +53,12 @@ NAMES = [
     "serviceaccount",
     "serviceaccount-token",
 ]
-NEWER = "taint-eviction", "volumeattributesclass-protection", "service-cidr"  # upstream has no short names for these
+NEWER = (
+    "resourceclaim",
+    "taint-eviction",
+    "volumeattributesclass-protection",
+    "service-cidr",
+)  # upstream has no short names for these
 FLAGS = (
     "--node-monitor-period=1s",
     "--node-monitor-grace-period=1h",
@@ -111,6 +119,46 @@ async def namespace_waits_for_its_content(stage):
     await stage.check(CONFIG_MAPS, SECRETS, SERVICE_ACCOUNTS)
     await stage.patch(held, RELEASED)
     await stage.check(NAMESPACES, labels=f"kubernetes.io/metadata.name={stage.namespace}")
+
+
+@story
+async def resource_claims_follow_their_pods(stage):
+    await own_node(stage)
+    template = devices.claim_template("gpu", metadata={"labels": WEB})
+    pod = await stage.create(devices.claiming("user", templates=["gpu"]))
+    await stage.check(RESOURCE_CLAIMS, PODS)
+    await stage.create(template)
+    await stage.check(RESOURCE_CLAIMS, PODS, after=1)
+    (made,) = await stage.list(RESOURCE_CLAIMS)
+    await stage.patch(made, {"metadata": {"finalizers": [DEVICE_FINALIZER]}})
+    await stage.set_status(made, {"allocation": devices.allocation("gpu-0")})
+    await stage.run(pod, node=stage.namespace)  # it passed no scheduler, so the controller reserves the claim
+    await stage.check(RESOURCE_CLAIMS)
+    await stage.end(await stage.current(pod))
+    await stage.check(RESOURCE_CLAIMS)
+
+
+@story
+async def shared_resource_claim_is_deallocated_with_its_last_pod(stage):
+    await own_node(stage)
+    claim = with_metadata(devices.resource_claim("gpu"), finalizers=[DEVICE_FINALIZER])
+    await stage.create(claim | {"status": {"allocation": devices.allocation("gpu-0")}})
+    pods = []
+    for name in ("first", "second"):
+        pods.append(await stage.create(devices.claiming(name, "gpu", nodeName=stage.namespace)))
+        await stage.check(RESOURCE_CLAIMS)
+    for pod in pods:
+        await stage.delete(pod, grace_seconds=0)
+        await stage.check(RESOURCE_CLAIMS)
+
+
+@story
+async def quota_counts_devices_by_class(stage):
+    await stage.create(devices.resource_claim("two", devices.wanting(2)))
+    await stage.create(devices.resource_claim("either", [devices.wanting(3), devices.wanting("All", of="tpu")]))
+    hard = {f"{name}.deviceclass.resource.k8s.io/devices": "40" for name in ("gpu", "tpu")}
+    await stage.create(s.core("ResourceQuota", "devices", {"spec": {"hard": hard}}))
+    await stage.check(RESOURCE_QUOTAS, after=2)
 
 
 @story

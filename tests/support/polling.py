@@ -3,11 +3,11 @@
 import asyncio
 
 
-async def eventually(look):
+async def eventually(look, every=0.005):
     """The first result of `look` that is true."""
     async with asyncio.timeout(60):
         while not (found := await look()):
-            await asyncio.sleep(0.005)
+            await asyncio.sleep(every)
     return found
 
 

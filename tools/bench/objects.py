@@ -7,6 +7,15 @@ from kubette.api.pods import HOSTNAME_LABEL, ZONE_LABEL
 NODE_MILLICORES = 4000
 ZONES = "aabc"  # uneven, so that spreading over nodes does not spread over zones by itself
 RACKS = 20
+DRIVER, GPUS = "gpu.example.com", 8
+GPU_CLASS = {
+    "metadata": {"name": "gpu"},
+    "spec": {"selectors": [{"cel": {"expression": f'device.driver == "{DRIVER}"'}}]},
+}
+GPU_TEMPLATE = {
+    "metadata": {"name": "gpu"},
+    "spec": {"spec": {"devices": {"requests": [{"name": "gpu", "exactly": {"deviceClassName": "gpu"}}]}}},
+}
 
 
 def node(number: int) -> dict[str, Any]:
@@ -14,6 +23,13 @@ def node(number: int) -> dict[str, Any]:
     labels = {HOSTNAME_LABEL: name, ZONE_LABEL: ZONES[number % len(ZONES)], "rack": str(number % RACKS)}
     status = {"capacity": room, "allocatable": room, "conditions": [{"type": "Ready", "status": "True"}]}
     return {"apiVersion": "v1", "kind": "Node", "metadata": {"name": name, "labels": labels}, "status": status}
+
+
+def gpu_slice(number: int) -> dict[str, Any]:
+    name = f"node-{number}"
+    devices = [{"name": f"gpu-{n}", "attributes": {"model": {"string": "h100"}}} for n in range(GPUS)]
+    pool = {"name": name, "generation": 1, "resourceSliceCount": 1}
+    return {"metadata": {"name": name}, "spec": {"driver": DRIVER, "nodeName": name, "pool": pool, "devices": devices}}
 
 
 def small_pod(name: str, labels: dict[str, str] | None = None, millicores: int = 100, **spec: Any) -> dict[str, Any]:

@@ -186,6 +186,25 @@ async def schedule_varied(driver: Driver, size: Size) -> Timing:
     return timing
 
 
+async def schedule_devices(driver: Driver, size: Size) -> Timing:
+    """Each pod gets a claim for one GPU from a template, on half as many nodes, with eight GPUs each."""
+    size, api = Size(size.nodes // 2, size.pods), "/apis/resource.k8s.io/v1"
+    await driver.call("POST", f"{api}/deviceclasses", objects.GPU_CLASS)
+    await driver.call("POST", f"{api}/namespaces/{NAMESPACE}/resourceclaimtemplates", objects.GPU_TEMPLATE)
+    await driver.create_all(f"{api}/resourceslices", map(objects.gpu_slice, range(size.nodes)))
+    claims = [{"name": "gpu", "resourceClaimTemplateName": "gpu"}]
+    timing, _ = await _schedule(driver, size, lambda name, _: small_pod(name, resourceClaims=claims))
+    nodes = {pod["metadata"]["name"]: pod["spec"]["nodeName"] for pod in await driver.items()}
+    taken = {
+        (result["pool"], result["device"])
+        for claim in await driver.items(f"{api}/resourceclaims")
+        for result in claim["status"]["allocation"]["devices"]["results"]
+        if result["pool"] == nodes[claim["status"]["reservedFor"][0]["name"]]
+    }
+    verify(len(taken) == size.pods, "each pod has a GPU of its own, on its node")
+    return timing
+
+
 async def preempt(driver: Driver, size: Size) -> Timing:
     """Four pods fill each node, and one preemptor for every two nodes needs the room of three."""
     await add_nodes(driver, size.nodes)
@@ -226,6 +245,7 @@ WORKLOADS = {
     "apart": Workload("schedule: anti-affinity", "pods/s", schedule_apart, ("scheduler",)),
     "varied": Workload("schedule: varied", "pods/s", schedule_varied, ("scheduler",)),
     "large": Workload("schedule: basic, 5,000 nodes", "pods/s", schedule_large, ("scheduler",)),
+    "devices": Workload("schedule: one GPU each, 500 nodes", "pods/s", schedule_devices, ("scheduler", "controllers")),
     "preempt": Workload("preempt", "pods/s", preempt, ("scheduler",)),
     "deployments": Workload("deployments", "pods/s", deployments, ("scheduler", "controllers")),
 }

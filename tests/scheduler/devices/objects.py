@@ -54,3 +54,7 @@ def claiming(name, *claims, templates=(), **spec):
     entries = [{"name": each, "resourceClaimName": each} for each in claims]
     entries += [{"name": each, "resourceClaimTemplateName": each} for each in templates]
     return pod(name, None, resourceClaims=entries, **spec)
+
+
+def allocation(*names, pool="a"):
+    return {"devices": {"results": [{"request": "r0", "driver": DRIVER, "pool": pool, "device": n} for n in names]}}

@@ -23,7 +23,6 @@ from kubette.api.resources import (
 )
 from kubette.client.http import HttpClient
 from kubette.client.kubeconfig import load_connection
-from kubette.scheduler.config.loading import API_VERSION, KIND
 from kubette.scheduler.plugins.devices.allocator import AllocationError, Allocator, Steps
 from kubette.scheduler.plugins.devices.requests import allocation_for, requests_of
 from kubette.scheduler.state.devices import Pool
@@ -31,7 +30,7 @@ from kubette.tasks import Scope
 from tests.scheduler.devices.scenarios import scenario
 from tests.scheduler.objects import manifest
 from tests.support.polling import eventually
-from tools.upstream import program
+from tools.upstream import scheduler
 
 NAMESPACE, SCENARIOS = "devices", 300
 FIRST_SEED = int(os.environ.get("KUBETTE_FIRST_SEED", 0))
@@ -89,7 +88,7 @@ async def play(client, turns, settle):
         pods = await client.list(PODS, NAMESPACE)
         return all(map(verdict, pods)) and {name_of(pod): pod for pod in pods}
 
-    pods = await eventually(decided)
+    pods = await eventually(decided, every=0.2)
     claims = {name_of(claim): claim for claim in await client.list(RESOURCE_CLAIMS, NAMESPACE)}
     unbound = {"fieldSelector": "spec.nodeName="}
     await client.call("deletecollection", PODS, NAMESPACE, body={"gracePeriodSeconds": 0}, options=unbound)
@@ -139,11 +138,8 @@ async def test_both_schedulers_allocate_and_refuse_alike(upstream_api, upstream,
     scenarios = [scenario(FIRST_SEED + n) for n in range(SCENARIOS)]
     for client in (world.client, upstream):
         await furnish(client, scenarios)
-    config = {"apiVersion": API_VERSION, "kind": KIND, "leaderElection": {"leaderElect": False}}
-    config["clientConnection"] = {"kubeconfig": str(upstream_api.kubeconfig), "qps": 1000, "burst": 1000}
-    (tmp_path / "config.json").write_text(json.dumps(config))
     kinds, differences = Counter(), {}
-    with program("kube-scheduler", tmp_path, f"--config={tmp_path}/config.json", "--secure-port=0"):
+    with scheduler(tmp_path, upstream_api.kubeconfig):
         for turn in range(3):
             playing = [each for each in scenarios if turn < len(each.turns)]
             turns = [each.turns[turn] for each in playing]

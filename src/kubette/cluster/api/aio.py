@@ -14,6 +14,7 @@ from kubette.api.requests import AUTHENTICATED, MASTERS, User
 from kubette.api.resources import NODES
 from kubette.cluster.api import pod_logs, waiting
 from kubette.cluster.api.bridge import LoopBridge
+from kubette.cluster.api.devices import Devices, publish_classes, publish_slices
 from kubette.cluster.api.objects import Client, Object, scope_of
 from kubette.cluster.api.partition import Partition, Side
 from kubette.cluster.api.request_log import RequestLog
@@ -111,10 +112,16 @@ class AsyncCluster(Client):
         labels: Mapping[str, str] | None = None,
         taints: Sequence[str] | None = None,
         resources: Mapping[str, str | int] | None = None,
+        devices: Devices | None = None,
     ) -> builtins.list[str]:
-        """Add Ready nodes, and return their names. A taint reads "key=value:NoSchedule"."""
+        """Add Ready nodes, and return their names.
+
+        A taint reads "key=value:NoSchedule". `devices={"gpu.example.com": 8}` publishes that many devices on each
+        node, and a DeviceClass with the driver's name.
+        """
         template = {"cpu": cpu, "memory": memory, "pods": pods, "labels": labels, "taints": taints}
-        return await self._bridge.run(_add_nodes(self._parts, count, zone, {**template, "resources": resources}))
+        adding = _add_nodes(self._parts, count, zone, {**template, "resources": resources}, devices or {})
+        return await self._bridge.run(adding)
 
     async def fail_node(self, name: str) -> None:
         """The node stops answering. Its pods are evicted when their tolerations run out, by default in 300 s."""
@@ -201,16 +208,19 @@ class AsyncCluster(Client):
         return self._parts.agent
 
 
-async def _add_nodes(parts: Parts, count: int, zone: str | None, template: Mapping[str, Any]) -> list[str]:
+async def _add_nodes(
+    parts: Parts, count: int, zone: str | None, template: Mapping[str, Any], devices: Devices
+) -> list[str]:
     """New nodes take the first free numbers. Unless a zone is given, they are spread over the zones."""
     if not 0 <= count <= MAX_NODES:
         raise InputError(f"the number of nodes must be from 0 to {MAX_NODES}, not {count}")
+    await publish_classes(parts.client, devices)
     free = (number for number in itertools.count(1) if not parts.store.cache.get("nodes", "", node_name(number)))
     names = []
     for number in itertools.islice(free, count):
         names.append(name := node_name(number))
         node = simulated_node(name, now=parts.scope.now(), zone=zone or zone_of(number), **template)
-        await parts.client.create(NODES, node)
+        await publish_slices(parts.client, devices, await parts.client.create(NODES, node))
         # Admission taints a new node as not ready, and the controller that lifts that may be switched off.
         await parts.client.patch(NODES, "", name, {"spec": {"taints": node["spec"].get("taints")}})
     return names
