@@ -38,6 +38,20 @@ def test_what_is_imported_is_declared_and_nothing_else(imports):
     assert required - set().union(*providers.values()) == {"tzdata"}
 
 
+def test_no_import_cycle_has_more_than_three_modules(imports):
+    modules = [name for name in imports.modules if name.startswith("kubette")]
+    reached = {name: imports.find_upstream_modules(name) for name in modules}
+    cycles = {
+        frozenset({name, *(other for other in reached[name] if name in reached.get(other, ()))}) for name in modules
+    }
+    assert [sorted(cycle) for cycle in cycles if len(cycle) > 3] == []
+
+
+def test_no_test_module_imports_another():
+    for path in (ROOT / "tests").rglob("*.py"):
+        assert not re.search(r"^\s*(from|import) tests\.[\w. ]*\btest_", path.read_text(), re.MULTILINE), path
+
+
 def test_mypy_rejects_a_misspelt_key_and_a_nested_mutation_of_a_pod(tmp_path):
     program = tmp_path / "program.py"
     program.write_text(

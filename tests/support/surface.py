@@ -33,7 +33,7 @@ def _callable(path, function):
     """A line for each parameter, so that a new optional one changes no old line."""
     parameters = [each for each in inspect.signature(function).parameters.values() if each.name not in ("self", "cls")]
     required = [each.name for each in parameters if each.default is each.empty and "VAR" not in each.kind.name]
-    yield f"{'async ' * inspect.iscoroutinefunction(function)}{path}({', '.join(required)})"
+    yield f"{'async ' if inspect.iscoroutinefunction(function) else ''}{path}({', '.join(required)})"
     for position, each in enumerate(parameters):
         if each.kind is not each.KEYWORD_ONLY:
             yield f"{path} takes {each.replace(annotation=each.empty)} at {position}"

@@ -109,11 +109,14 @@ class FieldError(NamedTuple):
 
     @classmethod
     def too_long(cls, field: str, limit: int) -> FieldError:
-        return cls("FieldValueTooLong", field, f"Too long: may not be more than {limit} byte{'s' * (limit != 1)}")
+        return cls(
+            "FieldValueTooLong", field, f"Too long: may not be more than {limit} {'byte' if limit == 1 else 'bytes'}"
+        )
 
     @classmethod
     def too_many(cls, field: str, count: int, limit: int) -> FieldError:
-        return cls("FieldValueTooMany", field, f"Too many: {count}: must have at most {limit} item{'s' * (limit != 1)}")
+        items = "item" if limit == 1 else "items"
+        return cls("FieldValueTooMany", field, f"Too many: {count}: must have at most {limit} {items}")
 
     @classmethod
     def immutable(cls, field: str, value: object) -> FieldError:

@@ -259,7 +259,7 @@ def _number(token: _Token, sign: int) -> Node:
     unsigned = text[-1] in "uU"
     number = sign * int(text.rstrip("uU")[:100], 16 if text.startswith("0x") else 10)
     if not (0 <= number <= MAX_UINT if unsigned else -MAX_INT - 1 <= number <= MAX_INT):
-        raise CompileError(token.position, f"invalid {'u' * unsigned}int literal")
+        raise CompileError(token.position, f"invalid {'uint' if unsigned else 'int'} literal")
     return Node("literal", token.position, value=Uint(number) if unsigned else number)
 
 

@@ -21,7 +21,7 @@ from kubette.store.etcd.settings import EtcdSettings
 if TYPE_CHECKING:
     from kubette.cluster.faults.spec import FaultSpec
     from kubette.cluster.snapshot import Snapshot
-    from kubette.cluster.wiring.parts import Parts
+    from kubette.registry.registry import Registry
 
 COMPONENTS = ("scheduler", "controllers", "node")
 DEFAULT_NODES, MAX_NODES = 3, 100_000
@@ -51,7 +51,7 @@ class Options:
     # Their writes skip validation and managedFields, for objects that another version of Kubernetes accepted.
     unvalidated_users: Collection[str] = ()
     observing: Observing = field(default_factory=Observing)
-    prepare: Callable[[Parts], object] | None = None  # runs before any component
+    intercept: Callable[[Registry], object] | None = None  # adds interceptors, before any component starts
 
     def __post_init__(self) -> None:
         for name in self.disable:

@@ -14,7 +14,7 @@ class AppendingFile:
 
     def write(self, text: str, /) -> None:
         """Raises `OSError`. A record that a full disk cut short does not take the next one with it."""
-        data = b"\n" * self._torn + text.encode(errors="backslashreplace")
+        data = (b"\n" if self._torn else b"") + text.encode(errors="backslashreplace")
         while data:
             data = data[self._file.write(data) :]
             self._torn = bool(data)

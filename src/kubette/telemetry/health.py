@@ -34,7 +34,7 @@ class Checks:
         lines = [
             f"[-]{name} failed: {failed[name] if reasons else 'reason withheld'}"
             if name in failed
-            else f"[+]{name} {'excluded: ' * (name in excluded)}ok"
+            else f"[+]{name} {'excluded: ' if name in excluded else ''}ok"
             for name in checks
         ]
         if unknown := sorted(excluded - checks.keys()):

@@ -78,8 +78,10 @@ class Parts:
             await self._open_registry()
             await self._stack.enter_async_context(observing(self.registry, self.options.observing))
             self._stack.push_async_callback(self.scope.stop)
-            for step in filter(None, (prepare, self.options.prepare)):
-                step(self)
+            if prepare:
+                prepare(self)
+            if self.options.intercept:
+                self.options.intercept(self.registry)
             for spec in self.options.faults:
                 self.allow_faults().add(spec)
             for name in COMPONENTS:

@@ -43,6 +43,6 @@ def serving_dump(paths: Sequence[FilePath], options: Options) -> tuple[Options, 
     options = replace(
         starting_from(dump, options),
         disable=[*options.disable, *_DISABLED],
-        prepare=lambda parts: ExistingPodGuard(dump, parts.registry, Notes()),
+        intercept=lambda registry: ExistingPodGuard(dump, registry, Notes()),
     )
     return options, dump.notes.lines()

@@ -98,7 +98,7 @@ class StreamRoutes:
 
     async def _proxy(self, exchange: Exchange, call: Call) -> Reply:
         request, http = call.request, exchange.http
-        path = "/".join(("", *exchange.rest)) + "/" * request.path.endswith("/")
+        path = "/".join(("", *exchange.rest)) + ("/" if request.path.endswith("/") else "")
         await call.admit_connect({"path": path})
         target = targets.ProxyName.parse(request.name, call.strategy.resource.singular)
         obj = await self._registry.call(call.strategy, replace(request, name=target.name)).existing()
