@@ -1,5 +1,9 @@
 """Upstream's default plugins and NodeRestriction, under its names and in its order. Each gets only what it needs."""
 
+import inspect
+from collections.abc import Collection, Mapping
+from typing import Any
+
 from kubette.admission import certificates, classes, scheduling
 from kubette.admission.dynamic.matching import Matcher
 from kubette.admission.limit_ranges import LimitRanger
@@ -9,41 +13,9 @@ from kubette.admission.pod_security import PodSecurity
 from kubette.admission.quotas import ResourceQuota
 from kubette.admission.service_accounts import ServiceAccount
 from kubette.api import resources
-from kubette.api.client import Client
 from kubette.registry.admission import Attributes, Plugin
-from kubette.registry.auth.rbac import Authorizer
-from kubette.registry.catalog import Catalog
-from kubette.registry.reader import Reader
 from kubette.registry.webhooks import WebhookClient
 from kubette.tasks import Scope
-
-
-def default_plugins(
-    reader: Reader, catalog: Catalog, authorizer: Authorizer, loopback: Client, webhooks: WebhookClient, scope: Scope
-) -> list[Plugin]:
-    matcher = Matcher(reader, catalog, authorizer)
-    return [
-        NamespaceLifecycle(reader),
-        LimitRanger(reader),
-        ServiceAccount(reader, scope.random("token volumes")),
-        NodeRestriction(reader, authorizer),
-        scheduling.TaintNodesByCondition(reader),
-        PodSecurity(reader),
-        scheduling.Priority(reader),
-        scheduling.DefaultTolerationSeconds(reader),
-        classes.DefaultStorageClass(reader),
-        classes.StorageObjectInUseProtection(reader),
-        classes.PersistentVolumeClaimResize(reader),
-        scheduling.RuntimeClass(reader),
-        certificates.CertificateApproval(reader, authorizer),
-        certificates.CertificateSigning(reader, authorizer),
-        certificates.CertificateSubjectRestriction(reader),
-        classes.DefaultIngressClass(reader),
-        MutatingAdmissionWebhook(matcher, webhooks, scope),
-        ValidatingAdmissionPolicy(matcher, webhooks, scope),
-        ValidatingAdmissionWebhook(matcher, webhooks, scope),
-        ResourceQuota(reader, loopback),
-    ]
 
 
 class _DynamicPlugin(Plugin):
@@ -51,9 +23,9 @@ class _DynamicPlugin(Plugin):
 
     operations = ("CREATE", "UPDATE", "DELETE", "CONNECT")
 
-    def __init__(self, matcher: Matcher, client: WebhookClient, scope: Scope) -> None:
+    def __init__(self, matcher: Matcher, webhooks: WebhookClient, scope: Scope) -> None:
         super().__init__(matcher.reader)
-        self._matcher, self._client, self._scope = matcher, client, scope
+        self._matcher, self._client, self._scope = matcher, webhooks, scope
 
 
 class MutatingAdmissionWebhook(_DynamicPlugin):
@@ -82,3 +54,35 @@ class ValidatingAdmissionWebhook(_DynamicPlugin):
 
         configurations = self.reader.in_namespace(self.needs)
         await webhooks.validate(self._matcher, self._client, self._scope, attributes, configurations)
+
+
+_PLUGINS: tuple[type[Plugin], ...] = (
+    NamespaceLifecycle,
+    LimitRanger,
+    ServiceAccount,
+    NodeRestriction,
+    scheduling.TaintNodesByCondition,
+    PodSecurity,
+    scheduling.Priority,
+    scheduling.DefaultTolerationSeconds,
+    classes.DefaultStorageClass,
+    classes.StorageObjectInUseProtection,
+    classes.PersistentVolumeClaimResize,
+    scheduling.RuntimeClass,
+    certificates.CertificateApproval,
+    certificates.CertificateSigning,
+    certificates.CertificateSubjectRestriction,
+    classes.DefaultIngressClass,
+    MutatingAdmissionWebhook,
+    ValidatingAdmissionPolicy,
+    ValidatingAdmissionWebhook,
+    ResourceQuota,
+)
+PLUGIN_NAMES = [plugin.__name__ for plugin in _PLUGINS]
+
+
+def build_plugins(offered: Mapping[str, Any], disabled: Collection[str]) -> list[Plugin]:
+    """A plugin gets those of the `offered` things that its constructor names."""
+    offered = {**offered, "matcher": Matcher(offered["reader"], offered["catalog"], offered["authorizer"])}
+    enabled = (plugin for plugin in _PLUGINS if plugin.__name__ not in disabled)
+    return [plugin(**{name: offered[name] for name in inspect.signature(plugin).parameters}) for plugin in enabled]

@@ -23,9 +23,9 @@ class ResourceQuota(Plugin):
     needs = "resourcequotas"
     operations = ("CREATE", "UPDATE")
 
-    def __init__(self, reader: Reader, client: Client) -> None:
+    def __init__(self, reader: Reader, loopback: Client) -> None:
         super().__init__(reader)
-        self._client = client
+        self._client = loopback
         # One lock for each namespace, so that a burst of writes does not conflict on the same quota.
         self._turns: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
 

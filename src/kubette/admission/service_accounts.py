@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterator
-from random import Random
 
 from kubette.api.errors import quote
 from kubette.api.memo import by_identity_and_value
@@ -13,7 +12,7 @@ from kubette.api.pods import ENFORCE_MOUNTABLE_SECRETS, MIRROR_ANNOTATION
 from kubette.api.references import projected_sources
 from kubette.registry.admission import Attributes, Plugin
 from kubette.registry.reader import Reader
-from kubette.tasks import random_suffix
+from kubette.tasks import Scope, random_suffix
 
 MOUNT_PATH = "/var/run/secrets/kubernetes.io/serviceaccount"
 VOLUME_PREFIX = "kube-api-access-"
@@ -38,8 +37,9 @@ class ServiceAccount(Plugin):
     targets = ("pods", "pods/ephemeralcontainers")
     operations = ("CREATE", "UPDATE")
 
-    def __init__(self, reader: Reader, random: Random) -> None:
+    def __init__(self, reader: Reader, scope: Scope) -> None:
         super().__init__(reader)
+        random = scope.random("token volumes")
         self._volume_names = [VOLUME_PREFIX + random_suffix(random) for _ in range(VOLUME_NAMES)]
         self._turns: dict[str, int] = {}  # by namespace
 

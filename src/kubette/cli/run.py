@@ -53,10 +53,12 @@ async def _run(launch: Launch, program: Sequence[str]) -> int:
 
     parts = Parts(launch.options)
     async with serving(parts, launch.kubeconfig) as kubeconfig:
+        # Without the variable, envtest would start an API server of its own and leave this cluster unused.
+        environment = environment_for(kubeconfig) | {"USE_EXISTING_CLUSTER": "true"}
         early: list[int] = []  # the command can be running before its start returns
         on_stop_signal(early.append)
         try:
-            process = await asyncio.create_subprocess_exec(*program, env=environment_for(kubeconfig))
+            process = await asyncio.create_subprocess_exec(*program, env=environment)
         except OSError as error:
             return cannot_run(program[0], error)
         on_stop_signal(lambda number: None if _has_it_already(number) else _send(number, process))

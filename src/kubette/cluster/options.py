@@ -32,6 +32,8 @@ class Options:
     nodes: int | None = None  # None: the default for a new cluster, and no more for one that is restored
     manifests: Sequence[Document] = ()
     disable: Sequence[str] = ()
+    disable_admission: Sequence[str] = ()
+    like: str | None = None
     seed: int | None = None
     frozen_at: float | None = None
     snapshot: Snapshot | None = None
@@ -54,11 +56,13 @@ class Options:
     intercept: Callable[[Registry], object] | None = None  # adds interceptors, before any component starts
 
     def __post_init__(self) -> None:
-        for name in self.disable:
-            if name not in COMPONENTS and name not in CONTROLLERS:
-                known = [*COMPONENTS, *CONTROLLERS]
-                hint = "".join(f" (did you mean {close}?)" for close in difflib.get_close_matches(name, known, 1))
-                raise InputError(f"cannot disable {name!r}{hint}: the names are {', '.join(known)}")
+        _check_names(self.disable, [*COMPONENTS, "metrics", *CONTROLLERS])
+        if self.disable_admission:
+            from kubette.admission.plugins import PLUGIN_NAMES
+
+            _check_names(self.disable_admission, PLUGIN_NAMES)
+        if self.like not in (None, "kind"):
+            raise InputError(f"a cluster can be like 'kind', but not like {self.like!r}")
         if self.nodes is not None and not 0 <= self.nodes <= MAX_NODES:
             raise InputError(f"the number of nodes must be from 0 to {MAX_NODES}, not {self.nodes}")
         if not 0 <= self.port <= 65535:
@@ -68,6 +72,10 @@ class Options:
             raise InputError(f"cannot advertise {self.advertise_address!r}: {why}")
         if self.etcd:
             self._check_shared()
+
+    @property
+    def serves_metrics_api(self) -> bool:
+        return self.like != "kind" and "metrics" not in self.disable and "node" not in self.disable
 
     def runs_controller(self, name: str) -> bool:
         return "controllers" not in self.disable and name not in self.disable
@@ -79,6 +87,13 @@ class Options:
             raise InputError("a seed cannot be used with etcd: servers that share one would hand out the same UIDs")
         if self.node.runtime.service:
             raise InputError("on etcd the agent moves between servers, and processes cannot: use `kubette node`")
+
+
+def _check_names(disabled: Sequence[str], known: Sequence[str]) -> None:
+    for name in disabled:
+        if name not in known:
+            hint = "".join(f" (did you mean {close}?)" for close in difflib.get_close_matches(name, known, 1))
+            raise InputError(f"cannot disable {name!r}{hint}: the names are {', '.join(known)}")
 
 
 def split_names(names: str | Sequence[str]) -> list[str]:

@@ -72,6 +72,7 @@ async def servers(upstream_api):
         await both.create(resources.CSI_DRIVERS, driver)
         pvc = {"metadata": {"name": "mine"}, "spec": {**STORAGE, "volumeName": own}}
         await both.create(resources.PERSISTENT_VOLUME_CLAIMS, pvc)
+        await both.create(resources.PERSISTENT_VOLUME_CLAIMS, {"metadata": {"name": "mine-d"}, "spec": pvc["spec"]})
         volumes = [
             TOKEN_VOLUME,
             {"name": "a", "secret": {"secretName": "mine"}},

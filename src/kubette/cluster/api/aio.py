@@ -6,13 +6,14 @@ import builtins
 import itertools
 import math
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from kubette.api.errors import InputError
 from kubette.api.objects import deep_copy, name_of
 from kubette.api.requests import AUTHENTICATED, MASTERS, User
 from kubette.api.resources import NODES
-from kubette.cluster.api import pod_logs, waiting
+from kubette.cluster.api import identities, pod_logs, waiting
 from kubette.cluster.api.bridge import LoopBridge
 from kubette.cluster.api.devices import Devices, publish_classes, publish_slices
 from kubette.cluster.api.objects import Client, Object, scope_of
@@ -191,6 +192,17 @@ class AsyncCluster(Client):
         """
         identity = User(user, (*((MASTERS,) if groups is None else groups), AUTHENTICATED))
         return Client(self._bridge, self._parts.registry.client(identity, user), self._scope, user)
+
+    async def kubeconfig_for(
+        self,
+        *,
+        user: str | None = None,
+        groups: Sequence[str] = (),
+        service_account: str | None = None,
+        namespace: str = "default",
+    ) -> Path:
+        """A kubeconfig for a user, or for a ServiceAccount that exists, as "NAME" or "NAMESPACE/NAME". RBAC applies."""
+        return await self._bridge.run(identities.kubeconfig_for(self._parts, user, groups, service_account, namespace))
 
     def spawn(self, controller: Callable[..., Awaitable[object]], *arguments: object) -> None:
         """Run `controller(*arguments)` on the cluster's loop until the cluster stops.

@@ -73,6 +73,8 @@ class Cluster:
         nodes: int | None = None,
         manifests: Source | Iterable[Source] = (),
         disable: str | Sequence[str] = (),
+        disable_admission: str | Sequence[str] = (),
+        like: Literal["kind"] | None = None,
         seed: int | None = None,
         snapshot: Snapshot | None = None,
         data_dir: FilePath | None = None,
@@ -88,6 +90,8 @@ class Cluster:
             nodes=nodes,
             manifests=documents_of(manifests),
             disable=split_names(disable),
+            disable_admission=split_names(disable_admission),
+            like=like,
             seed=seed,
             snapshot=snapshot,
             data_dir=None if data_dir is None else Path(data_dir).absolute(),
@@ -167,6 +171,7 @@ class Cluster:
     forward = _blocking(AsyncCluster.forward)
     snapshot = _blocking(AsyncCluster.snapshot)
     partition = _direct(AsyncCluster.partition)
+    kubeconfig_for = _blocking(AsyncCluster.kubeconfig_for)
     script = _direct(AsyncCluster.script)
     inject = _direct(AsyncCluster.inject)
     requests = _direct(AsyncCluster.requests)

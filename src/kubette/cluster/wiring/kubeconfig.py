@@ -6,11 +6,15 @@ import base64
 import json
 import os
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from kubette.api.errors import InputError
 from kubette.formats.files import read_documents
+
+if TYPE_CHECKING:
+    from kubette.server.auth.credentials import Credentials
 
 NAME = "kubette"
 # With these set, some clients prefer the cluster that they run in to any kubeconfig.
@@ -60,6 +64,13 @@ contexts:
     user: {user}
     namespace: {json.dumps(namespace)}
 """
+
+
+def certificate_login(credentials: Credentials, user: str, groups: Sequence[str]) -> dict[str, str]:
+    from kubette.server.auth.credentials import issue
+
+    pair = issue(credentials.authority, user, groups=groups)
+    return {"client-certificate-data": _encoded(pair.certificate), "client-key-data": _encoded(pair.key)}
 
 
 def _encoded(pem: str) -> str:

@@ -5,9 +5,11 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import functools
+import tempfile
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from kubette.api.errors import InputError
@@ -91,9 +93,23 @@ class Parts:
             if self.options.serve:
                 await self._serve()
             await self.rest()
+            if self.options.like == "kind":
+                await self._add_kinds_objects()
             if self.options.manifests:
                 await apply_documents(self.client, self.options.manifests, rest=self.rest, locate=True)
             yield self
+
+    async def _add_kinds_objects(self) -> None:
+        from kubette.cluster.wiring import like_kind
+
+        first_node = self.store.cache.get("nodes", "", first_objects.node_name(1))
+        await apply_documents(self.client, like_kind.documents(first_node), manager="kubeadm", locate=True)
+        await self.rest()
+
+    @functools.cached_property
+    def temporary_folder(self) -> Path:
+        """It is removed when the cluster stops."""
+        return Path(self._stack.enter_context(tempfile.TemporaryDirectory(prefix="kubette-")))
 
     async def rest(self) -> None:
         """Let the components catch up, as after a new namespace, unless they stay busy."""
@@ -148,6 +164,7 @@ class Parts:
             self.scope,
             lambda: self.identity.tokens,
             self._webhook_caller,
+            disabled_plugins=options.disable_admission,
             unvalidated_users=options.unvalidated_users,
         )
         self.client = self._client_of("cluster")
@@ -235,7 +252,7 @@ class Parts:
         return self.server.url if self.server else ""
 
     def _serve_usage(self) -> None:
-        if "node" not in self.options.disable:
+        if self.options.serves_metrics_api:
             from kubette.kinds.resource_metrics import serve_usage
 
             serve_usage(self.registry.catalog, self.registry.reader, self.streams)

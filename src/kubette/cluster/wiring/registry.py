@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 from kubette import kinds
-from kubette.admission.plugins import default_plugins
+from kubette.admission.plugins import build_plugins
 from kubette.api.interfaces import Tokens, WebhookCaller
 from kubette.api.resource import Resource
 from kubette.api.resources import API_SERVICES, CUSTOM_RESOURCE_DEFINITIONS, PODS
@@ -47,6 +47,7 @@ async def start_registry(
     tokens: Callable[[], Tokens],
     caller: Callable[[], WebhookCaller],
     *,
+    disabled_plugins: Collection[str] = (),
     unvalidated_users: Collection[str] = (),
 ) -> Registry:
     """`tokens` and `caller` are asked for on first use, since their libraries are slow to import."""
@@ -62,9 +63,8 @@ async def start_registry(
         "reader": registry.reader,
         "tokens": tokens,
     }
-    registry.admission.install(
-        default_plugins(registry.reader, registry.catalog, registry.authorizer, registry.loopback, webhooks, scope)
-    )
+    for_plugins = {**built_ins.offered, "catalog": registry.catalog, "scope": scope, "webhooks": webhooks}
+    registry.admission.install(build_plugins(for_plugins, disabled_plugins))
     _serve_definitions(registry, webhooks)
     DeletionFinisher(store, scope, PODS.qualified_name).start()  # no other kind is deleted gracefully
     await allocator.repair()

@@ -7,7 +7,13 @@ import tempfile
 from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 
-from kubette.cluster.wiring.kubeconfig import NAME, check_replaceable, kubeconfig_text, write_kubeconfig
+from kubette.cluster.wiring.kubeconfig import (
+    NAME,
+    certificate_login,
+    check_replaceable,
+    kubeconfig_text,
+    write_kubeconfig,
+)
 from kubette.cluster.wiring.parts import Parts
 
 
@@ -23,7 +29,15 @@ async def serving(
         if kubeconfig.exists():
             check_replaceable(kubeconfig)
         await stack.enter_async_context(parts.running(prepare))
-        credentials = parts.identity.credentials
-        login = {"token": credentials.admin_token}
-        write_kubeconfig(kubeconfig, kubeconfig_text(parts.url(), credentials.ca_certificate, NAME, login))
+        write_kubeconfig(kubeconfig, _administrators_kubeconfig(parts))
         yield kubeconfig.absolute()
+
+
+def _administrators_kubeconfig(parts: Parts) -> str:
+    credentials = parts.identity.credentials
+    user, login = NAME, {"token": credentials.admin_token}
+    if parts.options.like == "kind":
+        from kubette.cluster.wiring.like_kind import ADMIN, ADMINS
+
+        user, login = ADMIN, certificate_login(credentials, ADMIN, [ADMINS])
+    return kubeconfig_text(parts.url(), credentials.ca_certificate, user, login)
