@@ -8,11 +8,9 @@ import fcntl
 import functools
 import hashlib
 import os
-import sys
 from pathlib import Path
 
 PACKAGES = ("kubernetes-server=1.34.3", "kubernetes-client=1.34.3", "kubernetes-helm=4.2.0", "etcd=3.4.16")
-PACKAGES += ("bubblewrap",) * (sys.platform == "linux")
 
 
 @functools.cache

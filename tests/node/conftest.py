@@ -1,18 +1,10 @@
-import os
-import shutil
-
 import pytest
 
-from kubette.node.runtimes.process.views import working_bubblewrap
+from kubette.node.runtimes.helper import landlock
+from kubette.node.runtimes.launcher.helper import Helper
+from kubette.node.runtimes.launcher.ids import own_ids
 from tests.node.support import Rig
-from tools import binaries
-
-if not shutil.which("bwrap"):
-    os.environ["PATH"] += os.pathsep + str(binaries.folder())
-    working_bubblewrap.cache_clear()
-
-# Some machines allow no namespaces. There, only the way without mounts exists to be tested.
-VIEWS = ["linked", "mounted"] if working_bubblewrap() else ["linked"]
+from tests.support.no_route import unavailable
 
 
 @pytest.fixture
@@ -20,15 +12,37 @@ async def rig(plane):
     return await Rig(plane).start()
 
 
-@pytest.fixture(params=VIEWS)
-async def either(request, plane):
-    """The process runtime, with bubblewrap and without."""
-    rig = await Rig(plane).start(runtime="process", bubblewrap=request.param == "mounted")
-    rig.mounted = request.param == "mounted"
+@pytest.fixture
+def no_namespaces(monkeypatch):
+    """The process runtime then behaves as on a machine that allows none."""
+    monkeypatch.setattr("kubette.node.runtimes.process.runtime.start_helper", lambda: Helper("none", own_ids()))
+
+
+async def _process_rig(plane, *, mounted):
+    rig = await Rig(plane).start(runtime="process")
+    rig.mounted = rig.agent._containers.real._service.helper.isolation != "none"
+    if mounted and not rig.mounted:
+        unavailable("this machine allows no namespaces")
+    if not rig.mounted and not landlock.confines_fully():
+        unavailable("this kernel's Landlock cannot confine signals")
     return rig
+
+
+@pytest.fixture(params=["landlock", "namespaces"])
+async def either(request, plane):
+    """The process runtime, confined in each way."""
+    if request.param == "landlock":
+        request.getfixturevalue("no_namespaces")
+    return await _process_rig(plane, mounted=request.param == "namespaces")
 
 
 @pytest.fixture
 async def real(plane):
-    """The process runtime, for what does not depend on mounts."""
-    return await Rig(plane).start(runtime="process", bubblewrap=False)
+    """The process runtime in namespaces, as most machines run it."""
+    return await _process_rig(plane, mounted=True)
+
+
+@pytest.fixture
+async def linked(no_namespaces, plane):
+    """The process runtime under Landlock."""
+    return await _process_rig(plane, mounted=False)

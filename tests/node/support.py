@@ -46,7 +46,8 @@ def once(script, name="p", **fields):
 
 
 SERVER = """
-import http.server, os, sys
+import http.server, os, signal
+signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
 class Handler(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
         if self.path == "/break":

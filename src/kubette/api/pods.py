@@ -1,6 +1,7 @@
 """What several components need to know about a pod: its state, its requests, and where it may run."""
 
 from collections.abc import Callable, Iterable, Mapping
+from ipaddress import IPv4Network
 
 from kubette.api import quantities
 from kubette.api.objects import EMPTY, Obj, dig, has_condition, labels_of, name_of
@@ -15,6 +16,7 @@ APP_ARMOR_PREFIX = "container.apparmor.security.beta.kubernetes.io/"
 SECCOMP_PREFIX = "container.seccomp.security.alpha.kubernetes.io/"
 POD_SECCOMP = "seccomp.security.alpha.kubernetes.io/pod"
 ENFORCE_MOUNTABLE_SECRETS = "kubernetes.io/enforce-mountable-secrets"  # an annotation of the pod's ServiceAccount
+PROCESS_POD_RANGE = IPv4Network("127.128.0.0/9")  # pods of the process runtime have loopback addresses
 CONTAINER_LISTS = ("initContainers", "containers", "ephemeralContainers")
 PROBES = ("livenessProbe", "readinessProbe", "startupProbe")
 HOOKS = ("postStart", "preStop")

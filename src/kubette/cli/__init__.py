@@ -1,6 +1,10 @@
 """The command line: parse arguments, call, print."""
 
+import contextlib
+import resource
 import sys
+
+_OPEN_FILES = (1 << 20, 10240)  # macOS reports no hard limit, but refuses more than the second
 
 
 def main() -> None:
@@ -9,7 +13,17 @@ def main() -> None:
         return
     from kubette.cli.app import run
 
+    _raise_open_file_limit()
     run()
+
+
+def _raise_open_file_limit() -> None:
+    """Every connection takes a descriptor, and every real container four, so the usual 1,024 are soon used up."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    for wanted in _OPEN_FILES:
+        allowed = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
+        with contextlib.suppress(ValueError):
+            return resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, allowed), hard))
 
 
 def version_text() -> str:

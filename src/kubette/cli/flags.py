@@ -38,6 +38,7 @@ class Launch:
     ),
     path_option("--rules", help="How simulated containers behave."),
     click.option("--image", multiple=True, metavar="PATTERN=COMMAND", help="What to run for an image. Repeatable."),
+    click.option("--writable", multiple=True, metavar="DIR", help="Let process pods change this folder. Repeatable."),
     click.option(
         "--allow-host",
         type=int,
@@ -58,6 +59,7 @@ def agent_flags(
     runtime: Literal["simulated", "process", "container"],
     rules: Path | None,
     image: Sequence[str],
+    writable: Sequence[str],
     allow_host: Sequence[int],
     no_egress: bool,
     cpu_policy: Literal["none", "static"],
@@ -70,7 +72,9 @@ def agent_flags(
     from kubette.node.settings import NodeSettings, parse_images
 
     return NodeSettings(
-        runtime=runtime_settings(runtime, images=parse_images(image), allow_host=allow_host, no_egress=no_egress),
+        runtime=runtime_settings(
+            runtime, images=parse_images(image), writable=writable, allow_host=allow_host, no_egress=no_egress
+        ),
         rules_file=rules,
         cpu_policy=cpu_policy,
         plugin_dir=volume_plugin_dir,

@@ -5,6 +5,8 @@ from collections.abc import Iterator, Sequence
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address, ip_network
 
 from kubette.api.errors import FieldError, quote
+from kubette.api.objects import Obj, dig
+from kubette.api.pods import PROCESS_POD_RANGE
 
 Address = IPv4Address | IPv6Address
 Network = IPv4Network | IPv6Network
@@ -104,6 +106,15 @@ def validate_routable_ip(text: str, path: str) -> Iterator[FieldError]:
         yield FieldError.invalid(path, text, "may not be in the link-local range (169.254.0.0/16, fe80::/10)")
     elif address.is_multicast and _is_link_scoped(address):
         yield FieldError.invalid(path, text, "may not be in the link-local multicast range (224.0.0.0/24, ff02::/10)")
+
+
+def validate_endpoint_ip(text: str, endpoint: Obj, path: str) -> Iterator[FieldError]:
+    """Unlike upstream, this accepts the loopback address of a pod of the process runtime."""
+    if is_ordinary_ipv4(text):
+        return
+    address = parse_ip(text)
+    if not (address and address in PROCESS_POD_RANGE and dig(endpoint, "targetRef", "kind") == "Pod"):
+        yield from validate_routable_ip(text, path)
 
 
 def _is_link_scoped(multicast: Address) -> bool:

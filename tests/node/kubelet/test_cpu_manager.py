@@ -86,7 +86,7 @@ def test_an_unusable_checkpoint_is_refused(tmp_path, text, complaint):
 
 
 async def test_affinity_is_real(either):
-    await either.start(runtime="process", cpu_policy="static", bubblewrap=either.mounted)
+    await either.start(runtime="process", cpu_policy="static")
     cpus = sorted(os.sched_getaffinity(0))
     script = f"read go; exec {sys.executable} -S -c 'import os; print(sorted(os.sched_getaffinity(0)))'"
     shared = await either.run(pod("shared", shell("echo up; exec sleep 600")))

@@ -81,7 +81,7 @@ async def test_a_drivers_failure_is_told(tmp_path, answer, complaint):
 
 
 async def test_a_pod_waits_for_its_driver(real, tmp_path):
-    await real.start(runtime="process", plugin_dir=tmp_path, bubblewrap=False)
+    await real.start(runtime="process", plugin_dir=tmp_path)
     volumes = [{"name": "v", "flexVolume": {"driver": "acme/disk", "options": {"size": "$(1)"}}}]
     job = await real.run(once("cat v/options", volumeMounts=[{"name": "v", "mountPath": "/v"}], pod_volumes=volumes))
     assert state(job) == "ContainerCreating"

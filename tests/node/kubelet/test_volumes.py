@@ -38,14 +38,14 @@ async def test_volumes_appear_at_their_paths_and_the_machine_is_untouched(either
     assert not os.path.lexists("/etc/kubette-test") and not os.path.lexists("/usr/kubette-test.conf")
 
 
-async def test_a_config_map_follows_its_changes_and_is_read_only_where_mounted(either, plane):
+async def test_a_config_map_follows_its_changes_and_is_read_only(either, plane):
     config = await plane.create(core("ConfigMap", "c", data={"old": "1"}))
     reader = shell("exec sleep 600", volumeMounts=mounted(v="/config"), workingDir="/config")
     server = await either.run(pod("p", reader, volumes=[{"name": "v", "configMap": {"name": "c"}}]))
     await plane.patch(config, {"data": {"old": None, "new": "2"}})
     await either.settle()
     assert (await output_of(await either.exec(server, "sh", "-c", "ls; cat new")))[0] == "new\n2"
-    assert bool((await output_of(await either.exec(server, "touch", "mine")))[2]) is either.mounted
+    assert (await output_of(await either.exec(server, "touch", "mine")))[2]
 
 
 async def test_the_token_is_the_pods_own_and_is_renewed(real, plane):
@@ -94,22 +94,22 @@ async def test_paths_stay_in_the_pods_folder(either, tmp_path):
     assert await either.events("HostPathReplaced")
 
 
-async def test_a_sub_path_may_not_follow_a_link_out(real, tmp_path):
+async def test_a_sub_path_may_not_follow_a_link_out(either, tmp_path):
     linking = shell(f"ln -s {tmp_path} v/out", "setup", volumeMounts=mounted(v="/v"))
     mounts = [{"name": "v", "mountPath": "/v", "subPath": "out/made"}]
     job = once("true", volumeMounts=mounts, pod_initContainers=[linking], pod_volumes=[{"name": "v", "emptyDir": {}}])
-    held = await real.until(await real.run(job), lambda p: state(p) != "PodInitializing" or is_finished(p))
-    assert "leads outside its folder" in status(held)["state"]["waiting"]["message"]
+    held = await either.until(await either.run(job), lambda p: state(p) != "PodInitializing" or is_finished(p))
+    assert "leads outside its" in status(held)["state"]["waiting"]["message"]
     assert list(tmp_path.iterdir()) == []
 
 
-async def test_a_link_never_replaces_a_volumes_data(real):
+async def test_a_link_never_replaces_a_volumes_data(linked):
     volumes = [{"name": name, "emptyDir": {}} for name in ("outer", "inner")]
     saving = shell("echo precious > v/file", "setup", volumeMounts=mounted(outer="/v"))
     job = once(
         "true", volumeMounts=mounted(outer="/v", inner="/v/file"), pod_initContainers=[saving], pod_volumes=volumes
     )
-    held = await real.until(await real.run(job), lambda p: state(p) != "PodInitializing")
+    held = await linked.until(await linked.run(job), lambda p: state(p) != "PodInitializing")
     assert "cannot cover /v/file" in status(held)["state"]["waiting"]["message"]
 
 

@@ -34,7 +34,9 @@ async def test_two_pods_share_a_port_and_a_service_goes_round_the_ready_ones(eit
     balanced = {"loadBalancer": {"ingress": [{"ip": "127.0.0.1"}, {"ip": "192.0.2.1"}]}}
     spec = {"type": "LoadBalancer", "allocateLoadBalancerNodePorts": False, "ports": [{"port": port}]}
     service = await plane.create(core("Service", "web", spec=spec, status=balanced))
-    endpoints = [{"addresses": [p["status"]["podIP"]], "targetRef": {"uid": p["metadata"]["uid"]}} for p in pods]
+    endpoints = [
+        {"addresses": [p["status"]["podIP"]], "targetRef": {"kind": "Pod", "uid": p["metadata"]["uid"]}} for p in pods
+    ]
     members = core("EndpointSlice", "web", apiVersion="discovery.k8s.io/v1", addressType="IPv4", endpoints=endpoints)
     members["metadata"]["labels"] = {"kubernetes.io/service-name": "web"}
     await plane.create(members | {"ports": [{"port": 8080}]})

@@ -1,5 +1,6 @@
 import asyncio
 import os
+import resource
 import sys
 
 import psutil
@@ -57,7 +58,7 @@ async def test_the_environment_is_the_pods_and_not_the_machines(either, plane, m
     seen = dict(line.split("=", 1) for line in (await either.logs(done)).splitlines())
     own = {"C_MODE": "fast", "KEY": "`id`; $(MODE)", "APP": "a", "CPUS": "4000", "BOTH": "fast/a"}
     assert seen.items() >= (own | {"ARGUMENT": own["KEY"], "HOSTNAME": "p"}).items()
-    assert seen.keys() - own.keys() <= {"ARGUMENT", "PATH", "HOME", "HOSTNAME", "KUBETTE_ROOT", "PWD"}
+    assert seen.keys() - own.keys() <= {"ARGUMENT", "PATH", "HOME", "HOSTNAME", "KUBETTE_ROOT", "TMPDIR"}
 
 
 async def test_an_image_needs_a_command(real):
@@ -99,16 +100,17 @@ async def test_sigterm_comes_first_and_sigkill_at_the_deadline(either, plane):
 
 
 async def test_nothing_outlives_its_container_or_the_agent(either):
-    before = set(psutil.Process().children(recursive=True))
-    await either.finish(once("setsid sleep 600 & sleep 600 &", "short"))
-    assert set(psutil.Process().children(recursive=True)) <= before
-    await either.printed(await either.run(pod("p", shell(f"(setsid sleep 600 &); {IDLE}"))), "up")
-    started, folder = (
-        set(psutil.Process().children(recursive=True)) - before,
-        either.agent._containers.real.folders.root,
-    )
+    def sleepers():
+        ours = {each.pid for each in psutil.Process().children(recursive=True)}
+        return [each for each in psutil.process_iter(["cmdline"]) if each.pid in ours and "601" in str(each.info)]
+
+    script = "(setsid sh -c 'echo > ~/up; exec sleep 601' &); until [ -e ~/up ]; do :; done; echo up"
+    await either.finish(once(script, "short"))
+    assert not sleepers()
+    await either.printed(await either.run(pod("p", shell(f"{script}; exec sleep 601"))), "up")
+    started, folder = sleepers(), either.agent._containers.real.folders.root
     await either.stop()
-    assert len(started) >= 3
+    assert len(started) == 2
     assert not any(process.is_running() for process in started)
     assert not folder.exists()
 
@@ -170,7 +172,8 @@ async def test_exec_probes_gate_readiness_and_restart(real):
             "timeoutSeconds": 20,
         }
 
-    probed = await real.run(pod("p", shell(IDLE, readinessProbe=test("-e ready"), livenessProbe=test("! -e dead"))))
+    probes = {"readinessProbe": test("-e ready"), "livenessProbe": test("! -e dead")}
+    probed = await real.run(pod("p", shell("trap exit TERM; sleep 600 & wait", **probes)))
     assert not is_ready(probed)
     await output_of(await real.exec(probed, "touch", "ready"))
     await real.until(probed, is_ready)
@@ -187,3 +190,19 @@ async def test_usage_is_measured(real, monkeypatch):
     usage = real.agent._containers.usage(busy, "main")
     assert 0 < usage.cpu <= os.cpu_count() * 10**9
     assert 64 << 20 < usage.memory < 128 << 20
+
+
+async def test_a_lack_of_descriptors_ends_no_container_and_deletes_no_volume(either, monkeypatch):
+    monkeypatch.setattr("kubette.node.kubelet.kuberuntime.manager.RESOLUTION_SECONDS", 0)
+    monkeypatch.setattr("kubette.node.kubelet.kuberuntime.instance.SHORTEST_WINDOW", 0)
+    await either.start(runtime="process")
+    volume = {"volumeMounts": [{"name": "v", "mountPath": "/v"}], "pod_volumes": [{"name": "v", "emptyDir": {}}]}
+    await either.printed(server := await either.run(once(f"echo kept > v/file; {IDLE}", **volume)), "up")
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (0, limits[1]))
+    try:
+        for _ in range(10):  # the agent samples usage at every other turn of the loop
+            await asyncio.sleep(0)
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+    assert await output_of(await either.exec(server, "cat", "v/file")) == ("kept\n", "", 0)

@@ -6,6 +6,7 @@ import http.client
 import json
 import os
 import re
+import resource
 import signal
 import subprocess
 import sys
@@ -18,7 +19,9 @@ from kubette.api.objects import dig
 from kubette.api.pods import is_finished, is_ready
 from kubette.server.auth.credentials import issue
 from tests.node.support import container, core, free_port, once, pod, shell, status, web_server
+from tests.support.command import KUBETTE
 from tests.support.served import served
+from tests.support.users import WITHOUT_NAMESPACES
 
 EXAMPLES = Path(__file__).parents[3] / "examples/nodes"
 PATIENCE = 90
@@ -114,7 +117,11 @@ def test_a_server_is_reached_by_port_forward_load_balancer_node_port_and_proxy(c
     answers.append(get(service["status"]["loadBalancer"]["ingress"][0]["ip"], port))
     answers.append(get("127.0.0.1", service["spec"]["ports"][0]["nodePort"]))
     answers.append(cluster.kubectl("get", "--raw", f"/api/v1/namespaces/default/services/web:{port}/proxy/"))
-    assert answers == ["Hello from kubette\n"] * 4
+    for backend in cluster.get("endpoints", "web")["subsets"][0]["addresses"]:
+        assert cluster.get("pod", backend["targetRef"]["name"])["status"]["podIP"] == backend["ip"]
+        assert backend["ip"].startswith("127.")
+        answers.append(get(backend["ip"], 8080))
+    assert answers == ["Hello from kubette\n"] * 6
 
 
 def test_a_failing_liveness_probe_restarts_the_server(cluster):
@@ -211,16 +218,14 @@ def test_the_example_collector_ships_with_in_cluster_credentials_and_drains(clus
     assert drained["status"]["phase"] == "Succeeded"
 
 
-@pytest.mark.parametrize("path", ["as it is", "without bubblewrap"])
-def test_a_standalone_node_serves_streams_and_leaves_nothing_after_kill_9(cluster, tmp_path, path):
-    name = path.split()[0]
+@pytest.mark.parametrize("name", ["namespaces", "landlock"])
+def test_a_standalone_node_serves_streams_and_leaves_nothing_after_kill_9(cluster, tmp_path, name):
     command = [sys.executable, "-m", "kubette", "node", "--kubeconfig", cluster.kubeconfig, "--name", name]
     command += ["--runtime=process", "--data-dir", tmp_path, "--taint=own:NoSchedule"]
-    env = os.environ | ({} if path == "as it is" else {"PATH": str(tmp_path)})
-    with ended(subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=env)) as node:
+    prefix = WITHOUT_NAMESPACES if name == "landlock" else []
+    with ended(subprocess.Popen([*prefix, *command], stdout=subprocess.PIPE, text=True)) as node:
         assert "has joined" in node.stdout.readline()
-        tools = [{"name": "PATH", "value": os.environ["PATH"]}]
-        daemon = container("daemon", command=["sh", "-c", "setsid sleep 600 & exec sleep 600"], env=tools)
+        daemon = container("daemon", command=["sh", "-c", "setsid sleep 600 & exec sleep 600"])
         cluster.apply(pod(name, web_server(readinessProbe={"tcpSocket": {"port": 8080}}), daemon, nodeName=name))
         cluster.wait("pod", name, is_ready, timeout=PATIENCE)
         assert dig(cluster.get("lease", name, namespace="kube-node-lease"), "spec", "holderIdentity") == name
@@ -248,3 +253,9 @@ def test_a_scripted_job_on_the_default_runtime():
         simulated.advance(90)
         assert simulated.get("job", "etl")["status"]["succeeded"] == 1
         assert simulated.logs("job", "etl") == simulated.kubectl("logs", "job/etl") == "done"
+
+
+def test_the_command_raises_its_limit_of_open_files():
+    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    command = ["prlimit", f"--nofile=64:{min(hard, 4096)}", *KUBETTE, "run", "--", "sh", "-c", "cat /proc/$PPID/limits"]
+    assert re.search(rf"open files +{min(hard, 4096)} ", subprocess.check_output(command, text=True))

@@ -83,6 +83,7 @@ class Cluster:
         scheduler_config: FilePath | Mapping[str, Any] | None = None,
         runtime: Literal["simulated", "process", "container"] = "simulated",
         images: Mapping[str, Sequence[str]] | None = None,
+        writable: Sequence[FilePath] = (),
         allow_host: Sequence[int] = (),
         no_egress: bool = False,
     ) -> None:
@@ -98,7 +99,9 @@ class Cluster:
             port=port,
             scheduler_config=scheduler_config,
             node=NodeSettings(
-                runtime=runtime_settings(runtime, images=images or {}, allow_host=allow_host, no_egress=no_egress)
+                runtime=runtime_settings(
+                    runtime, images=images or {}, writable=writable, allow_host=allow_host, no_egress=no_egress
+                )
             ),
         )
         self._kubeconfig = None if kubeconfig is None else Path(kubeconfig)

@@ -55,7 +55,7 @@ def _validate_subset(subset: Obj, path: str) -> Errors:
         yield FieldError.required(path, "must specify `addresses` or `notReadyAddresses`")
     for key in _LISTS:
         for address, at in checks.items(subset, key, path):
-            yield from addresses.validate_routable_ip(address["ip"], f"{at}.ip")
+            yield from addresses.validate_endpoint_ip(address["ip"], address, f"{at}.ip")
             yield from checks.follows(names.dns_label, address.get("hostname"), f"{at}.hostname")
             yield from checks.follows(names.dns_subdomain, address.get("nodeName"), f"{at}.nodeName")
     for port, at in checks.items(subset, "ports", path):

@@ -91,7 +91,7 @@ def _validate_endpoint(endpoint: Obj, address_type: str, path: str) -> Errors:
                 yield FieldError.invalid(f"{path}.addresses", text, f"must be an {address_type} address")
             elif address and address_type == "IPv6":
                 yield from addresses.validate_ip(text, at, strict=True)
-            yield from addresses.validate_routable_ip(text, at)
+            yield from addresses.validate_endpoint_ip(text, endpoint, at)
     yield from checks.follows(names.dns_subdomain, endpoint.get("nodeName"), f"{path}.nodeName")
     yield from checks.follows(names.dns_label, endpoint.get("hostname"), f"{path}.hostname")
     if hints := endpoint.get("hints"):

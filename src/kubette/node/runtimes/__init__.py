@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar
 
 from kubette.api.errors import InputError
+from kubette.formats.files import FilePath
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,7 +36,12 @@ class _RealSettings(RuntimeSettings):
 class ProcessSettings(_RealSettings):
     name = "process"
     service = "kubette.node.runtimes.process.runtime:ProcessRuntime"
-    bubblewrap: bool = True  # where it works
+    writable: Sequence[FilePath] = ()  # folders of the machine that pods may change
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if isinstance(self.writable, str | os.PathLike):
+            raise InputError(f"the writable folders must be a list of paths, not {self.writable!r}")
 
 
 @dataclass(frozen=True, kw_only=True)

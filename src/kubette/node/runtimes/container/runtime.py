@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import os
-import secrets
 from pathlib import Path
 
 from kubette.api.errors import InputError
@@ -16,23 +15,20 @@ from kubette.node.runtimes.container.sandbox import ContainerSandbox
 from kubette.node.runtimes.launcher.helper import Helper
 from kubette.node.runtimes.launcher.ids import container_ids
 from kubette.node.runtimes.launcher.networks import NetworkNamespace
-from kubette.telemetry.logs import Logger
-
-log = Logger("node")
+from kubette.node.runtimes.launcher.service import HelperService
 
 
-class ContainerRuntime(cri.RuntimeService):
+class ContainerRuntime(HelperService):
     pod_network = True
     cluster_dns, node_dns = PodNetwork.cluster_dns, PodNetwork.node_dns
     images: ContainerImages
 
     def __init__(self, context: cri.RuntimeContext, settings: ContainerSettings) -> None:
         try:
-            self.helper = Helper("containers", container_ids())
+            super().__init__(context, Helper("containers", container_ids()))
         except OSError as error:
             raise InputError(f"this machine cannot run containers: {error}") from None
         self.images = ContainerImages(settings, self.helper)
-        self._scratch = context.root / "containers" / secrets.token_hex(4)
         self.network = PodNetwork(context, settings, self.new_namespace)
         context.scope.spawn_outside(self._hold_images(), "holding images")
 
@@ -51,7 +47,7 @@ class ContainerRuntime(cri.RuntimeService):
             namespace = NetworkNamespace(self.helper, os.dup(shared.fd))
         else:
             namespace = await self.new_namespace()
-        sandbox = ContainerSandbox(self.helper, self.images, config, self._scratch, self.network, namespace)
+        sandbox = ContainerSandbox(self.helper, self.images, config, self.scratch, self.network, namespace)
         try:
             await sandbox.start()
         except BaseException:
@@ -63,22 +59,9 @@ class ContainerRuntime(cri.RuntimeService):
         if fs_group is not None or self.helper.ids.owner:
             await self.helper.call("set_ownership", path=str(path), group=fs_group, read_only=read_only)
 
-    async def mount_tmpfs(self, folder: Path, size: int) -> None:
-        await self.helper.call("mount_tmpfs", folder=str(folder), size=size)
-
-    async def remove_tree(self, folder: Path) -> None:
-        try:
-            await self.helper.remove_tree(folder)
-        except OSError as error:
-            log.error("Folder could not be removed", folder=str(folder), err=str(error))
-
     def resolve(self, namespace: str, name: str, port: int) -> tuple[str, int] | None:
         return self.network.resolve(namespace, name, port)
 
     def close(self) -> None:
         self.network.close()
-        try:
-            self.helper.call_blocking("remove_tree", folder=str(self._scratch.parent))
-        except OSError as error:
-            log.error("Folder could not be removed", folder=str(self._scratch), err=str(error))
-        self.helper.close()
+        super().close()

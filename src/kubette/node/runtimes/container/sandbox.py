@@ -15,7 +15,7 @@ from kubette.node.network.pod_network import PodNetwork
 from kubette.node.runtimes import cri
 from kubette.node.runtimes.container.images import ContainerImages
 from kubette.node.runtimes.helper import linux, specs
-from kubette.node.runtimes.launcher.container import DEFAULT_CAPABILITIES, HOME, LaunchedContainer, volumes_of
+from kubette.node.runtimes.launcher.container import DEFAULT_CAPABILITIES, HOME, LaunchedContainer, pids_of, volumes_of
 from kubette.node.runtimes.launcher.helper import Helper
 from kubette.node.runtimes.launcher.networks import NetworkNamespace
 
@@ -49,7 +49,7 @@ class ContainerSandbox(cri.PodSandbox):
             hostname=self._config.hostname,
             namespaces=["uts"] if spec.get("hostIPC") else ["uts", "ipc"],
             sysctls=_sysctls(spec),
-            pids="node" if spec.get("hostPID") else "pod" if spec.get("shareProcessNamespace") else "container",
+            pids=pids_of(self._config.pod),
             shm=str((self._scratch if spec.get("hostIPC") else self._folder) / "shm"),
         )
 

@@ -112,7 +112,7 @@ class Containers:
             linux.setns(fd, kind)
         users = self._sandboxes.users
         act_as_root(self._ids)
-        rootfs.enter(root, pod.shm, command["folder"], own_network=users is not None)
+        rootfs.enter(root, pod.shm, command, own_network=users is not None)
         commands.take_streams(request, command, own_devices=True)
         user = self._find_user(privileges)
         if users is not None and user:
@@ -184,7 +184,6 @@ class Containers:
             for name in ("lower", "root"):
                 os.makedirs(f"{folder}/{name}")
             rootfs.mount_overlay(folder, [f"{folder}/lower"])
-            linux.make_read_only(f"{folder}/root")  # the newest system call that containers need
             request.answer()
 
         request.fork(work)

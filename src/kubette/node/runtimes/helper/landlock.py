@@ -22,6 +22,10 @@ def version() -> int:
         return 0
 
 
+def confines_fully() -> bool:
+    return version() >= SIGNALS_VERSION
+
+
 def restrict(writable: Iterable[str]) -> None:
     """This process and its descendants may write only there, and signal only each other, as far as the kernel can."""
     if (known := version()) < 2:  # the first version forbids every move between two folders

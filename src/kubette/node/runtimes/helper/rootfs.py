@@ -8,15 +8,18 @@ image, and no mount point can be made anywhere else.
 import contextlib
 import errno
 import os
+import re
 import stat
+import sys
 from collections.abc import Collection, Iterable
 
 from kubette.node.runtimes.helper import linux
 from kubette.node.runtimes.helper.linux import MS_NODEV, MS_NOEXEC, MS_NOSUID, MS_RDONLY
 from kubette.node.runtimes.helper.server import Refusal, forbid_imports
-from kubette.node.runtimes.helper.specs import Root, Volume
+from kubette.node.runtimes.helper.specs import Command, Root, Volume
 
 MAX_TEMPORARY_ENTRIES = 256  # of the machine's /tmp; each costs every container a mount
+_TEMPORARY_ENTRY = re.compile(r"/tmp/[\w.+@-]+")
 _DEVICES = ("null", "zero", "full", "random", "urandom", "tty")
 _DEVICE_LINKS = {
     "ptmx": "pts/ptmx",
@@ -31,7 +34,8 @@ _INERT = MS_NOSUID | MS_NODEV | MS_NOEXEC
 _VIEWED = MS_RDONLY | MS_NOSUID | MS_NODEV
 
 
-def enter(root: Root, shm: str, working_dir: str, *, own_network: bool) -> None:
+def enter(root: Root, shm: str, command: Command, *, own_network: bool) -> None:
+    working_dir = command["folder"]
     linux.unshare("mnt")
     linux.mount(None, "/", linux.MS_REC | linux.MS_PRIVATE)
     top = f"{root['folder']}/root"
@@ -47,7 +51,7 @@ def enter(root: Root, shm: str, working_dir: str, *, own_network: bool) -> None:
     if root["layers"]:
         mount_overlay(root["folder"], root["layers"])
     else:
-        _mount_view(top, volumes, working_dir)
+        _mount_view(top, volumes, command)
     forbid_imports()
     linux.pivot_root(top)
 
@@ -114,13 +118,13 @@ def _open_sub_path(source: str, sub_path: str) -> int:
         return linux.open_beneath(volume, reached)
 
 
-def _mount_view(top: str, volumes: Iterable[Volume], working_dir: str) -> None:
+def _mount_view(top: str, volumes: Iterable[Volume], command: Command) -> None:
     """The root is the container's own folder, with the machine's entries mounted in it read-only.
 
     A folder of the machine that needs a new mount point is rebuilt in the same way, so that none is ever made in it.
     /tmp is rebuilt too, which gives the container a /tmp that it can write to.
     """
-    needed = {os.path.realpath(working_dir): True}
+    needed = {os.path.realpath(command["folder"]): True}
     for volume in volumes:
         source = os.path.join(volume["source"], volume["sub_path"])
         needed[os.path.realpath(volume["target"])] = not os.path.isfile(source.rstrip("/"))
@@ -131,13 +135,16 @@ def _mount_view(top: str, volumes: Iterable[Volume], working_dir: str) -> None:
             while (path := os.path.dirname(path)) != "/":
                 rebuilt.add(path)
     linux.attach_tree(linux.clone_tree(top), top)
-    _rebuild("/", top, rebuilt, replaced)
+    texts = [command["folder"], *command["arguments"], *command["environment"].values(), sys.executable, *needed]
+    _rebuild("/", top, rebuilt, replaced, {*rebuilt, *_TEMPORARY_ENTRY.findall("\n".join(texts))})
     os.makedirs(f"{top}/tmp", exist_ok=True)
     os.chmod(f"{top}/tmp", 0o1777)
 
 
-def _rebuild(folder: str, top: str, rebuilt: Collection[str], replaced: Collection[str]) -> None:
-    for entry in _entries(folder, rebuilt):
+def _rebuild(
+    folder: str, top: str, rebuilt: Collection[str], replaced: Collection[str], named: Collection[str]
+) -> None:
+    for entry in _entries(folder, named):
         if entry.path in replaced:
             continue
         with contextlib.suppress(FileNotFoundError, PermissionError):  # it has just gone, or is another user's
@@ -145,15 +152,17 @@ def _rebuild(folder: str, top: str, rebuilt: Collection[str], replaced: Collecti
                 os.symlink(os.readlink(entry.path), top + entry.path)
             elif entry.path in rebuilt:
                 os.mkdir(top + entry.path)
-                _rebuild(entry.path, top, rebuilt, replaced)
+                _rebuild(entry.path, top, rebuilt, replaced, named)
             else:
                 _attach(linux.clone_tree(entry.path, _VIEWED), top + entry.path)
 
 
-def _entries(folder: str, rebuilt: Collection[str]) -> list[os.DirEntry[str]]:
+def _entries(folder: str, named: Collection[str]) -> list[os.DirEntry[str]]:
+    """Of a crowded /tmp, only those that the container names and the newest."""
+
     def priority(entry: os.DirEntry[str]) -> float:
         try:
-            return float("inf") if entry.path in rebuilt else entry.stat(follow_symlinks=False).st_mtime
+            return float("inf") if entry.path in named else entry.stat(follow_symlinks=False).st_mtime
         except OSError:
             return 0
 

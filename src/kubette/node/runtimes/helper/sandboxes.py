@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from kubette.node.runtimes.helper import linux
 from kubette.node.runtimes.helper.files import Files
 from kubette.node.runtimes.helper.server import Request, Verb, close_all, close_others, receive_descriptors
-from kubette.node.runtimes.helper.specs import Ids
+from kubette.node.runtimes.helper.specs import Ids, Pids
 
 _SHM_BYTES = 64 << 20
 
@@ -37,11 +37,14 @@ class Sandboxes:
         self.ids, self._files = ids, files
         self._sandboxes: dict[str, Sandbox] = {}
         self._own = {kind: linux.open_namespace(kind) for kind in ("net", "pid")}
-        self.users: int | None = None  # the user namespace of pods
-        self.verbs: dict[str, Verb] = {"run_sandbox": self._run, "stop_sandbox": self._stop}
-        if pod_network:
-            self.users = _user_namespace(ids)
-            self.verbs |= {"new_network": self._new_network, "socket": self._socket}
+        self.users = _user_namespace(ids) if pod_network else None  # the user namespace of pods
+        self.verbs: dict[str, Verb] = {
+            "run_sandbox": self._run,
+            "run_process_sandbox": self._run_for_processes,
+            "stop_sandbox": self._stop,
+            "new_network": self._new_network,
+            "socket": self._socket,
+        }
 
     def __getitem__(self, name: str) -> Sandbox:
         if name not in self._sandboxes:
@@ -55,24 +58,34 @@ class Sandboxes:
         hostname: str,
         namespaces: Sequence[str],
         sysctls: Mapping[str, str],
-        pids: str,
+        pids: Pids,
         shm: str,
     ) -> None:
-        """`pids` is "container", "pod" or "node". With a pod network, the request has the network namespace."""
+        """The request has the pod's network namespace."""
+        with self._new(request, name, pids, shm) as sandbox:
+            fds = _from_child(request, lambda: self._unshare(request.fds[0], namespaces, hostname, sysctls), self.users)
+            sandbox.namespaces = {**dict(zip(namespaces, fds, strict=True)), "net": request.fds.pop()}
+            self._files.ensure_tmpfs(shm, _SHM_BYTES)
+
+    def _run_for_processes(self, request: Request, name: str, pids: Pids, shm: str) -> None:
+        """One tmpfs serves all pods, since each container's view of the machine has a copy of every mount."""
+        with self._new(request, name, pids, shm):
+            self._files.ensure_tmpfs(os.path.dirname(shm), 0)
+            os.makedirs(shm, exist_ok=True)
+            os.chmod(shm, 0o1777)
+
+    @contextlib.contextmanager
+    def _new(self, request: Request, name: str, pids: Pids, shm: str) -> Iterator[Sandbox]:
+        """Keeps it and answers the request, if the block succeeds."""
         self._forget(name)
         sandbox = Sandbox(shm)
         try:
-            if request.fds:
-                fds = _from_child(
-                    request, lambda: self._unshare(request.fds[0], namespaces, hostname, sysctls), self.users
-                )
-                sandbox.namespaces = {**dict(zip(namespaces, fds, strict=True)), "net": request.fds.pop()}
+            yield sandbox
             if pids == "pod":
                 with self.children_in(None):
                     sandbox.pids, sandbox.pause = _from_child(request, _become_pause, then=_pause)
             elif pids == "node":
                 sandbox.pids = os.dup(self._own["pid"])
-            self._files.ensure_tmpfs(shm, _SHM_BYTES)
         except BaseException:
             sandbox.close()
             raise

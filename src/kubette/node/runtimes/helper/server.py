@@ -57,6 +57,7 @@ def close_others(kept: Iterable[int]) -> None:
 class Request:
     def __init__(self, fds: list[int]) -> None:
         self.reply, self.fds = socket.socket(fileno=fds[0]), fds[2:]
+        self.forks: list[int] = []
         with open(fds[1], "rb") as file:
             self.verb, self.arguments = json.load(file)
 
@@ -85,6 +86,7 @@ class Request:
     def fork(self, work: Callable[[], object], keep: Iterable[int | None] = ()) -> int:
         """The child has only the request's descriptors and those to keep. If the work fails, so does the request."""
         if pid := os.fork():
+            self.forks.append(pid)
             return pid
         try:
             gc.disable()  # an object of the parent's would close a descriptor whose number is in use again
@@ -127,6 +129,7 @@ class Server:
         self._channel, self._selector = channel, selectors.DefaultSelector()
         self._verbs: Mapping[str, Verb] = {}
         self._children: dict[int, Child] = {}
+        self.forks: set[int] = set()  # the children that it made itself, as opposed to orphans that it adopted
         self._running = True
         self.on_other_exit: Callable[[int], object] = lambda pid: None
         self.tick: Callable[[], float | None] = lambda: None  # does timed work, and says how soon there is more
@@ -171,6 +174,7 @@ class Server:
                 self._verbs[request.verb](request, **request.arguments)
             except Exception as error:
                 request.fail(error)
+            self.forks.update(request.forks)
 
     def watch(self, pid: int, request: Request) -> Child:
         """Takes the request's last descriptor as the child's lifeline."""
@@ -197,6 +201,7 @@ class Server:
         os.read(self._woken, 4096)
         with contextlib.suppress(ChildProcessError):
             while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                self.forks.discard(ended[0])
                 if child := self._children.pop(ended[0], None):
                     self._report(child, os.waitstatus_to_exitcode(ended[1]))
                 else:

@@ -4,6 +4,7 @@ from typing import Literal, NamedTuple, TypedDict
 
 # What a helper isolates. "containers" has pod networks and images; "processes" keeps the machine's network and user.
 Isolation = Literal["containers", "processes", "none"]
+Pids = Literal["container", "pod", "node"]  # whose processes a container sees
 
 
 class Ids(NamedTuple):

@@ -78,9 +78,9 @@ def _reset_process() -> None:
 
 
 def _enter_namespaces(isolation: Isolation, request: Request, channel: socket.socket) -> None:
-    linux.unshare("mnt", "pid")
+    linux.unshare("mnt", "pid", "ipc")
     if isolation == "containers":
-        linux.unshare("net", "ipc", "uts")
+        linux.unshare("net", "uts")
         with contextlib.suppress(OSError):  # leave the user's keys behind, if the kernel has any
             linux.syscall("keyctl", _KEYCTL_JOIN_SESSION_KEYRING, None)
     if os.fork():
@@ -93,3 +93,4 @@ def _enter_namespaces(isolation: Isolation, request: Request, channel: socket.so
     # What a volume plugin mounts on the machine still arrives, and nothing goes the other way.
     linux.mount(None, "/", linux.MS_REC | linux.MS_SLAVE)
     linux.mount("proc", "/proc", linux.MS_NOSUID | linux.MS_NODEV | linux.MS_NOEXEC)
+    os.close(linux.clone_tree("/proc", linux.MS_RDONLY))  # the newest system calls that containers need

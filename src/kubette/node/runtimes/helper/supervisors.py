@@ -19,7 +19,7 @@ from kubette.node.runtimes.helper.specs import Command
 
 class Supervisors:
     def __init__(self, server: Server) -> None:
-        self._pids: set[int] = set()
+        self._server, self._pids = server, set[int]()
         self.verbs: dict[str, Verb] = {"supervise": self._supervise}
         server.on_other_exit = self._ended
         _adopt_orphans()
@@ -41,7 +41,7 @@ class Supervisors:
     def _ended(self, pid: int) -> None:
         if pid in self._pids:  # if it was killed, its processes are the helper's children now
             self._pids.remove(pid)
-            _kill_children(spared=self._pids)
+            _kill_children(spared=self._server.forks)
 
     def end_all(self) -> None:
         _kill_children()

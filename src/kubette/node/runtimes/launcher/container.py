@@ -11,6 +11,7 @@ from pathlib import Path
 
 import psutil
 
+from kubette.api.objects import Obj
 from kubette.api.streams import StreamOptions
 from kubette.node.runtimes import cri
 from kubette.node.runtimes.helper import procfs, specs
@@ -29,6 +30,11 @@ def volumes_of(mounts: Iterable[cri.Mount]) -> list[specs.Volume]:
         specs.Volume(source=str(mount.source), sub_path=mount.sub_path, target=mount.target, read_only=mount.read_only)
         for mount in mounts
     ]
+
+
+def pids_of(pod: Obj) -> specs.Pids:
+    spec = pod["spec"]
+    return "node" if spec.get("hostPID") else "pod" if spec.get("shareProcessNamespace") else "container"
 
 
 class LaunchedContainer(cri.Container):
@@ -56,7 +62,7 @@ class LaunchedContainer(cri.Container):
                 target=config.target._config.id if isinstance(config.target, LaunchedContainer) else None,
             )
         except Exception:
-            await self._remove_folder()
+            await self._clean_up()
             raise
 
     def _command(self, arguments: Sequence[str], options: StreamOptions) -> specs.Command:
@@ -132,8 +138,8 @@ class LaunchedContainer(cri.Container):
             await self.session.wait()
         finally:
             self.session.abandon()
-        await self._remove_folder()
+        await self._clean_up()
 
-    async def _remove_folder(self) -> None:
+    async def _clean_up(self) -> None:
         with contextlib.suppress(OSError):  # it goes with the pod's folder at the latest
             await self._helper.remove_tree(self._folder)

@@ -1,0 +1,38 @@
+"""What the process runtime and the container runtime have in common: one helper, and the files that it keeps."""
+
+from __future__ import annotations
+
+import secrets
+from pathlib import Path
+
+from kubette.node.runtimes import cri
+from kubette.node.runtimes.launcher.helper import Helper
+from kubette.telemetry.logs import Logger
+
+log = Logger("node")
+
+
+class HelperService(cri.RuntimeService):
+    def __init__(self, context: cri.RuntimeContext, helper: Helper) -> None:
+        self.helper = helper
+        # For what lasts no longer than the helper. Its siblings are those of an agent that was killed.
+        self.scratch = context.root / "containers" / secrets.token_hex(4)
+        for stale in self.scratch.parent.glob("*"):
+            context.scope.spawn_outside(self.remove_tree(stale), f"removing {stale}")
+
+    async def mount_tmpfs(self, folder: Path, size: int) -> None:
+        if self.helper.isolation != "none":  # else it stays an ordinary folder
+            await self.helper.call("mount_tmpfs", folder=str(folder), size=size)
+
+    async def remove_tree(self, folder: Path) -> None:
+        try:
+            await self.helper.remove_tree(folder)
+        except OSError as error:
+            log.error("Folder could not be removed", folder=str(folder), err=str(error))
+
+    def close(self) -> None:
+        try:
+            self.helper.call_blocking("remove_tree", folder=str(self.scratch.parent))
+        except OSError as error:
+            log.error("Folder could not be removed", folder=str(self.scratch), err=str(error))
+        self.helper.close()
