@@ -94,9 +94,9 @@ def test_a_pod_activated_during_its_own_attempt_is_retried_once_that_fails():
 def test_an_attempt_looks_back_only_on_changes_since_it_began():
     _, queue = queue_of("early", "late")
     early, late = queue.pop(), queue.pop()
-    queue.look_back_from_here(early)
+    queue.record_changes_for(early)
     queue.notify(NODE_ADDED)
-    queue.look_back_from_here(late)
+    queue.record_changes_for(late)
     queue.requeue(early, {"Interested": False})
     queue.requeue(late, {"Interested": False})
     assert drain(queue) == ["early"]

@@ -28,7 +28,7 @@ REFUSED = Family("scheduler_unschedulable_pods", "gauge", "Pods that wait for ea
 PREEMPTIONS = Family("scheduler_preemption_attempts_total", "counter", "Attempts to make room for a pod.")
 VICTIMS = Family("scheduler_preemption_victims", "histogram", "The victims of a preemption.")
 TIME_BUCKETS, POD_TIME_BUCKETS = exponential(0.001, 2, 15), exponential(0.01, 2, 20)
-MANY_ATTEMPTS = 15  # and more share one label
+MANY_ATTEMPTS = 15  # higher counts share one label
 
 
 class SchedulerMetrics:

@@ -37,7 +37,7 @@ class Parts:
         self.queue = Queue(scope, config.first_backoff, config.max_backoff)
         self.permits = Permits(scope)
         self.reporter = Reporter(client, scope, events=config.events)
-        self.preemption_enabled = True  # while it is not, a pod that finds no room only waits
+        self.preemption_enabled = True  # while this is false, a pod that fits nowhere only waits
         self.metrics = scope.metrics.get(SchedulerMetrics)
         self.metrics.parts = weakref.ref(self)
         self.rejection_numbers: dict[Any, int] = {}  # the built-in filters' few answers, so that a column can hold them
@@ -48,14 +48,14 @@ class Parts:
         return DeviceTracker(self.scope, self.informers, self.cache, self.queue)
 
     def memo(self, key: Hashable) -> dict[int, tuple[int, Any]]:
-        """Room for results by row, each with the version of the node that it holds for."""
+        """A cache of results by row. Each result is stored with the version of its node."""
         memo = self._memos[key] = self._memos.pop(key, {})
         if len(self._memos) > MEMOS:
             self._memos.popitem(last=False)
         return memo
 
     def nominate(self, pod: PodInfo, node_name: str) -> None:
-        """Set or end a nomination. The pods that had to leave room for it hear that they need no longer."""
+        """Set or end a nomination. Ending one frees room, so the queue is told."""
         if self.nominations.set(pod, node_name):
             self.queue.notify(
                 Change("pods", "delete", pod.obj, None),

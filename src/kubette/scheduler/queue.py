@@ -20,8 +20,8 @@ from kubette.scheduler.state.pod_info import PodInfo
 from kubette.tasks import Scope, Timer, TimerKind
 
 MAX_UNSCHEDULABLE_SECONDS, FLUSH_SECONDS = 300, 30
-QUICK_RETRIES = 5  # after that many errors in a row, settling no longer waits for the next try
-HINTS_PER_ATTEMPT = 100  # that cost as much as one
+QUICK_RETRIES = 5  # after that many errors in a row, settle() no longer waits for the next attempt
+HINTS_PER_ATTEMPT = 100  # this many hints cost as much as one attempt
 NO_NODES = "(no nodes)"  # stands for a plugin, when there was no node to refuse
 EXTENDERS = "(extenders)"  # stands for a plugin too
 DEVICES = "(devices)"  # stands for a resource in a change, when devices were published or set free
@@ -88,9 +88,9 @@ class Queue:
         self._waiting_for: dict[tuple[Policy, str], dict[Entry, None]] = {}  # by profile and plugin
         self._flush: Timer | None = None
         self._order = itertools.count()
-        self._changes: deque[Change] = deque()  # kept while some pod in flight may have to look back on them
+        self._changes: deque[Change] = deque()  # kept while an attempt that waits may need them
         self._changes_dropped = self.changes_seen = 0
-        self._looking_back: dict[Entry, int] = {}
+        self._recording_for: dict[Entry, int] = {}
         self._gathered: list[tuple[Change, Callable[[PodInfo], bool] | None]] | None = None
 
     def add(self, pod: PodInfo, policy: Policy) -> None:
@@ -116,12 +116,12 @@ class Queue:
                 self._enqueue(entry, at_once=True)
 
     def wake(self, uid: str) -> None:
-        """What a hint does, for one pod."""
+        """Requeue one pod, as if a queueing hint had asked for it."""
         if (entry := self.entries.get(uid)) is None:
             return
         if entry.place == "unschedulable":
             self._enqueue(entry)
-        elif entry in self._looking_back:
+        elif entry in self._recording_for:
             self._defer_if_in_flight(entry, "updated")
 
     def _defer_if_in_flight(self, entry: Entry, why: Literal["updated", "activated"]) -> bool:
@@ -131,7 +131,7 @@ class Queue:
         return entry.place == "in flight"
 
     def pop(self) -> Entry | None:
-        """With nothing active, a pod need not sit out its backoff, unless that is for an error."""
+        """If no pod is active, one in backoff is taken early, unless it is backing off from an error."""
         if self._backoff:
             now = self._scope.now()
             while (entry := _head(self._backoff)) and entry.backoff_until <= now:
@@ -141,13 +141,13 @@ class Queue:
             entry.woken = ""
         return entry
 
-    def look_back_from_here(self, entry: Entry) -> None:
-        """The attempt is about to wait, and may yet be refused on grounds that a change meanwhile has removed."""
-        self._looking_back[entry] = self._changes_dropped + len(self._changes)
+    def record_changes_for(self, entry: Entry) -> None:
+        """The attempt is about to wait. If it then fails, the hints are run on the changes that came meanwhile."""
+        self._recording_for[entry] = self._changes_dropped + len(self._changes)
 
-    def stop_looking_back(self, entry: Entry) -> None:
-        if self._looking_back.pop(entry, None) is not None:
-            needed = next(iter(self._looking_back.values()), self._changes_dropped + len(self._changes))
+    def stop_recording_for(self, entry: Entry) -> None:
+        if self._recording_for.pop(entry, None) is not None:
+            needed = next(iter(self._recording_for.values()), self._changes_dropped + len(self._changes))
             while self._changes_dropped < needed:
                 self._changes.popleft()
                 self._changes_dropped += 1
@@ -155,8 +155,8 @@ class Queue:
     def requeue(self, entry: Entry, refused_by: Mapping[str, bool]) -> None:
         """After a failed attempt. `refused_by` says of each plugin whether it said Pending; none means an error."""
         missed: list[Change] = []
-        if entry in self._looking_back:
-            missed = list(itertools.islice(self._changes, self._looking_back[entry] - self._changes_dropped, None))
+        if entry in self._recording_for:
+            missed = list(itertools.islice(self._changes, self._recording_for[entry] - self._changes_dropped, None))
         entry.arrival = next(self._order)
         entry.errors = 0 if refused_by else entry.errors + 1
         entry.refusals += bool(refused_by)
@@ -175,7 +175,7 @@ class Queue:
     def notify(self, change: Change, only: Callable[[PodInfo], bool] | None = None) -> None:
         """Ask the plugins that refused each unschedulable pod whether this change may help it."""
         self.changes_seen += 1
-        if self._looking_back:
+        if self._recording_for:
             self._changes.append(change)
         if self._unschedulable and self._gathered is not None:
             self._gathered.append((change, only))
@@ -243,7 +243,7 @@ class Queue:
             if not self._unschedulable and self._flush:
                 self._flush.cancel()
         elif entry.place == "in flight":
-            self.stop_looking_back(entry)
+            self.stop_recording_for(entry)
         elif entry.timer:
             entry.timer.cancel()
         entry.place, entry.item, entry.timer = place, None, None

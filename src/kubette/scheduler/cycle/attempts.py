@@ -65,7 +65,7 @@ class Attempts:
     async def _ask_extenders(self, attempt: Attempt) -> bool:
         """Other pods wait meanwhile, as upstream's do. True if the attempt goes on."""
         if interested := [each for each in self._extenders if each.is_interested(attempt.pod)]:
-            self._parts.queue.look_back_from_here(attempt.entry)
+            self._parts.queue.record_changes_for(attempt.entry)
             try:
                 attempt.answers = await ask_extenders(interested, attempt.profile, attempt.pod)
             except Exception as error:
@@ -94,7 +94,7 @@ class Attempts:
         attempt.node_name = node_name
         parts.cache.place(pod, node_name, assumed=True)
         parts.end_nomination(pod, node_name)
-        parts.queue.stop_looking_back(attempt.entry)
+        parts.queue.stop_recording_for(attempt.entry)
         for plugin in attempt.profile.reserve:
             if status := plugin.reserve(state, pod, node_name):
                 return _refused_on_node(plugin.name, status)
@@ -106,7 +106,7 @@ class Attempts:
                 holds[plugin.name] = status.seconds
         if not holds:
             return None
-        parts.queue.look_back_from_here(attempt.entry)
+        parts.queue.record_changes_for(attempt.entry)
         return parts.permits.hold(pod, holds)
 
     async def _finish(self, attempt: Attempt, wait: Wait | None) -> None:
@@ -130,7 +130,7 @@ class Attempts:
             holders = dict.fromkeys(wait.holds, False)
             refusal = _refused_on_node(wait.refusal[0], Status.unschedulable(wait.refusal[1]))
             return refusal._replace(plugins={**holders, **refusal.plugins})
-        self._parts.queue.stop_looking_back(attempt.entry)
+        self._parts.queue.stop_recording_for(attempt.entry)
         return None
 
     async def _bind(self, attempt: Attempt) -> Refusal | None:

@@ -1,4 +1,9 @@
-"""Which nodes can take a pod, and why the others cannot."""
+"""Finds which nodes can take a pod, and why the others cannot.
+
+`search` is the common case: it narrows a mask of nodes plugin by plugin and keeps no reasons. Only when no node is left
+does `diagnose` run the filters again to find each node's reason. Preemption and nominated pods need to know what would
+happen with pods added or removed, so `NodeSimulation` runs the per-node filters on a copy of one node.
+"""
 
 from __future__ import annotations
 
@@ -56,7 +61,7 @@ class Filters:
                     status = Status.unresolvable(f"node(s) didn't satisfy {which}")
             if status.code != "Success":
                 self.refusal = Rejection(plugin.name, status)
-                if self.is_hopeless:  # otherwise preemption will need what the rest note
+                if self.is_hopeless:  # otherwise the other PreFilters still run, since preemption needs their state
                     self._skipped.update(self.profile.filter, self.profile.pre_filter)
                     return
 
@@ -102,7 +107,7 @@ class Filters:
         return diagnosis
 
     def _nominated_rejections(self, among: Mask) -> list[tuple[Mask, Rejection]]:
-        """Of the nodes that other pods are nominated to, which takes a simulation for each."""
+        """Why each node with nominated pods refuses this pod. That takes a simulation for each node."""
         parts, pod = self.parts, self.pod
         numbers = parts.rejection_numbers if self.signature is not None else {}
 
@@ -134,7 +139,10 @@ class Filters:
 
     @cached_property
     def signature(self) -> Hashable | None:
-        """Equal for pods that any one node treats alike, but the node that they are nominated to. None if unknown."""
+        """Pods with equal signatures get the same answer from each node, except the one they are nominated to.
+
+        It is None if some plugin cannot tell.
+        """
         each = [plugin.signature(self.state, self.pod) for plugin in self.plugins]
         return None if None in each else (self.pod.priority, *self.plugins, *each)
 

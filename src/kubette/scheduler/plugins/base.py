@@ -1,4 +1,8 @@
-"""A plugin as the scheduler runs it: the public per-node interface, plus a path that judges all nodes at once."""
+"""The base class of the built-in plugins, each of which has two ways to give the same answer.
+
+`filter` and `score` take one node, as upstream's do, and serve preemption and explanations. `narrow`, `rejections` and
+`scores` take all nodes at once as NumPy arrays, and serve the scheduling cycle. A property test holds them equal.
+"""
 
 from __future__ import annotations
 
@@ -45,7 +49,7 @@ class VectorPlugin(Plugin):
         """Pods with equal signatures get the same answer from `filter`. None if it depends on more than the node."""
         return None
 
-    def swayed(self, state: CycleState, pod: PodInfo) -> Mask | None:
+    def nodes_eased_by_eviction(self, state: CycleState, pod: PodInfo) -> Mask | None:
         """The nodes where removing a pod could change the result of `filter`. None means all nodes."""
         return None
 

@@ -1,4 +1,4 @@
-"""Prefers nodes that have a pod's images, the more so the larger and the more widespread those are."""
+"""ImageLocality: prefers nodes that have a pod's images. Large images, and those on many nodes, count more."""
 
 from __future__ import annotations
 

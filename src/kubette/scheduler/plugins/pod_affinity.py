@@ -1,4 +1,8 @@
-"""Inter-pod affinity and anti-affinity: the pod's own terms, and those of placed pods that select it."""
+"""Inter-pod affinity and anti-affinity.
+
+Two sets of terms count: the pod's own, and those of placed pods that select it. For each term, `state/pod_counts.py`
+keeps the number of matching pods on each node, and this plugin sums those over the term's topology domains.
+"""
 
 from __future__ import annotations
 
@@ -53,8 +57,8 @@ class InterPodAffinity(VectorPlugin):
         self._namespaces.subscribe(lambda old, new: self._selected.clear())
 
     def hints(self) -> Iterable[Hint]:
-        def bears_on(pod: PodInfo, other: Pod | None) -> list[bool]:
-            """For each of the pod's rules whether the other pod meets it, and then whether that one repels the pod."""
+        def rules_met_by(pod: PodInfo, other: Pod | None) -> list[bool]:
+            """Whether the other pod matches each of this pod's required terms, and last, whether it repels this pod."""
             required = [term for term in pod.terms if term.required]
             if other is None:
                 return [False] * (len(required) + 1)
@@ -67,7 +71,7 @@ class InterPodAffinity(VectorPlugin):
             # A pod that leaves can also end a group, which this one may then start anew.
             return any(
                 was > now or (attract and now > was)
-                for attract, was, now in zip(attracts, bears_on(pod, old), bears_on(pod, new), strict=True)
+                for attract, was, now in zip(attracts, rules_met_by(pod, old), rules_met_by(pod, new), strict=True)
             )
 
         def relabelled(pod: PodInfo, old: Obj | None, new: Obj | None) -> bool:
@@ -152,7 +156,7 @@ class InterPodAffinity(VectorPlugin):
         placed = 0 if counts.repelled is None else counts.repelled[node.row]
         return REPELLED if placed + counts.repelled_change > 0 else None
 
-    def swayed(self, state: CycleState, pod: PodInfo) -> Mask | None:
+    def nodes_eased_by_eviction(self, state: CycleState, pod: PodInfo) -> Mask | None:
         counts, pod_counts = state[self], self.parts.pod_counts
         if counts.attracting:
             return None

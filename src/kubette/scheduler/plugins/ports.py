@@ -1,4 +1,4 @@
-"""Host ports, which one pod of a node can have."""
+"""NodePorts: only one pod of a node can have each host port."""
 
 from __future__ import annotations
 

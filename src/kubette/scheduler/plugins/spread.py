@@ -206,7 +206,7 @@ class PodTopologySpread(VectorPlugin):
                 return SKEWED
         return None
 
-    def swayed(self, state: CycleState, pod: PodInfo) -> Mask:
+    def nodes_eased_by_eviction(self, state: CycleState, pod: PodInfo) -> Mask:
         return sum((self._matching(pod, rule.constraint) for rule in state[self]), self.columns.zeros()) > 0
 
     def rejections(self, state: CycleState, pod: PodInfo, among: Mask) -> Rejections:
@@ -214,13 +214,13 @@ class PodTopologySpread(VectorPlugin):
             yield ~rule.domains.present, UNLABELLED
             yield rule.skewed(), SKEWED
 
-    def _pulls(
+    def _soft_constraints(
         self, pod: PodInfo, constraints: Sequence[Constraint], feasible: Mask
     ) -> tuple[list[_SoftConstraint], Mask]:
-        """Also the feasible nodes that are scored. Under the system's defaults, a node needs none of the labels."""
+        """With the feasible nodes that get a score. Under the default constraints, those need no topology label."""
         needs_labels = not self._by_system or pod.obj["spec"].get("topologySpreadConstraints")
         nodes = self._labelled(constraints) if needs_labels else self.columns.exists()
-        scored, pulls = feasible & nodes if needs_labels else feasible, []
+        scored, soft = feasible & nodes if needs_labels else feasible, []
         selector, matching = None, None
         for each in constraints:
             if matching is None or each.selector is not selector:
@@ -231,23 +231,25 @@ class PodTopologySpread(VectorPlugin):
                 counted = self._counted(pod, each, nodes)
                 counts = domains.sums(matching, None if counted is nodes and not needs_labels else counted)
             size = np.count_nonzero(scored if by_node else domains.reached(scored))
-            pulls.append(_SoftConstraint(domains, counts, by_node, math.log(size + 2), each.max_skew - 1))
-        return pulls, scored
+            soft.append(_SoftConstraint(domains, counts, by_node, math.log(size + 2), each.max_skew - 1))
+        return soft, scored
 
     def pre_score(self, state: CycleState, pod: PodInfo, nodes: Sequence[NodeInfo]) -> Status | None:
         if not (constraints := self._constraints(pod, False)):
             return SKIP
-        state[self, "score"] = self._pulls(pod, constraints, self.columns.named(node.name for node in nodes))
+        state[self, "score"] = self._soft_constraints(pod, constraints, self.columns.named(node.name for node in nodes))
         return None
 
     def score(self, state: CycleState, pod: PodInfo, node: NodeInfo) -> int:
-        pulls, scored = state[self, "score"]
+        soft, scored = state[self, "score"]
         if not scored[node.row]:
             return IGNORED
         cost = 0.0
-        for pull in pulls:
-            if domain := pull.domains.ids[node.row]:
-                cost += pull.counts[node.row if pull.by_node else domain] * pull.weight + pull.base
+        for constraint in soft:
+            if domain := constraint.domains.ids[node.row]:
+                cost += (
+                    constraint.counts[node.row if constraint.by_node else domain] * constraint.weight + constraint.base
+                )
         return math.floor(cost + 0.5)
 
     def normalize_score(self, state: CycleState, pod: PodInfo, scores: list[int]) -> list[int]:
@@ -261,10 +263,10 @@ class PodTopologySpread(VectorPlugin):
     def scores(self, state: CycleState, pod: PodInfo, feasible: Mask) -> Vector | None:
         if not (constraints := self._constraints(pod, False)):
             return None
-        pulls, scored = self._pulls(pod, constraints, feasible)
-        cost = _cost(pulls[0])
-        for pull in pulls[1:]:
-            cost += _cost(pull)
+        soft, scored = self._soft_constraints(pod, constraints, feasible)
+        cost = _cost(soft[0])
+        for constraint in soft[1:]:
+            cost += _cost(constraint)
         cost += 0.5
         np.floor(cost, out=cost)
         weights = scored.astype(np.float64)
@@ -281,11 +283,11 @@ class PodTopologySpread(VectorPlugin):
         return below
 
 
-def _cost(pull: _SoftConstraint) -> Vector:
-    cost = pull.counts * pull.weight
-    cost += pull.base
-    if pull.by_node:
-        cost *= pull.domains.presence
+def _cost(constraint: _SoftConstraint) -> Vector:
+    cost = constraint.counts * constraint.weight
+    cost += constraint.base
+    if constraint.by_node:
+        cost *= constraint.domains.presence
         return cost
     cost[0] = 0
-    return cost.take(pull.domains.ids)
+    return cost.take(constraint.domains.ids)

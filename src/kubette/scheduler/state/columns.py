@@ -1,4 +1,8 @@
-"""Nodes as NumPy columns. A column is built when first asked for, and from then on only its changed rows are."""
+"""Holds facts about nodes as NumPy arrays, so that a plugin can filter or score all nodes in a few operations.
+
+Each node has a fixed row. A column is one value for each row, such as a node's free CPU. It is built when a plugin
+first asks for it. Later calls recompute only the rows that the cache has logged as changed since.
+"""
 
 from __future__ import annotations
 
@@ -114,7 +118,7 @@ class Columns:
         every: Callable[[], NDArray[Any]] | None = None,
         patch: int = PATCHED_ROWS,
     ) -> NDArray[Any]:
-        """The same for what also depends on the node's pods. Beyond `patch` changes, `every` is the quicker."""
+        """As `of_nodes`, for values that also depend on the node's pods. Past `patch` changes, `every` is called."""
         return self._column(self._cache.all_changes, key, one, dtype, every, patch)
 
     def codes_among(self, key: Hashable, one: Callable[[NodeInfo], int], among: Mask) -> NDArray[np.int8]:

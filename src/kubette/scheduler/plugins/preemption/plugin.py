@@ -1,4 +1,8 @@
-"""DefaultPreemption: finds the node where a pod fits at the least cost in evicted pods, and nominates it."""
+"""DefaultPreemption: makes room for a pod that fits nowhere by evicting pods of lower priority.
+
+This module chooses the nodes to try and nominates the best. `victims.py` works out whom to evict from one node, and
+`evictions.py` deletes them in the background.
+"""
 
 from __future__ import annotations
 
@@ -58,12 +62,12 @@ class DefaultPreemption(VectorPlugin):
             return UNDER_WAY
         filters = Filters.of(state)
         accepted: Sequence[Candidate] | None = state.get(Candidate)  # by extenders, if they have a say
-        case = self._case(filters, rejections)
-        if case and self._last_failure and self._last_failure[0] == case:
+        key = self._failure_key(filters, rejections)
+        if key and self._last_failure and self._last_failure[0] == key:
             return self._last_failure[1]
         found = self.plan(filters, rejections, sample=True)
         if isinstance(found, Status):
-            self._last_failure = case, found
+            self._last_failure = key, found
             return found
         if accepted is not None and not accepted:
             return NOT_ACCEPTED
@@ -73,8 +77,8 @@ class DefaultPreemption(VectorPlugin):
         self.evictions.start(pod, best.node_name, best.victims)
         return Status().nominating(best.node_name)
 
-    def _case(self, filters: Filters, diagnosis: Diagnosis) -> object:
-        """Equal for replicas that are tried in a row, with nothing changed in between. None if that cannot be told."""
+    def _failure_key(self, filters: Filters, diagnosis: Diagnosis) -> object:
+        """A key under which a failed search is reused for the next replica, while nothing changes. None if unsafe."""
         if filters.own_nomination or filters.profile.has_python_filter or "resourceClaims" in filters.pod.obj["spec"]:
             return None
         pod, moment = filters.pod, (self.parts.cache.all_changes.position, self.parts.queue.changes_seen)
@@ -102,7 +106,7 @@ class DefaultPreemption(VectorPlugin):
             rows = np.concatenate((rows[offset:], rows[:offset]))
         rows = rows[self.columns.of_usage(DefaultPreemption, _lowest_priority).take(rows) < pod.priority]
         reasons = Counter({NOT_HELPFUL: total - count, NO_VICTIMS.message: count - len(rows)})
-        rows = self._without_settled(filters, diagnosis, rows, reasons)
+        rows = self._where_eviction_may_help(filters, diagnosis, rows, reasons)
         wanted = max(self.wanted_candidates(count), 1) if sample else count
         clean: list[Candidate] = []
         violating: list[Candidate] = []
@@ -118,12 +122,18 @@ class DefaultPreemption(VectorPlugin):
                 break
         return clean + violating or Status.unschedulable(f"preemption: {unavailable(total, reasons)}").nominating("")
 
-    def _without_settled(self, filters: Filters, diagnosis: Diagnosis, rows: Rows, reasons: Counter[str]) -> Rows:
+    def _where_eviction_may_help(
+        self, filters: Filters, diagnosis: Diagnosis, rows: Rows, reasons: Counter[str]
+    ) -> Rows:
         """Nodes refused because of pods on other nodes are not simulated: evicting their own pods cannot help."""
         for plugin in filters.trackers:
             refused = diagnosis.refused_by(plugin.name)
-            if len(rows) and refused and (swayed := plugin.swayed(filters.state, filters.pod)) is not None:
-                unsettled = swayed | self.columns.named(self.parts.nominations.by_node)
+            if (
+                len(rows)
+                and refused
+                and (eased := plugin.nodes_eased_by_eviction(filters.state, filters.pod)) is not None
+            ):
+                unsettled = eased | self.columns.named(self.parts.nominations.by_node)
                 for mask, status in refused:
                     settled = (mask > unsettled).take(rows)
                     reasons.update(dict.fromkeys(status.reasons, int(np.count_nonzero(settled))))

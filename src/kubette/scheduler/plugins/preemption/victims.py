@@ -33,7 +33,7 @@ class Candidate(NamedTuple):
     rank: tuple[float, ...]  # one figure for each rule, and the lowest wins
     node_name: str
     victims: Sequence[PodInfo]  # the most important first
-    violations: int  # victims that their disruption budget does not allow
+    violations: int  # how many victims a PodDisruptionBudget protects
 
 
 def deciding_rule(ranked: Sequence[Candidate]) -> str:

@@ -1,4 +1,4 @@
-"""VolumeBinding: places a pod where its volumes are or can be, and binds the claims that waited for it."""
+"""VolumeBinding: places a pod where its volumes are or can be, and binds its WaitForFirstConsumer PVCs."""
 
 from __future__ import annotations
 

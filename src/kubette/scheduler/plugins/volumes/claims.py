@@ -1,4 +1,4 @@
-"""What the volume plugins share: finding a pod's claims, and telling whether a change concerns them."""
+"""What the volume plugins share: finding a pod's PVCs, and telling whether a change concerns them."""
 
 from __future__ import annotations
 

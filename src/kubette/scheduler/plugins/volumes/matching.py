@@ -1,4 +1,4 @@
-"""Where a claim that waits for its pod could get storage: from free volumes, or by provisioning."""
+"""Where a WaitForFirstConsumer PVC could get storage: from free PersistentVolumes, or by provisioning."""
 
 from __future__ import annotations
 

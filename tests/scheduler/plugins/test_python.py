@@ -10,7 +10,7 @@ from kubette.api.resources import CONFIG_MAPS
 from kubette.scheduler import Plugin, Status
 from tests.scheduler.objects import manifest, node, pod, profile
 
-EXAMPLES = Path(__file__).parents[2] / "examples" / "plugins"
+EXAMPLES = Path(__file__).parents[3] / "examples" / "plugins"
 GPU = "nvidia.com/gpu"
 SYNC = ["pre_enqueue", "pre_filter", "filter", "pre_score", "score", "normalize_score", "reserve", "permit"]
 ASYNC = ["pre_bind", "bind", "post_bind"]
