@@ -13,17 +13,18 @@ from kubette.cel.values import NONE, CostExceeded, EvalError, MapOfMaps, Optiona
 COST_LIMIT = 1_000_000  # of one evaluation
 _FREE_NESTING = 50_000  # values inside one literal
 _FREE_RESULT_SIZE = 100_000  # building a longer string or list has a cost of its own
+_ONLY_BOOLEANS = frozenset([bool])
 
 
 class Frame:
-    __slots__ = ("cost", "variables")
+    __slots__ = ("cost", "limit", "variables")
 
-    def __init__(self, variables: dict[str, Any]) -> None:
-        self.variables, self.cost = variables, 0
+    def __init__(self, variables: dict[str, Any], limit: int = COST_LIMIT) -> None:
+        self.variables, self.cost, self.limit = variables, 0, limit
 
     def spend(self, cost: int) -> None:
         self.cost += cost
-        if self.cost > COST_LIMIT:
+        if self.cost > self.limit:
             raise CostExceeded
 
 
@@ -54,6 +55,8 @@ def build(node: Node) -> Run:
             return lambda frame: chosen(frame) if _truth(condition(frame)) else other(frame)
         case _, "_==_" | "_!=_" if node.args[1].kind == "literal" and type(node.args[1].value) is str:
             return _compared_with_text(args[0], node.args[1].value, equal=node.name == "_==_")
+        case _, "_==_" | "_!=_":
+            return _equality(node, args[0], args[1])
         case _, "or" | "orValue":
             return _fallback(args[0], args[1], unwrap=node.name == "orValue")
     return _call(node, args)
@@ -152,8 +155,10 @@ def _decide(operands: Iterable[Run], frame: Frame, decisive: bool) -> bool:
     failure = None
     for operand in operands:
         try:
-            if _truth(operand(frame)) == decisive:
+            if (value := operand(frame)) is decisive:
                 return decisive
+            if type(value) is not bool:
+                raise no_overload()
         except EvalError as error:
             failure = failure or error
     if failure:
@@ -181,7 +186,38 @@ def _fallback(first: Run, second: Run, *, unwrap: bool) -> Run:
     return run
 
 
+def _equality(node: Node, left: Run, right: Run) -> Run:
+    """Rules about uniqueness compare every item with every other, so scalars are spared the dispatch."""
+    wanted, dispatch = node.name == "_==_", _dispatcher(node)
+
+    def run(frame: Frame) -> Any:
+        first, second = left(frame), right(frame)
+        if (kind := type(first)) is not type(second):
+            return dispatch(frame, first, second)
+        if kind is int:
+            frame.cost += 1
+        elif kind is str:
+            frame.spend(scan(min(len(first), len(second))))
+        else:
+            return dispatch(frame, first, second)
+        return (first == second) is wanted
+
+    return run
+
+
 def _call(node: Node, args: Sequence[Run]) -> Run:
+    dispatch = _dispatcher(node)
+    if len(args) == 1:
+        (only,) = args
+        return lambda frame: dispatch(frame, only(frame))
+    if len(args) == 2:
+        left, right = args
+        return lambda frame: dispatch(frame, left(frame), right(frame))
+    return lambda frame: dispatch(frame, *[arg(frame) for arg in args])
+
+
+def _dispatcher(node: Node) -> Callable[..., Any]:
+    """Calls the overload that fits the values, and charges for it."""
     chosen: dict[tuple[type, ...], Overload] = {}
     builds = node.name in ("_+_", "join", "replace", "format")
 
@@ -192,9 +228,8 @@ def _call(node: Node, args: Sequence[Run]) -> Run:
                 return chosen.setdefault(kinds, overload)
         raise no_overload()
 
-    def run(frame: Frame) -> Any:
-        values = [arg(frame) for arg in args]
-        kinds = tuple(map(type, values))
+    def dispatch(frame: Frame, *values: Any) -> Any:
+        kinds = (type(values[0]), type(values[1])) if len(values) == 2 else tuple(map(type, values))
         overload = chosen.get(kinds) or choose(kinds)
         if overload.cost:
             frame.spend(overload.cost(*map(size_of, values)))
@@ -208,37 +243,48 @@ def _call(node: Node, args: Sequence[Run]) -> Run:
             frame.spend(scan(size))
         return result
 
-    return run
+    return dispatch
 
 
 def _loop(node: Node, args: Sequence[Run]) -> Run:
     source, *filters, body = args
     name, variables = node.name, node.value
+    first, last = variables[0], variables[-1]
     step_cost = 3 if node.type.name == "bool" else 12
 
     def steps(frame: Frame, whole: Any) -> Iterator[Run]:
         """Binds the variables to each item in turn, and yields the body for those that pass the filter."""
         if not isinstance(whole, list | dict):
             raise no_overload()
-        pairs = enumerate(whole) if isinstance(whole, list) else whole.items()
-        for bound in pairs if len(variables) == 2 else zip(whole):
-            frame.spend(step_cost)
-            frame.variables.update(zip(variables, bound, strict=True))
+        bound, has_two = frame.variables, len(variables) == 2
+        for item in whole if not has_two else enumerate(whole) if isinstance(whole, list) else whole.items():
+            frame.cost += step_cost
+            if frame.cost > frame.limit:
+                raise CostExceeded
+            if has_two:
+                bound[first], bound[last] = item
+            else:
+                bound[first] = item
             if not filters or _truth(filters[0](frame)):
                 yield body
 
     def gather(frame: Frame, whole: Any) -> Any:
         if name in ("all", "exists"):
             return _decide(steps(frame, whole), frame, name == "exists")
+        if name == "existsOne":
+            results = [step(frame) for step in steps(frame, whole)]
+            if not _ONLY_BOOLEANS.issuperset(map(type, results)):
+                raise no_overload()
+            return results.count(True) == 1
         if name == "bind":
-            frame.variables[variables[0]] = whole
+            frame.variables[first] = whole
             return body(frame)
         if name.startswith("opt"):
             if not _optional(whole).present:
                 return NONE
-            frame.variables[variables[0]] = whole.value
+            frame.variables[first] = whole.value
             return Optional(body(frame)) if name == "optMap" else _optional(body(frame))
-        return _collected(name, [(frame.variables[variables[0]], step(frame)) for step in steps(frame, whole)])
+        return _collected(name, [(frame.variables[first], step(frame)) for step in steps(frame, whole)])
 
     def run(frame: Frame) -> Any:
         whole, outer = source(frame), frame.variables
@@ -254,8 +300,6 @@ def _loop(node: Node, args: Sequence[Run]) -> Run:
 def _collected(loop: str, results: list[tuple[Any, Any]]) -> Any:
     """From each item's first variable, and what the body made of it."""
     match loop:
-        case "existsOne":
-            return sum(_truth(result) for _, result in results) == 1
         case "filter":
             return [item for item, result in results if _truth(result)]
         case "transformMap":

@@ -8,9 +8,11 @@ from kubette.cel import checker, evaluator
 from kubette.cel.syntax import CompileError, Node, parse
 from kubette.cel.types import Type
 from kubette.cel.values import CostExceeded, EvalError
+from kubette.tasks.threads import work_limit
 
 REQUEST_BUDGET = 10_000_000
 MAX_MESSAGE_BYTES = 5 << 10
+_WORK_TO_START = 10  # of one evaluation, in the units of its cost
 
 
 class InvalidExpression(Exception):
@@ -32,6 +34,8 @@ class Budget:
 class Program:
     def __init__(self, source: str, variables: Mapping[str, Type], *, bindings: bool = False) -> None:
         """Raises `InvalidExpression`. Only device selectors have `bindings`, that is `cel.bind`."""
+        if on_loop := work_limit.get():
+            on_loop.charge(2 * len(source))
         try:
             self.tree = parse(source, bindings=bindings)
             self.type = checker.check(self.tree, variables)
@@ -49,12 +53,15 @@ class Program:
 
     def evaluate(self, variables: dict[str, Any], budget: Budget) -> Any:
         """Raises `EvalError`, `CostExceeded` or `OutOfBudget`."""
-        frame = evaluator.Frame(variables)
+        on_loop = work_limit.get()
+        frame = evaluator.Frame(variables, on_loop.remaining if on_loop else evaluator.COST_LIMIT)
         try:
             return self._run(frame)
         except RecursionError:
             raise EvalError("max recursion depth exceeded") from None
         finally:
+            if on_loop:
+                on_loop.charge(frame.cost + _WORK_TO_START)
             budget.remaining -= frame.cost
             if budget.remaining < 0:
                 raise OutOfBudget

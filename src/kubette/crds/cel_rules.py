@@ -7,7 +7,6 @@ from functools import cached_property
 from typing import Any
 
 from kubette.api.errors import FieldError
-from kubette.api.memo import by_identity
 from kubette.api.objects import Obj
 from kubette.cel import types
 from kubette.cel.program import Budget, InvalidExpression, OutOfBudget, Program
@@ -68,10 +67,11 @@ class Rule:
         return FieldError.invalid(path, shown, message)
 
 
-@by_identity
 def rules_of(schema: Structural) -> Sequence[Rule]:
-    view = View(schema)
-    return [Rule(view, source) for source in schema.source.get(RULES, ())]
+    if schema.compiled_rules is None:
+        view = View(schema)
+        schema.compiled_rules = [Rule(view, source) for source in schema.source.get(RULES, ())]
+    return schema.compiled_rules
 
 
 def broken_rules(

@@ -34,6 +34,7 @@ class Structural:
         self.list_type: str = source.get(LIST_TYPE, "atomic")
         self.list_keys: Sequence[str] = source.get(LIST_KEYS, ())
         self.default: Any = source.get("default")
+        self.compiled_rules: Sequence[Any] | None = None  # kept here by `cel_rules`, so that they end with the CRD
 
     @cached_property
     def properties(self) -> Mapping[str, Structural]:

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from kubette.tasks.activity import Activity, Signal, Task
 from kubette.tasks.clock import Clock, Timer, TimerKind
+from kubette.tasks.threads import NeedsThread, WorkLimit, work_limit
 from kubette.telemetry.logs import Logger
 from kubette.telemetry.metrics import Metrics
 
@@ -141,6 +142,17 @@ class Scope:
             return function(*arguments)
         async with self._computing:
             return await asyncio.to_thread(function, *arguments)
+
+    async def compute_if_costly(self, function: Callable[..., T], *arguments: Any) -> T:
+        """Call a pure function in place, and again through `compute` if it runs into its `WorkLimit`."""
+        outer = work_limit.set(WorkLimit())
+        try:
+            return function(*arguments)
+        except NeedsThread:
+            pass
+        finally:
+            work_limit.reset(outer)
+        return await self.compute(function, *arguments)
 
     def spawn_outside(self, work: Coroutine[Any, Any, object], label: object) -> Task:
         """Start a task that waits for the real world, and so never keeps the cluster from being quiet."""

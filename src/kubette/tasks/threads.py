@@ -1,0 +1,49 @@
+"""For pure work that is usually quick, and now and then too costly for the loop.
+
+`Scope.compute_if_costly` starts such work on the loop, under a `WorkLimit`. Code that can tell what it costs, as the CEL
+evaluator can, charges the limit. When that runs out, the work is abandoned and done again on a thread.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import threading
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import TypeVar
+
+A = TypeVar("A")
+R = TypeVar("R")
+UNITS_ON_LOOP = 20_000  # each takes up to a microsecond
+
+
+class NeedsThread(Exception):
+    pass
+
+
+class WorkLimit:
+    def __init__(self) -> None:
+        self.remaining = UNITS_ON_LOOP
+
+    def charge(self, units: int) -> None:
+        self.remaining -= units
+        if self.remaining < 0:
+            raise NeedsThread
+
+
+work_limit: ContextVar[WorkLimit | None] = ContextVar("work_limit", default=None)
+
+
+def on_this_loop(function: Callable[[A], R]) -> Callable[[A], R]:
+    """For a function that reads what the loop changes, and that work on a thread may call."""
+    loop, home = asyncio.get_running_loop(), threading.get_ident()
+
+    async def call(argument: A) -> R:
+        return function(argument)
+
+    def from_any_thread(argument: A) -> R:
+        if threading.get_ident() == home:
+            return function(argument)
+        return asyncio.run_coroutine_threadsafe(call(argument), loop).result()
+
+    return from_any_thread
