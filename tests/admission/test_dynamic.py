@@ -1,10 +1,13 @@
 """What cannot be compared with upstream: Services, timing and repair. The rest is in tests/differential."""
 
 import asyncio
+import threading
 
 import pytest
 
+from kubette.admission.dynamic.matching import Matcher
 from kubette.api.errors import ApiError
+from kubette.api.objects import revision_of
 from kubette.api.requests import Request
 from tests.support.definitions import definition, object_of, version, widget
 from tests.support.plane import running_plane
@@ -125,3 +128,24 @@ async def test_a_policy_denies_until_its_parameter_kind_exists(plane):
     await plane.create(CONFIG_MAP)
     with pytest.raises(ApiError, match="failed expression"):
         await plane.create(CONFIG_MAP | {"metadata": {"name": "b"}})
+
+
+async def test_a_costly_policy_lets_others_through_and_asks_the_authorizer_on_the_loop(monkeypatch):
+    rule = {"operations": ["CREATE"], "apiGroups": [""], "apiVersions": ["v1"], "resources": ["configmaps"]}
+    unique = "object.data.all(a, object.data.exists_one(b, object.data[a] == object.data[b]))"
+    validations = [{"expression": unique}, {"expression": "authorizer.path('/').check('get').allowed()"}]
+    policy = {"matchConstraints": {"resourceRules": [rule]}, "validations": validations}
+    threads, decide = set(), Matcher.decide
+    monkeypatch.setattr(Matcher, "decide", lambda *asked: threads.add(threading.current_thread()) or decide(*asked))
+    async with running_plane(frozen=False) as plane:
+        await plane.create(registration("ValidatingAdmissionPolicy", spec=policy))
+        binding = {"policyName": "test", "validationActions": ["Deny"]}
+        await plane.create(registration("ValidatingAdmissionPolicyBinding", spec=binding))
+        data = {f"k{number}": str(number) for number in range(150)}
+        with pytest.raises(ApiError, match=r"failed expression: object\.data"):
+            await plane.create(CONFIG_MAP | {"data": data | {"k149": "148"}})
+        costly = asyncio.create_task(plane.create(CONFIG_MAP | {"data": data}))
+        await asyncio.sleep(0)
+        cheap = await plane.create({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "a"}})
+        assert revision_of(cheap) < revision_of(await costly)
+    assert threads == {threading.current_thread()}

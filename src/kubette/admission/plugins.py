@@ -83,6 +83,7 @@ PLUGIN_NAMES = [plugin.__name__ for plugin in _PLUGINS]
 
 def build_plugins(offered: Mapping[str, Any], disabled: Collection[str]) -> list[Plugin]:
     """A plugin gets those of the `offered` things that its constructor names."""
-    offered = {**offered, "matcher": Matcher(offered["reader"], offered["catalog"], offered["authorizer"])}
+    matcher = Matcher(offered["reader"], offered["catalog"], offered["authorizer"], offered["scope"])
+    offered = {**offered, "matcher": matcher}
     enabled = (plugin for plugin in _PLUGINS if plugin.__name__ not in disabled)
     return [plugin(**{name: offered[name] for name in inspect.signature(plugin).parameters}) for plugin in enabled]

@@ -2,17 +2,25 @@
 
 import functools
 from collections.abc import Callable, Hashable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 A = TypeVar("A")
 B = TypeVar("B", bound=Hashable)
 R = TypeVar("R")
 CAPACITY = 2048
+_TABLES: list[dict[Any, Any]] = []
+
+
+def forget_all() -> None:
+    """So that the objects of a closed cluster do not stay alive here."""
+    for table in _TABLES:
+        table.clear()
 
 
 def by_identity(function: Callable[[A], R]) -> Callable[[A], R]:
     """For a pure function of one value, such as a container that many pods share. Never mutate its results."""
     results: dict[int, tuple[A, R]] = {}  # holding the argument keeps its id from being reused
+    _TABLES.append(results)
 
     @functools.wraps(function)
     def remembered(value: A) -> R:
@@ -29,6 +37,7 @@ def by_identity(function: Callable[[A], R]) -> Callable[[A], R]:
 def by_identity_and_value(function: Callable[[A, B], R]) -> Callable[[A, B], R]:
     """As `by_identity`, with a second argument that is compared by value."""
     results: dict[tuple[int, B], tuple[A, R]] = {}
+    _TABLES.append(results)
 
     @functools.wraps(function)
     def remembered(value: A, detail: B) -> R:

@@ -114,6 +114,11 @@ class Schema:
         written = ((name, field) for name, field in self.fields.items() if field.always_written)
         return {name: None if field.pointer else field.schema.zero for name, field in written}
 
+    @functools.cached_property
+    def derived(self) -> dict[object, Any]:
+        """What other modules build from this schema. In a cache of their own, it would outlive its CRD."""
+        return {}
+
     def child(self, key: str) -> Schema | None:
         """The schema of an object's value under this key; None if the key is unknown."""
         field = self.fields.get(key)

@@ -155,7 +155,8 @@ def _decide(operands: Iterable[Run], frame: Frame, decisive: bool) -> bool:
     failure = None
     for operand in operands:
         try:
-            if (value := operand(frame)) is decisive:
+            value: object = operand(frame)
+            if value is decisive:
                 return decisive
             if type(value) is not bool:
                 raise no_overload()

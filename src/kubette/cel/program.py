@@ -35,7 +35,7 @@ class Program:
     def __init__(self, source: str, variables: Mapping[str, Type], *, bindings: bool = False) -> None:
         """Raises `InvalidExpression`. Only device selectors have `bindings`, that is `cel.bind`."""
         if on_loop := work_limit.get():
-            on_loop.charge(2 * len(source))
+            on_loop.charge(10 * len(source))
         try:
             self.tree = parse(source, bindings=bindings)
             self.type = checker.check(self.tree, variables)

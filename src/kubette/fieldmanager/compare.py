@@ -80,11 +80,12 @@ def everything(schema: Schema, value: Any) -> FieldSet:
     """The node of a value that is new: it is a member, and so is all below it."""
     kind = type(value)
     if (kind is dict or (kind is list and schema.type == "array")) and value and not schema.atomic:
-        return _node_maker(schema)(value)
+        node_of = schema.derived.get(_node_maker) or schema.derived.setdefault(_node_maker, _node_maker(schema))
+        node: FieldSet = node_of(value)
+        return node
     return LEAF
 
 
-@functools.lru_cache(maxsize=4096)
 def _node_maker(schema: Schema) -> Callable[[Any], FieldSet]:
     known = {name: (f"f:{name}", field.schema) for name, field in schema.fields.items()}
     item_schema = schema.items or ANY

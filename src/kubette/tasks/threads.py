@@ -1,7 +1,7 @@
 """For pure work that is usually quick, and now and then too costly for the loop.
 
-`Scope.compute_if_costly` starts such work on the loop, under a `WorkLimit`. Code that can tell what it costs, as the CEL
-evaluator can, charges the limit. When that runs out, the work is abandoned and done again on a thread.
+`Scope.compute_if_costly` starts such work on the loop, under a `WorkLimit`. Code that can tell what it costs, as CEL
+can, charges the limit. When that runs out, the work is abandoned and done again on a thread.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ from typing import TypeVar
 
 A = TypeVar("A")
 R = TypeVar("R")
-UNITS_ON_LOOP = 20_000  # each takes up to a microsecond
+UNITS_ON_LOOP = 50_000  # a unit is a step of well under a microsecond
 
 
 class NeedsThread(Exception):

@@ -17,6 +17,7 @@ from kubette.registry.auth.rbac import Authorizer, Decision
 from kubette.registry.catalog import Catalog
 from kubette.registry.reader import Reader
 from kubette.registry.strategy import Strategy
+from kubette.tasks import Scope
 
 _WRITE_OPTIONS = ("fieldManager", "fieldValidation")
 selector_of = by_identity(Selector.from_spec)
@@ -96,8 +97,10 @@ def namespace_of(attributes: Attributes) -> str:
 
 
 class Matcher:
-    def __init__(self, reader: Reader, catalog: Catalog, authorizer: Authorizer) -> None:
+    def __init__(self, reader: Reader, catalog: Catalog, authorizer: Authorizer, scope: Scope) -> None:
         self.reader, self.catalog, self._authorizer = reader, catalog, authorizer
+        self.compute = scope.compute_if_costly
+        self.compiled_policies: dict[str, Any] = {}  # kept here by `policies`, so that they end with the cluster
 
     def match_rules(self, attributes: Attributes, rules: Sequence[Obj], match_policy: str) -> Match | None:
         """An exact match comes before one through another version of the same objects."""

@@ -11,7 +11,6 @@ import msgspec
 from kubette.admission.dynamic import matching
 from kubette.admission.dynamic.matching import Match, Matcher
 from kubette.api.errors import ApiError
-from kubette.api.memo import by_identity
 from kubette.api.objects import EMPTY, Obj, labels_of, name_of
 from kubette.api.resource import split_api_version
 from kubette.api.resources import VALIDATING_ADMISSION_POLICIES, VALIDATING_ADMISSION_POLICY_BINDINGS
@@ -20,6 +19,7 @@ from kubette.cel.admission import Environment, ExpressionFailure, Variables
 from kubette.cel.program import Budget, InvalidExpression, OutOfBudget, Program
 from kubette.registry.admission import Attributes
 from kubette.registry.strategy import Strategy
+from kubette.tasks.threads import on_this_loop
 
 MAX_ANNOTATION_LENGTH = 10 << 10
 _CODES = {"Forbidden": 403, "Unauthorized": 401, "RequestEntityTooLarge": 413, "Invalid": 422}
@@ -84,7 +84,13 @@ class _Policy:
                     yield _Failure(str(error), always_denies=True)
 
 
-_compiled = by_identity(_Policy)
+async def _compiled(matcher: Matcher, policy: Obj) -> _Policy:
+    known: dict[str, _Policy] = matcher.compiled_policies
+    if (compiled := known.get(name_of(policy))) is None or compiled.spec is not policy["spec"]:
+        for deleted in known.keys() - matcher.reader.in_namespace(VALIDATING_ADMISSION_POLICIES.qualified_name, ""):
+            del known[deleted]
+        compiled = known[name_of(policy)] = await matcher.compute(_Policy, policy)
+    return compiled
 
 
 async def validate(matcher: Matcher, attributes: Attributes, bindings: Mapping[str, Obj]) -> None:
@@ -99,7 +105,7 @@ async def validate(matcher: Matcher, attributes: Attributes, bindings: Mapping[s
         policy = reader.get(VALIDATING_ADMISSION_POLICIES.qualified_name, "", binding["spec"].get("policyName", ""))
         match = policy and await _match(matcher, attributes, policy["spec"].get("matchConstraints", EMPTY))
         if policy and match:
-            denials += await _judge(matcher, match, _compiled(policy), binding)
+            denials += await _judge(matcher, match, await _compiled(matcher, policy), binding)
     if denials:
         raise denials[0]
 
@@ -128,9 +134,12 @@ async def _judge(matcher: Matcher, match: Match, policy: _Policy, binding: Obj) 
         parameters = await _parameters(matcher, attributes, source, binding["spec"].get("paramRef"))
     except _Misconfigured as error:
         return [] if policy.lenient else [_denial(attributes, subject, _Failure(str(error)))]
-    activation = expressions.activation_for(await match.request(), matcher.decide)
+    activation = expressions.activation_for(await match.request(), on_this_loop(matcher.decide))
     activation["namespaceObject"] = await matcher.namespace_object(attributes) if attributes.namespace else None
-    failures = [each for params in parameters for each in policy.failures(attributes, {**activation, "params": params})]
+    activations = [{**activation, "params": params} for params in parameters]
+    failures = await matcher.compute(
+        lambda: [found for each in activations for found in policy.failures(attributes, each)]
+    )
     for failure in (each for each in failures if not each.always_denies):
         if "Warn" in actions:
             attributes.context.warn(f"Validation failed for {subject}: {failure.message}")

@@ -23,6 +23,7 @@ from kubette.registry.scalars import Mismatch
 from kubette.registry.verbs import writes
 from kubette.registry.webhooks import WebhookClient, response_to
 from kubette.tasks import Scope
+from kubette.tasks.threads import on_this_loop
 from kubette.telemetry.logs import Logger
 from kubette.telemetry.masking import MASK
 from kubette.telemetry.traces import within
@@ -126,10 +127,9 @@ async def _match(matcher: Matcher, attributes: Attributes, hook: Obj) -> tuple[M
     if conditions := hook.get("matchConditions"):
         from kubette.cel import admission as expressions
 
+        activation = expressions.activation_for(request, on_this_loop(matcher.decide))
         try:
-            if not expressions.conditions_hold(
-                expressions.WEBHOOKS, conditions, expressions.activation_for(request, matcher.decide)
-            ):
+            if not await matcher.compute(expressions.conditions_hold, expressions.WEBHOOKS, conditions, activation):
                 return None
         except expressions.ExpressionFailure as failure:
             if hook.get("failurePolicy") == "Ignore":

@@ -12,6 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from kubette.api import memo
 from kubette.api.errors import InputError
 from kubette.api.objects import Obj
 from kubette.api.requests import AUTHENTICATED, MASTERS, User
@@ -77,6 +78,7 @@ class Parts:
     async def running(self, prepare: Callable[[Parts], object] | None = None) -> AsyncIterator[Parts]:
         """Enters once the cluster is ready. `prepare` runs before any component, to add interceptors."""
         async with contextlib.AsyncExitStack() as self._stack:
+            self._stack.callback(memo.forget_all)
             await self._open_registry()
             await self._stack.enter_async_context(observing(self.registry, self.options.observing))
             self._stack.push_async_callback(self.scope.stop)
