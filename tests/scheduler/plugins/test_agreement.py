@@ -79,7 +79,7 @@ async def test_the_nodes_that_preemption_skips_would_have_failed_their_trials_al
     for n in range(30):
         await world.create(random_pod(random, f"p{n}", on=random.choice(hosts)))
     running = (await world.scheduler.ready()).profiles["default-scheduler"]
-    preemption, skipping, skipped = running.plugins["DefaultPreemption"], DefaultPreemption._without_settled, []
+    preemption, skipping, skipped = running.plugins["DefaultPreemption"], DefaultPreemption._where_eviction_may_help, []
 
     def counting(self, filters, diagnosis, rows, reasons):
         left = skipping(self, filters, diagnosis, rows, reasons)
@@ -90,7 +90,7 @@ async def test_the_nodes_that_preemption_skips_would_have_failed_their_trials_al
         filters = Filters(running, CycleState(), PodInfo(random_pod(random, f"probe-{n}", priority=5)))
         plans = []
         for method in (counting, lambda self, filters, diagnosis, rows, reasons: rows):
-            monkeypatch.setattr(DefaultPreemption, "_without_settled", method)
+            monkeypatch.setattr(DefaultPreemption, "_where_eviction_may_help", method)
             plans.append(filters.refusal or preemption.plan(filters, filters.diagnose(), sample=False))
         assert plans[0] == plans[1]
     assert sum(skipped) > 20
