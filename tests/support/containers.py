@@ -76,20 +76,15 @@ def add_image(name, *layers, **config):
 
 
 @functools.cache
-def _obstacle():
-    from kubette.node.runtimes.launcher.helper import Helper
-    from kubette.node.runtimes.launcher.ids import container_ids
+def _obstacle(folder):
+    from kubette.node.runtimes.container.doctor import examine
 
-    try:
-        Helper("containers", container_ids()).close()
-    except OSError as error:
-        return str(error)
-    return None
+    return "\n".join(str(each) for each in examine(folder) if each.fatal)
 
 
 @pytest.fixture(scope="module")
 def image_store(tmp_path_factory):
-    if obstacle := _obstacle():
+    if obstacle := _obstacle(tmp_path_factory.getbasetemp() / "trial"):
         unavailable(f"this machine cannot run containers: {obstacle}")
     folder = tmp_path_factory.getbasetemp() / "image-store"
     with pytest.MonkeyPatch.context() as patch:

@@ -22,6 +22,7 @@ COMMANDS = (
     "node",
     "join-config",
     "images",
+    "doctor",
     "ship-logs",
     "backup",
     "restore",

@@ -121,7 +121,12 @@ def prune(unused: bool) -> None:
 
 async def _collect(images: Images) -> None:
     async def remove_tree(path: Path) -> None:
-        raise PermissionError("its files belong to other users")
+        """Its files belong to the ids of containers."""
+        from kubette.node.runtimes.launcher.helper import Helper
+        from kubette.node.runtimes.launcher.ids import container_ids
+
+        with contextlib.closing(Helper("containers", container_ids())) as helper:
+            await helper.remove_tree(path)
 
     await images.collect(remove_tree)
 

@@ -79,6 +79,7 @@ def _real_runtime(
     except OSError as error:
         raise InputError(f"cannot make the node's folder {error.filename}: {error.strerror}") from None
     context = RuntimeContext(client, scope, informers, root, settings.api_url, standalone=bool(settings.node_name))
+    context = context._replace(temporary=not settings.state_dir)
     try:
         service = pkgutil.resolve_name(settings.runtime.service)(context, settings.runtime)
     except InputError:

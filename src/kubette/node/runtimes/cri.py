@@ -182,6 +182,7 @@ class RuntimeContext(NamedTuple):
     informers: Informers
     root: Path  # the node's folder; the kubelet uses pods/, nodes/ and volumes/ in it
     api_url: Callable[[], str]  # empty for a cluster with no sockets
+    temporary: bool = False  # the folder is a "kubette-node-*" in the temporary folder, and lasts only for this agent
     standalone: bool = False  # the agent has joined a cluster that is not its own
 
 

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import asyncio
 import os
+import secrets
 from pathlib import Path
 
-from kubette.api.errors import InputError
 from kubette.api.pods import node_name_of
 from kubette.node.network.pod_network import PodNetwork
 from kubette.node.runtimes import ContainerSettings, cri
+from kubette.node.runtimes.container.doctor import start_helper
 from kubette.node.runtimes.container.images import ContainerImages
 from kubette.node.runtimes.container.sandbox import ContainerSandbox
-from kubette.node.runtimes.launcher.helper import Helper
-from kubette.node.runtimes.launcher.ids import container_ids
 from kubette.node.runtimes.launcher.networks import NetworkNamespace
 from kubette.node.runtimes.launcher.service import HelperService
 
@@ -24,10 +23,7 @@ class ContainerRuntime(HelperService):
     images: ContainerImages
 
     def __init__(self, context: cri.RuntimeContext, settings: ContainerSettings) -> None:
-        try:
-            super().__init__(context, Helper("containers", container_ids()))
-        except OSError as error:
-            raise InputError(f"this machine cannot run containers: {error}") from None
+        super().__init__(context, start_helper(context.root / "containers" / f"trial-{secrets.token_hex(4)}"))
         self.images = ContainerImages(settings, self.helper)
         self.network = PodNetwork(context, settings, self.new_namespace)
         context.scope.spawn_outside(self._hold_images(), "holding images")

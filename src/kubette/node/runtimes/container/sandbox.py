@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import re
 import socket
 from pathlib import Path
@@ -76,7 +77,17 @@ class ContainerSandbox(cri.PodSandbox):
         )
         container = LaunchedContainer(self._helper, config, folder, config.working_dir or "/")
         await container.start(self._name, root, _privileges(security), config.resources.memory_limit)
+        if not self._helper.ids.several and not image.local:
+            container.on_end = functools.partial(self._explain_failure, config.name)
         return container
+
+    def _explain_failure(self, container: str, exit_code: int) -> None:
+        if 0 < exit_code < 128:  # and not by a signal
+            message = (
+                "Containers have only one user id on this machine, so chown and setuid fail with 'Invalid argument'. "
+                "If that is why this one failed, install the uidmap package: `kubette doctor` prints the steps"
+            )
+            self._config.record("Warning", "SingleUserID", message, container)
 
     async def dial(self, port: int, host: str = "") -> socket.socket:
         if host == cri.LOOPBACK:

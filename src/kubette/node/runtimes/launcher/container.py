@@ -6,7 +6,7 @@ import contextlib
 import os
 import signal
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 import psutil
@@ -46,6 +46,7 @@ class LaunchedContainer(cri.Container):
         """The folder is for what the container writes, and is removed with it."""
         self._helper, self._config, self._folder, self._working_dir = helper, config, folder, working_dir
         self._resources = config.resources
+        self.on_end: Callable[[int], object] = lambda exit_code: None
         self._commands: list[RunningCommand] = []
 
     async def start(self, sandbox: str, root: specs.Root, privileges: specs.Privileges, memory_limit: int) -> None:
@@ -138,6 +139,7 @@ class LaunchedContainer(cri.Container):
             await self.session.wait()
         finally:
             self.session.abandon()
+        self.on_end(await self.session.wait())
         await self._clean_up()
 
     async def _clean_up(self) -> None:

@@ -122,9 +122,9 @@ class Channel:
             self._connection.shutdown(socket.SHUT_RDWR)  # a fork of this process may have a copy
 
 
-class SetupError(OSError):
+class SetupError(HelperError):
     def __init__(self, step: str, cause: OSError) -> None:
-        super().__init__(str(cause))
+        super().__init__(cause.errno, str(cause))
         self.step = step  # "user namespace", "id maps" or "namespaces"
 
 

@@ -7,7 +7,7 @@ import pwd
 import shutil
 import subprocess
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from kubette.node.runtimes.helper.specs import Ids
 
@@ -20,7 +20,8 @@ class IdMaps(NamedTuple):
     users: list[Range]
     groups: list[Range]
     ids: Ids
-    lack: str = ""  # why containers have only one id
+    # Why containers have only one id: the user has no range, newuidmap is missing, or this namespace lacks the range.
+    lack: Literal["", "range", "programs", "namespace"] = ""
 
     def write(self, pid: int) -> None:
         """For a process that has just made a user namespace. Raises OSError."""
@@ -49,35 +50,38 @@ def own_ids() -> IdMaps:
 def container_ids() -> IdMaps:
     """Raises OSError if a container's root would have to be the machine's."""
     uid, gid = os.geteuid(), os.getegid()
-    if uid == 0 and _exist(ROOTS_RANGE, SIZE):
+    if uid == 0 and _exist(ROOTS_RANGE, ROOTS_RANGE, SIZE):
         # The machine's own ids follow those of containers. The helper needs them to reach kubette's files.
         ranges = [(0, ROOTS_RANGE, SIZE), (SIZE, 0, ROOTS_RANGE)]
         return IdMaps(ranges, ranges, Ids(SIZE, SIZE, f"{ROOTS_RANGE}"))
     if os.stat("/proc/sys/kernel").st_uid == uid == 0:
         raise OSError("kubette runs as the machine's root, in a user namespace that has no other ids for containers")
+    one = IdMaps([(0, uid, 1)], [(0, gid, 1)], Ids(1, 0, f"{uid}-{gid}"))
+    users: tuple[int, int] | None
+    groups: tuple[int, int] | None
     if uid == 0:  # of a user namespace, as in a rootless container
-        users = groups = (1, SIZE - 1) if _exist(1, SIZE - 1) else None
+        users = groups = 1, SIZE - 1
     else:
         users, groups = _subordinate("/etc/subuid"), _subordinate("/etc/subgid")
     if not users or not groups:
-        lack = "/etc/subuid and /etc/subgid give this user no range of ids"
-    elif uid and not (shutil.which("newuidmap") and shutil.which("newgidmap")):
-        lack = "newuidmap and newgidmap are not installed"
-    else:
-        more = min(users[1], groups[1], SIZE - 1)
-        ids = Ids(1 + more, 0, f"{uid}-{gid}-{users[0]}-{groups[0]}-{more}")
-        return IdMaps([(0, uid, 1), (1, users[0], more)], [(0, gid, 1), (1, groups[0], more)], ids)
-    return IdMaps([(0, uid, 1)], [(0, gid, 1)], Ids(1, 0, f"{uid}-{gid}"), lack)
+        return one._replace(lack="range")
+    more = min(users[1], groups[1], SIZE - 1)
+    if not _exist(users[0], groups[0], more):
+        return one._replace(lack="namespace")
+    if uid and not (shutil.which("newuidmap") and shutil.which("newgidmap")):
+        return one._replace(lack="programs")
+    ids = Ids(1 + more, 0, f"{uid}-{gid}-{users[0]}-{groups[0]}-{more}")
+    return IdMaps([(0, uid, 1), (1, users[0], more)], [(0, gid, 1), (1, groups[0], more)], ids)
 
 
-def _exist(first: int, count: int) -> bool:
-    """Whether kubette's own user namespace has these ids, for users and for groups."""
+def _exist(first_user: int, first_group: int, count: int) -> bool:
+    """Whether kubette's own user namespace has these ids."""
 
-    def covers(name: str) -> bool:
+    def covers(name: str, first: int) -> bool:
         ranges = (map(int, line.split()) for line in Path("/proc/self", name).read_text().splitlines())
         return any(start <= first and first + count <= start + size for start, _, size in ranges)
 
-    return covers("uid_map") and covers("gid_map")
+    return covers("uid_map", first_user) and covers("gid_map", first_group)
 
 
 def user_name() -> str:

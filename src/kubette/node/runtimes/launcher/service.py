@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
+import fcntl
+import os
 import secrets
+import tempfile
 from pathlib import Path
 
 from kubette.node.runtimes import cri
@@ -19,6 +23,23 @@ class HelperService(cri.RuntimeService):
         self.scratch = context.root / "containers" / secrets.token_hex(4)
         for stale in self.scratch.parent.glob("*"):
             context.scope.spawn_outside(self.remove_tree(stale), f"removing {stale}")
+        self._locks = contextlib.ExitStack()
+        # Only a helper with the same ids can remove what another has left.
+        self._lock_name = f"temporary-{helper.ids.key}.lock"
+        if context.temporary:
+            lock = self._locks.enter_context((context.root / "new.lock").open("wb"))
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            os.rename(lock.name, context.root / self._lock_name)  # only now, or a sweep could find it unlocked
+        context.scope.spawn_outside(self._sweep(), "removing the folders of killed agents")
+
+    async def _sweep(self) -> None:
+        """A temporary folder whose lock is free belongs to an agent that was killed."""
+        for path in Path(tempfile.gettempdir()).glob(f"kubette-node-*/{self._lock_name}"):
+            with contextlib.suppress(OSError):
+                if path.parent.lstat().st_uid == os.geteuid():
+                    with path.open("rb") as lock:
+                        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                        await self.remove_tree(path.parent)
 
     async def mount_tmpfs(self, folder: Path, size: int) -> None:
         if self.helper.isolation != "none":  # else it stays an ordinary folder
@@ -36,3 +57,4 @@ class HelperService(cri.RuntimeService):
         except OSError as error:
             log.error("Folder could not be removed", folder=str(self.scratch), err=str(error))
         self.helper.close()
+        self._locks.close()

@@ -61,6 +61,18 @@ def start_helper() -> Helper:
     return Helper("none", own_ids())
 
 
+def describe_confinement() -> str:
+    try:
+        with contextlib.closing(start_helper()) as helper:
+            if helper.isolation != "none":
+                return "confines pods with namespaces"
+    except OSError as error:
+        return f"cannot run here: {error}"
+    if landlock.confines_fully():
+        return "confines pods with Landlock, and cannot mount their volumes"
+    return "runs only images named with --image, since it needs namespaces or the Landlock of Linux 6.12 for others"
+
+
 class ProcessRuntime(HelperService):
     def __init__(self, context: cri.RuntimeContext, settings: ProcessSettings) -> None:
         writable = [_writable_folder(each) for each in settings.writable]
