@@ -60,8 +60,9 @@ def run_until_stopped(work: Coroutine[Any, Any, T]) -> T | None:
         return None
 
     _raise_open_file_limit()
-    # Objects are trees, which reference counts free. Frequent sweeps of a large cluster would only stall it.
-    gc.set_threshold(50_000, 20, 100)
+    # Objects are trees, which reference counts free. So young sweeps are kept short, and full ones rare.
+    gc.set_threshold(10_000, 1, 1000)
+    sys.setswitchinterval(0.001)  # how long the loop waits for a computing thread, after each of its system calls
     with asyncio.Runner(loop_factory=new_loop) as runner:
         return runner.run(main())
 

@@ -23,6 +23,7 @@ from kubette.registry.auth.tokens import Authenticator
 from kubette.registry.call import Backend, Call
 from kubette.registry.catalog import BuiltIns, Catalog
 from kubette.registry.metrics import RequestMetrics
+from kubette.registry.pacing import Pacer
 from kubette.registry.paging import Snapshots
 from kubette.registry.reader import Reader
 from kubette.registry.strategy import Handler, Strategy
@@ -36,7 +37,6 @@ if TYPE_CHECKING:
 
 Dispatch = Callable[[Request], Awaitable[Reply]]
 APISERVER = User("system:apiserver", (MASTERS, AUTHENTICATED))
-CALLS_PER_TURN = 16  # a local call need not suspend, so a burst of them yields on a count
 _INFORMER_OPTIONS = frozenset({"resourceVersion", "allowWatchBookmarks"})
 _VERBS: dict[str, Handler] = {
     "get": reads.get,
@@ -76,6 +76,7 @@ class Registry:
         self._backend = Backend(
             store, scope, self.random, self.authorizer, self.admission, Snapshots(store.cache), unvalidated_users
         )
+        self.pacer = Pacer()
         self.interceptors: list[Interceptor] = []
         self.metrics = scope.metrics.add(RequestMetrics(self.catalog, store.cache))
         self.audit: AuditLog | None = None
@@ -161,13 +162,11 @@ class LocalClient(Client):
     def __init__(self, handle: Dispatch, registry: Registry, user: User, user_agent: str) -> None:
         self._handle, self._registry, self._user, self._user_agent = handle, registry, user, user_agent
         self._now, self._count = registry.scope.now, registry.metrics.count
-        self._calls = 0
 
     async def send(self, request: Request) -> Reply:
         request.user, request.user_agent = self._user, self._user_agent
-        self._calls += 1
-        if self._calls % CALLS_PER_TURN == 0:
-            await asyncio.sleep(0)
+        if turn := self._registry.pacer.wait_for_turn((self._user_agent, request.plural)):
+            await turn
         began = self._now()
         try:
             reply = await self._handle(request)

@@ -1,0 +1,45 @@
+"""Limits how many local calls run in one turn of the loop.
+
+A local call need not suspend, and a request from the network waits two or three turns for its answer. So when the
+controllers create thousands of pods, the length of a turn is everybody's latency. Calls past the limit wait for a later
+turn. They are counted and not timed, so that a run can be replayed.
+"""
+
+from __future__ import annotations
+
+import asyncio
+from collections import deque
+from collections.abc import Hashable
+
+CALLS_PER_TURN = 16
+
+
+class Pacer:
+    """Flows take turns, so that a lease's renewal does not wait behind a burst of pods."""
+
+    def __init__(self) -> None:
+        self._left = CALLS_PER_TURN
+        self._waiting: dict[Hashable, deque[asyncio.Future[None]]] = {}  # the next flow to be served comes first
+
+    def wait_for_turn(self, flow: Hashable) -> asyncio.Future[None] | None:
+        """None if the call may go ahead now."""
+        if self._left == CALLS_PER_TURN:
+            asyncio.get_running_loop().call_soon(self._next_turn)
+        if self._left:
+            self._left -= 1
+            return None
+        turn = asyncio.get_running_loop().create_future()
+        self._waiting.setdefault(flow, deque()).append(turn)
+        return turn
+
+    def _next_turn(self) -> None:
+        self._left = CALLS_PER_TURN
+        while self._left and self._waiting:
+            turns = self._waiting.pop(flow := next(iter(self._waiting)))
+            if not (turn := turns.popleft()).cancelled():
+                turn.set_result(None)
+                self._left -= 1
+            if turns:
+                self._waiting[flow] = turns
+        if self._left < CALLS_PER_TURN:
+            asyncio.get_running_loop().call_soon(self._next_turn)
