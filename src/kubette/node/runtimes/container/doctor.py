@@ -19,6 +19,7 @@ from kubette.api.errors import InputError
 from kubette.node.network import expressions as nft
 from kubette.node.network import links, netlink, nftables
 from kubette.node.runtimes.helper import linux
+from kubette.node.runtimes.launcher import cgroups
 from kubette.node.runtimes.launcher.helper import Helper, SetupError
 from kubette.node.runtimes.launcher.ids import IdMaps, container_ids, user_name
 from kubette.node.runtimes.launcher.networks import NetworkNamespace
@@ -72,14 +73,16 @@ def _examine(folder: Path) -> tuple[Helper | None, list[Finding]]:
         no_ids = Finding(SUBORDINATE_IDS, str(error), "run kubette as another user than root", True)
         return None, [*_switched_off("forbidden"), no_ids]
     try:
-        helper = Helper("containers", maps)
+        helper = Helper("containers", maps, cgroups.claim())
     except SetupError as error:
         return None, [_refusal(error, maps)]
     try:
-        return helper, [Finding(USER_NAMESPACES, "allowed"), _ids(maps), _overlay(helper, folder), *_network(helper)]
+        findings = [Finding(USER_NAMESPACES, "allowed"), _ids(maps), _overlay(helper, folder), *_network(helper)]
     except BaseException:
         helper.close()
         raise
+    limits = "by cgroup v2" if helper.cgroup else "by polling, since no cgroup v2 is delegated"
+    return helper, [*findings, Finding("memory limits", limits)]
 
 
 def _refusal(error: SetupError, maps: IdMaps) -> Finding:

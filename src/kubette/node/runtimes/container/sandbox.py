@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import os
 import re
 import socket
 from pathlib import Path
@@ -20,6 +21,7 @@ from kubette.node.runtimes.launcher.container import DEFAULT_CAPABILITIES, HOME,
 from kubette.node.runtimes.launcher.helper import Helper
 from kubette.node.runtimes.launcher.networks import NetworkNamespace
 
+_NSSWITCH = "/etc/nsswitch.conf"
 _NAMESPACED_SYSCTLS = {"hostNetwork": r"net/", "hostIPC": r"kernel/(shm|msg|sem)|fs/mqueue/"}
 
 
@@ -43,6 +45,10 @@ class ContainerSandbox(cri.PodSandbox):
         spec = self._config.pod["spec"]
         if not spec.get("hostNetwork"):
             await self._network.attach(self._config.pod, self.ip, self._namespace)
+        for container in (*spec.get("initContainers", ()), *spec["containers"]):
+            if any(each.get("mountPropagation") == "Bidirectional" for each in container.get("volumeMounts", ())):
+                message = "What this container mounts stays its own: mountPropagation has no effect"
+                self._config.record("Warning", "MountPropagationIgnored", message, container["name"])
         await self._helper.call(
             "run_sandbox",
             [self._namespace.fd],
@@ -70,7 +76,7 @@ class ContainerSandbox(cri.PodSandbox):
         root = specs.Root(
             folder=str(folder),
             layers=[str(layer) for layer in layers],
-            volumes=volumes_of(config.mounts),
+            volumes=volumes_of([*(self._name_service() if image.local else ()), *config.mounts]),
             kept_writable=[each for each in kept_writable if each != "/"],
             read_only=security.read_only_root,
             privileged=security.privileged and not image.local,
@@ -80,6 +86,15 @@ class ContainerSandbox(cri.PodSandbox):
         if not self._helper.ids.several and not image.local:
             container.on_end = functools.partial(self._explain_failure, config.name)
         return container
+
+    def _name_service(self) -> list[cri.Mount]:
+        """The machine's own nsswitch.conf may send names to systemd-resolved or mDNS, past the cluster's DNS."""
+        if not os.path.isfile(_NSSWITCH):
+            return []
+        if not (own := self._config.folder / "nsswitch.conf").exists():
+            own.write_bytes(re.sub(rb"(?m)^hosts:.*", b"hosts: files dns", Path(_NSSWITCH).read_bytes()))
+            own.chmod(0o644)
+        return [cri.Mount(own, _NSSWITCH, read_only=True)]
 
     def _explain_failure(self, container: str, exit_code: int) -> None:
         if 0 < exit_code < 128:  # and not by a signal

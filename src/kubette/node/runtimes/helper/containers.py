@@ -11,6 +11,7 @@ import socket
 from collections.abc import Callable, Iterable
 
 from kubette.node.runtimes.helper import commands, linux, procfs, rootfs
+from kubette.node.runtimes.helper.cgroups import Cgroup, Cgroups
 from kubette.node.runtimes.helper.files import act_as_root
 from kubette.node.runtimes.helper.memory import Limit, Limits
 from kubette.node.runtimes.helper.sandboxes import Sandbox, Sandboxes
@@ -19,8 +20,8 @@ from kubette.node.runtimes.helper.specs import Command, Privileges, Root
 
 
 class Container:
-    def __init__(self, main: Child, root: Root, privileges: Privileges) -> None:
-        self.main, self.root, self.privileges = main, root, privileges
+    def __init__(self, main: Child, root: Root, privileges: Privileges, cgroup: Cgroup | None) -> None:
+        self.main, self.root, self.privileges, self.cgroup = main, root, privileges, cgroup
         self.commands = {main.pid}
 
     def processes(self) -> list[int]:
@@ -32,10 +33,11 @@ class Container:
 
 
 class Containers:
-    def __init__(self, server: Server, sandboxes: Sandboxes) -> None:
+    def __init__(self, server: Server, sandboxes: Sandboxes, cgroup: str) -> None:
         self._server, self._sandboxes, self._ids = server, sandboxes, sandboxes.ids
         self._containers: dict[str, Container] = {}
-        self._limits = Limits()
+        self._cgroups = Cgroups(cgroup) if cgroup else None
+        self._limits = Limits()  # where there are no cgroups
         server.tick = self._limits.tick
         self.verbs: dict[str, Verb] = {
             "start_container": self._start,
@@ -62,30 +64,39 @@ class Containers:
     ) -> None:
         """`target` names the container whose pid namespace it joins."""
         pod = self._sandboxes[sandbox]
-        with contextlib.ExitStack() as stack:
+        with contextlib.ExitStack() as stack, contextlib.ExitStack() as on_failure:
             pids = pod.pids
             if pids is None and target:
                 pids = stack.enter_context(linux.closing(os.pidfd_open(self._running(target).main.pid)))
             # Only a pid namespace of its own ends with the main process. Else the mount namespace tells what is left.
-            ours, theirs = socket.socketpair()
-            stack.enter_context(theirs)
-            keep = [theirs.fileno(), *pod.namespaces.values(), self._sandboxes.users]
-            with contextlib.ExitStack() as unless_needed:
-                unless_needed.enter_context(ours)
-                report = None if pids is None else theirs
-                main = self._fork(
-                    request, pids, lambda: self._set_up(request, pod, root, privileges, command, report), keep
-                )
-                if report:
-                    unless_needed.pop_all()
-                    main.on_exit.append(lambda: _kill_remains(ours))
-        self._containers[name] = Container(main, root, privileges)
+            remains, report = (None, None) if pids is None else socket.socketpair()
+            if remains and report:
+                on_failure.enter_context(remains)
+                stack.enter_context(report)
+            cgroup = None
+            if self._cgroups:
+                on_failure.callback(self._cgroups.release, cgroup := self._cgroups.add())
+                cgroup.limit_memory(memory_limit)
+
+            def work() -> None:
+                self._set_up(request, pod, root, privileges, command, report, cgroup)
+
+            keep = [report.fileno() if report else None, *pod.namespaces.values(), self._sandboxes.users]
+            main = self._fork(request, pids, work, keep)
+            on_failure.pop_all()
+        if remains:
+            main.on_exit.append(lambda: _kill_remains(remains))
+        self._containers[name] = Container(main, root, privileges, cgroup)
         main.on_exit.append(lambda: self._forget(name))
-        self._set_limit(name, memory_limit)
+        if not cgroup:
+            self._set_limit(name, memory_limit)
 
     def _forget(self, name: str) -> None:
-        del self._containers[name]
+        container = self._containers.pop(name)
         self._limits.pop(name, None)
+        if self._cgroups and container.cgroup:
+            container.main.oom_killed = container.cgroup.oom_killed
+            self._cgroups.release(container.cgroup)
 
     def _fork(
         self, request: Request, pids: int | None, work: Callable[[], object], keep: Iterable[int | None]
@@ -107,12 +118,17 @@ class Containers:
         privileges: Privileges,
         command: Command,
         report: socket.socket | None,
+        cgroup: Cgroup | None,
     ) -> None:
+        if cgroup:
+            cgroup.join()
         for kind, fd in pod.namespaces.items():
             linux.setns(fd, kind)
         users = self._sandboxes.users
+        if users is not None:
+            linux.unshare("cgroup")
         act_as_root(self._ids)
-        rootfs.enter(root, pod.shm, command, own_network=users is not None)
+        rootfs.enter(root, pod.shm, command, own_network=users is not None, own_cgroup=cgroup is not None)
         commands.take_streams(request, command, own_devices=True)
         user = self._find_user(privileges)
         if users is not None and user:
@@ -120,7 +136,6 @@ class Containers:
                 linux.setns(users, "user")
             if not self._ids.several and (user.uid or user.gid or not root["layers"]):
                 commands.renumber(user)
-            linux.unshare("cgroup")
             if "SYS_ADMIN" in privileges["capabilities"] and root["layers"]:
                 linux.unshare("mnt")  # so that it may mount, and yet cannot undo a mount that was made above
         if report:
@@ -156,6 +171,8 @@ class Containers:
 
         def work() -> None:
             kinds = [kind for kind in linux.NAMESPACES if kind != "pid" and _differs(kind, pid)]
+            if container.cgroup:
+                container.cgroup.join()
             act_as_root(self._ids)
             forbid_imports()
             linux.setns(pidfd, *kinds)
@@ -174,7 +191,9 @@ class Containers:
     def _set_limit(self, name: str, limit: int) -> None:
         container = self._running(name)
         self._limits.pop(name, None)
-        if limit:
+        if container.cgroup:
+            container.cgroup.limit_memory(limit)
+        elif limit:
             self._limits[name] = Limit(limit, container.processes, container.kill_for_memory)
 
     def _try_overlay(self, request: Request, folder: str) -> None:

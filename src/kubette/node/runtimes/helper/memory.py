@@ -1,4 +1,8 @@
-"""Memory limits, by polling. A container that grows is looked at often, and an idle one seldom."""
+"""Memory limits by polling, for machines that delegate no cgroup.
+
+A container that grows is looked at often. Idle ones share a fixed number of looks each second, so the cost is bounded,
+and yet a small cluster misses no burst.
+"""
 
 import contextlib
 import math
@@ -7,7 +11,9 @@ from collections.abc import Callable
 
 from kubette.node.runtimes.helper import procfs
 
-SHORTEST_SECONDS, LONGEST_SECONDS = 1 / 64, 1.0  # powers of two, so that many containers are due at one wake-up
+# Intervals are powers of two, so that many containers are due at one wake-up.
+SHORTEST_SECONDS, SHORTEST_IDLE_SECONDS = 1 / 64, 1 / 32
+IDLE_LOOKS_PER_SECOND = 128
 
 
 class Limit:
@@ -15,7 +21,7 @@ class Limit:
         self._limit, self._processes, self._kill = limit, processes, kill
         self._resident, self._interval, self.due = 0, SHORTEST_SECONDS, time.monotonic() + SHORTEST_SECONDS
 
-    def check(self, now: float) -> None:
+    def check(self, now: float, longest: float) -> None:
         processes = self._processes()
         resident = sum(map(procfs.resident_bytes, processes))
         # The resident size is cheap to read, but counts files, and counts again what processes have in common.
@@ -23,16 +29,19 @@ class Limit:
         if suspect and sum(map(procfs.unreclaimable_bytes, processes)) > self._limit:
             self._kill()
         growing = resident > self._resident + self._limit // 100
-        self._interval = SHORTEST_SECONDS if growing else min(self._interval * 2, LONGEST_SECONDS)
+        self._interval = SHORTEST_SECONDS if growing else min(self._interval * 2, longest)
         self._resident, self.due = resident, (math.floor(now / self._interval) + 1) * self._interval
 
 
 class Limits(dict[str, Limit]):
     def tick(self) -> float | None:
         """Checks those that are due, and returns the seconds until the next is."""
+        if not self:
+            return None
         now = time.monotonic()
+        longest = max(SHORTEST_IDLE_SECONDS, 2 ** math.ceil(math.log2(len(self) / IDLE_LOOKS_PER_SECOND)))
         for limit in self.values():
             if limit.due <= now:
                 with contextlib.suppress(OSError):  # out of descriptors, say
-                    limit.check(now)
-        return max(min(limit.due for limit in self.values()) - now, 0.001) if self else None
+                    limit.check(now, longest)
+        return max(min(limit.due for limit in self.values()) - now, 0.001)

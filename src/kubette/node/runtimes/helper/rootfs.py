@@ -34,7 +34,7 @@ _INERT = MS_NOSUID | MS_NODEV | MS_NOEXEC
 _VIEWED = MS_RDONLY | MS_NOSUID | MS_NODEV
 
 
-def enter(root: Root, shm: str, command: Command, *, own_network: bool) -> None:
+def enter(root: Root, shm: str, command: Command, *, own_network: bool, own_cgroup: bool) -> None:
     working_dir = command["folder"]
     linux.unshare("mnt")
     linux.mount(None, "/", linux.MS_REC | linux.MS_PRIVATE)
@@ -47,6 +47,8 @@ def enter(root: Root, shm: str, command: Command, *, own_network: bool) -> None:
     # The kernel mounts these two only while a whole one is in view.
     trees.insert(0, (_new_tree("proc", top, _INERT), "/proc"))
     system = _new_tree("sysfs", top, _INERT | MS_RDONLY) if own_network else linux.clone_tree("/sys", _VIEWED)
+    if own_cgroup:  # where Java and Go look for their limits
+        trees.insert(0, (_new_tree("cgroup2", top, _INERT | MS_RDONLY), "/sys/fs/cgroup"))
     trees.insert(0, (system, "/sys"))
     if root["layers"]:
         mount_overlay(root["folder"], root["layers"])
@@ -58,6 +60,8 @@ def enter(root: Root, shm: str, command: Command, *, own_network: bool) -> None:
     _mount_dev(with_queues=own_network)
     for folder in root["kept_writable"]:
         os.makedirs(os.path.realpath(folder), exist_ok=True)
+        if own_network and not root["layers"]:  # for a working copy, which may run as any user
+            os.chmod(folder, 0o1777)
         _attach(linux.clone_tree(folder), folder)
     for tree, target in trees:
         _attach(tree, target)

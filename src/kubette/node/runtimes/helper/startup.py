@@ -12,7 +12,7 @@ import sys
 from collections.abc import Iterator
 from typing import NoReturn
 
-from kubette.node.runtimes.helper import linux
+from kubette.node.runtimes.helper import cgroups, linux
 from kubette.node.runtimes.helper.containers import Containers
 from kubette.node.runtimes.helper.files import Files
 from kubette.node.runtimes.helper.sandboxes import Sandboxes
@@ -38,14 +38,15 @@ def main(channel_fd: int, parent_pid: int) -> NoReturn:
             linux.unshare("user")
     with _step(channel) as request:
         ids = Ids(*request.arguments["ids"])
+        cgroup: str = request.arguments["cgroup"]
         if isolation != "none":
-            _enter_namespaces(isolation, request, channel)
+            _enter_namespaces(isolation, request, channel, cgroup)
         server = Server(channel, parent)
         files = Files(ids)
         verbs: dict[str, Verb] = {**files.verbs}
         if isolation != "none":
             sandboxes = Sandboxes(ids, files, pod_network=isolation == "containers")
-            verbs |= sandboxes.verbs | Containers(server, sandboxes).verbs
+            verbs |= sandboxes.verbs | Containers(server, sandboxes, cgroup).verbs
     if isolation != "none":
         server.run(verbs)
     supervisors = Supervisors(server)
@@ -77,7 +78,7 @@ def _reset_process() -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, _MAX_OPEN_FILES), hard))
 
 
-def _enter_namespaces(isolation: Isolation, request: Request, channel: socket.socket) -> None:
+def _enter_namespaces(isolation: Isolation, request: Request, channel: socket.socket, cgroup: str) -> None:
     linux.unshare("mnt", "pid", "ipc")
     if isolation == "containers":
         linux.unshare("net", "uts")
@@ -88,6 +89,8 @@ def _enter_namespaces(isolation: Isolation, request: Request, channel: socket.so
         request.close()
         channel.close()
         os.wait()
+        if cgroup:
+            cgroups.remove_all(cgroup)
         os._exit(0)
     linux.prctl(linux.PR_SET_PDEATHSIG, signal.SIGKILL)
     # What a volume plugin mounts on the machine still arrives, and nothing goes the other way.

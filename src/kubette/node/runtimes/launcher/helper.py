@@ -49,7 +49,7 @@ class _Call:
         except BaseException as error:
             self.close()
             if isinstance(error, ConnectionError):
-                raise HelperError("the helper process has ended") from None
+                raise HelperError("kubette's helper process has ended: start kubette again") from None
             raise
 
     def receive(self) -> bool:
@@ -129,9 +129,9 @@ class SetupError(HelperError):
 
 
 class Helper(Channel):
-    def __init__(self, isolation: Isolation, maps: IdMaps) -> None:
+    def __init__(self, isolation: Isolation, maps: IdMaps, cgroup: str = "") -> None:
         """Blocks until it serves, which takes about as long as Python's start. Raises `SetupError`."""
-        self.isolation, self.ids = isolation, maps.ids
+        self.isolation, self.ids, self.cgroup = isolation, maps.ids, cgroup
         ours, theirs = socket.socketpair()
         super().__init__(ours)
         with theirs:
@@ -154,7 +154,7 @@ class Helper(Channel):
             if user_namespace:
                 maps.write(self._process.pid)
             step = "namespaces"
-            self.call_blocking("enter", ids=self.ids)
+            self.call_blocking("enter", ids=self.ids, cgroup=cgroup)
         except BaseException as error:
             self.close()
             if isinstance(error, OSError):
