@@ -24,7 +24,7 @@ async def _process_rig(plane, *, mounted):
     if mounted and not rig.mounted:
         unavailable("this machine allows no namespaces")
     if not rig.mounted and not landlock.confines_fully():
-        unavailable("this kernel's Landlock cannot confine signals")
+        pytest.skip("this kernel's Landlock cannot confine signals")
     return rig
 
 
