@@ -3,6 +3,7 @@ from hypothesis import HealthCheck, settings
 
 from tests.support.both_servers import paired
 from tests.support.plane import running_plane
+from tests.support.wire import wired
 from tools.upstream import NO_WATCH_CACHE, upstream
 
 pytest_plugins = ["tests.support.no_route", "tests.support.containers"]
@@ -17,6 +18,12 @@ settings.load_profile("seeded")
 @pytest.fixture
 async def plane():
     async with running_plane() as running:
+        yield running
+
+
+@pytest.fixture
+async def wire(plane, tmp_path):
+    async with wired(plane, tmp_path) as running:
         yield running
 
 

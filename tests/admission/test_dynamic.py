@@ -1,4 +1,4 @@
-"""What cannot be compared with upstream: Services, timing and repair. The rest is in tests/differential."""
+"""What cannot be compared with upstream: Services, timing and repair."""
 
 import asyncio
 import threading

@@ -1,4 +1,4 @@
-"""Limits and robustness. What expressions mean is compared with upstream in tests/differential."""
+"""Limits and robustness. What expressions mean is checked in test_against_upstream.py."""
 
 import contextlib
 

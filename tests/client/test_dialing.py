@@ -10,7 +10,7 @@ from kubette.api.resources import CONFIG_MAPS
 from kubette.client.dialing import proxy_for
 from kubette.client.http import HttpClient
 from kubette.client.kubeconfig import Connection
-from tests.server.wire import connected
+from tests.support.wire import connected
 
 
 @pytest.fixture(autouse=True)

@@ -56,13 +56,13 @@ async def pair(plane):
 
 
 async def test_a_leader_that_stops_hands_over_at_once(plane, pair):
-    """kubernetes/kubernetes#71490."""
+    """A leader releases its Lease, so the standby need not wait for it to expire (kubernetes/kubernetes#71490)."""
     await pair[0].stop()
     assert (pair[1].working, await record(plane)) == (True, ("b", 15, 1))
 
 
 async def test_a_standby_that_misses_the_release_finds_it_within_one_retry(plane, pair):
-    """kubernetes/kubernetes#71490."""
+    """The hand-over does not depend on the standby's watch (kubernetes/kubernetes#71490)."""
     plane.pause_watches("leases")
     await pair[0].stop()
     assert await record(plane) == ("", 1, 0)
@@ -71,7 +71,7 @@ async def test_a_standby_that_misses_the_release_finds_it_within_one_retry(plane
 
 
 async def test_a_leader_that_is_cut_off_stops_before_the_standby_starts(plane, pair):
-    """kubernetes/kubernetes#71490: with no release, the standby waits for the whole lease."""
+    """With no release, the standby waits for the whole lease (kubernetes/kubernetes#71490)."""
     leader, standby = pair
     plane.fail(errors.unavailable("cut off"), times=-1, user_agent="a")
     await plane.advance(10)
@@ -84,7 +84,7 @@ async def test_a_leader_that_is_cut_off_stops_before_the_standby_starts(plane, p
 
 
 async def test_the_lease_is_kept_until_the_last_worker_has_ended(plane, pair):
-    """kubernetes/kubernetes#71490."""
+    """A release before the work has ended would let two leaders act (kubernetes/kubernetes#71490)."""
     leader, standby = pair
     leader.may_finish.clear()
     leader.task.cancel()
@@ -97,7 +97,7 @@ async def test_the_lease_is_kept_until_the_last_worker_has_ended(plane, pair):
 
 
 async def test_a_paused_leader_leaves_its_successors_lease_alone(plane, pair):
-    """kubernetes/kubernetes#71490."""
+    """A former leader must not release a Lease that another holds (kubernetes/kubernetes#71490)."""
     paused = plane.hold(times=-1, user_agent="a")
     await plane.advance(30)
     paused.release()
@@ -106,7 +106,7 @@ async def test_a_paused_leader_leaves_its_successors_lease_alone(plane, pair):
 
 
 async def test_a_release_that_meets_a_late_renewal_tries_again(plane, pair):
-    """kubernetes/kubernetes#71490."""
+    """A conflict with the leader's own renewal must not leave the Lease held (kubernetes/kubernetes#71490)."""
     plane.pause_watches("leases")
     release = plane.hold(verb="update", user_agent="a")
     pair[0].task.cancel()

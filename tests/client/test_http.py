@@ -16,7 +16,7 @@ from kubette.api.resources import CONFIG_MAPS, PODS
 from kubette.client import discovery, http, watches
 from kubette.client.kubeconfig import Connection, load_connection
 from kubette.client.watches import EventDecoder
-from tests.server.wire import always, backend, config_map, connected, http_answer, pod, until
+from tests.support.wire import always, backend, config_map, connected, http_answer, pod, until
 
 
 @pytest.fixture
@@ -128,7 +128,7 @@ async def test_waiting_on_a_watch_is_not_work_and_closing_ends_the_wait(client, 
 
 
 async def test_the_largest_objects_can_be_watched_live_and_replayed(client):
-    """kubernetes/kubernetes#72053: no layer caps an event below what the store takes."""
+    """No layer caps an event below what the store takes (kubernetes/kubernetes#72053)."""
 
     def sized(name, size):
         return pod(
@@ -153,7 +153,7 @@ async def test_the_largest_objects_can_be_watched_live_and_replayed(client):
 
 @given(st.lists(st.text('aé€😀\n"\u2028'), max_size=4), st.integers(1, 9))
 def test_events_survive_any_cut(texts, size):
-    """kubernetes/kubernetes#72053: even a cut inside a character."""
+    """An event is decoded even when it is cut inside a character (kubernetes/kubernetes#72053)."""
     lines = (json.dumps({"type": "ADDED", "object": {"text": text}}, ensure_ascii=False) + "\n" for text in texts)
     data, decoder = "".join(lines).encode(), EventDecoder()
     events = [event for start in range(0, len(data), size) for event in decoder.feed(data[start : start + size])]
@@ -169,7 +169,7 @@ def test_events_survive_any_cut(texts, size):
     ],
 )
 async def test_a_bad_event_is_an_error_after_the_good_ones(plane, monkeypatch, rest, problem):
-    """kubernetes/kubernetes#72053: an event past the limit is never handed over cut short."""
+    """An event past the limit is never handed over cut short (kubernetes/kubernetes#72053)."""
     monkeypatch.setattr(watches, "MAX_EVENT_BYTES", 100)
     answer = always(http_answer(b'{"type":"ADDED","object":{}}\n' + rest))
     async with backend(answer) as (address, _), connected(Connection(f"http://{address}"), plane.scope) as client:

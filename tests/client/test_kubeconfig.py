@@ -8,7 +8,7 @@ from kubette.api.errors import ApiError, InputError
 from kubette.api.requests import Request
 from kubette.client.kubeconfig import default_connection, load_connection
 from kubette.server.auth.credentials import issue
-from tests.server.wire import connected, encoded
+from tests.support.wire import connected, encoded
 
 EXEC_VERSION = "client.authentication.k8s.io/v1"
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from kubette.api.resources import SELF_SUBJECT_REVIEWS
 from kubette.client.kubeconfig import EXEC_VERSIONS, ExecPlugin, load_connection
 from kubette.server.auth.credentials import issue
-from tests.server.wire import connected
+from tests.support.wire import connected
 
 
 async def who(client):

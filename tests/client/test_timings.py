@@ -17,7 +17,7 @@ from kubette.client.tls import load_identity
 from kubette.server.auth.credentials import issue, new_credentials
 from kubette.tasks import Clock, Scope
 from kubette.telemetry import logs
-from tests.server.wire import backend, connected, until
+from tests.support.wire import backend, connected, until
 from tools.upstream import free_port
 
 CREDENTIALS = new_credentials()
@@ -82,7 +82,7 @@ def get(client):
 
 
 async def test_a_new_connection_reports_each_phase(rig):
-    """kubernetes/kubernetes#105156."""
+    """A slow request can be traced to its lookup, dial, handshake or server (kubernetes/kubernetes#105156)."""
     async with backend(rig.answer, tls=rig.tls) as (address, _), rig.client(address.split(":")[1], 9) as client:
         await get(client)
     phases = {"dnsLookup": 10, "dial": 20, "tlsHandshake": 30, "serverProcessing": 40}
@@ -91,7 +91,7 @@ async def test_a_new_connection_reports_each_phase(rig):
 
 
 async def test_a_reused_connection_reports_the_wait_for_it(rig):
-    """kubernetes/kubernetes#105156."""
+    """The wait for the pool is not counted as the server's time (kubernetes/kubernetes#105156)."""
     rig.may_answer.clear()
     async with backend(rig.answer, tls=rig.tls) as (address, received), rig.client(address.split(":")[1], 9) as client:
         first = asyncio.create_task(get(client))
@@ -105,14 +105,14 @@ async def test_a_reused_connection_reports_the_wait_for_it(rig):
 
 
 async def test_level_8_has_no_phases(rig):
-    """kubernetes/kubernetes#105156."""
+    """Below verbosity 9 a response has only its total time (kubernetes/kubernetes#105156)."""
     async with backend(rig.answer, tls=rig.tls) as (address, _), rig.client(address.split(":")[1], 8) as client:
         await get(client)
     assert rig.timings() == [{"milliseconds": 100}]
 
 
 async def test_a_failed_dial_names_its_address(rig):
-    """kubernetes/kubernetes#105156."""
+    """A dial that fails has a record of its own, since no response follows (kubernetes/kubernetes#105156)."""
     async with rig.client(port := free_port(), 9) as client:
         with pytest.raises(ApiError):
             await get(client)

@@ -17,8 +17,8 @@ from kubette.api.streams import STDERR, STDOUT, LogOptions, StreamOptions
 from kubette.registry.admission import Plugin
 from kubette.server.wire.tls import server_context
 from kubette.streaming import spdy
-from tests.server.wire import PODS, always, backend, http_answer, pod, until, wired
 from tests.support.programs import kubectl_for
+from tests.support.wire import PODS, always, backend, http_answer, pod, until, wired
 
 POD = f"{PODS}/web"
 TRANSPORTS = pytest.mark.parametrize("websockets", ["true", "false"], ids=["websocket", "spdy"])
@@ -298,7 +298,7 @@ async def test_the_pod_proxy_speaks_https_and_tunnels_upgrades(wire, node):
 
 
 async def test_a_pod_that_hangs_up_breaks_the_stream_quietly(wire, node, caplog):
-    """kubernetes/kubernetes#82588: the chunk arrives, with neither a last chunk nor an error after it."""
+    """The chunk arrives, with neither a last chunk nor an error after it (kubernetes/kubernetes#82588)."""
     half = always(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n5\r\nfirst\r\n")
     async with backend(half) as (node.ports[8080], _), wire.raw(f"GET {POD}/proxy/") as (reader, _):
         assert (await reader.read()).endswith(b"\r\n\r\n5\r\nfirst\r\n")

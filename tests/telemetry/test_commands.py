@@ -132,7 +132,7 @@ def test_a_component_that_cannot_reach_its_cluster_is_alive_but_not_ready(cluste
 
 
 def test_the_log_of_a_killed_process_is_kept_by_the_next(tmp_path):
-    """kubernetes/kubernetes#74837"""
+    """No record is held in a buffer or overwritten at a restart (kubernetes/kubernetes#74837)."""
     flags = ["--disable=scheduler,controllers,node", "-v3", "--log-format=json", f"--log-file={tmp_path}/log"]
     for audit_id in "first", "second":
         with kubette_up(*flags, f"--kubeconfig={tmp_path}/kubeconfig") as process:

@@ -45,7 +45,7 @@ def test_a_program_without_handlers_gets_errors_on_standard_error(monkeypatch, c
 
 
 def test_a_value_above_the_verbosity_is_never_computed(output):
-    """kubernetes/kubernetes#105967"""
+    """A record that is not written costs nothing (kubernetes/kubernetes#105967)."""
     computed = []
     log.info(3, "Hidden", value=Lazy(lambda: computed.append(3)))
     log.info(2, "Shown", value=Lazy(lambda: computed.append(2)), broken=Lazy(lambda: 1 / 0))
@@ -56,7 +56,7 @@ def test_a_value_above_the_verbosity_is_never_computed(output):
 @pytest.mark.parametrize("as_json", [False, True])
 @given(text=st.text(st.characters(exclude_characters=":")))
 def test_no_text_can_break_or_forge_a_record(output, as_json, text):
-    """kubernetes/kubernetes#105967"""
+    """A value stays within its own line and under its own key (kubernetes/kubernetes#105967)."""
     output.seek(0)
     output.truncate()
     output.at(0, json=as_json)
@@ -110,7 +110,7 @@ def log_to():
 
 
 def test_a_restart_appends_to_the_log_of_a_crash(tmp_path, log_to):
-    """kubernetes/kubernetes#74837"""
+    """The records that explain a crash outlive the next start (kubernetes/kubernetes#74837)."""
     log_to(path := tmp_path / "log")
     log.info(0, "Before")  # and never closed or flushed
     log_to(path)
@@ -120,7 +120,7 @@ def test_a_restart_appends_to_the_log_of_a_crash(tmp_path, log_to):
 
 
 def test_a_log_that_is_truncated_in_place_starts_again_without_a_hole(tmp_path, log_to):
-    """kubernetes/kubernetes#74837"""
+    """After logrotate's copytruncate, writing goes on at the new end (kubernetes/kubernetes#74837)."""
     log_to(path := tmp_path / "log")
     log.info(0, "Filler", text="x" * (1 << 20))
     assert path.stat().st_size > 1 << 20

@@ -6,8 +6,8 @@ from kubette.client.events import EventRecorder
 from kubette.client.workqueue import Retry, WorkQueue
 from tests.scheduler.objects import node, pod
 from tests.scheduler.world import World
-from tests.server.wire import until
 from tests.support.objects import config_map
+from tests.support.wire import until
 from tests.telemetry.scraping import Scrape, scrape
 
 MAPS = "/api/v1/namespaces/default/configmaps"

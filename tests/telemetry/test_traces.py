@@ -11,9 +11,9 @@ from kubette.api.requests import Request
 from kubette.cluster.wiring.observing import Observing, observing, tracing
 from kubette.tasks import Scope
 from kubette.telemetry.traces import Tracer
-from tests.server.wire import connected, until
 from tests.support.objects import config_map
 from tests.support.webhooks import registration, webhook_server
+from tests.support.wire import connected, until
 from tests.telemetry.scraping import scrape
 
 MAPS = "/api/v1/namespaces/default/configmaps"
@@ -52,7 +52,7 @@ def blocks(output):
 
 
 async def test_one_block_covers_the_filters_with_storage_nested_in_the_handler(traced, output, monkeypatch):
-    """kubernetes/kubernetes#88936"""
+    """Time spent before the handler is in the same trace as the storage's (kubernetes/kubernetes#88936)."""
     plane = traced.plane
     for owner, name in (
         (plane.registry, "authenticate"),
@@ -73,7 +73,7 @@ async def test_one_block_covers_the_filters_with_storage_nested_in_the_handler(t
 
 
 async def test_slow_authentication_that_fails_is_traced(traced, output, monkeypatch):
-    """kubernetes/kubernetes#88936"""
+    """A request that never reaches its handler has a trace too (kubernetes/kubernetes#88936)."""
     slow_down(monkeypatch, traced.plane, traced.plane.registry, "authenticate", 1)
     assert (await traced.get(MAPS, token="wrong")).status == 401
     ((title, *lines),) = blocks(output)
@@ -81,7 +81,7 @@ async def test_slow_authentication_that_fails_is_traced(traced, output, monkeypa
 
 
 async def test_a_quick_request_and_a_long_watch_log_no_trace(traced, output, monkeypatch):
-    """kubernetes/kubernetes#88936"""
+    """A watch is long by design, and so is not reported as slow (kubernetes/kubernetes#88936)."""
     slow_down(monkeypatch, traced.plane, traced.plane.store, "barrier", 0.01)
     assert (await traced.get(MAPS)).status == 200
     async with traced.open("GET", f"{MAPS}?watch=1"):
@@ -92,7 +92,7 @@ async def test_a_quick_request_and_a_long_watch_log_no_trace(traced, output, mon
 
 @pytest.mark.parametrize(("verbosity", "steps"), [(1, None), (2, False), (4, True)])
 async def test_quick_steps_show_from_verbosity_4(traced, output, monkeypatch, verbosity, steps):
-    """kubernetes/kubernetes#88936"""
+    """At lower verbosities only the slow steps are logged (kubernetes/kubernetes#88936)."""
     output.at(verbosity)
     slow_down(monkeypatch, traced.plane, traced.plane.store, "put", 1)
     await traced("POST", MAPS, json=config_map())
@@ -101,7 +101,7 @@ async def test_quick_steps_show_from_verbosity_4(traced, output, monkeypatch, ve
 
 
 async def test_interleaved_requests_share_no_steps(traced, output, tmp_path):
-    """kubernetes/kubernetes#88936: each waits for a webhook of its own, and they end in the opposite order."""
+    """Each waits for a webhook of its own, and they end in the opposite order (kubernetes/kubernetes#88936)."""
     plane, gates = traced.plane, {"a": asyncio.Event(), "b": asyncio.Event()}
 
     async def respond(request):
@@ -138,7 +138,7 @@ class Ticks:
 
 
 def test_a_slow_child_of_a_quick_root_is_printed(output):
-    """kubernetes/kubernetes#88936"""
+    """A nested trace is judged by its own threshold (kubernetes/kubernetes#88936)."""
     root = Tracer(now := Ticks()).root("Root", {})
     child = root.child("Child", 0.1)
     now.time = 0.2
@@ -152,7 +152,7 @@ def test_a_slow_child_of_a_quick_root_is_printed(output):
     [("before", ['["Child" 2000ms', ' ---"Late" 2000ms]']), ("after", ['["Child" unfinished]'])],
 )
 def test_a_child_that_ends_while_its_parent_is_rendered_is_shown_whole(output, pause, shown):
-    """kubernetes/kubernetes#117139: another thread acts just before, or just after, the child is first read."""
+    """Another thread acts just before, or just after, the child is first read (kubernetes/kubernetes#117139)."""
     output.at(4)
     root = Tracer(now := Ticks()).root("Root", {})
     child = root.child("Child", 0.1)
@@ -178,7 +178,7 @@ def test_a_child_that_ends_while_its_parent_is_rendered_is_shown_whole(output, p
 
 @pytest.mark.parametrize(("root_seconds", "logged"), [(1, 1), (0.2, 0)])
 def test_a_child_that_outlives_its_root_logs_nothing_more(output, root_seconds, logged):
-    """kubernetes/kubernetes#117139: while it is unfinished, it has not reached its threshold."""
+    """While it is unfinished, it has not reached its threshold (kubernetes/kubernetes#117139)."""
     root = Tracer(now := Ticks()).root("Root", {})
     child, now.time = root.child("Child", 0.1), root_seconds
     root.end()

@@ -1,4 +1,8 @@
-"""Turns a checked tree into nested closures, which count their cost as they run."""
+"""Turns a checked tree into nested closures, which count their cost as they run.
+
+Each node becomes a function of a `Frame`, which holds the variables and the cost so far. Costs are upstream's, so the
+same expressions run out of budget. An error is raised as `EvalError`, which `&&`, `||`, `all` and `exists` may absorb.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""Leader election on a Lease, as upstream's components hold it, so that either can take over from the other."""
+"""Leader election on a Lease, as upstream's components hold it, so that either can take over from the other.
+
+A candidate takes the Lease when it is free, or when it has not changed for its duration by the candidate's own clock.
+The leader renews it, and stops its work when it has failed to for the renew deadline, which is shorter than that
+duration. A leader that is stopped ends its work first, and then releases the Lease.
+"""
 
 from __future__ import annotations
 

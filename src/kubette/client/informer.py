@@ -1,4 +1,9 @@
-"""A cache of one resource, kept by list and watch. Like any watcher's, it lags behind the server."""
+"""A cache of one resource, kept by list and watch. Like any watcher's, it lags behind the server.
+
+An informer lists once and then watches from that revision. When the watch breaks it goes on from the last event, and
+when that revision has expired it lists again and tells its handlers what differs. The objects are shared with every
+other reader, so they must not be mutated.
+"""
 
 from __future__ import annotations
 

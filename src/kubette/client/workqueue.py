@@ -78,7 +78,7 @@ class WorkQueue(Generic[K]):
                 self._add_worker()
 
     def add_after(self, key: K, seconds: float, kind: TimerKind = "deadline") -> None:
-        """Of two wishes for one key the earlier wins, so `reconcile` must ask again each time it runs."""
+        """Of two calls for one key the earlier time wins, so `reconcile` must ask again each time it runs."""
         if seconds <= 0:
             return self.add(key)
         slot, when = (key, kind == "retry"), self._scope.now() + seconds

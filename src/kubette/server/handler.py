@@ -1,4 +1,9 @@
-"""The life of one HTTP request: authenticate, route, pass the registry's chain, answer."""
+"""The life of one HTTP request: authenticate, route, pass the registry's chain, answer.
+
+A request for stored objects is parsed here and handed to the registry. Any other, such as for discovery or a pod's
+log, has a route (see `routes`), which runs as the last step of the same chain. So authorization, the audit log and
+injected faults apply to both alike.
+"""
 
 from __future__ import annotations
 
@@ -71,7 +76,7 @@ class Handler:
         if (tracer := self._registry.scope.tracer) or self._registry.audit:
             from kubette.server.request_telemetry import RequestTelemetry
 
-            exchange.witness = RequestTelemetry(exchange, began, tracer, self._registry.audit)
+            exchange.telemetry = RequestTelemetry(exchange, began, tracer, self._registry.audit)
         try:
             response = await self._answer(exchange)
         except (ReplyLost, Hangup):
@@ -81,8 +86,8 @@ class Handler:
         except Exception as error:
             if not (isinstance(error, ConnectionError) and exchange.connection.is_closing):
                 self._scope.on_crash(f"{exchange.http.method} {exchange.request.path}", error)
-                if exchange.witness:
-                    exchange.witness.crashed = True
+                if exchange.telemetry:
+                    exchange.telemetry.crashed = True
             response = exchange.respond_error(errors.internal("the request hit a bug; the server's log has more"))
         finally:
             try:
@@ -100,8 +105,8 @@ class Handler:
             self._scope.now() - began,
         )
         self._registry.metrics.count(request, code, seconds)
-        if exchange.witness:
-            exchange.witness.ended(code)
+        if exchange.telemetry:
+            exchange.telemetry.ended(code)
         if log.enabled(3):
             target = {"verb": exchange.http.method, "URI": mask_query(exchange.http.raw_path)}
             caller = {"userAgent": request.user_agent, "srcIP": exchange.http.remote, "audit-ID": exchange.audit_id}
@@ -194,8 +199,8 @@ class Handler:
 
     async def _send(self, exchange: Exchange, reply: Reply, strategy: Strategy | None) -> web.StreamResponse:
         body, verb = reply.body, exchange.request.verb
-        if exchange.witness:
-            exchange.witness.answer = body
+        if exchange.telemetry:
+            exchange.telemetry.answer = body
         if isinstance(body, Document):
             return await exchange.respond_document(reply.code, body)
         if isinstance(body, Stream):

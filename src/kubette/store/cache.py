@@ -1,4 +1,8 @@
-"""The committed state of every collection, with enough recent history for watches and paged lists."""
+"""The committed state of every collection, with enough recent history for watches and paged lists.
+
+Every read is served from here, whatever the store. A store calls `commit` once a write is durable, in the order of the
+revisions, and the cache then tells its observers, which include every open watch.
+"""
 
 from __future__ import annotations
 

@@ -98,7 +98,7 @@ class History:
 
 
 def _held_by(change: Change) -> int:
-    """An object that still exists, or that a later change replaced, is not this change's burden."""
+    """An object that still exists, or that a later change replaced, is not counted here."""
     last_state = len(change._object) if change.type == "DELETED" else 0
     return CHANGE_BYTES + len(change._previous or b"") + last_state
 

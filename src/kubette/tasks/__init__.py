@@ -1,4 +1,4 @@
-"""Time, chance and tasks, injected so that a run can be settled, advanced and replayed."""
+"""Time, randomness and tasks, injected so that a run can be settled, advanced and replayed."""
 
 from kubette.tasks.activity import Activity, Signal
 from kubette.tasks.clock import Clock, Timer, TimerKind

@@ -1,4 +1,4 @@
-"""Keeps credentials out of whatever is written down. Callers leave Secrets out; this catches what has a shape."""
+"""Keeps credentials out of whatever is written down. Callers leave Secrets out; this finds tokens by their format."""
 
 from __future__ import annotations
 

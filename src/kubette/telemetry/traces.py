@@ -27,7 +27,7 @@ _lock = threading.Lock()  # held only to change or copy one trace, never while r
 
 
 class Span(Protocol):
-    """A trace's twin in an exporter."""
+    """What stands for a trace in an exporter."""
 
     def child(self, name: str, start: float) -> Span: ...
 

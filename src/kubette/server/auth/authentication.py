@@ -33,8 +33,8 @@ def authenticate(exchange: Exchange, registry: Registry) -> User:
             elif exchange.request.path in PUBLIC_PATHS:
                 user = ANONYMOUS
     finally:
-        if exchange.witness:
-            exchange.witness.authenticated(user)
+        if exchange.telemetry:
+            exchange.telemetry.authenticated(user)
     if user is None:
         raise errors.unauthorized()
     if headers.get(_USER):

@@ -199,7 +199,7 @@ class Aggregator:
             log.info(2, "Failed to write an APIService's status", name=remote.name, err=error.message)
 
     async def _publish_trust(self) -> None:
-        """Extension API servers read from this ConfigMap whose word to take for a user's identity."""
+        """Extension API servers read from this ConfigMap which proxy they may trust to name a user."""
         namespace, name = "kube-system", "extension-apiserver-authentication"
         known = self._cache.get(CONFIG_MAPS.qualified_name, namespace, name)
         if known and known.get("data", {}).get("client-ca-file") == self._credentials.ca_certificate:

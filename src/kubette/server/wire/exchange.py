@@ -73,7 +73,7 @@ class Exchange(Upgradable):
         "request",
         "rest",
         "scope",
-        "witness",
+        "telemetry",
     )
 
     def __init__(self, http: web.BaseRequest, audit_id: str, scope: Scope) -> None:
@@ -84,7 +84,7 @@ class Exchange(Upgradable):
         self.request.user_agent = agent if agent.isprintable() else "".join(filter(str.isprintable, agent))
         self.form = PLAIN
         self.flow_headers: tuple[tuple[istr, str], ...] = ()
-        self.witness: RequestTelemetry | None = None
+        self.telemetry: RequestTelemetry | None = None
 
     @property
     def accept(self) -> str:
@@ -159,8 +159,8 @@ class Exchange(Upgradable):
         return await self.respond_in_chunks(code, document.chunks(), headers)
 
     def respond_error(self, error: ApiError) -> web.StreamResponse:
-        if self.witness:
-            self.witness.answer = error.status
+        if self.telemetry:
+            self.telemetry.answer = error.status
         if self.started:
             return self.hang_up()
         self.form = choose_form(self.accept) or PLAIN
@@ -171,8 +171,8 @@ class Exchange(Upgradable):
 
     async def start(self, response: web.StreamResponse) -> None:
         await super().start(response)
-        if self.witness:
-            self.witness.started(response.status)
+        if self.telemetry:
+            self.telemetry.started(response.status)
 
 
 def _mark_gzipped(headers: CIMultiDict[str]) -> None:

@@ -10,7 +10,7 @@ import pytest
 from kubette.client.tls import client_context
 from kubette.server.auth.credentials import front_proxy_authority, issue, new_credentials
 from kubette.server.auth.tokens import TokenSigner
-from tests.server.wire import CONFIG_MAPS, config_map
+from tests.support.wire import CONFIG_MAPS, config_map
 
 WHO_AM_I = "/apis/authentication.k8s.io/v1/selfsubjectreviews"
 

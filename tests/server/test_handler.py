@@ -16,7 +16,7 @@ from kubette.server.server import Server
 from kubette.server.wire import bodies, encoding, listing, protobuf
 from kubette.server.wire.negotiation import PROTOBUF
 from kubette.server.wire.paths import parse_target
-from tests.server.wire import CONFIG_MAPS, TABLE, config_map, pod, until
+from tests.support.wire import CONFIG_MAPS, TABLE, config_map, pod, until
 
 JSON = {"Content-Type": "application/json"}
 

@@ -8,7 +8,7 @@ import pytest
 
 from kubette.cluster.wiring.services import ServiceMap
 from kubette.server.server import Server
-from tests.server.wire import CONFIG_MAPS, config_map, until
+from tests.support.wire import CONFIG_MAPS, config_map, until
 
 
 def request(wire, method, path, body=None, *headers):

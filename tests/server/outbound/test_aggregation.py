@@ -10,7 +10,7 @@ from kubette.api.objects import condition_of
 from kubette.client.discovery import AGGREGATED
 from kubette.client.tls import load_identity
 from kubette.server.auth.credentials import issue
-from tests.server.wire import always, backend, encoded, http_answer, until
+from tests.support.wire import always, backend, encoded, http_answer, until
 
 GROUP = "/apis/things.example.com/v1"
 THINGS = f"{GROUP}/things"
@@ -93,7 +93,7 @@ async def test_a_service_that_is_not_mapped_is_unavailable_at_once(wire):
 
 
 async def test_a_backend_that_hangs_up_breaks_its_streams_quietly(wire, caplog):
-    """kubernetes/kubernetes#82588: each client gets what was sent and then a broken stream, with no traceback."""
+    """Each client gets what was sent and then a broken stream, with no traceback (kubernetes/kubernetes#82588)."""
     exiting = asyncio.Event()
 
     async def one_chunk(request, reader, writer):
@@ -115,7 +115,7 @@ async def test_a_backend_that_hangs_up_breaks_its_streams_quietly(wire, caplog):
 
 
 async def test_a_backend_that_hangs_up_before_its_headers_gives_503(wire, caplog):
-    """kubernetes/kubernetes#82588."""
+    """A backend that hangs up is no bug of the server's, so nothing is logged (kubernetes/kubernetes#82588)."""
     async with extension(wire, always(b"")):
         assert (await wire.get(THINGS)).json["message"] == "error trying to reach service: EOF"
     assert not caplog.records
@@ -135,7 +135,7 @@ async def test_a_client_that_leaves_closes_the_backends_connection(wire):
 
 
 async def test_a_bug_is_reported_exactly_once(wire, caplog):
-    """kubernetes/kubernetes#82588: silence is for hang-ups alone."""
+    """Only a hang-up goes unlogged (kubernetes/kubernetes#82588)."""
     crashes = []
     wire.server._scope.on_crash = lambda where, error: crashes.append(error)
     wire.plane.fail(bug := KeyError("bug"), plural="namespaces")

@@ -12,7 +12,7 @@ from kubette.server.auth.credentials import front_proxy_authority, issue, new_cr
 from kubette.server.outbound.service_pods import ServicePods
 from kubette.server.outbound.webhooks import HttpWebhookCaller
 from kubette.store import Cache
-from tests.server.wire import always, backend, encoded, http_answer, never
+from tests.support.wire import always, backend, encoded, http_answer, never
 
 CREDENTIALS = new_credentials()
 TRUST = {"caBundle": encoded(CREDENTIALS.ca_certificate)}

@@ -16,9 +16,9 @@ from kubette.registry import decoding
 from kubette.server.wire import protobuf, protobuf_replies
 from kubette.server.wire.negotiation import PROTOBUF
 from kubette.server.wire.protobuf_replies import field
-from tests.server.wire import CONFIG_MAPS, TABLE, config_map
 from tests.support.polling import eventually
 from tests.support.programs import kubectl_for
+from tests.support.wire import CONFIG_MAPS, TABLE, config_map
 from tools.fuzz.session import load_seeds, resource_of
 
 OBJECTS = """

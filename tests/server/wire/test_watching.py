@@ -4,7 +4,7 @@ import pytest
 
 from kubette.server.wire import encoding, watching
 from kubette.store import history, watcher
-from tests.server.wire import CONFIG_MAPS, TABLE, config_map, until
+from tests.support.wire import CONFIG_MAPS, TABLE, config_map, until
 
 
 async def next_event(response):

@@ -1,3 +1,0 @@
-from tests.server.conftest import wire
-
-__all__ = ["wire"]
