@@ -24,7 +24,7 @@ from kubette.server.auth.authentication import authenticate
 from kubette.server.metrics import ServerMetrics
 from kubette.server.wire import bodies, encoding, listing
 from kubette.server.wire.exchange import AUDIT_ID, Document, Exchange, Stream
-from kubette.server.wire.negotiation import JSON, PLAIN, PROTOBUF, YAML, choose_form, not_acceptable
+from kubette.server.wire.negotiation import JSON, PLAIN, PROTOBUF, choose_form, not_acceptable
 from kubette.server.wire.overload import MAX_ADMIN_IN_FLIGHT, MAX_IN_FLIGHT, Allowance
 from kubette.server.wire.paths import check_target, timeout_of
 from kubette.server.wire.watching import WatchStream, check_watch
@@ -82,13 +82,13 @@ class Handler:
         except (ReplyLost, Hangup):
             response = exchange.hang_up()
         except ApiError as error:
-            response = exchange.respond_error(error)
+            response = await exchange.respond_error(error)
         except Exception as error:
             if not (isinstance(error, ConnectionError) and exchange.connection.is_closing):
                 self._scope.on_crash(f"{exchange.http.method} {exchange.request.path}", error)
                 if exchange.telemetry:
                     exchange.telemetry.crashed = True
-            response = exchange.respond_error(errors.internal("the request hit a bug; the server's log has more"))
+            response = await exchange.respond_error(errors.internal("the request hit a bug; the server's log has more"))
         finally:
             try:
                 await exchange.clean_up()
@@ -207,7 +207,7 @@ class Handler:
             return await body.send()
         if strategy is None:
             exchange.form = choose_form(exchange.accept) or PLAIN
-            return exchange.respond_object(reply.code, body)
+            return await exchange.respond_object(reply.code, body)
         if verb == "watch":
             self._watches[stream := WatchStream(exchange, body, self._scope, self._events[exchange.form.media])] = None
             try:
@@ -218,7 +218,4 @@ class Handler:
             return await listing.respond_list(exchange, strategy, body, self._items)
         if exchange.form.view:
             body = listing.viewed(exchange, strategy, body)
-        if exchange.form.media == YAML:
-            data = await self._scope.compute(encoding.to_yaml, body)
-            return exchange.respond(reply.code, data, exchange.headers(YAML))
-        return exchange.respond_object(reply.code, body)
+        return await exchange.respond_object(reply.code, body)

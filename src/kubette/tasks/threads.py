@@ -12,6 +12,8 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import TypeVar
 
+import msgspec
+
 A = TypeVar("A")
 R = TypeVar("R")
 UNITS_ON_LOOP = 50_000  # a unit is a step of well under a microsecond
@@ -32,6 +34,12 @@ class WorkLimit:
 
 
 work_limit: ContextVar[WorkLimit | None] = ContextVar("work_limit", default=None)
+
+
+def charge_for(value: object) -> None:
+    """Before work that takes about a unit for each byte of this value's JSON."""
+    if limit := work_limit.get():
+        limit.charge(len(msgspec.json.encode(value)))
 
 
 def on_this_loop(function: Callable[[A], R]) -> Callable[[A], R]:

@@ -15,6 +15,7 @@ from kubette.api.objects import Obj, deep_copy
 from kubette.api.requests import WatchEvent
 from kubette.server.wire.negotiation import PROTOBUF
 from kubette.store import Change
+from kubette.tasks.threads import charge_for
 
 CHUNK_BYTES = 256 << 10  # of a long answer, between two turns of the loop
 ITEM_CACHE_BYTES = 96 << 20
@@ -50,6 +51,7 @@ def _yaml_dumper() -> Any:
 def to_protobuf(obj: Obj) -> bytes:
     from kubette.server.wire import protobuf_replies
 
+    charge_for(obj)
     return protobuf_replies.encode(obj)
 
 

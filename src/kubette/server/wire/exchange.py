@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from kubette.server.request_telemetry import RequestTelemetry
 
 GZIP_FROM_BYTES = 128 << 10
+MAX_GZIPPED_ON_LOOP = 512 << 10
 MAX_WARNING_CHARACTERS, SHORTENED_WARNING_CHARACTERS = 4096, 256
 TEXT = "text/plain; charset=utf-8"
 AUDIT_ID = istr("Audit-Id")
@@ -117,19 +118,20 @@ class Exchange(Upgradable):
         while data := await self.http.content.readany():
             yield data
 
-    def respond(self, code: int, data: bytes, headers: CIMultiDict[str]) -> web.Response:
+    async def respond(self, code: int, data: bytes, headers: CIMultiDict[str]) -> web.Response:
         if len(data) >= GZIP_FROM_BYTES and self.accepts_gzip:
-            data = zlib.compress(data, 1, wbits=31)
+            data = await self.scope.compute(_gzipped, data) if len(data) > MAX_GZIPPED_ON_LOOP else _gzipped(data)
             _mark_gzipped(headers)
         return web.Response(status=code, body=data, headers=headers)
 
-    def respond_object(self, code: int, obj: Any) -> web.Response:
-        if self.form.media == YAML:
-            return self.respond(code, encoding.to_yaml(obj), self.headers(YAML))
-        if self.form.media == PROTOBUF:
-            return self.respond(code, encoding.to_protobuf(obj), self.headers(PROTOBUF))
-        data = encoding.encode(obj)
-        return self.respond(code, encoding.pretty(data) if self.wants_pretty else data + b"\n", self.headers(JSON))
+    async def respond_object(self, code: int, obj: Any) -> web.Response:
+        if (media := self.form.media) == YAML:
+            data = await self.scope.compute(encoding.to_yaml, obj)
+        elif media == PROTOBUF:
+            data = await self.scope.compute_if_costly(encoding.to_protobuf, obj)
+        else:
+            data = encoding.pretty(encoding.encode(obj)) if self.wants_pretty else encoding.encode(obj) + b"\n"
+        return await self.respond(code, data, self.headers(media))
 
     async def respond_in_chunks(
         self, code: int, chunks: AsyncIterator[bytes], headers: CIMultiDict[str]
@@ -137,7 +139,7 @@ class Exchange(Upgradable):
         """Others get a turn after each chunk. A first chunk that is short must be the only one."""
         chunk = await anext(chunks, b"")
         if len(chunk) < encoding.CHUNK_BYTES:
-            return self.respond(code, chunk, headers)
+            return await self.respond(code, chunk, headers)
         compressor = zlib.compressobj(1, wbits=31) if self.accepts_gzip else None
         if compressor:
             _mark_gzipped(headers)
@@ -158,13 +160,13 @@ class Exchange(Upgradable):
                 return web.Response(status=304, headers=headers)
         return await self.respond_in_chunks(code, document.chunks(), headers)
 
-    def respond_error(self, error: ApiError) -> web.StreamResponse:
+    async def respond_error(self, error: ApiError) -> web.StreamResponse:
         if self.telemetry:
             self.telemetry.answer = error.status
         if self.started:
             return self.hang_up()
         self.form = choose_form(self.accept) or PLAIN
-        response = self.respond_object(error.code, error.status)
+        response = await self.respond_object(error.code, error.status)
         if seconds := (error.details or {}).get("retryAfterSeconds"):
             response.headers[hdrs.RETRY_AFTER] = str(seconds)
         return response
@@ -173,6 +175,10 @@ class Exchange(Upgradable):
         await super().start(response)
         if self.telemetry:
             self.telemetry.started(response.status)
+
+
+def _gzipped(data: bytes) -> bytes:
+    return zlib.compress(data, 1, wbits=31)
 
 
 def _mark_gzipped(headers: CIMultiDict[str]) -> None:

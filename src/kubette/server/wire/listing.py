@@ -63,7 +63,7 @@ async def respond_list(
     form, objects = exchange.form, listing["items"]
     envelope, key = _envelope(exchange, strategy, listing)
     if not objects:
-        return exchange.respond_object(200, {**envelope, key: []})
+        return await exchange.respond_object(200, {**envelope, key: []})
 
     def encoded(encode_item: Encoder) -> Iterator[bytes]:
         """For the cache's sake, a media type must always come with the same encoder."""
