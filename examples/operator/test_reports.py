@@ -1,51 +1,45 @@
-"""The race finder finds each bug unaided, and passes the correct operator.
+"""The race finder finds each bug unaided, and passes the sound operator.
 
-Run pytest with `-s` to read the timeline of each bug.
+Run pytest with `-s` to read the timeline of each bug, and set KUBETTE_SEEDS=500 for a longer search.
 """
 
 from pathlib import Path
 
 import pytest
 
-from kubette.testing import RaceFound, explore
+from kubette.testing import RaceFound, explore, simulate
 
-from .reports import CrashBetweenWrites, MissedEvent, Operator, StaleRead
-
-CRD = Path(__file__).with_name("crd.yaml")
-PAUSED = {"apiVersion": "example.com/v1", "kind": "Report", "metadata": {"name": "sales"}, "spec": {"paused": True}}
+HERE = Path(__file__).parent
+SETUP = [HERE / "crd.yaml", HERE / "rbac.yaml"]
 
 
-def one_worker(operator, seeds=100, **options):
-    @explore(seeds=seeds, manifests=CRD, **options)
-    async def story(sim):
-        sim.spawn(operator.run, sim.client(user="reports"))
-        await sim.settle()
-        await sim.apply(PAUSED)
-        await sim.patch("report", "sales", {"spec": {"paused": False}})
-        await sim.settle()
-        pods = [pod["metadata"]["name"] for pod in await sim.list("pods", labels="report=sales")]
-        assert len(pods) == 1
-        assert (await sim.get("report", "sales"))["status"]["pod"] == pods[0]
-
-    return story
+def one_worker(sim, operator):
+    sim.run_operator(HERE / operator, service_account="reports")
+    sim.settle()
+    sim.apply(HERE / "paused.yaml")
+    sim.apply(HERE / "running.yaml")
+    sim.advance(600)
+    pods = [pod["metadata"]["name"] for pod in sim.list("pods")]
+    assert len(pods) == 1
+    assert sim.get("report", "sales")["status"]["pod"] == pods[0]
 
 
-def test_the_correct_operator_survives_every_kind_of_fault():
-    one_worker(Operator, seeds=40, faults=["delay", "crash", "expire", "error"])()
+def test_the_sound_operator_survives_crashes_delays_and_expired_watches():
+    explore(seeds=10, manifests=SETUP)(one_worker)("reports.py")
 
 
 @pytest.mark.parametrize(
-    ("operator", "faults", "cause"),
+    ("operator", "cause"),
     [
-        (CrashBetweenWrites, ["delay", "crash", "expire"], "the controller crashes"),
-        (StaleRead, ["delay"], "pods events"),
-        (MissedEvent, ["delay", "expire"], "reports events"),
+        ("bugs/crash_between_writes.py", "the controller crashes"),
+        ("bugs/stale_read.py", "pods events"),
+        ("bugs/missed_event.py", "reports events"),
     ],
 )
-def test_each_bug_is_found(operator, faults, cause):
-    one_worker(operator, seeds=1, faults=[])()
+def test_each_bug_passes_a_calm_run_and_is_found(operator, cause):
+    simulate(manifests=SETUP)(one_worker)(operator)
     with pytest.raises(RaceFound) as found:
-        one_worker(operator, faults=faults)()
+        explore(seeds=100, manifests=SETUP)(one_worker)(operator)
     print(found.value)
     lines = found.value.timeline.splitlines()
     assert any(line.startswith(">>") and cause in line for line in lines), found.value

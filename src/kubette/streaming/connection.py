@@ -43,6 +43,7 @@ class Connection(web.RequestHandler):
         self.on_lost: Callable[[], object] | None = None
         self.certified_user: User | None = None
         self._upgraded_input: asyncio.StreamReader | None = None
+        self.has_deadlines = True
         self._is_idle = False
         self._deadline: float | None = None
         self._timer: asyncio.TimerHandle | None = None
@@ -87,7 +88,7 @@ class Connection(web.RequestHandler):
     def _abort_after(self, seconds: float) -> None:
         # One timer serves many requests. It never sleeps past the shortest limit, so it need not be set again here.
         self._deadline = self._loop.time() + seconds
-        if self._timer is None:
+        if self._timer is None and self.has_deadlines:
             self._timer = self._loop.call_later(HEADER_SECONDS, self._check_deadline)
 
     def _check_deadline(self) -> None:

@@ -22,9 +22,8 @@ LOOKUPS, SECONDS_BETWEEN_LOOKUPS = 50, 0.1
 
 def _scope_for(client: Client) -> Scope:
     """What a spawned controller starts ends when it crashes."""
-    if not client._bridge.is_here():
+    if (program := CURRENT_PROGRAM.get()) is None and not client._bridge.is_here():
         raise RuntimeError("an Informer or WorkQueue runs on the cluster's loop: make it inside a spawned controller")
-    program = CURRENT_PROGRAM.get()
     return program.scope if program else client._scope
 
 

@@ -129,7 +129,7 @@ def test_a_controllers_exception_fails_the_run():
 
     found = failure_of(story)
     assert isinstance(found.__cause__, kubette.NotFound)
-    assert "no fault at all" in str(found)
+    assert "seed 0 fails because lambda died" in str(found)
 
 
 def test_a_cluster_that_never_rests_is_named():
@@ -188,7 +188,7 @@ def test_a_blocking_client_cannot_leave_an_explored_test():
             with socket.socket() as connection:
                 connection.connect(decoy.getsockname())
 
-        assert "has no sockets" in str(failure_of(story, faults=[]))
+        assert "reaches only its own cluster" in str(failure_of(story, faults=[]))
         socket.create_connection(decoy.getsockname()).close()
 
 
@@ -202,5 +202,5 @@ def test_an_informer_of_a_kind_that_never_comes_fails_the_run():
 def test_bad_options_are_refused():
     with pytest.raises(kubette.InputError, match="no fault 'fire'"):
         explore(faults=["fire"])
-    with pytest.raises(kubette.InputError, match="async def"):
-        explore()(lambda sim: None)
+    with pytest.raises(kubette.InputError, match="takes the cluster as an argument"):
+        explore()(lambda: None)

@@ -5,15 +5,15 @@ from __future__ import annotations
 import builtins
 import itertools
 import math
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from kubette.api.errors import InputError
-from kubette.api.objects import deep_copy, name_of
+from kubette.api.objects import Obj, deep_copy, name_of
 from kubette.api.requests import AUTHENTICATED, MASTERS, User
 from kubette.api.resources import NODES
-from kubette.cluster.api import identities, pod_logs, waiting
+from kubette.cluster.api import identities, operators, pod_logs, waiting
 from kubette.cluster.api.bridge import LoopBridge
 from kubette.cluster.api.devices import Devices, publish_classes, publish_slices
 from kubette.cluster.api.objects import Client, Object, scope_of
@@ -28,6 +28,7 @@ from kubette.cluster.snapshot import Snapshot
 from kubette.cluster.wiring.first_objects import node_name, zone_of
 from kubette.cluster.wiring.identity import COLLECTION as IDENTITY
 from kubette.cluster.wiring.parts import Parts
+from kubette.formats.files import FilePath
 from kubette.node.agent import Agent
 from kubette.node.kubelet.node_templates import simulated_node
 from kubette.node.kubelet.nodes import FAILED_ANNOTATION
@@ -49,13 +50,13 @@ class AsyncCluster(Client):
 
     async def settle(self, *, timeout: float = 60) -> None:
         """Wait until the cluster has nothing left to do at this moment. Raises `NotSettled`, naming what is busy."""
-        await self._bridge.run(self._spawner.checked(self._scope.settle(timeout)))
+        await self._bridge.run(self._spawner.checked(self._scope.settle(self._real_seconds(timeout))))
 
     async def advance(self, seconds: float, *, timeout: float = 60) -> None:
         """Move the clock on, settling before, after and between the timers on the way."""
         if not 0 <= seconds < math.inf:
             raise InputError(f"the clock moves only forward, by a finite time: cannot advance by {seconds}")
-        await self._bridge.run(self._spawner.checked(self._scope.advance(seconds, timeout)))
+        await self._bridge.run(self._spawner.checked(self._scope.advance(seconds, self._real_seconds(timeout))))
 
     async def wait(
         self,
@@ -73,7 +74,7 @@ class AsyncCluster(Client):
         """
         resource = await self._bridge.run(self._resource(kind))
         condition = waiting.Condition(resource, (scope_of(resource, namespace), name), until)
-        states = self._bridge.call(lambda: waiting.ObjectStates(self._parts, condition, timeout))
+        states = self._bridge.call(lambda: waiting.ObjectStates(self._parts, self._spawner, condition, timeout))
         try:
             while not any(map(condition.is_met_by, await self._bridge.run(self._spawner.checked(states.next())))):
                 pass
@@ -202,14 +203,45 @@ class AsyncCluster(Client):
         namespace: str = "default",
     ) -> Path:
         """A kubeconfig for a user, or for a ServiceAccount that exists, as "NAME" or "NAMESPACE/NAME". RBAC applies."""
-        return await self._bridge.run(identities.kubeconfig_for(self._parts, user, groups, service_account, namespace))
+        writing = identities.kubeconfig_for(self._parts, self._url(), user, groups, service_account, namespace)
+        return await self._bridge.run(writing)
 
-    def spawn(self, controller: Callable[..., Awaitable[object]], *arguments: object) -> None:
+    def spawn(self, controller: Callable[..., object], *arguments: object) -> None:
         """Run `controller(*arguments)` on the cluster's loop until the cluster stops.
 
-        The race finder crashes it and calls it again. If it raises, so does the next `settle`, `advance` or `wait`.
+        If it raises, so does the next `settle`, `advance` or `wait`. In a simulated test it may be a plain function,
+        which gets a thread. The race finder crashes it and calls it again.
         """
         self._bridge.call(lambda: self._spawner.spawn(controller, arguments))
+
+    def run_operator(
+        self,
+        operator: FilePath,
+        *,
+        service_account: str | None = None,
+        namespace: str | None = None,
+        peering: str | None = None,
+        priority: int | None = None,
+    ) -> None:
+        """Run a kopf operator, from a file or a module's name, as `kopf run` would, until the cluster stops.
+
+        It watches every namespace unless it is given one. With a `service_account`, "NAME" or "NAMESPACE/NAME", RBAC
+        decides what it and its handlers' clients may do.
+        """
+        source, account = operators.source_of(operator), None
+        if service_account is not None:
+            account = self._bridge.call(lambda: operators.account_named(self._parts, service_account, namespace))
+        self._start_operator(operators.Operator(source, namespace, peering, priority), account)
+
+    def _start_operator(self, operator: operators.Operator, account: Obj | None) -> None:
+        kubeconfig = self._bridge.block(operators.kubeconfig_of(self._parts, account))
+        self.spawn(operators.OperatorProcess(operator, kubeconfig).supervise)
+
+    def _url(self) -> str:
+        return self._parts.url()
+
+    def _real_seconds(self, timeout: float) -> float | None:
+        return timeout
 
     async def _rest(self) -> None:
         await self._parts.rest()

@@ -6,6 +6,7 @@ import asyncio
 import concurrent.futures
 import functools
 import threading
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Concatenate, Literal, ParamSpec, Self, TypeVar
@@ -30,29 +31,66 @@ THREAD_NAME = "kubette"
 RUNNING_URLS: set[str] = set()  # of every Cluster in this process
 
 
-def _direct(method: Callable[Concatenate[AsyncCluster, P], T]) -> Callable[Concatenate[Cluster, P], T]:
+def _direct(method: Callable[Concatenate[AsyncCluster, P], T]) -> Callable[Concatenate[BlockingMethods, P], T]:
     @functools.wraps(method)
-    def call(self: Cluster, /, *arguments: P.args, **keywords: P.kwargs) -> T:
+    def call(self: BlockingMethods, /, *arguments: P.args, **keywords: P.kwargs) -> T:
         __tracebackhide__ = True
-        return method(self._started().blocking, *arguments, **keywords)
+        return method(self._methods(), *arguments, **keywords)
 
     return call
 
 
 def _blocking(
     method: Callable[Concatenate[AsyncCluster, P], Coroutine[Any, Any, T]],
-) -> Callable[Concatenate[Cluster, P], T]:
+) -> Callable[Concatenate[BlockingMethods, P], T]:
     @functools.wraps(method)
-    def call(self: Cluster, /, *arguments: P.args, **keywords: P.kwargs) -> T:
+    def call(self: BlockingMethods, /, *arguments: P.args, **keywords: P.kwargs) -> T:
         __tracebackhide__ = True
         try:
-            method(self._started().blocking, *arguments, **keywords).send(None)
+            method(self._methods(), *arguments, **keywords).send(None)
         except StopIteration as finished:
             result: T = finished.value
             return result
         raise AssertionError("a call through BlockingBridge never suspends")
 
     return call
+
+
+class BlockingMethods(ABC):
+    """The methods of `AsyncCluster`, for code that does not await."""
+
+    @property
+    def now(self) -> float:
+        """The cluster's time, in seconds since the epoch."""
+        return self._methods().now
+
+    apply: Callable[..., Any] = _blocking(AsyncCluster.apply)
+    create = _blocking(AsyncCluster.create)
+    update = _blocking(AsyncCluster.update)
+    get = _blocking(AsyncCluster.get)
+    list = _blocking(AsyncCluster.list)
+    patch = _blocking(AsyncCluster.patch)
+    delete = _blocking(AsyncCluster.delete)
+    logs = _blocking(AsyncCluster.logs)
+    wait = _blocking(AsyncCluster.wait)
+    settle = _blocking(AsyncCluster.settle)
+    advance = _blocking(AsyncCluster.advance)
+    add_nodes = _blocking(AsyncCluster.add_nodes)
+    fail_node = _blocking(AsyncCluster.fail_node)
+    recover_node = _blocking(AsyncCluster.recover_node)
+    snapshot = _blocking(AsyncCluster.snapshot)
+    forward = _blocking(AsyncCluster.forward)
+    kubeconfig_for = _blocking(AsyncCluster.kubeconfig_for)
+    partition = _direct(AsyncCluster.partition)
+    script = _direct(AsyncCluster.script)
+    inject = _direct(AsyncCluster.inject)
+    requests = _direct(AsyncCluster.requests)
+    map_service = _direct(AsyncCluster.map_service)
+    run_operator = _direct(AsyncCluster.run_operator)
+
+    @abstractmethod
+    def _methods(self) -> AsyncCluster:
+        """One whose bridge blocks."""
 
 
 class _Running:
@@ -64,7 +102,7 @@ class _Running:
         self.blocking = AsyncCluster(BlockingBridge(self.loop), parts, request_log, spawner)
 
 
-class Cluster:
+class Cluster(BlockingMethods):
     """Use it in a `with` block, or call `start()` and `stop()`. Bad arguments raise `kubette.InputError`."""
 
     def __init__(
@@ -152,33 +190,8 @@ class Cluster:
         """What a subprocess needs: `os.environ | cluster.env`."""
         return {"KUBECONFIG": str(self.kubeconfig)}
 
-    @property
-    def now(self) -> float:
-        """The cluster's time, in seconds since the epoch."""
-        return self.aio.now
-
-    apply: Callable[..., Any] = _blocking(AsyncCluster.apply)
-    create = _blocking(AsyncCluster.create)
-    update = _blocking(AsyncCluster.update)
-    get = _blocking(AsyncCluster.get)
-    list = _blocking(AsyncCluster.list)
-    patch = _blocking(AsyncCluster.patch)
-    delete = _blocking(AsyncCluster.delete)
-    logs = _blocking(AsyncCluster.logs)
-    wait = _blocking(AsyncCluster.wait)
-    settle = _blocking(AsyncCluster.settle)
-    advance = _blocking(AsyncCluster.advance)
-    add_nodes = _blocking(AsyncCluster.add_nodes)
-    fail_node = _blocking(AsyncCluster.fail_node)
-    recover_node = _blocking(AsyncCluster.recover_node)
-    forward = _blocking(AsyncCluster.forward)
-    snapshot = _blocking(AsyncCluster.snapshot)
-    partition = _direct(AsyncCluster.partition)
-    kubeconfig_for = _blocking(AsyncCluster.kubeconfig_for)
-    script = _direct(AsyncCluster.script)
-    inject = _direct(AsyncCluster.inject)
-    requests = _direct(AsyncCluster.requests)
-    map_service = _direct(AsyncCluster.map_service)
+    def _methods(self) -> AsyncCluster:
+        return self._started().blocking
 
     def _started(self) -> _Running:
         if self._running is None:

@@ -15,12 +15,12 @@ MAX_NAME_BYTES = 64  # of a certificate's common name
 
 
 async def kubeconfig_for(
-    parts: Parts, user: str | None, groups: Sequence[str], service_account: str | None, namespace: str
+    parts: Parts, url: str, user: str | None, groups: Sequence[str], service_account: str | None, namespace: str
 ) -> Path:
     if (user is None) == (service_account is None) or (groups and user is None):
         raise InputError("give either user=, with any groups=, or service_account=")
-    if not parts.url():
-        raise InputError("this cluster has no server, and so no kubeconfig")
+    if user is not None and not url.startswith("https:"):
+        raise InputError("a simulated test has no TLS, and so no client certificates: use service_account=")
     credentials = parts.identity.credentials
     if service_account is not None:
         own_namespace, _, name = service_account.rpartition("/")
@@ -37,5 +37,5 @@ async def kubeconfig_for(
     else:
         login = certificate_login(credentials, user, groups)
     path = parts.temporary_folder / f"kubeconfig-{sum(1 for _ in parts.temporary_folder.iterdir())}"
-    write_kubeconfig(path, kubeconfig_text(parts.url(), credentials.ca_certificate, "kubette", login, namespace))
+    write_kubeconfig(path, kubeconfig_text(url, credentials.ca_certificate, "kubette", login, namespace))
     return path

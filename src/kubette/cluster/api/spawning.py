@@ -3,56 +3,57 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from contextvars import Context, ContextVar
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from kubette.api.errors import InputError
+from kubette.api.requests import User
 from kubette.tasks import Scope
 
 T = TypeVar("T")
-Controller = Callable[..., Awaitable[object]]
+Controller = Callable[..., Any]
 
 
 @dataclass(eq=False)
 class Program:
-    """One run of a controller, from its start to its crash."""
+    """One run of a controller, from its start to its crash. Only a simulated run uses more than the first fields."""
 
     controller: Controller
     arguments: Sequence[object]
     scope: Scope
-    tasks: dict[asyncio.Task[Any], None] = field(default_factory=dict)  # those that it made itself, where tracked
+    name: str = ""
+    user: User | None = None  # who its connections are, if not the administrator
+    is_test: bool = False
+    tasks: dict[asyncio.Task[Any], None] = field(default_factory=dict, init=False)
+    failed_tasks: list[asyncio.Task[Any]] = field(default_factory=list, init=False)
+    is_gone: bool = field(default=False, init=False)  # it is stopped, and its tasks have ended or been abandoned
+    has_connected: bool = field(default=False, init=False)
+    is_refused_login: bool = field(default=False, init=False)  # its last answer was a 401
 
 
 CURRENT_PROGRAM: ContextVar[Program | None] = ContextVar("program", default=None)
 
 
 class Spawner:
-    def __init__(self, scope: Scope, fail: Callable[[BaseException], None] | None = None) -> None:
-        """A controller's exception goes to `fail`, or else waits for the next `checked`."""
-        self.failure: BaseException | None = None
-        self._scope, self._fail = scope, fail
+    def __init__(self, scope: Scope) -> None:
+        self.failure: BaseException | None = None  # a controller's exception, which waits for the next `checked`
+        self.on_failure: list[Callable[[], object]] = []
+        self._scope = scope
 
     def spawn(self, controller: Controller, arguments: Sequence[object]) -> None:
-        if not callable(controller):
-            if isinstance(controller, Coroutine):
-                controller.close()
-            raise InputError("spawn takes the function and then its arguments, as in spawn(my_controller, client)")
+        self.check(controller)
         program = Program(controller, arguments, self._scope.child("spawned"))
         program.scope.on_crash = lambda where, error: self._failed(program, error)
         Context().run(program.scope.spawn, self._run(program), "a spawned controller")
 
-    def crash(self, program: Program, downtime: Callable[[], Awaitable[None]]) -> None:
-        """End all that it started, and after the downtime call its function again."""
-        program.scope.cancel()
-        for task in list(program.tasks):
-            task.cancel()
-        Context().run(self._scope.spawn, self._restart(program, downtime), "a crashed controller")
-
-    async def _restart(self, program: Program, downtime: Callable[[], Awaitable[None]]) -> None:
-        await downtime()
-        self.spawn(program.controller, program.arguments)
+    @staticmethod
+    def check(controller: object) -> None:
+        if not callable(controller):
+            if isinstance(controller, Coroutine):
+                controller.close()
+            raise InputError("spawn takes the function and then its arguments, as in spawn(my_controller, client)")
 
     async def _run(self, program: Program) -> None:
         CURRENT_PROGRAM.set(program)
@@ -60,12 +61,10 @@ class Spawner:
         await program.scope.outside(program.controller(*program.arguments))
 
     def _failed(self, program: Program, error: BaseException) -> None:
-        if program.scope.stopped:
-            return  # from its clean-up, which a process that had crashed would never have run
-        if self._fail:
-            self._fail(error)
-        else:
+        if not program.scope.stopped:
             self.failure = self.failure or error
+            for callback in self.on_failure:
+                callback()
 
     async def checked(self, work: Coroutine[Any, Any, T]) -> T:
         """Awaits the work, and then raises a controller's failure, which is the likely cause of any other."""

@@ -9,6 +9,7 @@ from typing import Any
 from kubette.api.objects import Key, Obj, deep_copy, dig, has_condition
 from kubette.api.resource import Resource
 from kubette.cluster.api import diagnosis
+from kubette.cluster.api.spawning import Spawner
 from kubette.cluster.wiring.parts import Parts
 from kubette.store import Change
 
@@ -49,18 +50,20 @@ class Condition:
 class ObjectStates:
     """Each state that the object passes through. It reads the store, so that no injected fault can blind it."""
 
-    def __init__(self, parts: Parts, condition: Condition, timeout: float) -> None:
+    def __init__(self, parts: Parts, spawner: Spawner, condition: Condition, timeout: float) -> None:
+        self._spawner = spawner
         self._parts, self._condition, self._timeout = parts, condition, timeout
         self._strategy = parts.registry.catalog[condition.resource]
         self._deadline = asyncio.get_running_loop().time() + timeout
         self._unread = [parts.store.cache.get(self._strategy.collection, *condition.key)]
         self._changed = asyncio.Event()
+        spawner.on_failure.append(self._changed.set)
         parts.store.cache.observe(self._strategy.collection, self._observe)
 
     async def next(self) -> list[Obj | None]:
         try:
             async with asyncio.timeout_at(self._deadline):
-                while not self._unread:
+                while not self._unread and not self._spawner.failure:
                     self._changed.clear()
                     await self._changed.wait()
         except TimeoutError:
@@ -71,6 +74,7 @@ class ObjectStates:
         return [state and (await self._strategy.from_storage([state]))[0] for state in states]
 
     def close(self) -> None:
+        self._spawner.on_failure.remove(self._changed.set)
         self._parts.store.cache.unobserve(self._strategy.collection, self._observe)
 
     def _observe(self, change: Change) -> None:

@@ -95,13 +95,13 @@ class Authenticator:
         }
         if "jti" in claims:
             extra["authentication.kubernetes.io/credential-id"] = [f"JTI={claims['jti']}"]
-        return _user_of(account, extra)
+        return user_of(account, extra)
 
     def _secret_user(self, claims: Obj) -> User:
         namespace = claims[f"{_LEGACY_CLAIM}namespace"]
         self._alive("secrets", namespace, {"name": claims[f"{_LEGACY_CLAIM}secret.name"]})
         reference = {key: claims[f"{_LEGACY_CLAIM}service-account.{key}"] for key in ("name", "uid")}
-        return _user_of(self._alive("serviceaccounts", namespace, reference), {})
+        return user_of(self._alive("serviceaccounts", namespace, reference), {})
 
     def _alive(self, collection: str, namespace: str, reference: Obj) -> Obj:
         obj = self._reader.get(collection, namespace, reference["name"])
@@ -119,7 +119,7 @@ def _listed(audiences: Sequence[str]) -> str:
     return f"[{' '.join(map(quote, audiences))}]"
 
 
-def _user_of(account: Obj, extra: dict[str, list[str]]) -> User:
+def user_of(account: Obj, extra: dict[str, list[str]]) -> User:
     namespace, name = account["metadata"]["namespace"], account["metadata"]["name"]
     groups = ("system:serviceaccounts", f"system:serviceaccounts:{namespace}", AUTHENTICATED)
     return User(f"system:serviceaccount:{namespace}:{name}", groups, uid_of(account), extra)

@@ -1,4 +1,4 @@
-"""`explore`: runs an async test under many seeds, and reports the first that fails."""
+"""`simulate` runs a test once on the cluster's clock. `explore` runs it under many seeds, with faults."""
 
 from __future__ import annotations
 
@@ -7,12 +7,11 @@ import functools
 import inspect
 import os
 import shlex
-from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, overload
 
 from kubette.api.errors import InputError
-from kubette.cluster.api.aio import AsyncCluster
 from kubette.cluster.api.manifests import Source, documents_of
 from kubette.cluster.options import Options, split_names
 from kubette.cluster.snapshot import Snapshot
@@ -23,6 +22,7 @@ from kubette.testing.races.fault_plan import DEFAULT_KINDS, KINDS, Replay
 from kubette.testing.races.run import Outcome, Scenario, run_once
 from kubette.testing.races.shrinking import shrink
 
+Test = Callable[..., object]
 REPLAY_VARIABLE, SEEDS_VARIABLE = "KUBETTE_REPLAY", "KUBETTE_SEEDS"
 MAX_NAMED_FAULTS = 100  # a run that will not shrink to these is replayed by its seed alone
 _NOT_FAILURES = ("Skipped", "XFailed", "Exit")  # pytest's other outcomes
@@ -47,8 +47,8 @@ def explore(
     disable: str | Sequence[str] = (),
     snapshot: Snapshot | None = None,
     scheduler_config: FilePath | Mapping[str, Any] | None = None,
-) -> Callable[[Callable[..., Awaitable[object]]], Callable[..., None]]:
-    """Turns `async def test(sim, ...)` into a plain test that runs it once per seed, each time in a fresh cluster.
+) -> Callable[[Test], Callable[..., None]]:
+    """Runs `def test(sim, ...)`, plain or async, once for each seed, each time in a fresh cluster.
 
     `faults` are among "delay", "crash", "expire", "error" and "restart". The other options are `Cluster`'s.
     """
@@ -61,39 +61,82 @@ def explore(
     if unknown := [kind for kind in kinds if kind not in KINDS]:
         raise InputError(f"explore knows no fault {unknown[0]!r}: the faults are {', '.join(KINDS)}")
 
-    def decorate(test: Callable[..., Awaitable[object]]) -> Callable[..., None]:
+    options = {"nodes": nodes, "disable": disable, "snapshot": snapshot, "scheduler_config": scheduler_config}
+    return _decorator(lambda scenario: _search(scenario, chosen), faults=kinds, manifests=manifests, **options)
+
+
+@overload
+def simulate(test: Test, /) -> Callable[..., None]: ...
+@overload
+def simulate(
+    *,
+    seed: int = 0,
+    nodes: int | None = None,
+    manifests: Source | Iterable[Source] = (),
+    disable: str | Sequence[str] = (),
+    snapshot: Snapshot | None = None,
+    scheduler_config: FilePath | Mapping[str, Any] | None = None,
+) -> Callable[[Test], Callable[..., None]]: ...
+
+
+def simulate(
+    test: Test | None = None,
+    /,
+    *,
+    seed: int = 0,
+    nodes: int | None = None,
+    manifests: Source | Iterable[Source] = (),
+    disable: str | Sequence[str] = (),
+    snapshot: Snapshot | None = None,
+    scheduler_config: FilePath | Mapping[str, Any] | None = None,
+) -> Callable[..., Any]:
+    """Runs `def test(sim, ...)`, plain or async, once and with no faults, on the cluster's clock.
+
+    The options are `Cluster`'s. A failure is raised as it is, with the timeline as a note.
+    """
+    options = {"nodes": nodes, "disable": disable, "snapshot": snapshot, "scheduler_config": scheduler_config}
+    decorate = _decorator(lambda scenario: _run_calmly(scenario, seed), faults=(), manifests=manifests, **options)
+    return decorate if test is None else decorate(test)
+
+
+def _decorator(
+    run: Callable[[Scenario], BaseException | None], **options: Any
+) -> Callable[[Test], Callable[..., None]]:
+    def decorate(test: Test) -> Callable[..., None]:
         signature = inspect.signature(test)
-        names = [name for name in signature.parameters if name != "self"]
-        if not inspect.iscoroutinefunction(test) or not names:
-            raise InputError(f"explore needs `async def {test.__name__}(sim)`")
+        if not (names := [name for name in signature.parameters if name != "self"]):
+            raise InputError(f"a simulated test takes the cluster as an argument: `def {test.__name__}(sim)`")
+        if inspect.isgeneratorfunction(test) or inspect.isasyncgenfunction(test):
+            raise InputError(f"{test.__name__} has a `yield`, so it cannot be a simulated test")
         sim_name = "sim" if "sim" in names else names[0]
         others = signature.replace(parameters=[each for each in signature.parameters.values() if each.name != sim_name])
 
         @functools.wraps(test)
-        def explored(*arguments: Any, **keywords: Any) -> None:
+        def simulated(*arguments: Any, **keywords: Any) -> None:
             __tracebackhide__ = True
             given = others.bind(*arguments, **keywords).arguments
-            scenario = scenario_of(
-                lambda sim: test(**given, **{sim_name: sim}),
-                faults=kinds,
-                nodes=nodes,
-                manifests=manifests,
-                disable=disable,
-                snapshot=snapshot,
-                scheduler_config=scheduler_config,
-            )
-            with guarded(placeholder()):
-                if found := _off_any_loop(lambda: _search(scenario, chosen)):
-                    raise found
 
-        vars(explored).update(__signature__=others, kubette_simulated=True)
-        return explored
+            def call(sim: Any) -> Any:
+                __tracebackhide__ = True
+                return test(**given, **{sim_name: sim})
+
+            async def call_async(sim: Any) -> None:
+                __tracebackhide__ = True
+                await call(sim)
+
+            scenario = scenario_of(call_async if inspect.iscoroutinefunction(test) else call, **options)
+            with guarded(placeholder()):
+                if (failure := _off_any_loop(lambda: run(scenario))) is not None:
+                    raise failure
+
+        vars(simulated).update(__signature__=others, kubette_simulated=True)
+        return simulated
 
     return decorate
 
 
 def scenario_of(
-    test: Callable[[AsyncCluster], Awaitable[object]],
+    test: Callable[[Any], object],
     *,
     faults: Collection[str],
     manifests: Source | Iterable[Source] = (),
@@ -103,7 +146,7 @@ def scenario_of(
     return Scenario(test, Options(manifests=documents_of(manifests), disable=split_names(disable), **options), faults)
 
 
-def _off_any_loop(search: Callable[[], RaceFound | None]) -> RaceFound | None:
+def _off_any_loop(search: Callable[[], BaseException | None]) -> BaseException | None:
     try:
         asyncio.get_running_loop()
     except RuntimeError:
@@ -112,6 +155,16 @@ def _off_any_loop(search: Callable[[], RaceFound | None]) -> RaceFound | None:
         with ThreadPoolExecutor(1) as thread:
             return thread.submit(search).result()
     return search()
+
+
+def _run_calmly(scenario: Scenario, seed: int) -> BaseException | None:
+    outcome = run_once(scenario, Replay(seed))
+    if (failure := outcome.failure) is not None and type(failure).__name__ not in _NOT_FAILURES:
+        if outcome.cause:
+            failure.add_note(f"\nThe test fails because {outcome.cause}.")
+        if len(outcome.timeline):
+            failure.add_note(f"\nThe timeline:\n{outcome.timeline.excerpt()}")
+    return failure
 
 
 def _search(scenario: Scenario, seeds: Sequence[int]) -> RaceFound | None:
@@ -140,7 +193,7 @@ def _explained(scenario: Scenario, outcome: Outcome) -> RaceFound:
     if again.failure is None or again.timeline.whole() != found.timeline:
         found.add_note(
             "A second run with the same faults went differently. The test depends on something besides its seed: "
-            "the wall clock, uuid4, the order of a set, or state left by an earlier run."
+            "`secrets`, a subprocess, the order of a set, or state left by an earlier run."
         )
     return found
 
@@ -150,8 +203,11 @@ def _report(outcome: Outcome, shown: str) -> RaceFound:
     seed, replay = outcome.replay.seed, str(outcome.replay)
     test = os.environ.get("PYTEST_CURRENT_TEST", "").removesuffix(" (call)")
     faults = f"{count} {'fault' if count == 1 else 'faults'}, marked >>" if count else "no fault at all"
+    why = f"with {faults}"
+    if outcome.cause:
+        why = f"because {outcome.cause}, after {faults}" if count else f"because {outcome.cause}"
     message = (
-        f"seed {seed} fails with {faults}\n\n{shown}\n\n{type(failure).__name__}: {failure}\n\n"
+        f"seed {seed} fails {why}\n\n{shown}\n\n{type(failure).__name__}: {failure}\n\n"
         f"Replay it with: {REPLAY_VARIABLE}={replay}" + (f" pytest {shlex.quote(test)}" if test else "")
     )
     found = RaceFound(message, seed=seed, replay=replay, timeline=outcome.timeline.whole())

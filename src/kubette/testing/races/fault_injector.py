@@ -6,6 +6,7 @@ Every request and every delivery of watch events passes through here. `fault_pla
 from __future__ import annotations
 
 import asyncio
+import functools
 import heapq
 import itertools
 from collections.abc import Sequence
@@ -15,7 +16,7 @@ from dataclasses import dataclass, field
 from kubette.api.errors import ApiError, ReplyLost
 from kubette.api.objects import name_of
 from kubette.api.requests import Reply, Request, WatchEvent
-from kubette.cluster.api.spawning import CURRENT_PROGRAM, Program, Spawner
+from kubette.cluster.api.spawning import CURRENT_PROGRAM, Program
 from kubette.cluster.faults import effects
 from kubette.cluster.faults.effects import FaultyWatch
 from kubette.cluster.faults.matching import target_of
@@ -27,7 +28,8 @@ from kubette.tasks import Clock
 from kubette.tasks.scope import RETRY_HORIZON
 from kubette.testing.races.fault_plan import FaultPlan, PlannedFault
 from kubette.testing.races.livelock import LivelockDetector
-from kubette.testing.races.timeline import PARTS, Timeline, actor_of, call_text, is_built_in
+from kubette.testing.races.timeline import PARTS, Timeline, actor_of, call_text, is_built_in, program_of
+from kubette.testing.simulation.programs import Programs
 
 CURRENT_REQUEST: ContextVar[Request | None] = ContextVar("request", default=None)
 _WORDS = {
@@ -51,13 +53,13 @@ class FaultInjector:
     def __init__(
         self,
         parts: Parts,
-        spawner: Spawner,
+        programs: Programs,
         plan: FaultPlan,
         delays: Delays,
         timeline: Timeline,
         livelock: LivelockDetector,
     ) -> None:
-        self._parts, self._spawner, self._plan, self._delays = parts, spawner, plan, delays
+        self._parts, self._programs, self._plan, self._delays = parts, programs, plan, delays
         self._timeline, self._livelock = timeline, livelock
         self._restarting: set[str] = set()
         self._changes: dict[int, Change | None] = {}  # what each request under way has done to its object
@@ -68,9 +70,11 @@ class FaultInjector:
         self.armed = True
 
     async def __call__(self, request: Request, proceed: Dispatch) -> Reply:
-        if (program := CURRENT_PROGRAM.get()) and program.scope.stopped:
+        program = program_of(request)
+        if program and program.scope.stopped and request.is_local:
             raise asyncio.CancelledError  # a crashed process runs no `finally` block
-        if not self.armed or request.plural == "events":
+        program = None if program and program.is_test else program
+        if not self.armed or request.plural in ("", "events"):
             return self._watched(request, await self._serve(request, proceed))
         self._livelock.note_call(request)
         self._delays.step()
@@ -138,8 +142,8 @@ class FaultInjector:
             return await self._delays.wait(fault)
         if fault.effect == "crash" and program:
             if not program.scope.stopped:
-                self._spawner.crash(program, lambda: self._stay_down(actor_of(request), fault))
-            raise asyncio.CancelledError
+                self._programs.crash(program, functools.partial(self._stay_down, actor_of(request), fault))
+            raise asyncio.CancelledError if request.is_local else ReplyLost
         if fault.effect == "restart":
             await self._crash_component(request, fault)
         raise ReplyLost
@@ -171,14 +175,15 @@ class FaultInjector:
         return Reply(reply.code, FaultyWatch(reply.body, request, self._before_delivery))
 
     async def _before_delivery(self, request: Request, events: Sequence[WatchEvent]) -> WatchFault | None:
-        if not self.armed:
+        program = program_of(request)
+        if not self.armed or (program and program.scope.stopped) or all(each.type == "BOOKMARK" for each in events):
             return None
         self._delays.step()
         possible = ("expire", "restart") if self._can_restart(request) else ("expire",)
         fault = self._plan.draw(actor_of(request), f"events of {request.plural}", possible)
         if fault is None and request.user.name in PARTS:
             return None
-        changes = [f"{event.type} {name_of(event.object)}" for event in events]
+        changes = [f"{event.type} {name_of(event.object)}" for event in events if event.type != "BOOKMARK"]
         text = f"{request.plural} events ({', '.join(changes[:3])}{', ...' if len(changes) > 3 else ''})"
         if fault:
             self._note(request, text, fault, _EVENT_WORDS[fault.effect])

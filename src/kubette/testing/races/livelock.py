@@ -8,25 +8,38 @@ from collections.abc import Callable
 from kubette.api.requests import Request
 from kubette.cluster.faults.matching import target_of
 from kubette.cluster.faults.spec import WRITES
-from kubette.tasks import NotSettled
-from kubette.testing.races.timeline import TEST, actor_of, call_text, is_built_in
+from kubette.tasks import Clock, NotSettled
+from kubette.testing.races.timeline import actor_of, call_text, is_built_in
+from kubette.testing.simulation.programs import TEST
 
 # Each limit holds between two moments of rest.
 MAX_WRITES = 500  # by one controller under test, of one verb to one resource
 MAX_CALLS = 5_000  # the same for reads and the test's own calls, and for a built-in component to one object
 CALLS_PER_TEST_WRITE = 10  # each write of the test raises the limits by this
 MAX_TURNS = 200_000
+# While the test waits, the clock may jump this often. After a month, fewer jumps are enough to give up.
+MAX_JUMPS, MAX_JUMPS_IN_LONG_WAIT, LONG_WAIT_SECONDS = 1_000_000, 20_000, 30 * 86_400
 
 
 class LivelockDetector:
-    def __init__(self, fail: Callable[[Exception], None]) -> None:
-        self._fail = fail
+    def __init__(self, fail: Callable[[Exception], None], clock: Clock) -> None:
+        self._fail, self._clock = fail, clock
+        self._jumps, self._settled_at = 0, clock.now()
         self._calls: Counter[str] = Counter()
         self._allowance = self._turns = 0
 
     def note_rest(self) -> None:
         self._calls.clear()
         self._turns = 0
+
+    def note_settled(self) -> None:
+        self._jumps, self._settled_at = 0, self._clock.now()
+
+    def note_jump(self) -> None:
+        self._jumps += 1
+        waited = self._clock.now() - self._settled_at
+        if self._jumps > (MAX_JUMPS_IN_LONG_WAIT if waited > LONG_WAIT_SECONDS else MAX_JUMPS):
+            self._fail(NotSettled(f"the test waits for something that never happens: {waited:.0f} s have passed"))
 
     def note_turn(self) -> None:
         self._turns += 1

@@ -7,12 +7,14 @@ from typing import Any, NamedTuple
 
 from kubette.api.objects import EMPTY, Obj, dig, is_terminating
 from kubette.api.requests import APPLY_PATCH, Request
+from kubette.cluster.api.spawning import CURRENT_PROGRAM, Program
 from kubette.cluster.faults.matching import name_in, target_of
 from kubette.cluster.users import OWN_USERS
 from kubette.store import Change
 from kubette.tasks import Clock
+from kubette.testing.simulation.network import calling_program
+from kubette.testing.simulation.programs import TEST
 
-TEST = "test"
 PARTS = {user: part for part, (user, _) in OWN_USERS.items()}
 LAST_LINES, LINES_AROUND_FAULT = 50, 5
 
@@ -24,9 +26,9 @@ class _Line(NamedTuple):
     change: Change | None
     is_fault: bool
 
-    def __str__(self) -> str:
+    def shown(self, width: int) -> str:
         outcome = f" ({summary})" if self.change and (summary := summarize(self.change)) else ""
-        return f"{'>>' if self.is_fault else '  '} {self.seconds:7g}s  {self.actor:<18} {self.text}{outcome}"
+        return f"{'>>' if self.is_fault else '  '} {self.seconds:7g}s  {self.actor:<{width}}  {self.text}{outcome}"
 
 
 class Timeline:
@@ -41,7 +43,11 @@ class Timeline:
         self._lines.append(_Line(round(self._clock.now() - self._start, 3), actor, text, change, is_fault))
 
     def whole(self) -> str:
-        return "\n".join(map(str, self._lines))
+        width = self._actor_width()
+        return "\n".join(line.shown(width) for line in self._lines)
+
+    def _actor_width(self) -> int:
+        return max((len(line.actor) for line in self._lines), default=0)
 
     def excerpt(self) -> str:
         """The faults with what surrounds them, and the end."""
@@ -49,11 +55,11 @@ class Timeline:
         shown = set(range(max(count - LAST_LINES, 0), count))
         for index in [index for index, line in enumerate(self._lines) if line.is_fault][-LAST_LINES:]:
             shown.update(range(max(index - LINES_AROUND_FAULT, 0), min(index + LINES_AROUND_FAULT + 1, count)))
-        rows, following = [], 0
+        rows, following, width = [], 0, self._actor_width()
         for index in sorted(shown):
             if index > following:
                 rows.append(f"   ... {index - following} steps")
-            rows.append(str(self._lines[index]))
+            rows.append(self._lines[index].shown(width))
             following = index + 1
         return "\n".join(rows)
 
@@ -62,10 +68,17 @@ def is_built_in(request: Request) -> bool:
     return PARTS.get(request.user.name) not in (None, "cluster")
 
 
+def program_of(request: Request) -> Program | None:
+    """The spawned program that made the request, or the test."""
+    return CURRENT_PROGRAM.get() if request.is_local else calling_program()
+
+
 def actor_of(request: Request) -> str:
-    """A built-in controller goes by its own name."""
+    """A built-in controller goes by its own name, and so does a spawned program unless its client was given one."""
     if (part := PARTS.get(request.user.name)) is None:
-        return request.user.name
+        program = program_of(request)
+        is_named = program and (not request.is_local or (request.user.name == "controller" and not program.is_test))
+        return program.name if program and is_named else request.user.name
     return TEST if part == "cluster" else request.user_agent.partition("/")[2] or part
 
 

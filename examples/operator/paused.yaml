@@ -1,0 +1,4 @@
+apiVersion: example.com/v1
+kind: Report
+metadata: {name: sales}
+spec: {paused: true}
