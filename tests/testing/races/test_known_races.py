@@ -49,13 +49,13 @@ class NominationCountsOnlyOnceSeen(Race):
         assert phases == {"high": "Running", "low": "Pending"}
 
 
-class HoldSwallowsThePreemptorsWakeUp(Race):
+class PreemptorIsNeverRequeued(Race):
     """A preemptor stays pending after its victims have gone (Kubernetes #133167)."""
 
     options = {"nodes": 1, "manifests": HIGH}
 
     def put_back(self, patch):
-        patch.setattr(Evictions, "_holds", lambda self, eviction: eviction.running)
+        patch.setattr(Evictions, "_victims_remain", lambda self, eviction: eviction.running)
         patch.setattr(Evictions, "_wake", lambda *_: None)
 
     async def story(self, sim):

@@ -99,7 +99,7 @@ class _Run:
     def run(self) -> Outcome:
         with self._undo, self._threads.running():
             simulate_clocks(self._clock, self._replay.seed, self._undo)
-            simulate_libraries(self._clock, self._undo)
+            simulate_libraries(self._undo)
             simulate_sockets(self._network, self._note_refusal, self._undo)
             simulate_locks(self._undo)
             self._loop.set_exception_handler(self._on_stray_error)
@@ -111,11 +111,10 @@ class _Run:
         main = Context().run(self._loop.create_task, self._main())
         try:
             self._loop.run_until_complete(main)
-        except BaseException:  # such as Ctrl-C: the threads must still end
-            if not main.done() and not self._is_over:
+        finally:
+            if not main.done():  # as after Ctrl-C: the threads must still end
                 self._end()
                 self._loop.run_until_complete(main)
-            raise
 
     async def _main(self) -> None:
         async with self._parts.running(self._prepare):
@@ -160,7 +159,7 @@ class _Run:
             if inspect.iscoroutinefunction(self._test):
                 await self._test(sim)
             else:
-                with self._loop.hidden():
+                with self._loop.as_running(False):
                     result = self._test(Simulation(blocking, sim))
                 if inspect.iscoroutine(result):
                     result.close()
@@ -187,7 +186,8 @@ class _Run:
     def _end(self) -> None:
         if not self._is_over:
             self._is_over, self._injector.armed = True, False
-            self._programs.stop_all()
+            with self._loop.as_running(True):  # any thread may be the one that fails
+                self._programs.stop_all()
             self._ended.set()
 
     def _note_refusal(self, target: str) -> None:

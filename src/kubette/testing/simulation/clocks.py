@@ -18,42 +18,37 @@ from typing import Any
 
 import time_machine
 
-from kubette.tasks import Clock, NotSettled
+from kubette.cluster.api.spawning import CURRENT_PROGRAM
+from kubette.tasks import Clock
 from kubette.testing.patching import replace
-from kubette.testing.simulation.threads import current
+from kubette.testing.simulation.threads import SimulatedThread, current
 
-MAX_READINGS = 1_000_000  # of the clock at one moment
+READINGS_PER_STEP, FIRST_STEP_SECONDS = 5_000, 0.001
 _real_monotonic, _real_monotonic_ns, _real_sleep = time.monotonic, time.monotonic_ns, time.sleep
 
 
-class _Readings:
-    """A loop that watches the clock and never sleeps would otherwise hang."""
-
-    moment, count = 0.0, 0
-
-    def take(self, clock: Clock) -> float:
-        now = clock.now()
-        self.moment, self.count = now, self.count + 1 if now == self.moment else 0
-        if self.count > MAX_READINGS:
-            self.count = 0
-            raise NotSettled("a loop reads the clock and never sleeps, so the clock cannot move")
-        return now
+def _now(thread: SimulatedThread) -> float:
+    """Time passes for a loop that watches the clock and never sleeps, in steps that grow."""
+    threads = thread.threads
+    threads.clock_readings += 1
+    if not threads.clock_readings % READINGS_PER_STEP and CURRENT_PROGRAM.get():
+        readings = threads.clock_readings
+        thread.wait(lambda: False, FIRST_STEP_SECONDS * 2 ** min(readings // READINGS_PER_STEP - 1, 10))
+        threads.clock_readings = readings
+    return threads.clock.now()
 
 
-_readings = _Readings()
-
-
-def _nanoseconds(clock: Clock) -> int:
-    whole, fraction = divmod(_readings.take(clock), 1)
+def _nanoseconds(thread: SimulatedThread) -> int:
+    whole, fraction = divmod(_now(thread), 1)
     return int(whole) * 10**9 + round(fraction * 1e9)
 
 
 def monotonic() -> float:
-    return _readings.take(thread.threads.clock) if (thread := current()) else _real_monotonic()
+    return _now(thread) if (thread := current()) else _real_monotonic()
 
 
 def monotonic_ns() -> int:
-    return _nanoseconds(thread.threads.clock) if (thread := current()) else _real_monotonic_ns()
+    return _nanoseconds(thread) if (thread := current()) else _real_monotonic_ns()
 
 
 def sleep(seconds: float, /) -> None:
@@ -74,11 +69,10 @@ _copies: dict[str, list[tuple[object, str]]] = {}  # by module, each attribute t
 
 
 def simulate_clocks(clock: Clock, seed: int, undo: contextlib.ExitStack) -> None:
-    _readings.count = 0
     # Other threads keep real time. A shared cluster among them would take the travel for a suspend.
     traveller = undo.enter_context(time_machine.travel(clock.now(), tick=False))
     real_time_ns = time_machine.escape_hatch.time.time_ns
-    replace(undo, traveller, "time_ns", lambda: _nanoseconds(clock) if current() else real_time_ns())
+    replace(undo, traveller, "time_ns", lambda: _nanoseconds(thread) if (thread := current()) else real_time_ns())
     for name in sys.modules.keys() - _copies.keys() - {__name__}:
         _copies[name] = list(_copies_in(sys.modules.get(name)))
     for places in filter(None, _copies.values()):

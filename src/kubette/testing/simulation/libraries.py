@@ -16,34 +16,48 @@ import signal
 import subprocess
 import threading
 import weakref
+from collections import UserDict, defaultdict
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from kubette.cluster.api.spawning import CURRENT_PROGRAM, Program
 from kubette.testing.patching import replace, visiting
-from kubette.testing.simulation.loops import MainLoop, SimulatedClock, ThreadLoop
+from kubette.testing.simulation.loops import MainLoop, ThreadLoop
 from kubette.testing.simulation.threads import current, outside
 
 
-def simulate_libraries(clock: SimulatedClock, undo: contextlib.ExitStack) -> None:
-    _asyncio(clock, undo)
+class _PerProgram(UserDict[Any, Any]):
+    """Stands in for a library's global dictionary. Threads outside the run keep the original."""
+
+    def __init__(self, new: Callable[[], Any], original: Any) -> None:
+        self._own: defaultdict[Program | None, Any] = defaultdict(new)
+        self._original = original
+
+    @property
+    def data(self) -> Any:  # type: ignore[override]
+        return self._own[CURRENT_PROGRAM.get()] if current() else self._original
+
+
+def simulate_libraries(undo: contextlib.ExitStack) -> None:
+    _asyncio(undo)
     _thread_pools(undo)
     _processes(undo)
     _logging(undo)
     visits = {
         "aiohttp": functools.partial(_aiohttp, undo),
+        "anyio.lowlevel": functools.partial(_anyio, undo),
         "kr8s": functools.partial(_kr8s, undo),
-        "uvloop": functools.partial(_uvloop, clock, undo),
+        "uvloop": functools.partial(_uvloop, undo),
     }
     undo.enter_context(visiting(visits))
 
 
-def _asyncio(clock: SimulatedClock, undo: contextlib.ExitStack) -> None:
+def _asyncio(undo: contextlib.ExitStack) -> None:
     real_new_loop, real_all_tasks = asyncio.new_event_loop, asyncio.all_tasks
 
     def new_event_loop() -> asyncio.AbstractEventLoop:
-        return ThreadLoop(clock, current) if current() else real_new_loop()
+        return ThreadLoop() if current() else real_new_loop()
 
     def all_tasks(loop: asyncio.AbstractEventLoop | None = None) -> set[asyncio.Task[Any]]:
         """kopf, for one, cancels every task that it finds as it stops."""
@@ -112,15 +126,17 @@ def _aiohttp(undo: contextlib.ExitStack, aiohttp: Any) -> None:
     replace(undo, aiohttp.connector, "DefaultResolver", aiohttp.ThreadedResolver)
 
 
-def _uvloop(clock: SimulatedClock, undo: contextlib.ExitStack, uvloop: Any) -> None:
+def _anyio(undo: contextlib.ExitStack, lowlevel: Any) -> None:
+    """It keeps idle worker threads for each loop, and spawned coroutines share one."""
+    replace(undo, lowlevel, "_run_vars", _PerProgram(weakref.WeakKeyDictionary, lowlevel._run_vars))
+
+
+def _uvloop(undo: contextlib.ExitStack, uvloop: Any) -> None:
     real_loop = uvloop.Loop
 
     class Loop(ThreadLoop):
         def __new__(cls) -> Any:
             return super().__new__(cls) if current() else real_loop()
-
-        def __init__(self) -> None:
-            super().__init__(clock, current)
 
     replace(undo, uvloop, "Loop", Loop)
 
@@ -140,4 +156,4 @@ def _kr8s(undo: contextlib.ExitStack, kr8s: Any) -> None:
         return portals[program]
 
     replace(undo, portal_class, "__new__", new)
-    replace(undo, kr8s.asyncio.Api, "_instances", {})
+    replace(undo, kr8s.asyncio.Api, "_instances", _PerProgram(dict, kr8s.asyncio.Api._instances))

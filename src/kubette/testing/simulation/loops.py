@@ -20,7 +20,7 @@ from typing import Any, NoReturn
 
 from kubette.cluster.api.spawning import CURRENT_PROGRAM, Program
 from kubette.tasks import Activity, Clock, Timer, TimerKind
-from kubette.testing.simulation.threads import SimulatedThread, due_after
+from kubette.testing.simulation.threads import current, due_after
 
 TURNS_PER_YIELD = 200  # so that a loop which is never idle still lets others run
 
@@ -142,19 +142,19 @@ def _task_ended(program: Program, task: asyncio.Task[Any]) -> None:
 
 
 class ThreadLoop(_Loop):
-    def __init__(self, clock: SimulatedClock, current_thread: Callable[[], SimulatedThread | None]) -> None:
-        super().__init__(clock)
-        self._current_thread, self._turns = current_thread, 0
+    def __init__(self) -> None:
+        thread = current()
+        assert thread and isinstance(thread.threads.clock, SimulatedClock)
+        super().__init__(thread.threads.clock)
+        self._turns = 0
 
     def _run_once(self) -> None:
-        if (thread := self._current_thread()) is None or thread.threads.clock is not self._clock:
+        if (thread := current()) is None or thread.threads.clock is not self._clock:
             raise RuntimeError("this event loop was made in a simulated run that has ended")
         self._turns += 1
-        if not self._ready and not self._stopping:
-            thread.wait(self.poll, unwinds=True)
+        if not (self._ready or self._stopping) or self._turns >= TURNS_PER_YIELD:
             self._turns = 0
-        elif self._turns % TURNS_PER_YIELD == 0:
-            thread.wait(self.poll, unwinds=True)
+            thread.wait(lambda: self.poll() or self._stopping, unwinds=True)
         for _ in range(len(self._ready)):
             if not (handle := self._ready.popleft()).cancelled():
                 handle._run()
@@ -192,7 +192,7 @@ class MainLoop(_Loop):
         if outer is None and asyncio._get_running_loop() is self:
             self._held = []
         try:
-            with self._running(self):
+            with self.as_running(True):
                 while not is_over():
                     contextvars.Context().run(self._run_once)
         finally:
@@ -200,16 +200,13 @@ class MainLoop(_Loop):
                 self._ready.extendleft(reversed(self._held))
             self._held = outer
 
-    def hidden(self) -> contextlib.AbstractContextManager[None]:
-        """For a plain test, which must find no running loop."""
-        return self._running(None)
-
     @contextlib.contextmanager
-    def _running(self, loop: MainLoop | None) -> Iterator[None]:
+    def as_running(self, is_running: bool) -> Iterator[None]:
+        """Makes asyncio take this loop, or else none, for the current thread's, with no task under way."""
         previous, hooks = asyncio._get_running_loop(), sys.get_asyncgen_hooks()
         if task := previous and asyncio.current_task(previous):
             asyncio._leave_task(task.get_loop(), task)
-        asyncio._set_running_loop(loop)
+        asyncio._set_running_loop(self if is_running else None)
         sys.set_asyncgen_hooks(self._asyncgen_firstiter_hook, self._asyncgen_finalizer_hook)  # type: ignore[attr-defined]
         try:
             yield

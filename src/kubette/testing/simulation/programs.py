@@ -7,11 +7,12 @@ is then unwound: each of its waits raises `CancelledError`, again and again, unt
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import functools
 import inspect
 import threading
 from collections import Counter
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextvars import Context
 from dataclasses import replace
 from typing import Any
@@ -71,8 +72,9 @@ class Programs(Spawner):
     async def _run(self, program: Program) -> None:
         call = functools.partial(program.controller, *program.arguments)
         is_async = inspect.iscoroutinefunction(program.controller)
-        if inspect.isawaitable(result := call() if is_async else await _in_thread(call, program.name)):
-            await result
+        with _exit_as_error():
+            if inspect.isawaitable(result := call() if is_async else await _in_thread(call, program.name)):
+                await result
 
     def _failed(self, program: Program, error: BaseException) -> None:
         if not program.scope.stopped:  # or else it is from clean-up, which a crashed process would never have run
@@ -145,16 +147,23 @@ def _name_of(function: Any) -> str:
     return str(getattr(function, "__name__", type(function).__name__)).strip("<>")
 
 
+@contextlib.contextmanager
+def _exit_as_error() -> Iterator[None]:
+    """`sys.exit` ends a program, and not the tests."""
+    try:
+        yield
+    except SystemExit as exited:
+        if exited.code:
+            raise RuntimeError(f"it exited with {exited.code!r}") from exited
+
+
 async def _in_thread(call: Callable[[], object], name: str) -> object:
     ended = asyncio.get_running_loop().create_future()
 
     def run() -> None:
-        try:
+        result = None
+        with _exit_as_error():
             result = call()
-        except SystemExit as exited:
-            if exited.code:
-                raise RuntimeError(f"it exited with {exited.code!r}") from exited
-            result = None
         if not ended.done():
             ended.set_result(result)
         elif inspect.iscoroutine(result):

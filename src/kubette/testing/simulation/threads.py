@@ -89,6 +89,7 @@ class Threads:
         self.clock, self._run_loop_until = clock, run_loop_until
         self._main = SimulatedThread(self, threading.current_thread(), None)
         self._waiting: dict[SimulatedThread, Callable[[], object]] = {}  # the longest first
+        self.clock_readings = 0  # since anything last waited
         self._main_waits: list[bool] = []  # whether each is over; a coroutine may block while the test does
 
     @contextlib.contextmanager
@@ -101,6 +102,7 @@ class Threads:
 
     def resume_one(self) -> bool:
         """Lets the thread that has waited longest go on, of those that can. False if none can."""
+        self.clock_readings = 0
         thread = next((each for each, is_ready in self._waiting.items() if is_ready()), None)
         if thread:
             self._resume(thread)
