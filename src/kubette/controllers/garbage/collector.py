@@ -8,7 +8,7 @@ the foreground waits here for its dependents. `orphaning.py` handles the third p
 from __future__ import annotations
 
 from collections import OrderedDict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import Any, Literal
 
@@ -21,7 +21,7 @@ from kubette.client.workqueue import Retry
 from kubette.controllers.base import Context, Controller
 from kubette.controllers.discovery import GroupKind, group_kind
 from kubette.controllers.edits import delete_same, delete_seen, patch_seen, remove_finalizer
-from kubette.controllers.garbage.graph import FOREGROUND, ORPHAN, Graph, is_waiting, owners_of
+from kubette.controllers.garbage.graph import FOREGROUND, ORPHAN, Graph, blocks, is_waiting, owners_of
 from kubette.controllers.garbage.orphaning import Orphaning, drop_owners
 
 # An "unseen" owner is alive but not cached yet. An "unknown" one cannot be looked up, and so counts as alive.
@@ -140,19 +140,22 @@ class GarbageCollector(Controller):
             await remove_finalizer(self.client, resource, owner, FOREGROUND)
 
     def _waits_for_itself(self, start: Obj) -> bool:
-        """Whether a cycle of foreground deletions leads back to the object."""
-        seen, pending = set(), [start]
-        while pending:
-            obj = pending.pop()
-            for reference in owners_of(obj):
-                owner = self.graph.cached_owner(reference, namespace_of(obj))
-                if owner and reference.get("blockOwnerDeletion") and is_waiting(owner, FOREGROUND):
-                    if uid_of(owner) == uid_of(start):
-                        return True
-                    if uid_of(owner) not in seen:
-                        seen.add(uid_of(owner))
-                        pending.append(owner)
-        return False
+        """Whether a cycle of foreground deletions leads back to the object.
+
+        A search through owners finds a cycle if and only if one through dependents does. Taking a step of each in turn
+        ends as soon as either does, which in a long chain is at once.
+        """
+        searches = (_reachable(start, step) for step in (self._waiting_owners, self._waiting_dependents))
+        return any(uid_of(start) in pair for pair in zip(*searches, strict=False))
+
+    def _waiting_owners(self, obj: Obj) -> Iterator[Obj]:
+        for reference in owners_of(obj):
+            owner = self.graph.cached_owner(reference, namespace_of(obj))
+            if owner and reference.get("blockOwnerDeletion") and is_waiting(owner, FOREGROUND):
+                yield owner
+
+    def _waiting_dependents(self, obj: Obj) -> Iterator[Obj]:
+        return (each for each in self.graph.dependents(obj) if is_waiting(each, FOREGROUND) and blocks(each, obj))
 
     async def _unblock_owners(self, resource: Resource[Any], obj: Obj) -> None:
         owners = [{**owner, "blockOwnerDeletion": False} for owner in owners_of(obj)]
@@ -236,6 +239,17 @@ class GarbageCollector(Controller):
     async def _delete_judged_version(self, resource: Resource[Any], judged: Obj, propagation: str) -> None:
         """A newer version may have been given an owner."""
         await delete_seen(self.client, resource, judged, propagation=propagation)
+
+
+def _reachable(start: Obj, step: Callable[[Obj], Iterable[Obj]]) -> Iterator[str]:
+    """The UIDs of the objects that one or more steps lead to."""
+    seen, pending = set(), [start]
+    while pending:
+        for obj in step(pending.pop()):
+            if (uid := uid_of(obj)) not in seen:
+                seen.add(uid)
+                pending.append(obj)
+                yield uid
 
 
 def _by_name(obj: Obj) -> tuple[str]:

@@ -43,7 +43,7 @@ class Workload(Controller, Generic[W]):
         """The owner is gone."""
         self._waiting_since.pop(key, None)
         for expectations in self.expected:
-            expectations.forget(key)
+            expectations.owner_gone(key)
 
     def selector_of(self, owner: W) -> Selector:
         return _parsed_selector(owner["spec"].get("selector"))

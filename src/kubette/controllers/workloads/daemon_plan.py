@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any
 
 from kubette.api.memo import by_identity
-from kubette.api.objects import Obj, dig, is_terminating, name_of, with_value
+from kubette.api.objects import Obj, dig, is_terminating, labels_of, name_of, with_value
 from kubette.api.pods import is_finished, is_ready, node_name_of, selects_node, untolerated_taints
 from kubette.api.types import DaemonSet, Node, Pod, PodSpec
 from kubette.controllers.edits import present, scaled
+from kubette.controllers.workloads.history import REVISION_LABEL
+from kubette.controllers.workloads.owned_pods import Groups, OwnedPods
+from kubette.controllers.workloads.pods import BURST
 
 _TERMS = ("affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution", "nodeSelectorTerms")
 _TOLERATED = {
@@ -66,118 +71,150 @@ def target_node(pod: Pod) -> str:
     return ""
 
 
-class Plan:
-    """Fills `create` with node names, and `delete` and `ended` with pods."""
+@dataclass
+class Actions:
+    """What to do on one node, or on all."""
+
+    create: list[str] = field(default_factory=list)  # node names
+    delete: list[Pod] = field(default_factory=list)
+
+
+class Plan(OwnedPods):
+    """Decides for each node on its own, and again only when that node or its pods change.
+
+    A node's pods first have to be in order ("fix"). Once that holds for every node, the rollout goes on: at once
+    where it costs no availability ("roll now"), and on as many other nodes ("roll later") as the strategy allows
+    beside those where it is "under way".
+    """
 
     def __init__(
         self,
         owner: DaemonSet,
         eligibility: Mapping[str, Eligibility],
-        pods: Iterable[Pod],
+        exists: Callable[[str], bool],
         is_updated: Callable[[Pod], bool],
-        is_available: Callable[[Pod], bool],
     ) -> None:
-        self._eligibility, self._is_updated, self._is_available = eligibility, is_updated, is_available
-        self.create: list[str] = []
-        self.delete: list[Pod] = []
-        self.ended: list[Pod] = []  # to be deleted too, once their node's backoff allows
-        self._on_node: dict[str, list[Pod]] = {}
-        for pod in pods:
-            if not (is_terminating(pod) and is_finished(pod)) and (node := target_node(pod)):
-                self._on_node.setdefault(node, []).append(pod)
-        for group in self._on_node.values():
-            if len(group) > 1:
-                group.sort(key=self._age_order)
-        self._wanted = [node for node, allowed in eligibility.items() if allowed is Eligibility.RUN]
+        super().__init__()
+        self._eligibility, self._exists, self._is_updated = eligibility, exists, is_updated
         strategy = owner["spec"]["updateStrategy"]
         self._rolling = strategy["type"] == "RollingUpdate"
-        limits = (strategy.get("rollingUpdate") if self._rolling else None) or {}
-        self._surge = scaled(limits.get("maxSurge", 0), max(len(self._wanted), 1), round_up=True)
-        self._unavailable = scaled(limits.get("maxUnavailable", 0), len(self._wanted), round_up=True) or 1
+        self._limits: Obj = (strategy.get("rollingUpdate") if self._rolling else None) or {}
+        self._surges = scaled(self._limits.get("maxSurge", 0), 1, round_up=True) > 0
+        self._pods: dict[str, Pod] = {}
+        self._on_node: dict[str, dict[str, Pod]] = {}
+        self._nodes: Groups[str] = Groups()
+        self._actions: dict[str, dict[str, Actions]] = {}  # by node and group
+        self.revisions: Counter[str | None] = Counter()  # of the pods
+        self.changed_nodes = dict.fromkeys(eligibility)
+
+    def put(self, name: str, pod: Pod | None) -> None:
+        if old := self._pods.pop(name, None):
+            self.revisions[labels_of(old).get(REVISION_LABEL)] -= 1
+            self._on_node.get(node := target_node(old), {}).pop(name, None)
+            self.changed_nodes[node] = None
+        if pod:
+            self._pods[name] = pod
+            self.revisions[labels_of(pod).get(REVISION_LABEL)] += 1
+            if not (is_terminating(pod) and is_finished(pod)) and (node := target_node(pod)):
+                self._on_node.setdefault(node, {})[name] = pod
+                self.changed_nodes[node] = None
+
+    def decide(self) -> Actions:
+        changed, self.changed_nodes = self.changed_nodes, {}
+        for node in changed:
+            self._examine(node)
+        if self._nodes["fix"] or not self._rolling:
+            return self._joined("fix")
+        limit = self._limits.get("maxSurge" if self._surges else "maxUnavailable", 0)
+        allowance = (scaled(limit, len(self._nodes["wanted"]), round_up=True) or 1) - len(self._nodes["under way"])
+        now, later = self._joined("roll now"), self._joined("roll later", max(allowance, 0))
+        return Actions(now.create + later.create, now.delete + later.delete)
+
+    def ended(self) -> list[Pod]:
+        """To be deleted too, once their node's backoff allows."""
+        return [pod for node in self._nodes["ended"] for pod in self._actions[node]["ended"].delete]
+
+    def _joined(self, group: str, limit: int = BURST) -> Actions:
+        each = [self._actions[node][group] for node in self._nodes[group][: min(limit, BURST)]]
+        return Actions([node for one in each for node in one.create], [pod for one in each for pod in one.delete])
+
+    def _examine(self, node: str) -> None:
+        pods, allowed = sorted(self._on_node.get(node, {}).values(), key=self._age_order), self._eligibility.get(node)
+        if not pods:
+            self._on_node.pop(node, None)
+        actions = {"fix": self._fixes(node, pods, allowed)}
+        groups = list(self._counted_as(node, pods, allowed))
+        if pods and allowed:
+            actions["ended"] = Actions(delete=list(filter(is_finished, pods)))
+            group, roll, under_way = (self._roll_with_surge if self._surges else self._roll_without_surge)(node, pods)
+            actions[group] = roll
+            groups += ["under way"] if under_way else []
+        self._actions[node] = {group: each for group, each in actions.items() if each.create or each.delete}
+        self._nodes.put(node, [*groups, *self._actions[node]])
+        if not self._actions[node]:
+            del self._actions[node]
 
     def _age_order(self, pod: Pod) -> tuple[bool, str, bool, str]:
         return not node_name_of(pod), pod["metadata"]["creationTimestamp"], self._is_updated(pod), name_of(pod)
 
-    def decide(self, exists: Callable[[str], bool]) -> None:
-        for node, group in self._on_node.items():
-            if node in self._eligibility:
-                self._remove_extra_pods(node, group)
-            else:
-                # Pods that are bound to a deleted node are left to the pod garbage collector.
-                self.delete += [pod for pod in _staying(group) if exists(node) or not node_name_of(pod)]
-        self.create += [node for node in self._wanted if node not in self._on_node]
-        if self._rolling and not self.create and not self.delete:
-            update = self._roll_with_surge if self._surge else self._roll_without_surge
-            update()
-
-    def _remove_extra_pods(self, node: str, group: list[Pod]) -> None:
+    def _fixes(self, node: str, pods: list[Pod], allowed: Eligibility | None) -> Actions:
         """Leave one pod on the node, or with surge an old and a new one until the new is available."""
-        if len(group) == 1 and not is_terminating(group[0]) and not is_finished(group[0]):
-            return
-        self.ended += filter(is_finished, group)
-        running = [pod for pod in _staying(group) if not is_finished(pod)]
-        if not self._surge:
-            self.delete += running[1:]
-        elif running:
-            old, new = self._by_age(running)
-            self.delete += old[1:] + new[1:]
-            if old and new and (not is_ready(old[0]) or self._is_available(new[0])):
-                self.delete.append(old[0])
-        elif self._eligibility[node] is Eligibility.RUN and not any(map(is_finished, group)):
-            self.create.append(node)
+        if allowed is None:
+            # Pods that are bound to a deleted node are left to the pod garbage collector.
+            return Actions(delete=[pod for pod in _staying(pods) if self._exists(node) or not node_name_of(pod)])
+        running = [pod for pod in _staying(pods) if not is_finished(pod)]
+        if not running:
+            has_room = not pods or (self._surges and not any(map(is_finished, pods)))
+            return Actions(create=[node] if has_room and allowed is Eligibility.RUN else [])
+        if not self._surges:
+            return Actions(delete=running[1:])
+        old, new = self._by_age(running)
+        is_replaced = old and new and (not is_ready(old[0]) or self.is_available(new[0]))
+        return Actions(delete=old[1:] + new[1:] + (old[:1] if is_replaced else []))
 
-    def _by_age(self, group: list[Pod]) -> tuple[list[Pod], list[Pod]]:
+    def _by_age(self, pods: list[Pod]) -> tuple[list[Pod], list[Pod]]:
         old: list[Pod] = []
         new: list[Pod] = []
-        for pod in group:
-            if not is_terminating(pod):
-                (new if self._is_updated(pod) else old).append(pod)
+        for pod in _staying(pods):
+            (new if self._is_updated(pod) else old).append(pod)
         return old, new
 
-    def _roll_without_surge(self) -> None:
-        allowance, candidates = self._unavailable, []
-        for node, group in self._on_node.items():
-            if node not in self._eligibility:
-                continue
-            old, new = self._by_age(group)
-            if len(old) + len(new) != 1 or not self._is_available((old or new)[0]):
-                allowance -= 1
-                self.delete += old if len(old) == 1 and not new and not is_finished(old[0]) else []
-            else:
-                candidates += old
-        self.delete += candidates[: max(allowance, 0)]
+    def _roll_without_surge(self, node: str, pods: list[Pod]) -> tuple[str, Actions, bool]:
+        """The node's group and actions, and whether it uses up some of the allowance."""
+        old, new = self._by_age(pods)
+        if len(old) + len(new) == 1 and self.is_available((old or new)[0]):
+            return "roll later", Actions(delete=old), False
+        return "roll now", Actions(delete=old if len(old) == 1 and not new and not is_finished(old[0]) else []), True
 
-    def _roll_with_surge(self) -> None:
-        allowance, candidates = self._surge, []
-        for node, group in self._on_node.items():
-            old, new = self._by_age(group)
-            if not old or node not in self._eligibility:
-                continue
-            if new:
-                allowance -= 1
-            elif self._eligibility[node] is not Eligibility.RUN:
-                self.delete += old
-            elif self._is_available(old[0]):
-                candidates.append(node)
-            else:
-                self.create.append(node)
-        self.create += candidates[: max(allowance, 0)]
+    def _roll_with_surge(self, node: str, pods: list[Pod]) -> tuple[str, Actions, bool]:
+        old, new = self._by_age(pods)
+        if new or not old:
+            return "roll now", Actions(), bool(old)
+        if self._eligibility[node] is not Eligibility.RUN:
+            return "roll now", Actions(delete=old), False
+        return "roll later" if self.is_available(old[0]) else "roll now", Actions(create=[node]), False
 
-    def counts(self, exists: Callable[[str], bool]) -> dict[str, Any]:
-        """The status, by the oldest pod of each node."""
-        placed = [self._on_node[node][0] for node in self._wanted if node in self._on_node]
-        ready = [pod for pod in placed if is_ready(pod)]
-        available = sum(map(self._is_available, ready))
-        unwanted = (node for node in self._on_node if self._eligibility.get(node) is not Eligibility.RUN)
+    def _counted_as(self, node: str, pods: list[Pod], allowed: Eligibility | None) -> Iterator[str]:
+        """For the status, which goes by the oldest pod of each node."""
+        if allowed is not Eligibility.RUN:
+            yield from ["misscheduled"] if pods and self._exists(node) else []
+            return
+        yield "wanted"
+        for pod in pods[:1]:
+            facts = {"ready": is_ready(pod), "available": self.is_available(pod), "updated": self._is_updated(pod)}
+            yield from ("placed", *(group for group, holds in facts.items() if holds))
+
+    def counts(self) -> dict[str, Any]:
+        nodes = self._nodes
         return {
-            "currentNumberScheduled": len(placed),
-            "numberMisscheduled": sum(map(exists, unwanted)),
-            "desiredNumberScheduled": len(self._wanted),
-            "numberReady": len(ready),
+            "currentNumberScheduled": len(nodes["placed"]),
+            "numberMisscheduled": len(nodes["misscheduled"]),
+            "desiredNumberScheduled": len(nodes["wanted"]),
+            "numberReady": len(nodes["ready"]),
         } | present(
-            updatedNumberScheduled=sum(map(self._is_updated, placed)),
-            numberAvailable=available,
-            numberUnavailable=len(self._wanted) - available,
+            updatedNumberScheduled=len(nodes["updated"]),
+            numberAvailable=len(nodes["available"]),
+            numberUnavailable=len(nodes["wanted"]) - len(nodes["available"]),
         )
 
 

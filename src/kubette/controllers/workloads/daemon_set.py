@@ -13,6 +13,7 @@ from kubette.controllers.edits import present
 from kubette.controllers.nodes.taints import taints_of
 from kubette.controllers.workloads.base import Workload
 from kubette.controllers.workloads.daemon_plan import (
+    Actions,
     Eligibility,
     Plan,
     eligibility_of,
@@ -21,7 +22,8 @@ from kubette.controllers.workloads.daemon_plan import (
     with_tolerations,
 )
 from kubette.controllers.workloads.history import REVISION_LABEL, Revisions
-from kubette.controllers.workloads.pods import BURST, Availability, Pods, phase_of, pod_from
+from kubette.controllers.workloads.owned_pods import CountedPods
+from kubette.controllers.workloads.pods import phase_of, pod_from
 
 GENERATION_ANNOTATION, GENERATION_LABEL = "deprecated.daemonset.template.generation", "pod-template-generation"
 FIRST_BACKOFF, LAST_BACKOFF = 1.0, 900.0
@@ -34,6 +36,7 @@ class _NodeState:
     spec: PodSpec
     eligibility: dict[str, Eligibility] = field(default_factory=dict)
     backoffs: dict[str, tuple[float, float]] = field(default_factory=dict)  # by node: last deletion, and the wait
+    changed: dict[str, None] = field(default_factory=dict)  # the nodes that changed since the last sync
 
     def note(self, name: str, node: Node | None) -> bool:
         before, after = self.eligibility.get(name), eligibility_of(self.spec, node) if node else None
@@ -52,7 +55,7 @@ class DaemonSetController(Workload[DaemonSet]):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self._states: dict[Key, _NodeState] = {}
-        self.pods = Pods(self)
+        self.pods: CountedPods[Plan] = CountedPods(self)
         self.revisions = Revisions(self, REVISION_LABEL, max_prefix=242)
         self.nodes = self.watch(NODES, self._node_changed)
 
@@ -66,6 +69,7 @@ class DaemonSetController(Workload[DaemonSet]):
         if node := new or old:
             for key, state in self._states.items():
                 if state.note(name_of(node), new) or not (old and new):
+                    state.changed[name_of(node)] = None
                     self.queue.add(key)
 
     def _state_of(self, owner: DaemonSet) -> _NodeState:
@@ -83,7 +87,7 @@ class DaemonSetController(Workload[DaemonSet]):
         if is_terminating(owner):
             return
         old, latest = await self.revisions.history(owner)
-        pods, state = await self.pods.claim(owner), self._state_of(owner)
+        state = self._state_of(owner)
         hashes = [labels_of(each).get(REVISION_LABEL, name_of(each)) for each in latest]
         generation = annotations_of(owner).get(GENERATION_ANNOTATION)
 
@@ -91,33 +95,32 @@ class DaemonSetController(Workload[DaemonSet]):
             labels = labels_of(pod)
             return labels.get(REVISION_LABEL) in hashes or labels.get(GENERATION_LABEL, "") == generation
 
-        available = Availability(owner, self.scope.now())
-        plan = Plan(owner, state.eligibility, pods, is_updated, available)
-        plan.decide(self._exists)
+        basis = owner["metadata"].get("generation"), hashes, generation
+        plan = await self.pods.refresh(owner, basis, lambda: Plan(owner, state.eligibility, self._exists, is_updated))
+        plan.changed_nodes |= state.changed
+        state.changed = {}
+        actions = plan.decide()
         kept = present(
             observedGeneration=owner["metadata"].get("generation"),
             collisionCount=dig(owner, "status", "collisionCount"),
             conditions=dig(owner, "status", "conditions"),
         )
-        status = plan.counts(self._exists) | kept
-        error = await self._carry_out(owner, plan, state, {REVISION_LABEL: hashes[-1], GENERATION_LABEL: generation})
+        status = plan.counts() | kept
+        actions.delete += [pod for pod in plan.ended() if self._may_replace(owner, pod, state)]
+        error = await self._carry_out(owner, actions, state, {REVISION_LABEL: hashes[-1], GENERATION_LABEL: generation})
         await self.write_status(owner, status)
-        self.wake_at(key_of(owner), available.next_change)
+        self.wake_at(key_of(owner), plan.availability.next_change)
         if error:
             raise error
-        used = {labels_of(pod).get(REVISION_LABEL) for pod in pods}
-        unused = [each for each in old if labels_of(each).get(REVISION_LABEL) not in used]
+        unused = [each for each in old if not plan.revisions[labels_of(each).get(REVISION_LABEL)]]
         await self.revisions.trim(owner, unused, in_use=len(old) - len(unused))
-        await self.yield_after(len(pods) + len(state.eligibility))
+        await self.yield_after(plan.examined)
 
-    async def _carry_out(self, owner: DaemonSet, plan: Plan, state: _NodeState, labels: Obj) -> ApiError | None:
+    async def _carry_out(self, owner: DaemonSet, actions: Actions, state: _NodeState, labels: Obj) -> ApiError | None:
         template, labels = owner["spec"]["template"], present(**labels)
-        drafts = [
-            pod_from(owner, template, labels=labels, spec=pinned(state.spec, node)) for node in plan.create[:BURST]
-        ]
-        to_delete = plan.delete[:BURST] + [pod for pod in plan.ended if self._may_replace(owner, pod, state)]
+        drafts = [pod_from(owner, template, labels=labels, spec=pinned(state.spec, node)) for node in actions.create]
         created = await self.pods.create_all(owner, drafts)
-        deleted = await self.pods.delete_all(owner, to_delete)
+        deleted = await self.pods.delete_all(owner, actions.delete)
         return created.error or deleted.error
 
     def _may_replace(self, owner: DaemonSet, pod: Pod, state: _NodeState) -> bool:

@@ -77,11 +77,11 @@ class Dependents(Expectations[T]):
         *,
         belongs: Callable[[T], bool] | None = None,
         finalizers: Sequence[str] = (),
-        among: IndexFunction = by_controller,
+        among: Sequence[T] | None = None,
     ) -> list[T]:
         """The owner's dependents, after releasing those that it no longer selects and adopting orphans that it does.
 
-        `among` is an index by controller that may leave out dependents of no further interest.
+        With `among`, only those of its present dependents are looked at.
         """
         selector, leaving = self._workload.selector_of(owner), is_terminating(owner)
 
@@ -92,7 +92,7 @@ class Dependents(Expectations[T]):
         candidates = (obj for index_key in selector_keys(namespace_of(owner), selector) for obj in index[index_key])
         orphans = [] if leaving else [obj for obj in candidates if not is_terminating(obj) and selected(obj)]
         claimed = []
-        for obj in self.of(owner, among):
+        for obj in self.of(owner) if among is None else among:
             if selected(obj):
                 claimed.append(obj)
             elif not leaving:

@@ -59,7 +59,7 @@ class Expectations(Generic[T]):
             return False
         if any(map(self._holds, self._removed.get(owner, ()))):
             return False
-        self.forget(owner)
+        self._clear(owner)
         return True
 
     def wake_when_current(self, owner: Key) -> None:
@@ -71,10 +71,13 @@ class Expectations(Generic[T]):
 
     def confirm(self, owner: Key, live: Iterable[T]) -> None:
         """Wait for these objects, just read from the server, in place of the owner's writes."""
-        self.forget(owner)
+        self._clear(owner)
         self._awaited[owner] = max(map(revision_of, live), default=0)
 
-    def forget(self, owner: Key) -> None:
+    def owner_gone(self, owner: Key) -> None:
+        self._clear(owner)
+
+    def _clear(self, owner: Key) -> None:
         self._unconfirmed.discard(owner)
         self._awaited.pop(owner, None)
         self._removed.pop(owner, None)

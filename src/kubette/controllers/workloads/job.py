@@ -27,7 +27,6 @@ from kubette.api.resources import JOBS, PODS
 from kubette.api.types import Container, Job, Pod
 from kubette.client.workqueue import Retry, WorkQueue
 from kubette.controllers.base import Context
-from kubette.controllers.indexes import by_controller
 from kubette.controllers.workloads import job_rules as rules
 from kubette.controllers.workloads.base import Workload
 from kubette.controllers.workloads.dependents import patch_metadata
@@ -136,7 +135,7 @@ class JobController(Workload[Job]):
         thorough = known is None or known.job_uid != uid_of(job) or key in self._relabelled
         self._relabelled.discard(key)
         try:
-            among = by_controller if thorough else _uncounted
+            among = None if thorough else self.pods.of(job, _uncounted)
             return await self.pods.claim(job, finalizers=[rules.TRACKING], among=among)
         except (ApiError, Retry):
             self._relabelled.add(key)

@@ -16,7 +16,8 @@ from kubette.api.times import parse_time, timestamp
 from kubette.api.types import Job, Pod
 from kubette.controllers.edits import present
 from kubette.controllers.workloads import job_rules as rules
-from kubette.controllers.workloads.pods import BURST, deletion_order, phase_of
+from kubette.controllers.workloads.deletion_order import deletion_order
+from kubette.controllers.workloads.pods import BURST, phase_of
 
 FAILING, SUCCEEDING = "FailureTarget", "SuccessCriteriaMet"
 _FINAL = {FAILING: "Failed", SUCCEEDING: "Complete"}

@@ -1,16 +1,13 @@
-"""Making, choosing and removing a workload's pods."""
+"""Making and removing a workload's pods."""
 
 from __future__ import annotations
 
 import math
-import re
-from collections import Counter
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from kubette.api.errors import ApiError
-from kubette.api.objects import EMPTY, Obj, annotations_of, condition_of, name_of, uid_of
-from kubette.api.pods import is_ready, is_sidecar, node_name_of
+from kubette.api.objects import EMPTY, Obj, condition_of, name_of
 from kubette.api.resources import PODS
 from kubette.api.times import parse_time
 from kubette.api.types import Pod
@@ -21,8 +18,6 @@ from kubette.tasks import Scope
 V = TypeVar("V")
 R = TypeVar("R")
 BURST = 500  # pods made or removed in one sync
-DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
-_PHASE_ORDER = {"Unknown": 1, "Running": 2}
 
 
 def phase_of(pod: Pod) -> str:
@@ -69,46 +64,6 @@ def pod_from(owner: Obj, template: Obj, *, labels: Obj = EMPTY, spec: Obj = EMPT
     }
     return dependent_of(
         owner, PODS, inherited | metadata, spec={**template["spec"], **spec} if spec else template["spec"]
-    )
-
-
-def deletion_order(pods: Iterable[Pod], now: float, related: Iterable[Pod] = ()) -> list[Pod]:
-    """Those that matter least come first. Of the rest, those on a node with more `related` pods do."""
-    pods_on_node = Counter(map(node_name_of, related))
-
-    def age_class(since: float | None) -> int:
-        # By powers of two, so that pods of about one age go in no fixed order.
-        return int(math.log2((now - since) * 1e9)) if since is not None and since < now else -1
-
-    def rank(pod: Pod) -> tuple[Any, ...]:
-        return (
-            bool(node_name_of(pod)),
-            _PHASE_ORDER.get(phase_of(pod), 0),
-            is_ready(pod),
-            _deletion_cost(pod),
-            -pods_on_node[node_name_of(pod)],
-            age_class(ready_since(pod)),
-            *(-count for count in _most_restarts(pod)),
-            age_class(parse_time(pod["metadata"]["creationTimestamp"])),
-            uid_of(pod),
-        )
-
-    return sorted(pods, key=rank)
-
-
-def _deletion_cost(pod: Pod) -> int:
-    text = annotations_of(pod).get(DELETION_COST, "")
-    return int(text) if re.fullmatch(r"-?[0-9]{1,10}", text) else 0
-
-
-def _most_restarts(pod: Pod) -> tuple[int, int]:
-    """Of any container, and of any sidecar."""
-    status = pod.get("status", EMPTY)
-    sidecars = {container["name"] for container in pod["spec"].get("initContainers", ()) if is_sidecar(container)}
-    of_sidecars = (entry for entry in status.get("initContainerStatuses", ()) if entry["name"] in sidecars)
-    return (
-        max((entry.get("restartCount", 0) for entry in status.get("containerStatuses", ())), default=0),
-        max((entry.get("restartCount", 0) for entry in of_sidecars), default=0),
     )
 
 

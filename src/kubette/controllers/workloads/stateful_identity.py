@@ -4,7 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from kubette.api.objects import Obj, controller_of, controller_reference, dig, labels_of, name_of, namespace_of, uid_of
+from kubette.api.objects import (
+    Obj,
+    controller_of,
+    controller_reference,
+    dig,
+    labels_of,
+    name_of,
+    namespace_of,
+    uid_of,
+    with_metadata,
+)
 from kubette.api.types import OwnerReference, PersistentVolumeClaim, Pod, PodTemplateSpec, StatefulSet, Volume
 from kubette.controllers.edits import present
 from kubette.controllers.workloads.history import REVISION_LABEL
@@ -18,9 +28,9 @@ def ordinals_of(owner: StatefulSet) -> range:
     return range(start, start + owner["spec"].get("replicas", 1))
 
 
-def ordinal_of(owner: StatefulSet, pod: Pod) -> int:
+def ordinal_of(owner: StatefulSet, pod_name: str) -> int:
     """-1 if the pod's name is not one of this set's."""
-    parent, _, digits = name_of(pod).rpartition("-")
+    parent, _, digits = pod_name.rpartition("-")
     return int(digits) if parent == name_of(owner) and digits.isdigit() and str(int(digits)) == digits else -1
 
 
@@ -91,7 +101,7 @@ def pvc_owners(pvc: PersistentVolumeClaim, owner: StatefulSet, pod: Pod) -> list
     others = [each for each in references if not _names(each, owner) and not _names(each, pod)]
     if has_other_controller(pvc, owner, pod):
         return others
-    if deletes_pvcs(owner, "whenScaled") and ordinal_of(owner, pod) not in ordinals_of(owner):
+    if deletes_pvcs(owner, "whenScaled") and ordinal_of(owner, name_of(pod)) not in ordinals_of(owner):
         return [*others, controller_reference(pod)]
     return [*others, controller_reference(owner)] if deletes_pvcs(owner, "whenDeleted") else others
 
@@ -100,3 +110,11 @@ def is_owned_by_earlier_pod(pvc: PersistentVolumeClaim, owner: StatefulSet, ordi
     """Whether the PVC is to go with an earlier pod of this ordinal, so that a new pod must not take it."""
     references: Sequence[OwnerReference] = pvc["metadata"].get("ownerReferences", ())
     return any((each["kind"], each["name"]) == ("Pod", pod_name(owner, ordinal)) for each in references)
+
+
+def with_owners(pvc: PersistentVolumeClaim, owner: StatefulSet, pod: Pod) -> PersistentVolumeClaim:
+    """The same object if it has the right owners already."""
+    owners = pvc_owners(pvc, owner, pod)
+    if owners == list(pvc["metadata"].get("ownerReferences", ())):
+        return pvc
+    return with_metadata(pvc, ownerReferences=owners or None)
