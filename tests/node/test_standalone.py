@@ -1,3 +1,4 @@
+import contextlib
 import json
 from pathlib import Path
 
@@ -7,15 +8,15 @@ from kubette.api.errors import ApiError, InputError
 from kubette.api.objects import annotations_of, condition_of
 from kubette.api.requests import MASTERS
 from kubette.api.resources import NODES
+from kubette.api.streams import AGENT_ANNOTATION
 from kubette.client.kubeconfig import Connection
-from kubette.node.kubelet.nodes import AGENT_ANNOTATION
-from kubette.node.remote.routing import RoutedStreams
-from kubette.node.remote.standalone import Joining, join
-from kubette.node.remote.wire import CALLER_NAME
 from kubette.node.settings import NodeSettings
+from kubette.node.standalone import Joining, join
 from kubette.server.auth.credentials import front_proxy_authority, issue
+from kubette.server.kubelets.routing import RoutedStreams
 from tests.node.support import core, output_of, pod
 
+FIXTURES = Path(__file__).parent / "fixtures"
 SCRIPT = {"kubette.dev/script": "logs: far away, exec: {date: {stdout: today, exit_code: 7}}"}
 
 
@@ -27,13 +28,13 @@ async def joined(plane, name="far", **options):
     return scope
 
 
-def call_as(rig, name=CALLER_NAME, groups=(MASTERS,), authority=None):
+def call_as(rig, name="apiserver", groups=(MASTERS,), authority=None):
     credentials = rig.plane.identity.credentials
     pair = issue(authority or credentials.authority, name, groups=groups)
     rig.streams = RoutedStreams(
         rig.plane.scope,
+        lambda: rig.plane.store.cache,
         lambda: rig.agent.streams,
-        lambda name: rig.plane.store.cache.get("nodes", "", name),
         lambda: (credentials.ca_certificate, pair.certificate + pair.key),
     )
 
@@ -50,11 +51,18 @@ async def test_calls_reach_the_nodes_own_agent(rig, far):
     assert await rig.logs(far) == "far away"
     assert await output_of(await rig.exec(far, "date")) == ("today", "", 7)
     with pytest.raises(ApiError, match="is simulated"):
-        await rig.streams.connect(far, 80)
+        await rig.streams.dial(far, 80)
+    reader, writer = await rig.streams.connect(far, 80)
+    with contextlib.closing(writer), pytest.raises(ApiError, match=r"error forwarding port 80 .* is simulated"):
+        await reader.read()
+    assert await rig.logs(far, limit_bytes=3, since_time=0, tail_lines=1) == "far"
+    with pytest.raises(ApiError, match="previous terminated container") as refused:
+        await rig.logs(far, previous=True)
+    assert refused.value.code == 400
 
 
 async def test_a_node_that_is_gone_hides_no_others_metrics(rig, plane, far):
-    """Upstream #65176."""
+    """One node that cannot be reached must not empty `kubectl top`."""
 
     async def measured():
         return [each["metadata"]["name"] for each in await rig.streams.node_metrics(await plane.client.list(NODES))]
@@ -64,10 +72,9 @@ async def test_a_node_that_is_gone_hides_no_others_metrics(rig, plane, far):
     assert await measured() == ["n"]
 
 
-@pytest.mark.parametrize("caller", [{"name": "someone"}, {"groups": ()}])
-async def test_another_user_of_the_cluster_is_refused(rig, far, caller):
-    call_as(rig, **caller)
-    with pytest.raises(ApiError, match="only the cluster's API server"):
+async def test_another_user_of_the_cluster_is_refused(rig, far):
+    call_as(rig, groups=())
+    with pytest.raises(ApiError, match=r"Forbidden \(user=apiserver, verb=get, resource=nodes"):
         await rig.logs(far)
 
 
@@ -81,7 +88,7 @@ async def test_a_certificate_of_another_authority_is_refused(rig, plane, far):
     ("change", "complaint"),
     [
         ({"cluster": "another"}, "did not register with this cluster"),
-        ({"version": 2}, "speaks version 2"),
+        ({"version": 1}, "another kubette release"),
         ({"port": None}, "cannot be read"),
     ],
 )
@@ -93,8 +100,19 @@ async def test_only_a_node_that_registered_with_this_cluster_is_dialled(rig, pla
         await rig.logs(far)
 
 
-async def test_a_version_1_registration_from_a_dump_is_read_but_neither_served_nor_dialled(rig, plane):
-    registration = (Path(__file__).parent / "fixtures/registration-v1.json").read_text()
+async def test_an_agent_takes_over_a_node_of_the_previous_release(rig, plane):
+    registration = (FIXTURES / "registration-v1.json").read_text()
+    await plane.create(
+        {**core("Node", "far"), "metadata": {"name": "far", "annotations": {AGENT_ANNOTATION: registration}}}
+    )
+    await joined(plane)
+    call_as(rig)
+    assert await rig.logs(await rig.run(pod(nodeName="far", annotations=SCRIPT))) == "far away"
+
+
+@pytest.mark.parametrize("version", [1, 2])
+async def test_a_registration_from_a_dump_is_read_but_neither_served_nor_dialled(rig, plane, version):
+    registration = (FIXTURES / f"registration-v{version}.json").read_text()
     await plane.patch(core("Node", "n"), {"metadata": {"annotations": {AGENT_ANNOTATION: registration}}})
     await rig.settle()
     call_as(rig)

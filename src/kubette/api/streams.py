@@ -14,6 +14,7 @@ from typing import Protocol
 from kubette.api.objects import Obj
 from kubette.api.types import Node, Pod
 
+AGENT_ANNOTATION = "kubette.dev/agent"  # on a node that has an agent of its own
 STDOUT, STDERR = 1, 2  # also their channel numbers on the wire
 Pipe = tuple[StreamReader, StreamWriter]
 
@@ -72,6 +73,9 @@ class NodeStreams(Protocol):
 
     async def dial(self, pod: Pod, port: int) -> socket.socket:
         """A non-blocking socket that is connected to the port on the pod's IP, for webhooks and the proxies."""
+
+    async def dial_kubelet(self, node_name: str) -> Pipe:
+        """An authorized connection to the node's HTTP API. Give the node's name as each request's host."""
 
     async def node_metrics(self, nodes: Sequence[Node]) -> list[Obj]:
         """A whole NodeMetrics object for each of these nodes that has a sample."""

@@ -55,7 +55,7 @@ def command(
     import socket
 
     from kubette.client.kubeconfig import load_connection
-    from kubette.node.remote.standalone import Joining, join
+    from kubette.node.standalone import Joining, join
 
     settings = replace(agent, state_dir=data_dir)
     name = name or f"kubette-{socket.gethostname().lower()}"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import pkgutil
 import shutil
 import tempfile
@@ -26,6 +27,7 @@ from kubette.node.settings import NodeSettings
 from kubette.tasks import Scope
 
 if TYPE_CHECKING:
+    from kubette.node.kubelet.server.api import KubeletApi
     from kubette.node.network.pod_network import PodNetwork
 
 
@@ -47,7 +49,9 @@ class Agent:
             self._containers = SimulatedBesideReal(simulated, real)
         self._nodes = Nodes(client, scope, settings)
         self._pods = Pods(client, scope, settings, informers, self._nodes, self._containers)
-        self.streams: NodeStreams = LocalStreams(scope, self._nodes, self._pods, self._containers)
+        self.streams: NodeStreams = LocalStreams(
+            scope, self._nodes, self._pods, self._containers, lambda: self.api.dial()
+        )
         self.resolver: ServiceResolver = self._containers
         scope.spawn(self._start(), "starting the node agent")
 
@@ -61,6 +65,13 @@ class Agent:
 
             work = export_metrics(self._sink, self._scope, self._settings, self._nodes, self._pods, self._containers)
             self._scope.spawn(work, "exporting metrics")
+
+    @functools.cached_property
+    def api(self) -> KubeletApi:
+        from kubette.node.kubelet.server.api import KubeletApi
+
+        parts = self.streams, self._nodes, self._pods, self._containers
+        return KubeletApi(self._client, self._scope, self._settings.node_name, *parts)
 
     def script(self, **keywords: Any) -> None:
         """Add a rule, which also applies to containers that already run. Raises `InputError`."""

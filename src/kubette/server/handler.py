@@ -21,6 +21,7 @@ from kubette.api.resources import FLOW_SCHEMAS, PRIORITY_LEVEL_CONFIGURATIONS
 from kubette.registry.registry import Registry
 from kubette.registry.strategy import Strategy
 from kubette.server.auth.authentication import authenticate
+from kubette.server.kubelets import joined
 from kubette.server.metrics import ServerMetrics
 from kubette.server.wire import bodies, encoding, listing
 from kubette.server.wire.exchange import AUDIT_ID, Document, Exchange, Stream
@@ -179,7 +180,10 @@ class Handler:
         except ApiError as error:
             return await self._refuse(request, error)
         if request.verb != "watch":
-            return await registry.handle(request)
+            reply = await registry.handle(request)
+            if (request.group, request.plural) == ("", "nodes") and request.verb in ("create", "update", "patch"):
+                await joined.note_write(registry.store, request, reply.body)
+            return reply
 
         async def open_watch(request: Request) -> Reply:
             reply = await registry.dispatch(request)

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import re
+from collections.abc import Awaitable, Callable, Sequence
 
 from aiohttp import web
 from msgspec.json import encode
 
-from kubette.api.errors import ApiError
+from kubette.api.errors import ApiError, bad_request
 from kubette.api.objects import Obj
-from kubette.api.streams import Session, StreamOptions
+from kubette.api.streams import NodeStreams, Session, StreamOptions
+from kubette.api.types import Pod
 from kubette.streaming.channels import (
     ERROR,
     RESIZE,
@@ -33,11 +36,30 @@ def _wanted(options: StreamOptions) -> list[int]:
     return [channel for channel, wanted in flags.items() if wanted]
 
 
-def negotiate(exchange: Upgradable, options: StreamOptions) -> Channels:
-    return WebSocketChannels(exchange) if exchange.wants_websocket else SpdyChannels(exchange, _wanted(options))
+async def start(
+    exchange: Upgradable,
+    node: NodeStreams,
+    pod: Pod,
+    container: str,
+    command: Sequence[str] | None,
+    options: StreamOptions,
+) -> Callable[[], Awaitable[web.StreamResponse]]:
+    """Runs the command, or with None attaches. The result upgrades the connection and serves it."""
+    # The protocol is agreed first, or a client that falls back to another would run its command twice.
+    channels = WebSocketChannels(exchange) if exchange.wants_websocket else SpdyChannels(exchange, _wanted(options))
+    if not (options.stdin or options.stdout or options.stderr):
+        raise bad_request("you must specify at least 1 of stdin, stdout, stderr")
+    if command is None:
+        session = await node.attach(pod, container, options)
+    elif command:
+        session = await node.exec(pod, container, command, options)
+    else:
+        raise bad_request("you must specify at least one command for the container")
+    exchange.cleanups.append(session.close)
+    return functools.partial(_join, channels, session, options)
 
 
-async def join(channels: Channels, session: Session, options: StreamOptions) -> web.StreamResponse:
+async def _join(channels: Channels, session: Session, options: StreamOptions) -> web.StreamResponse:
     response, wanted = await channels.open(), _wanted(options)
     await channels.send(min(set(wanted) - {STDIN}), b"")  # tells a WebSocket's client that the session has begun
 

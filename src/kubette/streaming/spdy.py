@@ -1,4 +1,4 @@
-"""The server's side of SPDY/3, as far as Kubernetes uses it: the client opens streams, and there is no flow control."""
+"""SPDY/3, as far as Kubernetes uses it: the client opens streams, and there is no flow control."""
 
 from __future__ import annotations
 
@@ -48,13 +48,16 @@ class Frame(NamedTuple):
 
 
 class Spdy:
-    def __init__(self, read: Callable[[], Awaitable[bytes]], write: Callable[[bytes], Awaitable[None]]) -> None:
+    def __init__(
+        self, read: Callable[[], Awaitable[bytes]], write: Callable[[bytes], Awaitable[None]], received: bytes = b""
+    ) -> None:
         self._read, self._write = read, write
-        self._buffer = bytearray()
+        self._buffer = bytearray(received)
+        self._last_opened = -1
         self._inflater, self._deflater = zlib.decompressobj(zdict=DICTIONARY), zlib.compressobj(zdict=DICTIONARY)
 
     async def receive(self) -> Frame | None:
-        """None when the client has gone. Raises `Hangup` for what is not SPDY."""
+        """None when the peer has gone. Raises `Hangup` for what is not SPDY."""
         try:
             while await self._fill(8) and await self._fill(end := 8 + int.from_bytes(self._buffer[5:8])):
                 first, last = int.from_bytes(self._buffer[:4]), bool(self._buffer[4] & _FIN)
@@ -65,9 +68,11 @@ class Spdy:
                 kind, stream = first & 0xFFFF, int.from_bytes(payload[:4]) & ~_CONTROL
                 if kind == _SYN_STREAM:
                     headers = self._headers(payload[10:])
-                    no_headers = self._deflater.compress(bytes(4)) + self._deflater.flush(zlib.Z_SYNC_FLUSH)
-                    await self._control(_SYN_REPLY, payload[:4] + no_headers)
+                    await self._control(_SYN_REPLY, payload[:4] + self._compressed({}))
                     return Frame(stream, headers, last=last)
+                if kind == _SYN_REPLY:
+                    self._headers(payload[4:])
+                    return Frame(stream, last=last)
                 if kind == _RST_STREAM:
                     return Frame(stream, last=True, reset=True)
                 if kind == _GOAWAY:
@@ -79,6 +84,12 @@ class Spdy:
         except (zlib.error, struct.error):
             raise Hangup from None
         return None
+
+    async def open(self, headers: Mapping[str, str]) -> int:
+        """As the client. The new stream's first frame is the server's reply."""
+        stream = self._last_opened = self._last_opened + 2
+        await self._control(_SYN_STREAM, struct.pack(">IIH", stream, 0, 0) + self._compressed(headers))
+        return stream
 
     async def send(self, stream: int, data: bytes) -> None:
         for start in range(0, len(data), MAX_DATA_BYTES):
@@ -97,6 +108,11 @@ class Spdy:
 
     async def _control(self, kind: int, payload: bytes) -> None:
         await self._write(struct.pack(">II", _CONTROL | _VERSION << 16 | kind, len(payload)) + payload)
+
+    def _compressed(self, headers: Mapping[str, str]) -> bytes:
+        texts = (text.encode() for pair in headers.items() for text in pair)
+        block = len(headers).to_bytes(4) + b"".join(len(text).to_bytes(4) + text for text in texts)
+        return self._deflater.compress(block) + self._deflater.flush(zlib.Z_SYNC_FLUSH)
 
     def _headers(self, compressed: bytes) -> dict[str, str]:
         block = self._inflater.decompress(compressed, MAX_HEADER_BYTES)

@@ -77,6 +77,7 @@ class Built:
     def oci_archive(self, name="app:1", *further, annotation="io.containerd.image.name"):
         index = {"schemaVersion": 2, "manifests": [{**self.top, "annotations": {annotation: name}}]}
         blobs = [entry("blobs/" + digest.replace(":", "/"), data) for digest, data in self.blobs.items()]
+        blobs.append(entry("oci-layout", b'{"imageLayoutVersion": "1.0.0"}'))
         return tar_of(*blobs, entry("index.json", json.dumps(index).encode()), *further)
 
     def docker_archive(self, *tags):

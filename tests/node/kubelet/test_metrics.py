@@ -1,22 +1,20 @@
-"""Upstream #61396 and #65176: resource metrics, labelled with the cluster's name and location."""
+"""Resource metrics, labelled with the cluster's name and location."""
 
 import json
 from pathlib import Path
 
 from kubette.api.resources import NODES, PODS
+from kubette.api.usage import Usage
 from kubette.node.kubelet.metrics import Sample, usage_between
 from kubette.node.kubelet.node_templates import simulated_node
-from kubette.node.kubelet.runtime import Usage
 from tests.node.support import collector, container, pod
 
 
 def test_cpu_is_the_rate_between_two_samples():
-    """kubernetes/kubernetes#61396 and #65176"""
     assert usage_between(Sample(100, 10, 1), Sample(115, 13, 2)) == Usage(200_000_000, 2, 115, 15)
 
 
 def test_one_sample_or_a_counter_that_went_down_gives_no_rate():
-    """kubernetes/kubernetes#61396 and #65176"""
     assert usage_between(None, Sample(115, 13, 2)) is None
     assert usage_between(Sample(100, 10, 1), Sample(115, 1, 2)) is None
 
@@ -29,7 +27,6 @@ async def two_zones(rig, plane):
 
 
 async def test_an_unreachable_node_hides_no_other_and_deleted_pods_count_for_nothing(rig, plane):
-    """kubernetes/kubernetes#61396 and #65176"""
     await two_zones(rig, plane)
     await plane.delete(await rig.run(pod("deleted", nodeName="a")))
     await rig.fail("b")
@@ -44,7 +41,6 @@ async def test_an_unreachable_node_hides_no_other_and_deleted_pods_count_for_not
 
 
 async def test_samples_carry_the_configured_location_and_never_a_zone(rig, plane, tmp_path):
-    """kubernetes/kubernetes#61396 and #65176"""
     await rig.start(metrics_sink=str(tmp_path / "usage"), cluster_name="prod", cluster_location="region-1")
     await two_zones(rig, plane)
     await rig.advance(60)

@@ -32,6 +32,7 @@ from kubette.formats.files import FilePath
 from kubette.node.agent import Agent
 from kubette.node.kubelet.node_templates import simulated_node
 from kubette.node.kubelet.nodes import FAILED_ANNOTATION
+from kubette.server.kubelets.joined import COLLECTION as KUBELETS
 
 
 class AsyncCluster(Client):
@@ -181,7 +182,7 @@ class AsyncCluster(Client):
         async def capture() -> Snapshot:
             await self._scope.settle()
             store = self._parts.store
-            objects = {name: items for name, items in store.snapshot().items() if name != IDENTITY}
+            objects = {name: items for name, items in store.snapshot().items() if name not in (IDENTITY, KUBELETS)}
             return Snapshot(objects, self.now, store.cache.revision, tuple(self._parts.scripts))
 
         return await self._bridge.run(capture())

@@ -40,11 +40,10 @@ class Identity:
 
     @functools.cached_property
     def for_dialling_nodes(self) -> tuple[str, str]:
-        """The authority to trust, and a client certificate with its key."""
-        from kubette.node.remote.wire import CALLER_NAME
+        """The CA, and a client certificate with its key."""
         from kubette.server.auth.credentials import issue
 
-        pair = issue(self.credentials.authority, CALLER_NAME, groups=[MASTERS])
+        pair = issue(self.credentials.authority, "kube-apiserver-kubelet-client", groups=[MASTERS])
         return self.credentials.ca_certificate, pair.certificate + pair.key
 
     @classmethod

@@ -25,7 +25,7 @@ from kubette.cluster.wiring.observing import observing
 from kubette.cluster.wiring.registry import start_registry
 from kubette.cluster.wiring.services import ServiceMap, advertised_address
 from kubette.kinds.bootstrap import KUBERNETES_IP
-from kubette.node.remote.routing import RoutedStreams
+from kubette.server.kubelets.routing import RoutedStreams
 from kubette.tasks import Clock, Scope
 from kubette.telemetry.logs import Logger
 
@@ -61,8 +61,8 @@ class Parts:
         self.agent: Agent | None = None
         self.streams = RoutedStreams(
             self.scope,
+            lambda: self.store.cache,
             self._agent_streams,
-            lambda name: self.store.cache.get("nodes", "", name),
             lambda: self.identity.for_dialling_nodes,
         )
         self._scheduler_config = None
@@ -237,7 +237,7 @@ class Parts:
         for script in self.scripts:
             self.agent.script(**script)
         if self.options.etcd:
-            scope.spawn(self._shared_agent.offer(self.agent.streams, scope, self.options), "sharing the node agent")
+            scope.spawn(self._shared_agent.offer(self.agent.api, scope, self.options), "sharing the node agent")
 
     def _agent_streams(self) -> NodeStreams | None:
         if self.agent:

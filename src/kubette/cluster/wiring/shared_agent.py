@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import functools
 
-import msgspec
-
-from kubette.api.errors import ApiError
+from kubette.api.errors import ApiError, unavailable
 from kubette.api.objects import revision_of
 from kubette.api.streams import NodeStreams
 from kubette.cluster.options import Options
 from kubette.cluster.wiring.identity import Identity
-from kubette.cluster.wiring.leading import LEASES
-from kubette.node.remote import wire
+from kubette.node.kubelet.server.api import KubeletApi
+from kubette.node.kubelet.server.endpoint import Endpoint
+from kubette.server.kubelets.client import KubeletClient, agent_endpoint
 from kubette.store import StaleWrite, Store
 from kubette.tasks import Scope
 
@@ -25,18 +24,12 @@ class SharedAgent:
         self._store, self._identity, self._scope = store, identity, scope
         self._streams_at = functools.lru_cache(maxsize=1)(self._dial)  # metrics calls are grouped by its identity
 
-    async def offer(self, streams: NodeStreams, term: Scope, options: Options) -> None:
+    async def offer(self, api: KubeletApi, term: Scope, options: Options) -> None:
         """Listen for the other servers for as long as the term lasts, and tell them where."""
-        from kubette.node.remote.serving import Endpoint
-
-        authority = self._identity.credentials.ca_certificate
-        endpoint = Endpoint(term, authority)
-        endpoint.streams = streams
-        port = await term.outside(endpoint.listen(options.host, 0))
-        where = wire.Registration(
-            wire.VERSION, address_for_peers(options), port, endpoint.certificate, wire.fingerprint(authority)
-        )
-        record = {"metadata": {"name": NAME}, "registration": msgspec.json.encode(where).decode()}
+        endpoint = Endpoint(options.host, 0, ca_certificate := self._identity.credentials.ca_certificate)
+        await term.outside(endpoint.serve(api))
+        registration = endpoint.registration(address_for_peers(options), ca_certificate)
+        record = {"metadata": {"name": NAME}, "registration": registration}
         while True:
             try:
                 last = await self._store.latest(COLLECTION, ("", NAME))
@@ -51,9 +44,10 @@ class SharedAgent:
         return self._streams_at(record["registration"]) if record else None
 
     def _dial(self, registration: str) -> NodeStreams:
-        from kubette.node.remote.dialing import RemoteStreams
-
-        return RemoteStreams(self._scope, LEASES["node"], registration, *self._identity.for_dialling_nodes)
+        try:
+            return KubeletClient(self._scope, agent_endpoint(registration, *self._identity.for_dialling_nodes))
+        except ValueError as error:
+            raise unavailable(f"error dialing backend: the server that runs the node agent: {error}") from None
 
 
 def address_for_peers(options: Options) -> str:

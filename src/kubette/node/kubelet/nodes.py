@@ -11,6 +11,7 @@ from kubette.api.errors import NotFound
 from kubette.api.objects import EMPTY, Obj, annotations_of, condition_of, dig, name_of, revision_of, with_condition
 from kubette.api.pods import is_extended_resource
 from kubette.api.resources import NODES
+from kubette.api.streams import AGENT_ANNOTATION
 from kubette.api.times import timestamp
 from kubette.api.types import Node
 from kubette.client.informer import Informer
@@ -20,7 +21,6 @@ from kubette.node.settings import NodeSettings
 from kubette.tasks import Scope
 
 FAILED_ANNOTATION = "kubette.dev/failed"
-AGENT_ANNOTATION = "kubette.dev/agent"  # on a node that has an agent of its own
 # The message also tells a later agent that the node is to be revived once the annotation has gone.
 _FAILED_MESSAGE = f"Kubelet stopped posting node status, because of the annotation {FAILED_ANNOTATION}."
 _KUBELET_MANAGER = re.compile(r".*kubelet(\.exe)?|k3s|kubelite")  # a field manager is named after its program

@@ -18,6 +18,7 @@ from kubette.api import types
 from kubette.api.objects import EMPTY, Obj
 from kubette.api.streams import LogOptions, Session, StreamOptions
 from kubette.api.types import Node, Pod
+from kubette.api.usage import Usage
 from kubette.node.runtimes.cri import Image
 
 if TYPE_CHECKING:
@@ -33,13 +34,6 @@ class Exit(NamedTuple):
     code: int
     reason: str = ""  # by default, Completed or Error
     message: str = ""
-
-
-class Usage(NamedTuple):
-    cpu: int  # billionths of a core
-    memory: int  # bytes
-    at: float
-    window: float
 
 
 class PodHost(Protocol):

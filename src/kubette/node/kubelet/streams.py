@@ -6,13 +6,13 @@ import asyncio
 import contextlib
 import dataclasses
 import socket
-from asyncio import StreamReader, StreamWriter
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 
+from kubette.api import usage
 from kubette.api.errors import ApiError, bad_request, internal, quote, unavailable
 from kubette.api.objects import EMPTY, Obj, dig, name_of
 from kubette.api.pods import node_name_of
-from kubette.api.streams import LogOptions, Session, StreamOptions
+from kubette.api.streams import LogOptions, Pipe, Session, StreamOptions
 from kubette.api.types import Node, Pod
 from kubette.node.kubelet import metrics
 from kubette.node.kubelet.nodes import Nodes
@@ -24,11 +24,19 @@ _WAITING_FOR = {"ErrImagePull": "image can't be pulled", "ImagePullBackOff": "tr
 
 
 class LocalStreams:
-    def __init__(self, scope: Scope, nodes: Nodes, pods: Pods, containers: ContainerRuntime) -> None:
+    def __init__(
+        self,
+        scope: Scope,
+        nodes: Nodes,
+        pods: Pods,
+        containers: ContainerRuntime,
+        dial_api: Callable[[], Awaitable[Pipe]],
+    ) -> None:
+        self._dial_api = dial_api
         self._scope, self._nodes, self._pods, self._containers = scope, nodes, pods, containers
 
     async def logs(self, pod: Pod, container: str, options: LogOptions) -> AsyncGenerator[bytes, None]:
-        await self._reach(pod)
+        await self._reach(node_name_of(pod))
         attempt, state = _logged_instance(pod, container, options.previous)
         if options.since_seconds is not None:
             options = dataclasses.replace(options, since_time=self._scope.now() - options.since_seconds)
@@ -37,26 +45,28 @@ class LocalStreams:
 
     async def exec(self, pod: Pod, container: str, command: Sequence[str], options: StreamOptions) -> Session:
         await self._reach_running(pod, container)
-        if not command:
-            raise bad_request("you must specify at least one command for the container")
         return await self._containers.exec(pod, container, command, options)
 
     async def attach(self, pod: Pod, container: str, options: StreamOptions) -> Session:
         await self._reach_running(pod, container)
         return self._containers.attach(pod, container, options)
 
-    async def connect(self, pod: Pod, port: int) -> tuple[StreamReader, StreamWriter]:
-        await self._reach(pod)
+    async def connect(self, pod: Pod, port: int) -> Pipe:
+        await self._reach(node_name_of(pod))
         return await asyncio.open_connection(sock=await self._containers.dial(pod, port, loopback=True))
 
     async def dial(self, pod: Pod, port: int) -> socket.socket:
-        await self._reach(pod)
+        await self._reach(node_name_of(pod))
         return await self._containers.dial(pod, port, loopback=False)
+
+    async def dial_kubelet(self, node_name: str) -> Pipe:
+        await self._reach(node_name)
+        return await self._dial_api()
 
     async def node_metrics(self, nodes: Sequence[Node]) -> list[Obj]:
         now = self._scope.now()
         return [
-            metrics.node_metrics(node, self._pods.on_node[name_of(node)], self._containers, now)
+            usage.node_metrics(node, metrics.node_usage(self._pods.on_node[name_of(node)], self._containers, now), now)
             for node in nodes
             if self._nodes.is_up(name_of(node))
         ]
@@ -64,19 +74,24 @@ class LocalStreams:
     async def pod_metrics(self, pods: Sequence[Pod]) -> list[Obj]:
         now = self._scope.now()
         found = (
-            metrics.pod_metrics(pod, self._containers, now) for pod in pods if self._nodes.is_up(node_name_of(pod))
+            usage.pod_metrics(pod, metrics.container_usage(pod, self._containers), now)
+            for pod in pods
+            if self._nodes.is_up(node_name_of(pod))
         )
         return [each for each in found if each]
 
-    async def _reach(self, pod: Pod) -> None:
-        name = node_name_of(pod)
+    async def _reach(self, name: str) -> None:
         if not self._nodes.is_up(name):
-            await self._nodes.refreshed(name)
+            if not await self._nodes.refreshed(name):
+                raise unavailable(
+                    f"error dialing backend: node {quote(name)} is not kubette's, "
+                    "and no kubelet has joined as it with a node's credentials"
+                )
             if not self._nodes.is_up(name):
                 raise unavailable(f"error dialing backend: node {quote(name)} is not ready")
 
     async def _reach_running(self, pod: Pod, container: str) -> None:
-        await self._reach(pod)
+        await self._reach(node_name_of(pod))
         if dig(statuses_of(pod).get(container), "state", "running") is None:
             raise internal(f"unable to upgrade connection: container not found ({quote(container)})")
 

@@ -7,10 +7,11 @@ from collections.abc import Iterator, Sequence
 from kubette.api import quantities
 from kubette.api.objects import Obj, name_of, namespace_of
 from kubette.api.times import parse_time, timestamp
+from kubette.api.usage import Usage
 from kubette.node.kubelet.metrics import container_usage
 from kubette.node.kubelet.nodes import Nodes
 from kubette.node.kubelet.pods import Pods
-from kubette.node.kubelet.runtime import ContainerRuntime, Usage
+from kubette.node.kubelet.runtime import ContainerRuntime
 from kubette.node.settings import NodeSettings
 from kubette.node.shipping.sinks import Rejected, Sink, SinkError, open_sink, otlp_attributes
 from kubette.tasks import Scope

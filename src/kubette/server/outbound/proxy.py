@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import ssl
 import string
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from urllib.parse import quote
@@ -46,7 +47,7 @@ async def forward(
     try:
         reader, writer = await dial()
         exchange.cleanups.append(writer.transport.abort)
-        backend = _Backend(reader, writer)
+        backend = HttpConnection(reader, writer)
         await backend.send(_request(exchange, path, headers), exchange)
         head = await backend.head()
     except (OSError, h11.ProtocolError) as error:
@@ -84,7 +85,7 @@ def _is_whole_page(exchange: Exchange, code: int, headers: CIMultiDict[str]) -> 
     return is_html and has_body and headers.get(hdrs.CONTENT_ENCODING, "") in ENCODINGS
 
 
-async def _rewritten_page(exchange: Exchange, backend: _Backend, links: Links, content_encoding: str) -> bytes:
+async def _rewritten_page(exchange: Exchange, backend: HttpConnection, links: Links, content_encoding: str) -> bytes:
     page = bytearray()
     async for data in backend.body():
         page += data
@@ -96,7 +97,19 @@ async def _rewritten_page(exchange: Exchange, backend: _Backend, links: Links, c
         raise errors.unavailable(f"error trying to reach service: {error}") from None
 
 
-class _Backend:
+async def with_tls(pipe: Pipe, context: ssl.SSLContext, server_name: str | None = None) -> Pipe:
+    """A slow reader then pauses the socket itself. A paused TLS transport loses what it holds if the peer closes."""
+    try:
+        await pipe[1].start_tls(context, server_hostname=server_name)
+    except BaseException:
+        pipe[1].close()
+        raise
+    return pipe
+
+
+class HttpConnection:
+    """For one request."""
+
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self.reader, self.writer = reader, writer
         self.http = h11.Connection(h11.CLIENT)
@@ -126,6 +139,13 @@ class _Backend:
                 yield bytes(event.data)
         except (OSError, h11.ProtocolError):
             raise Hangup from None
+
+    def upgraded(self) -> tuple[Pipe, bytes]:
+        """After a 101: the connection, and what has been read from it already."""
+        return (self.reader, self.writer), self.http.trailing_data[0]
+
+    def close(self) -> None:
+        self.writer.transport.abort()
 
     async def _next_event(self) -> object:
         while (event := self.http.next_event()) is h11.NEED_DATA:
@@ -165,7 +185,7 @@ def _answer_headers(exchange: Exchange, head: h11.Response | h11.InformationalRe
     return headers
 
 
-async def _tunnel(exchange: Exchange, backend: _Backend, headers: CIMultiDict[str]) -> web.StreamResponse:
+async def _tunnel(exchange: Exchange, backend: HttpConnection, headers: CIMultiDict[str]) -> web.StreamResponse:
     incoming, response = await exchange.switch_protocols(headers)
 
     async def inwards() -> None:

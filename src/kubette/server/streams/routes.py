@@ -26,6 +26,7 @@ from kubette.server.streams import logs, targets
 from kubette.server.wire.exchange import TEXT, Document, Exchange, Stream
 from kubette.streaming import port_forward, remote_command
 
+_KUBELET_PORT = 10250
 _STREAM_FLAGS = ("stdin", "stdout", "stderr", "tty")
 Dial = Callable[[], Awaitable[Pipe]]
 
@@ -58,6 +59,9 @@ class StreamRoutes:
             raise errors.bad_request(f"pod {name_of(pod)} does not have a host assigned")
         if not self._cache.get(NODES.qualified_name, "", node):
             raise errors.not_found(PODS, node)  # as upstream words it
+        return self._reachable(node)
+
+    def _reachable(self, node: str) -> NodeStreams:
         if self._streams is None:
             raise errors.unavailable(f"no node agent can be reached for node {errors.quote(node)}")
         return self._streams
@@ -79,16 +83,8 @@ class StreamRoutes:
         pod = await _pod_of(call)
         container, node = targets.container_of(pod, given.get("container", "")), self._node_of(pod)
         options = StreamOptions(**flags | {"stderr": flags["stderr"] and not flags["tty"]})
-        channels = remote_command.negotiate(exchange, options)  # first, or a client that falls back would run it twice
-        if not (options.stdin or options.stdout or options.stderr):
-            raise errors.bad_request("you must specify at least 1 of stdin, stdout, stderr")
-        if not attaching and not command:
-            raise errors.bad_request("you must specify at least one command for the container")
-        session = await (
-            node.attach(pod, container, options) if attaching else node.exec(pod, container, command, options)
-        )
-        exchange.cleanups.append(session.close)
-        return Reply(101, Stream(functools.partial(remote_command.join, channels, session, options)))
+        wanted = None if attaching else command
+        return Reply(101, Stream(await remote_command.start(exchange, node, pod, container, wanted, options)))
 
     async def _port_forward(self, exchange: Exchange, call: Call) -> Reply:
         await call.admit_connect({"ports": (ports := port_forward.requested_ports(exchange, "ports"))})
@@ -103,25 +99,29 @@ class StreamRoutes:
         target = targets.ProxyName.parse(request.name, call.strategy.resource.singular)
         obj = await self._registry.call(call.strategy, replace(request, name=target.name)).existing()
         if request.plural == "nodes":
-            raise errors.unavailable("a node has no kubelet API to proxy to")
-        dial = (
-            self._pod_dial(cast(Pod, obj), target)
-            if request.plural == "pods"
-            else self._service_dial(obj, target, request.name)
-        )
-        prefix = quote(f"/api/v1/namespaces/{request.namespace}/{request.plural}/{request.name}/proxy", safe="/:")
+            dial, place = self._node_dial(obj, target), ""
+        else:
+            is_pod, place = request.plural == "pods", f"/namespaces/{request.namespace}"
+            dial = self._pod_dial(cast(Pod, obj), target) if is_pod else self._service_dial(obj, target, request.name)
+            dial = functools.partial(_with_tls, dial) if target.scheme == "https" else dial
+        prefix = quote(f"/api/v1{place}/{request.plural}/{request.name}/proxy", safe="/:")
         if not path and http.method in ("GET", "HEAD") and not exchange.wants_websocket:
             query = f"?{http.rel_url.raw_query_string}".rstrip("?")  # relative links need the slash
             return Reply(301, Document(b"", TEXT, {"Location": f"{prefix}/{query}"}))
         headers = [
-            ("Host", http.host),
+            ("Host", target.name if request.plural == "nodes" else http.host),
             ("X-Forwarded-Host", http.host),
             ("X-Forwarded-Proto", "https"),
             ("X-Forwarded-Uri", prefix + quote(path)),
         ]
-        dial = functools.partial(_with_tls, dial) if target.scheme == "https" else dial
         # How long a pod takes to answer is not the cluster's work.
         return await self._registry.scope.outside(proxy.forward(exchange, dial, path or "/", headers, prefix=prefix))
+
+    def _node_dial(self, node: Obj, target: targets.ProxyName) -> Dial:
+        own_port = dig(node, "status", "daemonEndpoints", "kubeletEndpoint", "Port")
+        if target.port not in ("", str(own_port or _KUBELET_PORT)):
+            raise errors.unavailable(f"error trying to reach service: port {target.port} is not the kubelet's")
+        return functools.partial(self._reachable(target.name).dial_kubelet, target.name)
 
     def _pod_dial(self, pod: Pod, target: targets.ProxyName) -> Dial:
         if not dig(pod, "status", "podIP"):
@@ -153,10 +153,4 @@ def _as_pipe(dial: Callable[[], Awaitable[socket.socket]]) -> Dial:
 
 async def _with_tls(dial: Dial) -> Pipe:
     """Unverified, as upstream's is: no certificate could name a pod's address."""
-    reader, writer = await dial()
-    try:
-        await writer.start_tls(client_context(insecure=True))
-    except BaseException:
-        writer.close()
-        raise
-    return reader, writer
+    return await proxy.with_tls(await dial(), client_context(insecure=True))

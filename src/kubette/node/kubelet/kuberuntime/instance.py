@@ -16,10 +16,11 @@ from typing import Any
 from kubette.api import quantities, types
 from kubette.api.objects import Obj
 from kubette.api.streams import STDERR, STDOUT, Session, StreamOptions
+from kubette.api.usage import Usage
 from kubette.node.kubelet.kuberuntime.probes import Prober
 from kubette.node.kubelet.logs import LogWriter
 from kubette.node.kubelet.metrics import Sample, usage_between
-from kubette.node.kubelet.runtime import Exit, Instance, PodHost, ProbeKind, Usage, containers_of
+from kubette.node.kubelet.runtime import Exit, Instance, PodHost, ProbeKind, containers_of
 from kubette.node.runtimes import cri
 from kubette.tasks import Scope
 

@@ -16,13 +16,13 @@ from kubette.api.pods import is_finished
 from kubette.api.resources import PERSISTENT_VOLUMES
 from kubette.api.streams import LogOptions, Session, StreamOptions
 from kubette.api.types import Pod
+from kubette.api.usage import RESOLUTION_SECONDS, Usage
 from kubette.node.kubelet.cpu_manager import CpuManager
 from kubette.node.kubelet.folders import Folders, remove_tree
 from kubette.node.kubelet.kuberuntime.instance import RealInstance
 from kubette.node.kubelet.kuberuntime.sandbox import NodeResources, RealSandbox
 from kubette.node.kubelet.logs import read_log
-from kubette.node.kubelet.metrics import RESOLUTION_SECONDS
-from kubette.node.kubelet.runtime import ContainerRuntime, PodHost, Sandbox, Usage, statuses_of
+from kubette.node.kubelet.runtime import ContainerRuntime, PodHost, Sandbox, statuses_of
 from kubette.node.kubelet.volumes.flex import PluginDirectory
 from kubette.node.runtimes import cri
 from kubette.node.settings import NodeSettings

@@ -8,7 +8,8 @@ from collections.abc import AsyncGenerator, Collection, Sequence
 from kubette.api.objects import Obj
 from kubette.api.streams import LogOptions, Session, StreamOptions
 from kubette.api.types import Pod
-from kubette.node.kubelet.runtime import ContainerRuntime, PodHost, Sandbox, Usage, statuses_of
+from kubette.api.usage import Usage
+from kubette.node.kubelet.runtime import ContainerRuntime, PodHost, Sandbox, statuses_of
 from kubette.node.runtimes.simulated.runtime import SimulatedRuntime
 from kubette.node.runtimes.simulated.script import ID_PREFIX, scripted_containers
 

@@ -29,8 +29,9 @@ from kubette.api.resources import PODS
 from kubette.api.streams import STDERR, STDOUT, LogOptions, Session, StreamOptions
 from kubette.api.times import parse_time
 from kubette.api.types import Pod
+from kubette.api.usage import Usage
 from kubette.node.kubelet.log_files import log_time
-from kubette.node.kubelet.runtime import ContainerRuntime, PodHost, Sandbox, Usage, containers_of, statuses_of
+from kubette.node.kubelet.runtime import ContainerRuntime, PodHost, Sandbox, containers_of, statuses_of
 from kubette.node.runtimes.simulated.sandbox import SimulatedSandbox, command_outcome
 from kubette.node.runtimes.simulated.script import ANNOTATION, ID_PREFIX, UNSCRIPTED, Reply, Rule, Script, script_for
 from kubette.node.settings import NodeSettings

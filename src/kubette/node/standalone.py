@@ -1,24 +1,22 @@
-"""An agent that joins a cluster as one node, with heartbeats and an endpoint for logs and exec."""
+"""An agent that joins a cluster as one node, with heartbeats and the kubelet's API."""
 
 from __future__ import annotations
 
+import contextlib
 import ipaddress
 import platform
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-import msgspec
-
 from kubette.api.client import Client
-from kubette.api.errors import InputError
-from kubette.api.objects import Obj, annotations_of, labels_of, with_metadata
-from kubette.api.resources import NODES
+from kubette.api.errors import ApiError, InputError
+from kubette.api.objects import Obj, annotations_of, dig, labels_of, with_metadata
+from kubette.api.resources import CONFIG_MAPS, NODES
+from kubette.api.streams import AGENT_ANNOTATION
 from kubette.client.kubeconfig import Connection
 from kubette.node.agent import Agent, start_agent
 from kubette.node.kubelet.node_templates import simulated_node, system_info
-from kubette.node.kubelet.nodes import AGENT_ANNOTATION
-from kubette.node.remote import wire
-from kubette.node.remote.serving import Endpoint
+from kubette.node.kubelet.server.endpoint import Endpoint
 from kubette.node.settings import NodeSettings
 from kubette.tasks import Scope
 
@@ -36,25 +34,23 @@ class Joining:
 
 
 async def join(client: Client, scope: Scope, connection: Connection, joining: Joining, settings: NodeSettings) -> Agent:
-    """Returns once the node is registered. It stops with `runtime`. Raises `InputError` or `ApiError`."""
+    """Returns once the node is registered. It stops with `scope`. Raises `InputError` or `ApiError`."""
     _check_address(joining.address)
-    endpoint = Endpoint(scope, connection.authority)
-    port = await endpoint.listen(joining.address, joining.port)
-    cluster = wire.fingerprint(connection.authority)
-    registration = wire.Registration(wire.VERSION, joining.address, port, endpoint.certificate, cluster)
-    claim = msgspec.json.encode(registration).decode()
-    node = _describe(joining, port, settings.runtime.name, scope.now())
-    settings = replace(
-        settings, node_name=joining.name, registration=claim, heartbeats=True, api_url=lambda: connection.server
-    )
     existing = await client.find(NODES, "", joining.name)
     if existing and AGENT_ANNOTATION not in annotations_of(existing):
         raise InputError(
             f"the node {joining.name} exists, and is not one that `kubette node` made: choose another name"
         )
-    agent = start_agent(client, scope, settings)  # first, so that a bad setting leaves no node behind
-    endpoint.streams = agent.streams
-    annotations = {**annotations_of(node), AGENT_ANNOTATION: claim}
+    with contextlib.ExitStack() as on_failure:
+        endpoint = Endpoint(joining.address, joining.port, await _client_ca(client) or connection.authority)
+        on_failure.callback(endpoint.close)
+        registration = endpoint.registration(joining.address, connection.authority)
+        node = _describe(joining, endpoint.port, settings.runtime.name, scope.now())
+        own = replace(settings, node_name=joining.name, registration=registration, api_url=lambda: connection.server)
+        agent = start_agent(client, scope, replace(own, heartbeats=True))  # first, so a bad setting leaves no node
+        await endpoint.serve(agent.api)
+        on_failure.pop_all()
+    annotations = {**annotations_of(node), AGENT_ANNOTATION: registration}
     if existing:
         status = {key: value for key, value in node["status"].items() if key != "conditions"}
         await client.patch(NODES, "", joining.name, {"status": status}, subresource="status")
@@ -64,6 +60,14 @@ async def join(client: Client, scope: Scope, connection: Connection, joining: Jo
     else:
         await client.create(NODES, with_metadata(node, annotations=annotations))
     return agent
+
+
+async def _client_ca(client: Client) -> str | None:
+    """The CA of the cluster's client certificates, which need not be that of the API server's own certificate."""
+    with contextlib.suppress(ApiError):
+        published = await client.get(CONFIG_MAPS, "kube-system", "extension-apiserver-authentication")
+        return str(dig(published, "data", "client-ca-file") or "")
+    return None
 
 
 def _check_address(address: str) -> None:
@@ -89,10 +93,8 @@ def _describe(joining: Joining, port: int, runtime_name: str, now: float) -> Obj
             labels = {f"{prefix}/os": system, f"{prefix}/arch": machine} | labels
     node = simulated_node(joining.name, now=now, labels=labels, taints=joining.taints, resources=capacity)
     status = {
-        "addresses": [
-            {"type": "InternalIP", "address": joining.address},
-            {"type": "Hostname", "address": joining.name},
-        ],
+        # No Hostname, which kube-apiserver would prefer, and could not resolve.
+        "addresses": [{"type": "InternalIP", "address": joining.address}],
         "daemonEndpoints": {"kubeletEndpoint": {"Port": port}},
         "nodeInfo": info,
     }

@@ -1,1 +1,0 @@
-"""Agents in processes of their own, and the way from the API server to them."""

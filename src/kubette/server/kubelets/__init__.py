@@ -1,0 +1,1 @@
+"""The API server as a client of kubelets, for logs, exec, attach, port-forward and metrics."""
