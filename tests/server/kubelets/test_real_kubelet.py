@@ -37,7 +37,9 @@ def node(tmp_path_factory):
         volumes = {name: [{"name": "v", "secret": {"secretName": name}}] for name in ("own", "other")}
         objects += [
             on_real_node("web", server, labels={"app": "web"}, volumes=volumes["own"]),
-            on_real_node("talk", shell("read line; echo heard $line; exit 3", stdin=True, stdinOnce=True), restartPolicy="Never"),
+            on_real_node(
+                "talk", shell("read line; echo heard $line; exit 3", stdin=True, stdinOnce=True), restartPolicy="Never"
+            ),
             pod("simulated", server, nodeName="node-1", volumes=volumes["other"]),
             core("Service", "web", spec={"selector": {"app": "web"}, "ports": [{"port": 80, "targetPort": 8080}]}),
         ]
