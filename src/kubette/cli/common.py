@@ -30,6 +30,12 @@ OPEN_FILES = 10_240, 65_536  # macOS may refuse more than the first, whatever ha
 NOT_RUNNABLE, NOT_FOUND = 126, 127  # as in a shell
 kubeconfig_flag = path_option("--kubeconfig", help="The cluster to join. In a pod, its own by default.")
 context_flag = click.option("--context", metavar="NAME", help="A context of the kubeconfig.")
+mirror_flag = click.option(
+    "--registry-mirror",
+    multiple=True,
+    metavar="[REGISTRY=]URL",
+    help="Ask this mirror first, by default for Docker Hub's images. Repeatable.",
+)
 port_flag = click.option(
     "--port", type=click.IntRange(0, 65535), default=0, show_default=False, metavar="N", help="By default, a free one."
 )

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import click
 
 from kubette.api.errors import InputError
-from kubette.cli.common import port_flag
+from kubette.cli.common import mirror_flag, port_flag
 from kubette.cli.groups import flag_group, path_option
 from kubette.cli.observing import server_flags
 from kubette.cli.places import etcd_flags
@@ -46,6 +46,7 @@ class Launch:
         metavar="PORT",
         help="Let pods reach this port of the machine's loopback, as host.kubette.internal. Repeatable.",
     ),
+    mirror_flag,
     click.option("--no-egress", is_flag=True, help="Let pods reach nothing outside the cluster."),
     click.option(
         "--cpu-policy", type=click.Choice(["none", "static"]), default="none", help="static pins Guaranteed pods."
@@ -61,6 +62,7 @@ def agent_flags(
     image: Sequence[str],
     writable: Sequence[str],
     allow_host: Sequence[int],
+    registry_mirror: Sequence[str],
     no_egress: bool,
     cpu_policy: Literal["none", "static"],
     volume_plugin_dir: Path | None,
@@ -73,7 +75,12 @@ def agent_flags(
 
     return NodeSettings(
         runtime=runtime_settings(
-            runtime, images=parse_images(image), writable=writable, allow_host=allow_host, no_egress=no_egress
+            runtime,
+            images=parse_images(image),
+            writable=writable,
+            allow_host=allow_host,
+            no_egress=no_egress,
+            registry_mirrors=registry_mirror,
         ),
         rules_file=rules,
         cpu_policy=cpu_policy,

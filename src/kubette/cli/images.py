@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, TypeVar
 import click
 
 from kubette.api.errors import InputError
+from kubette.cli.common import mirror_flag
 from kubette.node.images.references import InvalidReference
 
 if TYPE_CHECKING:
@@ -19,12 +20,6 @@ if TYPE_CHECKING:
     from kubette.node.images.service import Images
 
 T = TypeVar("T")
-mirror_flag = click.option(
-    "--registry-mirror",
-    multiple=True,
-    metavar="[REGISTRY=]URL",
-    help="Ask this mirror first, by default for Docker Hub's images. Repeatable.",
-)
 
 
 @click.group()

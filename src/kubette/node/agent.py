@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from kubette.api.client import Client
 from kubette.api.errors import InputError
 from kubette.api.interfaces import ServiceResolver
+from kubette.api.pods import is_ready
 from kubette.api.streams import NodeStreams
 from kubette.client.informer import Informers
 from kubette.node.kubelet.leases import send_heartbeats
@@ -72,6 +73,11 @@ class Agent:
 
         parts = self.streams, self._nodes, self._pods, self._containers
         return KubeletApi(self._client, self._scope, self._settings.node_name, *parts)
+
+    def images_changed(self) -> None:
+        """Containers that wait for an image look for it again at once."""
+        if self._settings.runtime.service:
+            self._pods.revisit(lambda pod: not is_ready(pod))
 
     def script(self, **keywords: Any) -> None:
         """Add a rule, which also applies to containers that already run. Raises `InputError`."""

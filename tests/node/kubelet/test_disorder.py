@@ -58,4 +58,4 @@ async def test_pods_converge(rig, plane, seed):
     addresses = [each["status"]["podIP"] for each in pods if is_ready(each)]
     assert len(set(addresses)) == len(addresses)
     assert not rig.agent._pods._workers
-    assert rig.agent._pods._usage["n"]._used.get("pods", 0) == len(addresses)
+    assert rig.agent._pods._allocations["n"]._used.get("pods", 0) == len(addresses)

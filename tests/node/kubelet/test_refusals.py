@@ -4,7 +4,7 @@ import pytest
 
 from kubette.api.objects import name_of, revision_of
 from kubette.api.resources import PODS
-from tests.node.support import container, pod, state, status
+from tests.node.support import container, core, pod, state, status
 from tests.support.served import served
 
 
@@ -46,3 +46,17 @@ def test_a_pods_events_are_stored_and_named_in_order(durable, tmp_path):
         own = [event for event in events if event["involvedObject"]["name"] == f"p{number}"]
         for key in (revision_of, name_of):
             assert [event["reason"] for event in sorted(own, key=key)] == ["Scheduled", "Pulled", "Created", "Started"]
+
+
+async def test_a_pod_starts_only_once_its_resource_claim_is_reserved_for_it(rig, plane):
+    waiting = await rig.run(pod(resourceClaims=[{"name": "gpu", "resourceClaimName": "c"}]))
+    assert state(waiting) == "ContainerCreating"
+    request = {"devices": {"requests": [{"name": "r", "exactly": {"deviceClassName": "gpu"}}]}}
+    claim = await plane.create(core("ResourceClaim", "c", apiVersion="resource.k8s.io/v1", spec=request))
+    allocation = {"devices": {"results": [{"request": "r", "driver": "d.example.com", "pool": "p", "device": "a"}]}}
+    for uid, expected in (("another", "ContainerCreating"), (waiting["metadata"]["uid"], "running")):
+        reserved = {"allocation": allocation, "reservedFor": [{"resource": "pods", "name": "p", "uid": uid}]}
+        await plane.patch(claim, {"status": reserved}, subresource="status")
+        assert state(await rig.after(0, waiting)) == expected
+    (_, absent), (_, unreserved) = await rig.events("FailedPrepareDynamicResources")
+    assert "could not find ResourceClaim" in absent and "is not allowed to use ResourceClaim c" in unreserved

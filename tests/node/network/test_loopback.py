@@ -18,7 +18,8 @@ while True:
         for event in protocol.receive_data(data):
             if isinstance(event, h2.events.DataReceived):
                 protocol.send_headers(1, [(":status", "200")])
-                protocol.send_data(1, b"\0\0\0\0\2\x08" + (b"\1" if event.data.endswith(b"\x0a\2db") else b"\2"))
+                is_known = event.data.endswith(b"\x0a\xc8\1" + b"db" * 100)
+                protocol.send_data(1, b"\0\0\0\0\2\x08" + (b"\1" if is_known else b"\2"))
         peer.sendall(protocol.data_to_send())
 """
 
@@ -82,7 +83,7 @@ async def test_a_taken_service_port_is_reported(real, plane):
 async def test_a_grpc_probe_asks_for_its_service_and_a_rival_for_the_port_is_told(real):
     port = free_port()
     fields = {"env": [{"name": "PORT", "value": str(port)}], "ports": [{"containerPort": port}]}
-    probe = {"grpc": {"port": port, "service": "db"}}
+    probe = {"grpc": {"port": port, "service": "db" * 100}}
     server = container(command=[sys.executable, "-c", GRPC_HEALTH], readinessProbe=probe, **fields)
     await real.until(await real.run(pod("a", server)), is_ready)
     await real.run(pod("b", container(command=["true"], **fields), restartPolicy="Never"))

@@ -104,6 +104,19 @@ class AsyncCluster(Client):
         resource = await self._bridge.run(self._resource(kind))
         return await self._bridge.run(forward(self._parts, resource, namespace, name, port))
 
+    async def load_image(self, path: FilePath) -> builtins.list[str]:
+        """Add the images of an OCI or `docker save` archive to the user's image store. Returns their names."""
+        from kubette.node.images.service import Images
+
+        async def load() -> builtins.list[str]:
+            async with Images() as images:
+                names = [image.name for image in await images.load(path)]
+            if agent := self._parts.agent:
+                agent.images_changed()
+            return names
+
+        return await self._bridge.run(load())
+
     async def add_nodes(
         self,
         count: int = 1,

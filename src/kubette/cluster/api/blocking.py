@@ -80,6 +80,7 @@ class BlockingMethods(ABC):
     recover_node = _blocking(AsyncCluster.recover_node)
     snapshot = _blocking(AsyncCluster.snapshot)
     forward = _blocking(AsyncCluster.forward)
+    load_image = _blocking(AsyncCluster.load_image)
     kubeconfig_for = _blocking(AsyncCluster.kubeconfig_for)
     partition = _direct(AsyncCluster.partition)
     script = _direct(AsyncCluster.script)
@@ -124,6 +125,7 @@ class Cluster(BlockingMethods):
         writable: Sequence[FilePath] = (),
         allow_host: Sequence[int] = (),
         no_egress: bool = False,
+        registry_mirrors: Sequence[str] = (),
     ) -> None:
         self._options = Options(
             nodes=nodes,
@@ -138,7 +140,12 @@ class Cluster(BlockingMethods):
             scheduler_config=scheduler_config,
             node=NodeSettings(
                 runtime=runtime_settings(
-                    runtime, images=images or {}, writable=writable, allow_host=allow_host, no_egress=no_egress
+                    runtime,
+                    images=images or {},
+                    writable=writable,
+                    allow_host=allow_host,
+                    no_egress=no_egress,
+                    registry_mirrors=registry_mirrors,
                 )
             ),
         )

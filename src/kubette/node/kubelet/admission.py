@@ -24,35 +24,35 @@ HostPort = tuple[str, int, str]  # protocol, port and address
 ANY_ADDRESS = "0.0.0.0"
 
 
-class _Holding(NamedTuple):
+class _Allocation(NamedTuple):
     amounts: tuple[tuple[str, int], ...]
     ports: tuple[HostPort, ...]
 
 
-_shared_holding = functools.lru_cache(maxsize=4096)(_Holding)
+_shared_allocation = functools.lru_cache(maxsize=4096)(_Allocation)
 
 
-class Ledger:
+class Allocations:
     """Of one node."""
 
     def __init__(self) -> None:
-        self._holdings: dict[str, _Holding] = {}
+        self._by_pod: dict[str, _Allocation] = {}
         self._used: Amounts = {}
         self._ports: Counter[HostPort] = Counter()
 
-    def hold(self, pod: Obj, requests: Amounts | None = None) -> None:
+    def add(self, pod: Obj, requests: Amounts | None = None) -> None:
         self.release(pod)
         amounts = (*(pod_requests(pod) if requests is None else requests).items(), ("pods", 1))
-        self._count(self._holdings.setdefault(uid_of(pod), _shared_holding(amounts, _host_ports(pod))), 1)
+        self._count(self._by_pod.setdefault(uid_of(pod), _shared_allocation(amounts, _host_ports(pod))), 1)
 
     def release(self, pod: Obj) -> None:
-        if holding := self._holdings.pop(uid_of(pod), None):
-            self._count(holding, -1)
+        if allocation := self._by_pod.pop(uid_of(pod), None):
+            self._count(allocation, -1)
 
-    def _count(self, holding: _Holding, sign: int) -> None:
-        for name, amount in holding.amounts:
+    def _count(self, allocation: _Allocation, sign: int) -> None:
+        for name, amount in allocation.amounts:
             self._used[name] = self._used.get(name, 0) + sign * amount
-        for port in holding.ports:
+        for port in allocation.ports:
             self._ports[port] += sign
 
     def refusal(self, pod: Obj, node: Obj) -> Refusal | None:
@@ -75,7 +75,7 @@ class Ledger:
     def resize(self, pod: Obj, node: Obj) -> Refusal | None:
         """Hold what the pod's spec now asks for, or say why not."""
         if not (shortage := self._shortage(pod, node)):
-            self.hold(pod, pod_requests({"spec": pod["spec"]}))
+            self.add(pod, pod_requests({"spec": pod["spec"]}))
             return None
         if shortage.requested <= shortage.capacity:
             return "Deferred", str(shortage)
@@ -83,8 +83,8 @@ class Ledger:
         return "Infeasible", f"Node didn't have enough capacity: {amounts}"
 
     def _shortage(self, pod: Obj, node: Obj) -> _Shortage | None:
-        allocatable, holding = _allocatable(node), self._holdings.get(uid_of(pod))
-        own = dict(holding.amounts) if holding else {}
+        allocatable, allocation = _allocatable(node), self._by_pod.get(uid_of(pod))
+        own = dict(allocation.amounts) if allocation else {}
         for name, requested in (("pods", 1), *pod_requests({"spec": pod["spec"]}).items()):
             used, capacity = self._used.get(name, 0) - own.get(name, 0), allocatable.get(name, 0)
             # An extended resource that the node does not list may be one that the cluster as a whole manages.

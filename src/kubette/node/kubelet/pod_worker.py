@@ -188,6 +188,8 @@ class PodWorker:
         try:
             if not self.mounted and self._context.settings.check_prerequisites:
                 await sources.check_volumes(self.pod, self.sources)
+                if "resourceClaims" in self.pod["spec"]:
+                    await sources.check_resource_claims(self.pod, self.sources)
             await self.sandbox.set_up(now)
         except ContainerWaiting as waiting:
             self.sources.follow()

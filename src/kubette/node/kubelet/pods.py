@@ -20,7 +20,7 @@ from kubette.api.types import Pod
 from kubette.client.events import EventRecorder
 from kubette.client.informer import Informer, Informers
 from kubette.client.workqueue import WorkQueue
-from kubette.node.kubelet.admission import Ledger
+from kubette.node.kubelet.admission import Allocations
 from kubette.node.kubelet.nodes import Nodes
 from kubette.node.kubelet.pod_worker import PodKey, PodWorker, WorkerContext, was_admitted
 from kubette.node.kubelet.runtime import ContainerRuntime
@@ -51,7 +51,7 @@ class Pods:
         self._context = WorkerContext(settings, containers, ObjectWatcher(client, informers), events, self._queue.add)
         self._workers: dict[PodKey, PodWorker] = {}
         self._unreported: dict[PodKey, Obj] = {}  # adopted pods, each with the status that would mean no news
-        self._usage: defaultdict[str, Ledger] = defaultdict(Ledger)
+        self._allocations: defaultdict[str, Allocations] = defaultdict(Allocations)
         self._deferred: dict[str, dict[PodKey, None]] = {}  # resizes that wait for room, by node
         self._addresses = PodAddresses(settings.node_name)
         fields = f"spec.nodeName={settings.node_name}" if settings.node_name else "spec.nodeName!="
@@ -86,7 +86,7 @@ class Pods:
         if new is None or is_finished(new):
             self._release(pod, worker)
         elif was_admitted(new) and not (worker and worker.admitted) and not (old and was_admitted(old)):
-            self._usage[node_name_of(new)].hold(new)
+            self._allocations[node_name_of(new)].add(new)
             self._addresses.claim(new["status"].get("podIP", ""), key[2])
         self._containers.changed(pod, deleted=new is None and not worker)
         if worker is None:
@@ -114,8 +114,8 @@ class Pods:
         return not is_ready(pod) or "activeDeadlineSeconds" in pod["spec"] or not self._containers.leaves_alone(pod)
 
     def _release(self, pod: Pod, worker: PodWorker | None) -> None:
-        if usage := self._usage.get(node_name_of(pod)):
-            usage.release(pod)
+        if allocations := self._allocations.get(node_name_of(pod)):
+            allocations.release(pod)
         self._addresses.release(worker.ip if worker else dig(pod, "status", "podIP"), uid_of(pod))
         self._retry_resizes(node_name_of(pod))
 
@@ -181,11 +181,11 @@ class Pods:
 
     async def _admit(self, worker: PodWorker) -> None:
         node_name = node_name_of(worker.pod)
-        usage = self._usage[node_name]
-        if refusal := usage.refusal(worker.pod, worker.node):
+        allocations = self._allocations[node_name]
+        if refusal := allocations.refusal(worker.pod, worker.node):
             # The scheduler may have seen a newer node than we have.
             worker.node = await self._nodes.refreshed(node_name) or worker.node
-            refusal = usage.refusal(worker.pod, worker.node)
+            refusal = allocations.refusal(worker.pod, worker.node)
         if self._context.settings.check_prerequisites and (forbidden := forbidden_sysctl(worker.pod)):
             refusal = "SysctlForbidden", forbidden
         try:
@@ -197,7 +197,7 @@ class Pods:
             worker.record("Warning", waiting.reason, waiting.message)
         else:
             worker.admitted = True
-            usage.hold(worker.pod)
+            allocations.add(worker.pod)
 
     def _resize(self, worker: PodWorker) -> None:
         resized = [
@@ -209,7 +209,7 @@ class Pods:
         if not resized or worker.stop_by is not None or worker.key in self._unreported:
             return
         node_name = node_name_of(worker.pod)
-        worker.resize_pending = self._usage[node_name].resize(worker.pod, worker.node)
+        worker.resize_pending = self._allocations[node_name].resize(worker.pod, worker.node)
         if worker.resize_pending:
             self._deferred.setdefault(node_name, {})[worker.key] = None
         else:

@@ -1,6 +1,6 @@
-"""The objects that a pod needs: ConfigMaps, Secrets, claims and attachments.
+"""The objects that a pod needs: ConfigMaps, Secrets, PVCs, VolumeAttachments and ResourceClaims.
 
-They are read live, so a lagging cache never holds a pod. Their kind is watched only once some pod waits for one.
+They are read live, so a lagging cache never makes a pod wait. Their kind is watched only once some pod waits for one.
 """
 
 from __future__ import annotations
@@ -13,13 +13,15 @@ from typing import Any
 from kubette.api import types
 from kubette.api.client import Client
 from kubette.api.errors import quote
-from kubette.api.objects import EMPTY, Key, Obj, dig, is_terminating, key_of, name_of, namespace_of
+from kubette.api.objects import EMPTY, Key, Obj, dig, is_terminating, key_of, name_of, namespace_of, uid_of
 from kubette.api.resource import Resource
+from kubette.api.resource_claims import ClaimUnavailable, claim_keys, claims_of, is_reserved_for
 from kubette.api.resources import (
     CONFIG_MAPS,
     CSI_DRIVERS,
     PERSISTENT_VOLUME_CLAIMS,
     PERSISTENT_VOLUMES,
+    RESOURCE_CLAIMS,
     SECRETS,
     VOLUME_ATTACHMENTS,
 )
@@ -54,7 +56,7 @@ class ObjectWatcher:
 
 
 class Sources:
-    """One pod's reads. If it is then held, or chooses to `follow`, a change to any of them wakes it."""
+    """One pod's reads. If it then has to wait, or chooses to `follow`, a change to any of them wakes it."""
 
     __slots__ = ("_namespace", "_read", "_wake", "_watcher")
 
@@ -180,6 +182,20 @@ async def check_volumes(pod: Pod, sources: Sources) -> None:
             unattached.append(volume["name"])
     if unattached:
         raise ContainerWaiting(UNATTACHED, f"{_unmounted([], unattached)}: timed out waiting for the condition")
+
+
+async def check_resource_claims(pod: Pod, sources: Sources) -> None:
+    """Raises `ContainerWaiting` until each of the pod's ResourceClaims is reserved for it."""
+    found: dict[str, Any] = {name: await sources.find(RESOURCE_CLAIMS, name) for _, name in claim_keys(pod)}
+    try:
+        for claim in claims_of(pod, lambda _, name: found[name]):
+            if not is_reserved_for(claim, pod):
+                user, used = f"{name_of(pod)} ({uid_of(pod)})", f"{name_of(claim)} ({uid_of(claim)})"
+                raise ClaimUnavailable(f"pod {user} is not allowed to use ResourceClaim {used}")
+    except ClaimUnavailable as error:
+        raise ContainerWaiting(
+            "FailedPrepareDynamicResources", f"Failed to prepare dynamic resources: {error}"
+        ) from None
 
 
 def _unmounted(unprocessed: list[str], unattached: list[str]) -> str:

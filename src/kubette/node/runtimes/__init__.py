@@ -48,12 +48,19 @@ class ProcessSettings(_RealSettings):
 class ContainerSettings(_RealSettings):
     name = "container"
     service = "kubette.node.runtimes.container.runtime:ContainerRuntime"
-    mirrors: Sequence[str] = ()  # each as [REGISTRY=]URL
+    registry_mirrors: Sequence[str] = ()  # each as [REGISTRY=]URL
     allow_host: Sequence[int] = ()  # ports of the machine's loopback that pods reach as host.kubette.internal
     no_egress: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if isinstance(self.registry_mirrors, str):
+            raise InputError(f"the registry mirrors must be a list of URLs, not {self.registry_mirrors!r}")
+        if self.registry_mirrors:
+            from kubette.node.images.mirrors import parse_mirror
+
+            for text in self.registry_mirrors:
+                parse_mirror(text)  # now, and not at the first pull
         if isinstance(self.allow_host, int | str):
             raise InputError(f"the allowed host ports must be a list of numbers, not {self.allow_host!r}")
         for port in self.allow_host:

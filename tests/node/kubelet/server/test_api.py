@@ -8,6 +8,7 @@ import pytest
 import urllib3
 
 from kubette.server.auth.credentials import issue, new_credentials
+from tests.node.runtimes.container.support import box
 from tests.node.support import core, pod, web_server
 from tests.support.command import KUBETTE
 from tests.support.programs import kubectl_for
@@ -79,6 +80,19 @@ def test_a_caller_needs_the_subresource_of_its_path():
             assert code("/exec/default/p/main?command=date&output=1") == 403
             assert code("/containerLogs/default/p/main?tailLines=some") == 400
         assert "500m" in cluster.kubectl("top", "pod", "p")
+
+
+@pytest.mark.no_route
+def test_a_standalone_node_runs_containers_that_the_api_server_reaches(image_store):
+    web = box("echo up; exec httpd -f -p $(hostname -i):80 -h /www", readinessProbe={"tcpSocket": {"port": 80}})
+    service = core("Service", "web", spec={"selector": {"app": "web"}, "ports": [{"port": 80}]})
+    with served(nodes=0) as cluster, standalone(cluster.kubeconfig, "--runtime=container"):
+        cluster.apply([pod("p", web, nodeName=None, labels={"app": "web"}), service])
+        cluster.wait("pod", "p", "Ready", timeout=60)
+        assert cluster.kubectl("logs", "p") == "up\n"
+        assert cluster.kubectl("exec", "p", "--", "wget", "-qO-", "http://web") == "hello\n"
+        assert cluster.kubectl("get", "--raw", "/api/v1/namespaces/default/services/web:80/proxy/") == "hello\n"
+        assert "refused" in cluster.kubectl.run("get", "--raw", "/api/v1/namespaces/default/pods/p:81/proxy/").stderr
 
 
 @pytest.mark.no_route

@@ -132,7 +132,7 @@ class RealInstance(Instance):
 
     def hook(self, name: str, handler: Obj) -> str | None:
         async def run() -> None:
-            self._hook_results[name] = await self._prober.run_handler(handler)
+            self._hook_results[name] = await self._prober.run_handler(handler, is_hook=True)
             self._host.wake()
 
         if name not in self._checks:

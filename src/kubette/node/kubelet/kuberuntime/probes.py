@@ -10,7 +10,7 @@ import string
 import struct
 import time
 import urllib.parse
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from kubette.api import types
 from kubette.api.errors import quote
@@ -22,6 +22,8 @@ from kubette.node.runtimes import cri
 
 FIRST_RETRY_SECONDS = 0.1
 KEPT_OUTPUT_BYTES = 10 << 10
+MAX_REDIRECTS = 10
+_REDIRECTS = (301, 302, 303, 307, 308)
 _USER_AGENT = f"kube-probe/{KUBERNETES_VERSION[1:].rpartition('.')[0]}"
 _SERVING = b"\x08\x01"  # a HealthCheckResponse
 
@@ -60,19 +62,37 @@ class Prober:
         except TimeoutError:
             return f"timed out after {seconds}s"
 
-    async def run_handler(self, handler: Obj) -> str:
-        """Why it failed, or "" if it did not."""
+    async def run_handler(self, handler: Obj, *, is_hook: bool = False) -> str:
+        """Why it failed, or "" if it did not. An HTTP hook succeeds with any status."""
         try:
             if "exec" in handler:
                 return await self._exec(handler["exec"].get("command", ()))
             action = handler.get("httpGet") or handler.get("grpc") or handler["tcpSocket"]
             port, host = self._port(action["port"]), action.get("host", "")
+            if "httpGet" in handler:
+                code = await self._http_get(host, port, action)
+                return "" if code < 400 or is_hook else f"HTTP probe failed with statuscode: {code}"
             with await self._sandbox.dial(port, host) as connection:
-                if "httpGet" in handler:
-                    return await _http_get(connection, f"{host or self._sandbox.ip}:{port}", action)
                 return await _grpc_health(connection, action.get("service") or "") if "grpc" in handler else ""
-        except (OSError, cri.StartError) as error:
+        except (OSError, ValueError, cri.StartError) as error:
             return str(error) or "the connection was lost"
+
+    async def _http_get(self, host: str, port: int, action: Obj) -> int:
+        """The status, after any redirects on the same host. Raises OSError."""
+        scheme, path = action.get("scheme", "HTTP").lower(), f"/{action.get('path', '').removeprefix('/')}"
+        name = host or self._sandbox.ip
+        url = first = urllib.parse.urlsplit(f"{scheme}://{f'[{name}]' if ':' in name else name}:{port}{path}")
+        for _ in range(MAX_REDIRECTS):
+            with await self._sandbox.dial(port, host) as connection:
+                code, location = await _http_request(connection, url, action.get("httpHeaders", ()))
+            if code not in _REDIRECTS or not location:
+                return code
+            url = urllib.parse.urlsplit(urllib.parse.urljoin(url.geturl(), location))
+            if url.hostname != first.hostname:
+                self._record("Warning", "ProbeWarning", "Probe terminated redirects", self._spec["name"])
+                return code
+            port = url.port or (443 if url.scheme == "https" else 80)
+        raise OSError(f"Get {quote(url.geturl())}: stopped after {MAX_REDIRECTS} redirects")
 
     async def _exec(self, command: list[str]) -> str:
         session, output = await self._container.exec(command, StreamOptions()), b""
@@ -91,18 +111,21 @@ class Prober:
         return int(named.get(port) or port)
 
 
-async def _http_get(connection: socket.socket, authority: str, action: Obj) -> str:
+async def _http_request(
+    connection: socket.socket, url: urllib.parse.SplitResult, given_headers: Sequence[Obj]
+) -> tuple[int, str]:
+    """The status, and the Location header."""
     import h11
 
-    path, scheme = f"/{action.get('path', '').removeprefix('/')}", action.get("scheme", "HTTP").lower()
-    own = [(each["name"].encode(), each["value"].encode()) for each in action.get("httpHeaders", ())]
-    usual = {"Host": authority, "User-Agent": _USER_AGENT, "Accept": "*/*", "Connection": "close"}
+    path = urllib.parse.urlunsplit(("", "", url.path or "/", url.query, ""))
+    own = [(each["name"].encode(), each["value"].encode()) for each in given_headers]
+    usual = {"Host": url.netloc, "User-Agent": _USER_AGENT, "Accept": "*/*", "Connection": "close"}
     headers = [
         (name.encode(), value.encode())
         for name, value in usual.items()
         if name.lower().encode() not in {key.lower() for key, _ in own}
     ]
-    tls = _unverified_tls() if scheme == "https" else None
+    tls = _unverified_tls() if url.scheme == "https" else None
     reader, writer = await asyncio.open_connection(sock=connection.dup(), ssl=tls, server_hostname="" if tls else None)
     try:
         http = h11.Connection(h11.CLIENT)
@@ -112,10 +135,10 @@ async def _http_get(connection: socket.socket, authority: str, action: Obj) -> s
             if event is h11.NEED_DATA:
                 http.receive_data(await reader.read(KEPT_OUTPUT_BYTES))
     except h11.ProtocolError as error:
-        return f"Get {quote(f'{scheme}://{authority}{path}')}: {error}"
+        raise OSError(f"Get {quote(url.geturl())}: {error}") from None
     finally:
         writer.transport.abort()
-    return "" if event.status_code < 400 else f"HTTP probe failed with statuscode: {event.status_code}"
+    return event.status_code, dict(event.headers).get(b"location", b"").decode(errors="replace")
 
 
 @functools.cache

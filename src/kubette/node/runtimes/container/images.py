@@ -20,7 +20,7 @@ _MACHINE_VARIABLES = ("PATH", "PYTHONPATH", "VIRTUAL_ENV")
 class ContainerImages:
     def __init__(self, settings: ContainerSettings, helper: Helper) -> None:
         self._commands: Mapping[str, Sequence[str]] = settings.images
-        self._store, self._helper = Images(mirrors=settings.mirrors), helper
+        self._store, self._helper = Images(mirrors=settings.registry_mirrors), helper
         self._records: dict[str, manifests.Image] = {}  # by the id that the kubelet was given
         self._layers: dict[str, list[Path]] = {}
         self._working_copy = os.getcwd() if settings.images else ""

@@ -14,7 +14,7 @@ from kubette.node.shipping.positions import load_positions
 from kubette.node.shipping.shipper import Shipper, log_sink
 from tests.node.support import collector, pod
 
-FIXTURES = Path(__file__).parent / "fixtures"
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
 class SlowSink:
