@@ -159,7 +159,8 @@ class RuntimeManager(ContainerRuntime):
                     return await sandbox.running.dial(port, cri.LOOPBACK)
             return await sandbox.running.dial(port)
         except OSError as error:
-            raise unavailable(f"{problem}: {error}") from None
+            why = os.strerror(error.errno).lower() if error.errno else error
+            raise unavailable(f"{problem}: {why}") from None
 
     def usage(self, pod: Pod, container: str) -> Usage | None:
         instance = self._instance(pod, container)
