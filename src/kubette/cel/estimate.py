@@ -105,7 +105,7 @@ class _Estimator:
                 size = sizes[0] * item + sum(sizes[1:]) * max(sizes[0] - 1, 0)
                 return scan(size), size
             textual = node.args[0].type.params[0].name in ("string", "bytes")
-            return sizes[0] * (1 + textual * scan(item)), None
+            return sizes[0] * (1 + scan(item) if textual else 1), None
         if node.name == "_==_" and node.args[0].type.name in _CHEAP_EQUALITY:
             return 1, None
         cost = overload.cost(*sizes) if overload.cost else 1
@@ -123,9 +123,8 @@ class _Estimator:
             inner, bound = self.cost(steps[0], {**scope, node.value[0]: whole})
             return LIST_COST + cost + inner, bound
         if node.name.startswith("opt"):
-            return 2 * cost + 12 + (node.name == "optMap") + self.cost(steps[0], {**scope, node.value[0]: _Bound()})[
-                0
-            ], _Bound()
+            inner, _ = self.cost(steps[0], {**scope, node.value[0]: _Bound()})
+            return 2 * cost + inner + (13 if node.name == "optMap" else 12), _Bound()
         key, item = self._part(whole, 0), self._part(whole, -1)
         variables = (_Bound(1), item)[-len(node.value) :] if source.type.name == "list" else (key, item)
         parts = [self.cost(step, {**scope, **dict(zip(node.value, variables, strict=False))}) for step in steps]
