@@ -69,7 +69,11 @@ class Wire:
     def _options(self, headers=(), token=None, **options):
         token = self.credentials.admin_token if token is None else token
         given = list(headers.items() if isinstance(headers, dict) else headers)
-        return {"ssl": self.tls, "headers": [*given, ("Authorization", f"Bearer {token}")] if token else given, **options}
+        return {
+            "ssl": self.tls,
+            "headers": [*given, ("Authorization", f"Bearer {token}")] if token else given,
+            **options,
+        }
 
     def open(self, method, path, **options):
         """The response, with its body unread. `token=""` sends none."""

@@ -161,7 +161,7 @@ def test_what_is_off_is_not_imported():
         import sys, kubette
         with kubette.Cluster() as cluster:
             cluster.kubeconfig
-        optional = "prometheus", "opentelemetry", "kubette.registry.audit"
+        optional = "prometheus", "opentelemetry", "kubette.registry.audit", "kubette.cel", "kubette.kinds.apps"
         print([name for name in sys.modules if name.startswith(optional)])
     """
     assert subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stdout == "[]\n"

@@ -1,6 +1,7 @@
 """The command line: parse arguments, call, print."""
 
 import contextlib
+import gc
 import resource
 import sys
 
@@ -11,6 +12,7 @@ def main() -> None:
     if sys.argv[1:] == ["--version"]:  # answered before anything slow is imported
         print(version_text())
         return
+    gc.set_threshold(100_000)  # imports leave next to no garbage
     from kubette.cli.app import run
 
     _raise_open_file_limit()

@@ -6,7 +6,6 @@ import asyncio
 import contextlib
 import gc
 import importlib
-import resource
 import signal
 import sys
 import threading
@@ -26,7 +25,6 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-OPEN_FILES = 10_240, 65_536  # macOS may refuse more than the first, whatever hard limit it reports
 NOT_RUNNABLE, NOT_FOUND = 126, 127  # as in a shell
 kubeconfig_flag = path_option("--kubeconfig", help="The cluster to join. In a pod, its own by default.")
 context_flag = click.option("--context", metavar="NAME", help="A context of the kubeconfig.")
@@ -65,21 +63,11 @@ def run_until_stopped(work: Coroutine[Any, Any, T]) -> T | None:
             return await task
         return None
 
-    _raise_open_file_limit()
     # Objects are trees, which reference counts free. So young sweeps are kept short, and full ones rare.
     gc.set_threshold(10_000, 1, 1000)
     sys.setswitchinterval(0.001)  # how long the loop waits for a computing thread, after each of its system calls
     with asyncio.Runner(loop_factory=new_loop) as runner:
         return runner.run(main())
-
-
-def _raise_open_file_limit() -> None:
-    """The usual soft limit of 1,024 is reached by a few hundred pods or watches."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    for wanted in OPEN_FILES:
-        if 0 <= soft < wanted:  # "unlimited" is negative on Linux
-            with contextlib.suppress(ValueError, OSError):
-                resource.setrlimit(resource.RLIMIT_NOFILE, (wanted if hard < 0 else min(wanted, hard), hard))
 
 
 def import_aiohttp_aside() -> None:

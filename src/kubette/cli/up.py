@@ -47,6 +47,7 @@ def command(launch: Launch, detach: bool, dump: Sequence[str]) -> None:
 
 
 async def _serve(launch: Launch, ready: Callable[[Path, str], None]) -> None:
+    gc.disable()  # what start-up makes, stays
     import_aiohttp_aside()
     from kubette.cluster.wiring.parts import Parts
     from kubette.cluster.wiring.serving import serving
@@ -54,6 +55,7 @@ async def _serve(launch: Launch, ready: Callable[[Path, str], None]) -> None:
     async with serving(parts := Parts(launch.options), launch.kubeconfig) as kubeconfig:
         ready(kubeconfig, parts.url())
         gc.freeze()
+        gc.enable()
         await asyncio.Event().wait()
 
 

@@ -61,7 +61,8 @@ class RequestMetrics:
         if not request.plural:
             root = "/".join(request.path.split("/", 2)[:2])
             return verb, "", "", "", root if root in _PATHS else "", "", ""
-        strategy = self._catalog.find(request.group, request.version, request.plural)
+        # The kind's own strategy is not needed, and loading every one would slow the start.
+        strategy = self._catalog.find_to_read(request.group, request.version, request.plural)
         if strategy is None or (subresource and subresource not in strategy.resource.subresources):
             return verb, *_UNKNOWN[1:]
         if subresource in _CONNECTING or (subresource, request.plural) == ("log", "pods"):
