@@ -102,7 +102,7 @@ class AsyncCluster(Client):
 
         self._agent()
         resource = await self._bridge.run(self._resource(kind))
-        return await self._bridge.run(forward(self._parts, resource, namespace, name, port))
+        return await self._bridge.run(forward(self._parts, resource, scope_of(resource, namespace), name, port))
 
     async def load_image(self, path: FilePath) -> builtins.list[str]:
         """Add the images of an OCI or `docker save` archive to the user's image store. Returns their names."""

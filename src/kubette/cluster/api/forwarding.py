@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import functools
 import socket
 from typing import Any, cast
@@ -25,8 +24,7 @@ async def forward(parts: Parts, resource: Resource[Any], namespace: str, name: s
         raise InputError('forward needs runtime="container" or "process": nothing listens in a simulated pod')
     obj: Obj = await parts.client.get(resource, namespace, name)
     if resource == SERVICES:
-        pods = ServicePods(parts.store.cache, parts.streams, parts.scope.random("forwarding"))
-        dial = functools.partial(pods.dial, namespace, name, _service_port(obj, port))
+        dial = functools.partial(_dial_service, parts, obj, _service_port(obj, port))
     elif resource == PODS or dig(obj, "spec", "template", "spec", "containers"):
         dial = functools.partial(_dial_pod, parts, resource, obj, _container_port(obj, port))
     else:
@@ -34,7 +32,7 @@ async def forward(parts: Parts, resource: Resource[Any], namespace: str, name: s
 
     async def connect() -> Connection:
         try:
-            return await asyncio.open_connection(sock=await dial())
+            return await dial()
         except (ApiError, InputError) as error:
             raise ConnectionRefusedError(str(error)) from None
 
@@ -67,6 +65,13 @@ def _container_port(obj: Obj, wanted: int | str) -> int:
     raise InputError(f"the port {wanted!r} is neither a number from 1 to 65535 nor a TCP port's name in {name_of(obj)}")
 
 
-async def _dial_pod(parts: Parts, resource: Resource[Any], obj: Obj, port: int) -> socket.socket:
+async def _dial_service(parts: Parts, service: Obj, port: int) -> Connection:
+    pods = ServicePods(parts.store.cache, parts.streams, parts.scope.random("forwarding"))
+    if not (ready := pods.ready(namespace_of(service), name_of(service), port)):
+        raise ConnectionRefusedError(f"the Service {name_of(service)} has no ready pod")
+    return await parts.streams.connect(*ready[0])
+
+
+async def _dial_pod(parts: Parts, resource: Resource[Any], obj: Obj, port: int) -> Connection:
     pod = await pod_of(parts.client, resource, namespace_of(obj), name_of(obj))
-    return await parts.streams.dial(cast(Pod, pod), port)
+    return await parts.streams.connect(cast(Pod, pod), port)

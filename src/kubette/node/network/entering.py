@@ -84,7 +84,7 @@ def _hand_over(cluster: socket.socket, host: str, port: int) -> dict[str, str]:
             stack.enter_context(socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, ROUTE)).fileno(),
             stack.enter_context(linux.closing(os.pidfd_open(os.getpid()))),
         ]
-        if _is_loopback(host):  # the cluster answers there, so that the kubeconfig still works
+        if is_loopback(host):  # the cluster answers there, so that the kubeconfig still works
             family = socket.AF_INET6 if ":" in host else socket.AF_INET
             fds.append(stack.enter_context(socket.create_server((host, port), family=family)).fileno())
         socket.send_fds(cluster, [GREETING], fds)
@@ -92,7 +92,7 @@ def _hand_over(cluster: socket.socket, host: str, port: int) -> dict[str, str]:
     return answer
 
 
-def _is_loopback(host: str) -> bool:
+def is_loopback(host: str) -> bool:
     with contextlib.suppress(ValueError):
         return ipaddress.ip_address(host).is_loopback
     return host == "localhost"

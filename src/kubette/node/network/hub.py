@@ -64,7 +64,7 @@ async def bound_socket(namespace: NetworkNamespace, kind: int, address: str, por
 
 async def dial(namespace: NetworkNamespace, address: str, port: int) -> socket.socket:
     """A connected, non-blocking TCP socket. Raises OSError."""
-    sock = await namespace.socket(socket.AF_INET, socket.SOCK_STREAM, 0)
+    sock = await namespace.socket(socket.AF_INET6 if ":" in address else socket.AF_INET, socket.SOCK_STREAM, 0)
     try:
         sock.setblocking(False)
         await asyncio.get_running_loop().sock_connect(sock, (address, port))
@@ -104,7 +104,7 @@ class Hub:
         self._routes.request("make a veth pair", links.add_veth(near, group, far, namespace))
         self._routes.request(
             "set up a veth pair",
-            links.set_up(near, links.FORWARDING, links.RP_FILTER),
+            links.set_up(near, links.FORWARDING, links.RP_FILTER, links.ROUTE_LOCALNET),
             links.add_address(near, GATEWAY),
             links.set_route(address, near),
         )

@@ -21,6 +21,7 @@ from kubette.node.network.balancing import Balancer, Frontend, Pool
 from kubette.node.network.destinations import Destinations
 from kubette.node.network.egress import Egress
 from kubette.node.network.endpoints import Target
+from kubette.node.network.entering import is_loopback
 from kubette.node.network.entrance import Entrance
 from kubette.node.network.hub import (
     CLUSTER_DNS,
@@ -206,6 +207,8 @@ class PodNetwork:
         """A kubelet looks a name up as its node would, and not in the cluster's DNS."""
         if is_routable(host):
             return host
+        if is_loopback(host):
+            return LOOPBACK  # the hub's, where nothing listens
         if host == HOST_NAME:
             return HOST
         if self._settings.no_egress:

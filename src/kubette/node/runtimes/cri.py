@@ -168,8 +168,12 @@ class PodSandbox(ABC):
     async def dial(self, port: int, host: str = "") -> socket.socket:
         """A connected, non-blocking TCP socket, to the pod's IP unless a host is given. Raises OSError.
 
-        Port-forward gives `LOOPBACK`, which means the pod's own. Any other host comes from a probe or a hook.
+        The host comes from a probe or a hook, and means what it would to the pod's node.
         """
+
+    async def dial_loopback(self, port: int) -> socket.socket:
+        """The same, to the pod's own loopback, for port-forward."""
+        return await self.dial(port)
 
     @abstractmethod
     async def stop(self) -> None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import os
 import socket
 import sys
@@ -154,10 +153,7 @@ class RuntimeManager(ContainerRuntime):
         if (sandbox := self._sandboxes.get(uid_of(pod))) is None or sandbox.running is None:
             raise unavailable(f"{problem}: it has no running process")
         try:
-            if loopback:
-                with contextlib.suppress(ConnectionRefusedError):
-                    return await sandbox.running.dial(port, cri.LOOPBACK)
-            return await sandbox.running.dial(port)
+            return await (sandbox.running.dial_loopback if loopback else sandbox.running.dial)(port)
         except OSError as error:
             why = os.strerror(error.errno).lower() if error.errno else error
             raise unavailable(f"{problem}: {why}") from None

@@ -12,6 +12,7 @@ from pathlib import Path
 from kubette.api.errors import InputError
 from kubette.api.objects import Obj, dig, uid_of
 from kubette.node.kubelet.folders import absolute
+from kubette.node.network.entering import is_loopback
 from kubette.node.network.hub import dial
 from kubette.node.network.pod_network import PodNetwork
 from kubette.node.runtimes import cri
@@ -105,9 +106,18 @@ class ContainerSandbox(cri.PodSandbox):
             self._config.record("Warning", "SingleUserID", message, container)
 
     async def dial(self, port: int, host: str = "") -> socket.socket:
-        if host == cri.LOOPBACK:
-            return await dial(self._namespace, host, port)
+        if self._config.pod["spec"].get("hostNetwork") and is_loopback(host):
+            return await self.dial_loopback(port)
         return await self._network.dial(host or self.ip, port)
+
+    async def dial_loopback(self, port: int) -> socket.socket:
+        """As with containerd, a server that listens only on ::1 is reached too."""
+        try:
+            return await dial(self._namespace, cri.LOOPBACK, port)
+        except ConnectionRefusedError:
+            with contextlib.suppress(OSError):
+                return await dial(self._namespace, "::1", port)
+            raise
 
     async def stop(self) -> None:
         self._network.detach(self._name)

@@ -1,0 +1,89 @@
+"""The "machine" here is the test's own network namespace, and each address outside is one that the test gave it."""
+
+import socket
+import socketserver
+import threading
+
+import pytest
+
+import kubette
+from tests.node.network.support import REFUSED, Namespace, container_cluster
+from tests.support.no_route import add_host
+
+pytestmark = pytest.mark.no_route
+OUTSIDE, LINK_LOCAL, IN_POD_CIDR, IN_SERVICE_CIDR = "192.0.2.10", "169.254.7.7", "10.244.0.200", "10.96.7.7"
+HOST = "host.kubette.internal"
+
+
+class Echo(socketserver.BaseRequestHandler):
+    def handle(self):
+        self.server.reached.append(self.request.getsockname()[0])
+        while data := self.request.recv(1 << 16):
+            self.request.sendall(data)
+
+
+@pytest.fixture(scope="module")
+def addresses():
+    add_host(OUTSIDE, "outside.test")
+    for address in (LINK_LOCAL, IN_POD_CIDR, IN_SERVICE_CIDR):
+        add_host(address, "unused.test")
+
+
+@pytest.fixture
+def echo(addresses):
+    """On every address of the namespace."""
+    with socketserver.ThreadingTCPServer(("", 0), Echo) as server:
+        server.port, server.reached, server.daemon_threads = server.server_address[1], [], True
+        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+def test_a_pod_reaches_the_outside_by_tcp_and_learns_of_a_closed_port(ns, echo):
+    client, service = ns.peer("client"), ns.service("far", selector=None)
+    ns.endpoints("far", OUTSIDE, port=echo.port)
+    for target in ((OUTSIDE, echo.port), ("outside.test", echo.port), (service, 80)):
+        assert client.exchange(*target, b"hello") == b"hello"
+    assert client.exchange(OUTSIDE, 1) == client.exchange(OUTSIDE, echo.port, udp=True) == REFUSED
+
+
+def test_the_machines_loopback_link_local_and_the_clusters_own_ranges_are_refused(ns, echo):
+    client = ns.peer("client")
+    for address in (HOST, "127.64.0.9", "127.0.0.1", LINK_LOCAL, IN_POD_CIDR, IN_SERVICE_CIDR):
+        assert client.exchange(address, echo.port) == REFUSED, address
+    assert echo.reached == []
+
+
+def test_a_policy_holds_for_the_outside(ns, echo):
+    client = ns.peer("client")
+    ns.policy("p", egress=[{"to": [{"ipBlock": {"cidr": "0.0.0.0/0", "except": ["192.0.2.0/24"]}}]}])
+    assert client.is_cut_from(OUTSIDE, echo.port)
+    assert echo.reached == []
+    ns.policy("p", egress=[{"to": [{"ipBlock": {"cidr": "192.0.2.0/24"}}]}])
+    assert client.exchange(OUTSIDE, echo.port) == b"?"
+
+
+def test_without_egress_only_the_api_server_and_allowed_ports_remain(image_store, echo):
+    with (
+        socket.create_server(("127.0.0.1", 0)) as unlisted,
+        container_cluster(no_egress=True, allow_host=[echo.port]) as cluster,
+    ):
+        client = Namespace(cluster).peer("client")
+        assert client.exchange(OUTSIDE, echo.port) == client.exchange(HOST, unlisted.getsockname()[1]) == REFUSED
+        assert client.exchange("outside.test", echo.port) == "gaierror"
+        assert client.exchange(HOST, echo.port) == b"?"
+        assert echo.reached == ["127.0.0.1"]
+        assert client.exchange("kubernetes.default", 443, b"GET / HTTP/1.0\r\n\r\n") != REFUSED
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"runtime": "container", "allow_host": [0]}, "from 1 to 65535"),
+        ({"runtime": "container", "allow_host": 80}, "a list of numbers"),
+        ({"runtime": "process", "no_egress": True}, "needs the container runtime"),
+    ],
+)
+def test_a_setting_that_could_not_hold_is_refused(options, message):
+    with pytest.raises(kubette.InputError, match=message):
+        kubette.Cluster(**options)

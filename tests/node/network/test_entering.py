@@ -1,0 +1,68 @@
+import json
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from tests.node.network.support import PEER, REFUSED, until
+from tests.support.command import KUBETTE, run_kubette
+from tests.support.containers import BUSYBOX
+from tools import binaries
+
+pytestmark = pytest.mark.no_route
+WEB = {"name": "main", "image": BUSYBOX, "command": ["httpd", "-fh", "/www"]}
+
+
+def test_a_command_keeps_its_user_and_files_and_reaches_services_pods_and_the_api(ns, tmp_path):
+    web = ns.pod("web", WEB | {"readinessProbe": {"tcpSocket": {"port": 80}, "periodSeconds": 1}})
+    ns.service("web", {"port": 80})
+    resolver = os.stat("/etc/resolv.conf")
+    script = f"""
+        busybox wget -qO- http://web.{ns.name} http://{web["status"]["podIP"]} > fetched
+        {binaries.path("kubectl")} get service kubernetes -o name
+        id -u; yes | head -1; exit 3
+    """
+    done = run_kubette("enter", "--kubeconfig", ns.cluster.kubeconfig, "--", "sh", "-ec", script, cwd=tmp_path)
+    assert (done.returncode, done.stdout, done.stderr) == (3, f"service/kubernetes\n{os.geteuid()}\ny\n", "")
+    assert (tmp_path / "fetched").read_text() == "hello\nhello\n"
+    assert os.path.samestat(os.stat("/etc/resolv.conf"), resolver)
+
+
+def test_pods_reach_a_command_at_its_own_address_until_it_ends(ns):
+    client = ns.peer("client")
+    command = [*KUBETTE, "enter", "sh", "-c", 'echo $KUBETTE_IP; POD=entered exec "$@"', "-", sys.executable, "-Sc"]
+    env = os.environ | ns.cluster.env
+    with subprocess.Popen([*command, PEER, "80"], env=env, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            address = process.stdout.readline().strip()
+            until(lambda: client.who(address, 80) == {"entered"})
+        finally:
+            process.terminate()
+    assert process.returncode == -signal.SIGTERM
+    until(lambda: client.who(address, 80, seconds=1) == {REFUSED})
+
+
+def test_run_inside_fetches_a_page_by_its_services_name(image_store, tmp_path):
+    pod = {"kind": "Pod", "metadata": {"name": "web", "labels": {"app": "web"}}, "spec": {"containers": [WEB]}}
+    service = {"kind": "Service", "metadata": {"name": "web"}, "spec": {"selector": {"app": "web"}}}
+    service["spec"]["ports"] = [{"port": 80}]
+    manifest = tmp_path / "web.json"
+    manifest.write_text("\n".join(json.dumps({"apiVersion": "v1"} | each) for each in (pod, service)))
+    script = "until busybox wget -qO- http://web; do sleep 0.1; done"
+    done = run_kubette("run", "--runtime", "container", "--inside", "-f", manifest, "--", "sh", "-c", script)
+    assert (done.returncode, done.stdout) == (0, "hello\n"), done.stderr
+
+
+def test_what_cannot_be_entered_or_run_is_named(real_cluster, tmp_path):
+    elsewhere = tmp_path / "kubeconfig"
+    elsewhere.write_text(real_cluster.kubeconfig.read_text().replace(real_cluster.url, "https://127.0.0.1:1"))
+    for arguments, env, code, message in (
+        (["enter", "true"], {"KUBECONFIG": str(elsewhere)}, 2, "no cluster with --runtime container runs"),
+        (["enter", "true"], {"KUBECONFIG": "", "XDG_STATE_HOME": str(tmp_path)}, 2, "name a running cluster"),
+        (["enter", "no-such-program"], real_cluster.env, 127, "cannot run no-such-program"),
+        (["run", "--inside", "true"], {}, 2, "pass --runtime container"),
+    ):
+        done = run_kubette(*arguments, env=env)
+        assert done.returncode == code and message in done.stderr, done.stderr
