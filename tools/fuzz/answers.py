@@ -23,6 +23,7 @@ _MASKS = [
     (re.compile(r'("(?:nodePort|healthCheckNodePort)": )3[0-2]\d{3}\b'), r'\1"<port>"'),
     (re.compile(r'("resourceVersion": )"\d+"'), r'\1"<version>"'),
 ]
+_ENTRY_KEYS = ("manager", "operation", "subresource", "apiVersion")
 _RECENT = re.compile(r"(\d+m)?(\d+s)?")
 _STRUCTURED_VALUE = re.compile(r"(?<=value): ([\[{].*[\]}]|null)|\n.*", re.DOTALL)
 
@@ -44,6 +45,11 @@ class Answer:
     def reason(self) -> str:
         return self.body.get("reason", "") if self.code >= 400 else ""
 
+    @property
+    def lines(self) -> list[str]:
+        """Of the message. Upstream lists some problems in the order of a Go map."""
+        return sorted(self.body.get("message", "").splitlines())
+
     def wording(self, cause: str) -> str:
         return next(each for each in self.causes(messages=True) if each.startswith(f"{cause} |"))[:400]
 
@@ -63,10 +69,10 @@ async def ask(client: Client, request: Request) -> Answer:
     except Exception as error:
         code, body = CRASHED, {"message": f"crashed: {error!r}"}
     if entries := body.get("metadata", {}).get("managedFields"):
-        by_manager = {f"{entry.get('manager')}/{entry.get('subresource', '')}": entry for entry in entries}
+        by_manager = {"/".join(entry.get(key, "") for key in _ENTRY_KEYS): entry for entry in entries}
         body = with_metadata(body, managedFields=by_manager)
     text = json.dumps([body, request.warnings], ensure_ascii=False)
-    meta = request.body.get("metadata", {}) if request.body else {}
+    meta = (request.body.get("metadata") if type(request.body) is dict else None) or {}
     if meta.get("generateName") and not meta.get("name"):
         named = body.get("details" if code >= 400 else "metadata", {}).get("name")
         text = text.replace(named[-6:], "<generated>") if named else text
@@ -110,6 +116,8 @@ def differences(theirs: Answer, ours: Answer, *, messages: bool = False) -> Iter
                     f"{side} cause {_general(cause.partition(' | ')[0])}",
                     cause[:400] if messages else (theirs if side == "missing" else ours).wording(cause),
                 )
+    elif messages and theirs.code == ours.code >= 400 and not their_causes and theirs.lines != ours.lines:
+        yield f"message {_general(theirs.summary)[:50]}", both
     elif theirs.code == ours.code < 400:
         for path, left, right in _unequal(theirs.body, ours.body, ""):
             kind = f"value of {_general(path.partition('.fieldsV1')[0])}"

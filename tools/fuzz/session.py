@@ -1,28 +1,32 @@
 """One run of the fuzzer: a namespace on upstream, a registry in this process, and the same requests to both."""
 
+import asyncio
 import secrets
 from collections import Counter, defaultdict
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from random import Random
-from typing import Any, NoReturn
+from typing import Any
 
 from kubette.api import errors
 from kubette.api.client import Client
 from kubette.api.objects import EMPTY, Obj, annotations_of, key_of, name_of, revision_of, with_metadata
 from kubette.api.requests import ADMIN, Request
 from kubette.api.resource import Resource, built_ins
-from kubette.api.resources import NAMESPACES, SERVICE_ACCOUNTS
+from kubette.api.resources import CUSTOM_RESOURCE_DEFINITIONS, NAMESPACES, SERVICE_ACCOUNTS
 from kubette.api.schema import named_schema
 from kubette.client.http import HttpClient
 from kubette.client.kubeconfig import load_connection
 from kubette.cluster.wiring.identity import Identity
 from kubette.cluster.wiring.registry import start_registry
+from kubette.cluster.wiring.services import ServiceMap
 from kubette.formats.files import read_objects
 from kubette.kinds import bootstrap
 from kubette.registry.registry import Registry
+from kubette.server.outbound.service_pods import ServicePods
+from kubette.server.outbound.webhooks import HttpWebhookCaller
 from kubette.store import Store
 from kubette.tasks import Clock, Scope
 from tools.fuzz.answers import ask, differences, row_differences
@@ -50,7 +54,16 @@ class Report:
     codes: Counter[int] = field(default_factory=Counter)  # of upstream's answers
     differing: int = 0
     counts: Counter[str] = field(default_factory=Counter)  # by kind of difference
-    examples: dict[str, tuple[int, str, str]] = field(default_factory=dict)  # the one with the fewest mutations
+    examples: dict[str, tuple[int, str, str]] = field(default_factory=dict)
+
+    def add(self, code: int, found: Mapping[str, str], case: str, size: int) -> None:
+        """`found` has the case's differences by their kind. Of each kind, the smallest case is kept."""
+        self.codes[code] += 1
+        self.differing += bool(found)
+        self.counts.update(found.keys())
+        for kind, detail in found.items():
+            if kind not in self.examples or size < self.examples[kind][0]:
+                self.examples[kind] = size, case, detail
 
     def __str__(self) -> str:
         by_case: dict[str, list[str]] = defaultdict(list)
@@ -71,10 +84,6 @@ def load_seeds(files: Sequence[Path] = ()) -> list[Obj]:
     return [document.value for document in read_objects(files or [SEEDS])]
 
 
-def _no_port() -> NoReturn:
-    raise errors.unavailable("the fuzzer calls no webhooks")
-
-
 class _TableClient(HttpClient):
     def _headers(self, accept: str) -> list[tuple[str, str]]:
         return super()._headers("application/json;as=Table;v=v1;g=meta.k8s.io")
@@ -89,10 +98,33 @@ class Session:
     messages: bool
     mutator: Mutator
     report: Report = field(default_factory=Report)
+    _revisions: Counter[str] = field(default_factory=Counter)  # of each CRD that it has defined
 
     @property
     def kubette(self) -> Client:
         return self.registry.client(_USER, _AGENT)
+
+    @property
+    def clients(self) -> tuple[Client, Client]:
+        return self.upstream, self.kubette
+
+    async def define(self, crd: Obj) -> None:
+        """Create or change a CRD, and return once both servers serve it so. The session's end deletes it."""
+        spec, self._revisions[name_of(crd)] = crd["spec"], self._revisions[name_of(crd)] + 1
+        # Upstream takes up a change a moment later. An added version's warning shows when it has.
+        marker = f"revision {self._revisions[name_of(crd)]}"
+        first, *others = spec["versions"]
+        probe = {**first, "name": "v0", "storage": False, "deprecated": True, "deprecationWarning": marker}
+        body = {**crd, "spec": {**spec, "versions": [first, *others, probe]}}
+        listing = Request("list", spec["group"], "v0", spec["names"]["plural"])
+        for client in self.clients:
+            try:
+                await client.create(CUSTOM_RESOURCE_DEFINITIONS, body)
+            except errors.AlreadyExists:
+                await client.patch(CUSTOM_RESOURCE_DEFINITIONS, "", name_of(crd), body)
+            async with asyncio.timeout(30):
+                while (await ask(client, listing)).warnings != [marker]:
+                    await asyncio.sleep(0.02)
 
     async def fuzz(self, seed: Obj, count: int, random: Random) -> None:
         """Half the cases create the seed, and half update it, whole or through a subresource."""
@@ -127,17 +159,12 @@ class Session:
                 request, body=with_metadata(request.body, resourceVersion=str(revision_of(stored or seed)))
             )
         ours = await ask(self.kubette, request)
-        report, found = self.report, dict(differences(theirs, ours, messages=self.messages))
+        found = dict(differences(theirs, ours, messages=self.messages))
         if theirs.code == 200 and not found:
             obj = (await self.kubette.send(request)).body
             found = dict(row_differences(await ask(self.upstream_tables, sent), self.registry.strategy_for(sent), obj))
-        report.codes[theirs.code] += 1
-        report.differing += bool(found)
-        report.counts.update(found.keys())
         case = f"{request.verb} {seed['kind']} {name_of(seed)} {request.subresource}: {'; '.join(notes)}"
-        for kind, detail in found.items():
-            example = len(notes), case, detail
-            report.examples[kind] = min(example, report.examples.get(kind, example), key=lambda each: each[0])
+        self.report.add(theirs.code, found, case, len(notes))
         return theirs.code
 
     @asynccontextmanager
@@ -163,19 +190,24 @@ async def session(kubeconfig: Path, *, messages: bool = False, labels: Obj = EMP
     await store.open()
     await bootstrap.seed(store, scope)
     identity = Identity()
-    registry = await start_registry(store, scope, lambda: identity.tokens, _no_port)
+    webhooks = HttpWebhookCaller(ServiceMap({}), ServicePods(store.cache, None, scope.random()), bool)
+    registry = await start_registry(store, scope, lambda: identity.tokens, lambda: webhooks)
     connection, tables = (kind(load_connection(kubeconfig), scope) for kind in (HttpClient, _TableClient))
     upstream = connection.named(_AGENT)
     mutator = Mutator((seed, named_schema(resource_of(seed).schema_name)) for seed in load_seeds())
+    running = Session(upstream, tables, registry, namespace, messages, mutator)
     try:
         for client in (upstream, registry.loopback):
             await client.create(NAMESPACES, {"metadata": {"name": namespace, "labels": labels}})
             with suppress(errors.AlreadyExists):
                 await client.create(SERVICE_ACCOUNTS, {"metadata": {"name": "default", "namespace": namespace}})
-        yield Session(upstream, tables, registry, namespace, messages, mutator)
+        yield running
     finally:
         with suppress(errors.ApiError):
             await upstream.delete(NAMESPACES, "", namespace)
+            for name in running._revisions:
+                await upstream.delete(CUSTOM_RESOURCE_DEFINITIONS, "", name)
+        await webhooks.close()
         await connection.close()
         await tables.close()
         await scope.stop()

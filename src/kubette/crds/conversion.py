@@ -7,7 +7,7 @@ from typing import Any
 
 from kubette.api import errors
 from kubette.api.interfaces import WebhookFailure
-from kubette.api.objects import Obj, with_metadata
+from kubette.api.objects import EMPTY, Obj, with_metadata
 from kubette.registry import metadata
 from kubette.registry.webhooks import WebhookClient, response_to
 
@@ -27,7 +27,8 @@ async def convert(client: WebhookClient, conversion: Obj, objects: Sequence[Obj]
         return [_restored(new, old, api_version) for new, old in zip(converted, objects, strict=True)]
     except WebhookFailure as failure:
         subject = f"{objects[0]['apiVersion']}, Kind={objects[0]['kind']}"
-        raise errors.unclassified(f"conversion webhook for {subject} failed: {failure}") from None
+        what = failure if str(failure).startswith("returned ") else f"failed: {failure}"
+        raise errors.unclassified(f"conversion webhook for {subject} {what}") from None
 
 
 def _converted_objects(review: Obj, answer: Any) -> Sequence[Any]:
@@ -43,7 +44,7 @@ def _converted_objects(review: Obj, answer: Any) -> Sequence[Any]:
 
 def _restored(new: Any, old: Obj, api_version: str) -> Obj:
     """Of the metadata, a webhook may change only labels and annotations."""
-    if type(new) is not dict or type(meta := new.get("metadata")) is not dict:
+    if type(new) is not dict or type(meta := new.get("metadata")) is not dict or "metadata" not in old:
         raise WebhookFailure("returned invalid metadata: missing metadata in converted object")
     for key, expected in (("apiVersion", api_version), ("kind", old["kind"])):
         if new.get(key) != expected:
@@ -53,7 +54,7 @@ def _restored(new: Any, old: Obj, api_version: str) -> Obj:
             raise WebhookFailure(f"returned invalid object: must have the same {key}: {expected} != {given}")
     changes = {}
     for key, validate in (("labels", metadata.validate_labels), ("annotations", metadata.validate_annotations)):
-        changes[key] = texts = meta.get(key) or None
+        changes[key] = texts = meta.get(key) or (EMPTY if old["metadata"].get(key) == EMPTY else None)
         if texts != old["metadata"].get(key) and texts is not None:
             if type(texts) is not dict or any(type(text) is not str for text in texts.values()):
                 raise WebhookFailure(f"returned invalid metadata: metadata.{key} must be a map of strings")

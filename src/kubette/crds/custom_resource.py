@@ -12,14 +12,15 @@ from typing import Any
 from kubette.api import errors
 from kubette.api.errors import FieldError
 from kubette.api.objects import EMPTY, Obj, dig, is_terminating, key_of, revision_of, with_metadata
-from kubette.api.requests import Reply
+from kubette.api.requests import APPLY_PATCH, Reply
 from kubette.api.resource import Resource, Subresource
 from kubette.api.resources import CUSTOM_RESOURCE_DEFINITIONS
-from kubette.api.schema import Schema, schema_of
+from kubette.api.schema import ANY, Schema
 from kubette.crds import conversion, validation
 from kubette.crds.columns import Columns, steps_of, text_reader, value_at
 from kubette.crds.pruning import Pruner
-from kubette.crds.structural import ABSENT, EMBEDDED, PRESERVE, Structural, old_field, same
+from kubette.crds.structural import ABSENT, PRESERVE, Structural, canonical, old_field, same
+from kubette.fieldmanager.go_values import go_text, go_type
 from kubette.registry.call import Call
 from kubette.registry.checks import MAX_INT32
 from kubette.registry.metadata import BUILT_IN_FINALIZERS
@@ -102,6 +103,7 @@ class CustomStrategy(Strategy):
     unconditional_update = False
     strategic_patch = False
     standard_finalizers = False
+    untracked_in_every_version = False
 
     def __init__(
         self, crd: Obj, version: Obj, schemas: Mapping[str, Structural], reader: Reader, webhooks: WebhookClient
@@ -128,18 +130,40 @@ class CustomStrategy(Strategy):
 
     @cached_property
     def schema(self) -> Schema:
-        return schema_of({**self.structural.source, EMBEDDED: True})
+        return self.structural.managed
 
     @cached_property
     def blank(self) -> Obj:
         return {"metadata": {}}
 
-    def decode(self, document: Obj, old: Obj | None) -> tuple[Draft, list[str]]:
+    def decode(self, document: Obj, old: Obj | None, *, keep_nulls: bool = False) -> tuple[Draft, list[str]]:
         for key in ("kind", "apiVersion"):
             if not document.get(key):
                 raise Mismatch(f"Object '{key.replace('kind', 'Kind')}' is missing")
-        pruner = Pruner()
+        pruner = Pruner(keep_nulls=keep_nulls)
         return dict(pruner.prune(self.structural, document, old or ABSENT)), pruner.unknown
+
+    def decode_with_nulls(self, document: Obj, old: Obj | None) -> tuple[Draft, list[str]]:
+        return self.decode(document, old, keep_nulls=True)
+
+    def show_empties(self, context: Context, obj: Draft) -> bool:
+        """Decoding drops none. But a null that validation lets pass must be pruned before it is stored."""
+        return b"null" in canonical(obj)
+
+    def without_empties(self, obj: Draft) -> Draft:
+        return dict(self._pruned(obj, defaults=False))
+
+    def schema_in(self, api_version: str) -> Schema | None:
+        """A version that was removed is not forgotten: as upstream, the conversion to it fails."""
+        return self._schemas[api_version].managed if api_version in self._schemas else ANY
+
+    async def convert(self, obj: Obj, api_version: str) -> Obj:
+        if api_version not in self._schemas:
+            raise errors.unclassified(f"request to convert CR to an invalid group/version: {api_version}")
+        return (await conversion.convert(self._webhooks, self._conversion, [obj], api_version))[0]
+
+    def may_not_fit(self, obj: Obj) -> bool:
+        return len(self._schemas) > 1 or revision_of(obj) <= self._defined_at
 
     async def to_storage(self, obj: Obj) -> Obj:
         (stored,) = await self._in_version([obj], self._stored_as)
@@ -148,6 +172,14 @@ class CustomStrategy(Strategy):
     async def from_storage(self, objects: Sequence[Obj]) -> Sequence[Obj]:
         current = [obj if revision_of(obj) > self._defined_at else self._pruned(obj, defaults=True) for obj in objects]
         return await self._in_version(current, self.resource.api_version)
+
+    def has_hidden_change(self, context: Context) -> bool:
+        """Upstream does not tidy the metadata of an apply, so `labels: {}` differs from the stored object's none."""
+        is_apply = context.request.patch_type == APPLY_PATCH
+        return is_apply and any(
+            value in (None, {}, []) and key != "creationTimestamp"
+            for key, value in dig(context.document, "metadata").items()
+        )
 
     def needs_rewrite(self, obj: Obj) -> bool:
         """An update that changes nothing still migrates an object to the storage version, and saves its defaults."""
@@ -213,7 +245,12 @@ class CustomStrategy(Strategy):
     def validate_status(self, obj: Obj, old: Obj) -> Iterable[FieldError]:
         problems = []
         if "status" in obj and (schema := self.structural.properties.get("status")):
-            problems = validation.violations(schema, obj["status"], old_field(old, "status"), "status")
+            problems = [
+                FieldError(
+                    problem.reason, f"status.{problem.field}".removesuffix(f".{validation.NO_FIELD}"), problem.message
+                )
+                for problem in validation.violations(schema, obj["status"], old.get("status"))
+            ]
         problems += self._scale_violations(obj, "statusReplicasPath")
         return self._with_rules(problems, obj, old, None)
 
@@ -235,9 +272,11 @@ class CustomStrategy(Strategy):
         if not self._scale:
             return
         for path in (self._scale[key] for key in replica_paths):
-            replicas = value_at(obj, steps_of(path))
-            if replicas is not None and type(replicas) is not int:
-                yield FieldError.invalid(path, 0, f"{path} accessor error: {replicas} is not an integer")
+            *steps, last = steps_of(path)
+            replicas = holder.get(last, 0) if type(holder := value_at(obj, steps)) is dict else 0
+            if type(replicas) is not int:
+                found = f"{go_text(replicas)} is of the type {go_type(replicas)}"
+                yield FieldError.invalid(path, 0, f"{path} accessor error: {found}, expected int64")
             elif replicas and replicas < 0:
                 yield FieldError.invalid(path, replicas, "should be a non-negative integer")
             elif replicas and replicas > MAX_INT32:

@@ -15,9 +15,9 @@ _NOTHING_KNOWN = Structural({})
 class Pruner:
     """`unknown` collects the paths of the fields that were dropped."""
 
-    def __init__(self, *, defaults: bool = True) -> None:
+    def __init__(self, *, defaults: bool = True, keep_nulls: bool = False) -> None:
         self.unknown: list[str] = []
-        self._defaults = defaults
+        self._defaults, self._keep_nulls = defaults, keep_nulls
 
     def prune(self, schema: Structural, value: Any, old: Any = ABSENT, path: str = "", *, keep: bool = False) -> Any:
         """Whatever is shared with `old` is in its stored form already. Raises `Mismatch` for bad metadata."""
@@ -58,6 +58,8 @@ class Pruner:
                 result[key] = self.prune(child, item, old_field(old, key), field_path(path, key))
             elif child.default is not None and self._defaults:
                 result[key] = self.prune(child, child.default, ABSENT, field_path(path, key))
+            elif self._keep_nulls:
+                result[key] = None
         return result
 
     def _metadata(self, schema: Structural | None, value: Any, old: Any, path: str) -> Any:

@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 
 from kubette.api.objects import EMPTY, Obj
+from kubette.api.schema import Schema, schema_of
 
 EMBEDDED = "x-kubernetes-embedded-resource"
 PRESERVE = "x-kubernetes-preserve-unknown-fields"
@@ -39,6 +40,11 @@ class Structural:
     @cached_property
     def properties(self) -> Mapping[str, Structural]:
         return {name: Structural(source) for name, source in self.source.get("properties", EMPTY).items()}
+
+    @cached_property
+    def managed(self) -> Schema:
+        """A whole resource's schema, as the field manager reads it."""
+        return schema_of({**self.source, EMBEDDED: True})
 
     @cached_property
     def items(self) -> Structural | None:

@@ -7,9 +7,7 @@ conflict. `merging` works on the values, `compare` finds what changed, and this 
 
 from __future__ import annotations
 
-import functools
-import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -18,64 +16,95 @@ from kubette.api import errors
 from kubette.api.errors import quote
 from kubette.api.objects import MAX_ANNOTATION_BYTES, Obj, annotations_of, dig, with_metadata, with_value
 from kubette.fieldmanager import fieldsets, managed_fields, merging
-from kubette.fieldmanager.compare import compare_objects, owned_part, specified
+from kubette.fieldmanager.compare import Unownable, compare_objects, owned_part, specified
 from kubette.fieldmanager.fieldsets import LEAF, FieldSet
-from kubette.fieldmanager.managed_fields import FieldManager
+from kubette.fieldmanager.managed_fields import Changes, FieldManager, failing_to, identity
 from kubette.formats.json_text import parse_json
 
 LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 _LAST_APPLIED_PATH = ("metadata", "annotations", LAST_APPLIED)
+_ADDING_BACK = "failed add back owned items: "
+_METADATA: FieldSet = {"f:metadata": {"f:uid": LEAF}}  # keeps the metadata from being pruned as a whole
 
 
-def apply(manager: FieldManager, config: Any, old: Obj | None, key: str, *, force: bool) -> Obj:
-    """The object after the apply, with its managedFields, but not yet defaulted. Errors name it by `key`."""
-    _check_configuration(manager, config, key)
-    schema, live = manager.schema, old or manager.blank
-    claimed = specified(schema, config)
-    mine = manager.entry("Apply", manager.trackable(owned_part(claimed)))
-    entries = _entries_of(manager, old)
-    others = [entry for entry in entries if managed_fields.identity(entry) != managed_fields.identity(mine)]
-    earlier = next(
-        (entry for entry in entries if managed_fields.identity(entry) == managed_fields.identity(mine)), None
-    )
-
-    obj = merging.merged(schema, {"metadata": {}, **live}, config)
-    if earlier and earlier["fieldsV1"] != mine["fieldsV1"]:
-        owned = functools.reduce(fieldsets.union, (entry["fieldsV1"] for entry in others), claimed)
-        obj = merging.pruned(schema, obj, earlier["fieldsV1"], fieldsets.union(owned, {"f:metadata": {"f:uid": LEAF}}))
-    changed, removed = (manager.trackable(fields) for fields in compare_objects(schema, live, obj))
-    if old and not force:
-        _refuse_conflicts(others, fieldsets.difference(changed, _client_side_fields(manager, old)))
-    if not changed and not removed:  # an entry gets a new time only when the object changes
-        mine.pop("time", None)
-        mine |= {"time": earlier["time"]} if earlier and "time" in earlier else {}
-    entries = [
-        *managed_fields.without_fields(others, fieldsets.union(changed, removed)),
-        *([mine] if mine["fieldsV1"] else []),
-    ]
-    result: Obj = with_metadata(obj, managedFields=managed_fields.in_order(entries))
+async def apply(manager: FieldManager, config: Any, old: Obj | None, *, force: bool) -> Obj:
+    """The object after the apply, with its managedFields, but not yet defaulted."""
+    _check_configuration(manager, config)
+    live = old or manager.blank
+    try:
+        result = await _applied(manager, config, old, force=force)
+    except Unownable:
+        manager.require_fit(live)  # which says where
+        raise
     return _with_last_applied(result, config) if manager.name == "kubectl" else result
 
 
-def _check_configuration(manager: FieldManager, config: Any, object_key: str) -> None:
+async def _applied(manager: FieldManager, config: Obj, old: Obj | None, *, force: bool) -> Obj:
+    schema, live, own_version = manager.schema, old or manager.blank, manager.header["apiVersion"]
+    claimed = specified(schema, config)
+    mine = manager.entry("Apply", manager.trackable(owned_part(claimed)))
+    stored = _entries_of(manager, old) if old else ()
+    entries = await manager.current_entries(stored, old) if old else ()
+    others = [entry for entry in entries if identity(entry) != identity(mine)]
+    earlier = next((entry for entry in entries if identity(entry) == identity(mine)), None)
+
+    obj = merging.merged(schema, {"metadata": {}, **live}, config)
+    if earlier and (earlier["apiVersion"], earlier["fieldsV1"]) != (own_version, mine["fieldsV1"]):
+        with failing_to("prune fields"):
+            obj = await _without_given_up(manager, obj, earlier, [*others, {**mine, "fieldsV1": claimed}])
+    changes = await manager.changes(live, obj, others)
+    if old and not force:
+        _refuse_conflicts(others, changes, _client_side_fields(manager, old))
+    if obj == live:  # an entry gets a new time only when the object changes
+        times = (entry.get("time") for entry in stored if identity(entry) == identity(mine))
+        mine = with_value(mine, ["time"], next(times, None))
+    entries = [*managed_fields.without_changes(others, changes), *([mine] if mine["fieldsV1"] else [])]
+    result: Obj = with_metadata(obj, managedFields=managed_fields.in_order(entries))
+    return result
+
+
+async def _without_given_up(manager: FieldManager, obj: Obj, earlier: Obj, owners: Sequence[Obj]) -> Obj:
+    """Remove the fields of the `earlier` entry that none of the `owners` has, each judged in its own version."""
+    first, owned = earlier["apiVersion"], {manager.header["apiVersion"]: _METADATA}
+    for entry in owners:
+        owned[entry["apiVersion"]] = fieldsets.union(owned.get(entry["apiVersion"], LEAF), entry["fieldsV1"])
+    with failing_to("convert merged object to last applied version"):
+        schema, whole = await manager.in_version(obj, first)
+    rest = merging.pruned(schema, whole, earlier["fieldsV1"], owned.pop(first, LEAF))
+    if owned:
+        # What has gone so far comes back if a manager of another version owns it there.
+        for api_version, fields in owned.items():
+            with failing_to(f"convert merged object at version {api_version}", _ADDING_BACK):
+                other_schema, other_whole = await manager.in_version(obj, api_version)
+            with failing_to(f"convert pruned object at version {api_version}", _ADDING_BACK):
+                _, other_rest = await manager.in_version(rest, api_version)
+            kept = fieldsets.union(fields, specified(other_schema, other_rest))
+            rest = merging.pruned(other_schema, other_whole, specified(other_schema, other_whole), kept)
+        _, rest = await manager.in_version(rest, first)
+        rest = merging.pruned(schema, whole, earlier["fieldsV1"], specified(schema, rest))
+    return (await manager.in_version(rest, manager.header["apiVersion"]))[1]
+
+
+def _check_configuration(manager: FieldManager, config: Any) -> None:
     if type(config) is not dict:
         raise errors.bad_request("error decoding YAML: the configuration is not an object")
     header = manager.header
     if (given := {key: config.get(key) for key in header}) != header:
         raise errors.bad_request(f"invalid object type: {given['apiVersion'] or ''}, Kind={given['kind'] or ''}")
-    if problems := list(itertools.islice(merging.type_errors(manager.schema, config), 20)):
-        summary = problems[0] if len(problems) == 1 else "errors:\n  " + "\n  ".join(problems)
-        subject = f"{object_key}; {header['apiVersion']}, Kind={header['kind']}"
-        raise errors.unclassified(f"failed to create typed patch object ({subject}): {summary}")
-    if dig(config, "metadata", "managedFields") is not None:
+    meta = config.get("metadata") if type(config.get("metadata")) is dict else None
+    if dig(meta, "managedFields") is not None:
         raise errors.bad_request("metadata.managedFields must be nil")
+    if problems := merging.type_problems(manager.schema, config):
+        subject = manager.described({**header, "metadata": meta})
+        raise errors.unclassified(f"failed to create typed patch object ({subject}): {problems}")
 
 
-def _entries_of(manager: FieldManager, old: Obj | None) -> Sequence[Obj]:
-    if old is None:
-        return ()
+def _entries_of(manager: FieldManager, old: Obj) -> Sequence[Obj]:
     if entries := old["metadata"].get("managedFields"):
         return [entry for entry in entries if entry.get("fieldsV1")]
+    if manager.versions.may_not_fit(old) and (problems := merging.type_problems(manager.schema, old, duplicates=True)):
+        why = f"failed to convert new object ({manager.described(old)}) to smd typed: {problems}"
+        raise errors.unclassified(f"failed to create manager for existing fields: {why}")
     existing = manager.trackable(compare_objects(manager.schema, manager.blank, old)[0])
     return [manager._replace(name="before-first-apply").entry("Update", existing)] if existing else []
 
@@ -89,7 +118,7 @@ def _client_side_fields(manager: FieldManager, old: Obj) -> FieldSet:
         last = parse_json(text.encode())
     except ValueError:
         return LEAF
-    if type(last) is not dict or last.get("apiVersion") != old["apiVersion"] or any(merging.type_errors(schema, last)):
+    if type(last) is not dict or last.get("apiVersion") != old["apiVersion"] or merging.type_problems(schema, last):
         return LEAF
     return fieldsets.difference(specified(schema, last), fieldsets.union(*compare_objects(schema, last, old)))
 
@@ -104,12 +133,12 @@ def _with_last_applied(obj: Obj, config: Obj) -> Obj:
     return updated if size <= MAX_ANNOTATION_BYTES else with_value(obj, _LAST_APPLIED_PATH, None)
 
 
-def _refuse_conflicts(others: Sequence[Obj], changed: FieldSet) -> None:
-    conflicts = {
-        _described(entry): found
-        for entry in sorted(others, key=managed_fields.identity)
-        if (found := list(fieldsets.paths(fieldsets.intersection(entry["fieldsV1"], changed))))
-    }
+def _refuse_conflicts(others: Sequence[Obj], changes: Mapping[str, Changes], exempt: FieldSet) -> None:
+    conflicts = {}
+    for entry in sorted(others, key=identity):
+        contested = fieldsets.intersection(entry["fieldsV1"], changes[entry["apiVersion"]].changed)
+        if found := list(fieldsets.paths(fieldsets.difference(contested, exempt))):
+            conflicts[_described(entry)] = found
     causes = [
         {"reason": "FieldManagerConflict", "message": f"conflict with {owner}", "field": path}
         for owner, paths in conflicts.items()

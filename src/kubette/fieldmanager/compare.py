@@ -8,7 +8,6 @@ from typing import Any
 
 import msgspec
 
-from kubette.api.errors import ApiError
 from kubette.api.memo import by_identity
 from kubette.api.objects import EMPTY
 from kubette.api.schema import ANY, Schema
@@ -22,12 +21,12 @@ _UNOWNED = frozenset(("apiVersion", "kind", "metadata"))
 _UNOWNED_METADATA = frozenset(
     ("name", "namespace", "creationTimestamp", "selfLink", "uid", "generation", "managedFields", "resourceVersion")
 )
-KEYLESS_ITEM = "k:{}"
-KEYLESS_PROBLEM = "associative list with keys has an element that omits all key fields"
+_NO_KEY = "k:{}"
+_NO_DEFAULTS = "(and doesn't have default values for any key fields)"
 
 
-class Keyless(ApiError):
-    """An item of a keyed list has no key, so nobody can own it."""
+class Unownable(Exception):
+    """A list has an item that no path can name, so nobody can own it."""
 
 
 def is_granular(schema: Schema, value: Any) -> bool:
@@ -57,13 +56,28 @@ def _text_key(name: str, value: str) -> str:
     return f"k:{_encode({name: value}).decode()}"
 
 
+def item_problem(schema: Schema, item: Any) -> str:
+    """Why no path can name this item of a keyed list or a set, if that is so."""
+    if not schema.list_keys:
+        what = {dict: "a map type", type(None): "an explicit null"}.get(type(item))
+        if type(item) is list:
+            return "not supported: associative list with lists as elements"
+        return f"associative list without keys has an element that's {what}" if what else ""
+    if type(item) is not dict:
+        return f"associative list with keys may not have {'a null element' if item is None else 'non-map elements'}"
+    if item_key(schema, item) == _NO_KEY:
+        keys = " ".join(f'"{key}"' for key in schema.list_keys)
+        return f"associative list with keys has an element that omits all key fields [{keys}] {_NO_DEFAULTS}"
+    return ""
+
+
 def parts(schema: Schema, value: Any) -> dict[str, Any]:
     """The children of a granular value, by path element. Items that share a key count as one atom, a tuple."""
     if type(value) is dict:
         return {f"f:{key}": item for key, item in value.items()}
     items = {item_key(schema, item): item for item in value}
-    if KEYLESS_ITEM in items:
-        raise Keyless(500, "", f"failed to create typed live object: {KEYLESS_PROBLEM}")
+    if _NO_KEY in items or (not schema.list_keys and any(item_problem(schema, item) for item in value)):
+        raise Unownable
     if len(items) == len(value):
         return items
     alike: dict[str, list[Any]] = {}
@@ -172,10 +186,10 @@ def _compare_part(
                 total[element] = fields
     elif before != after or (type(before) is bool) != (type(after) is bool):
         changed[element] = LEAF
-        if type(after) is tuple:
-            removed[element] = everything(schema, before)
-        elif type(before) is tuple:
+        if type(before) is not type(after):
             changed[element] = everything(schema, after)
+            if lost := everything(schema, before):
+                removed[element] = lost
 
 
 def specified(schema: Schema, config: Any) -> FieldSet:
@@ -192,6 +206,16 @@ def specified(schema: Schema, config: Any) -> FieldSet:
             below = specified(child, value)
             fields[element] = {".": LEAF, **below} if below else LEAF
     return fields
+
+
+def fitted(schema: Schema, fields: FieldSet) -> FieldSet:
+    """Whoever owned a part of what the schema has since made atomic now owns the whole. Returns `fields` if none."""
+    if not fields or not (schema.fields or schema.type in ("object", "array")):
+        return fields
+    if schema.atomic:
+        return LEAF
+    below = {element: fitted(part_schema(schema, element), node) for element, node in fields.items()}
+    return fields if all(below[element] is node for element, node in fields.items()) else below
 
 
 def owned_part(fields: FieldSet) -> FieldSet:

@@ -87,13 +87,13 @@ def paths(fields: FieldSet, prefix: str = "") -> Iterator[str]:
     """Each member as a conflict names it, such as `.spec.containers[name="web"].image`."""
     for key, node in sorted(fields.items()):
         if key != ".":
-            path = prefix + _step_text(key)
+            path = prefix + step_text(key)
             if is_member(node):
                 yield path
             yield from paths(node, path)
 
 
-def _step_text(key: str) -> str:
+def step_text(key: str) -> str:
     if key.startswith("k:"):
         pairs = msgspec.json.decode(key[2:]).items()
         return f"[{','.join(f'{name}={msgspec.json.encode(value).decode()}' for name, value in pairs)}]"

@@ -1,18 +1,63 @@
-"""Keeps `metadata.managedFields`: who last set each field."""
+"""Keeps `metadata.managedFields`: who last set each field.
+
+Each entry names its fields as they are called in the API version that its manager wrote through. So to learn what a
+write takes from a manager of another version, the old and the new object are both converted and compared there.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+import contextlib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
 
+from kubette.api import errors
 from kubette.api.objects import Obj, dig
 from kubette.api.schema import Schema
 from kubette.fieldmanager import fieldsets
-from kubette.fieldmanager.compare import Keyless, compare_objects
+from kubette.fieldmanager.compare import Unownable, compare_objects, fitted
 from kubette.fieldmanager.fieldsets import FieldSet
+from kubette.fieldmanager.merging import type_problems
 
 MAX_UPDATERS = 10
 ANCIENT = "ancient-changes"
+
+
+class Versions(Protocol):
+    """The other versions of a kind, and the earlier schemas of this one."""
+
+    untracked_in_every_version: bool
+
+    def schema_in(self, api_version: str) -> Schema | None:
+        """None for a version that no longer exists, whose managers are forgotten."""
+
+    async def convert(self, obj: Obj, api_version: str) -> Obj:
+        """With no defaulting or pruning. The object may be incomplete."""
+
+    def may_not_fit(self, obj: Obj) -> bool:
+        """Whether this live object may have been written under another schema."""
+
+
+class OneVersion:
+    """The `Versions` of a kind that has only one."""
+
+    untracked_in_every_version = True
+
+    def __init__(self, schema: Schema) -> None:
+        self._schema = schema
+
+    def schema_in(self, api_version: str) -> Schema | None:
+        return self._schema
+
+    async def convert(self, obj: Obj, api_version: str) -> Obj:
+        return obj
+
+    def may_not_fit(self, obj: Obj) -> bool:
+        return False
+
+
+class Changes(NamedTuple):
+    changed: FieldSet  # added or modified
+    removed: FieldSet
 
 
 class FieldManager(NamedTuple):
@@ -24,6 +69,7 @@ class FieldManager(NamedTuple):
     header: Obj  # kind and apiVersion
     schema: Schema
     blank: Obj  # what a new object is compared with, to find the fields that its creator set
+    versions: Versions
     untracked: Sequence[Sequence[str]] = ()  # the fields that it never owns
     only: Sequence[Sequence[str]] = ()  # if given, the only fields that it can own
 
@@ -38,8 +84,6 @@ class FieldManager(NamedTuple):
         }
         if self.subresource:
             entry["subresource"] = self.subresource
-        if self.subresource == "scale":
-            del entry["time"]  # upstream loses it on the way from the Scale to its parent
         return entry
 
     def trackable(self, fields: FieldSet) -> FieldSet:
@@ -49,6 +93,62 @@ class FieldManager(NamedTuple):
             else fieldsets.without_subtrees(fields, self.untracked)
         )
 
+    async def in_version(self, obj: Obj, api_version: str) -> tuple[Schema, Obj]:
+        """Raises a 500 if the object cannot be converted, or does not fit that version's schema."""
+        schema = self.versions.schema_in(api_version) or self.schema
+        if obj.get("apiVersion", api_version) != api_version:
+            obj = await self.versions.convert(obj, api_version)
+            if problems := type_problems(schema, obj, duplicates=True):
+                raise errors.unclassified(problems)
+        return schema, obj
+
+    async def current_entries(self, entries: Sequence[Obj], live: Obj) -> Sequence[Obj]:
+        """Without those of versions that are gone, and with the others' fields fitted to today's schemas."""
+        own, versions = self.header["apiVersion"], self.versions
+        if any(entry["apiVersion"] != own for entry in entries):
+            entries = [entry for entry in entries if versions.schema_in(entry["apiVersion"])]
+        if not versions.may_not_fit(live):
+            return entries
+        self.require_fit(live)
+        wanted = dict.fromkeys(entry["apiVersion"] for entry in entries)
+        schemas = {api_version: (await self.in_version(live, api_version))[0] for api_version in wanted}
+        return [
+            {**entry, "fieldsV1": fitted(schemas[entry["apiVersion"]], entry.get("fieldsV1", fieldsets.LEAF))}
+            for entry in entries
+        ]
+
+    def require_fit(self, live: Obj) -> None:
+        if problems := type_problems(self.schema, live, duplicates=True):
+            raise errors.unclassified(f"failed to create typed live object ({self.described(live)}): {problems}")
+
+    def described(self, obj: Obj) -> str:
+        namespace, name = (dig(obj, "metadata", key) or "" for key in ("namespace", "name"))
+        return f"{namespace}/{name}; {obj.get('apiVersion', '')}, Kind={obj.get('kind', '')}"
+
+    async def changes(self, old: Obj, new: Obj, entries: Sequence[Obj]) -> dict[str, Changes]:
+        """What differs, in the manager's own version and in that of each entry."""
+        changed, removed = compare_objects(self.schema, old, new)
+        found = {self.header["apiVersion"]: Changes(self.trackable(changed), self.trackable(removed))}
+        for api_version in (entry["apiVersion"] for entry in entries):
+            if api_version not in found:
+                with failing_to("convert old object"):
+                    schema, before = await self.in_version(old, api_version)
+                with failing_to("convert new object"):
+                    _, after = await self.in_version(new, api_version)
+                both: Iterable[FieldSet] = compare_objects(schema, before, after)
+                found[api_version] = Changes(
+                    *map(self.trackable, both) if self.versions.untracked_in_every_version else both
+                )
+        return found
+
+
+@contextlib.contextmanager
+def failing_to(step: str, prefix: str = "") -> Iterator[None]:
+    try:
+        yield
+    except errors.ApiError as error:
+        raise errors.unclassified(f"{prefix}failed to {step}: {error}") from None
+
 
 def identity(entry: Obj) -> tuple[str, str, str, str]:
     """An applier is the same in every version; an updater is not."""
@@ -57,20 +157,23 @@ def identity(entry: Obj) -> tuple[str, str, str, str]:
     return entry.get("manager", ""), operation, entry.get("subresource", ""), version
 
 
-def track_update(manager: FieldManager, obj: dict[str, Any], old: Obj | None, document: Any = None) -> None:
+async def track_update(manager: FieldManager, obj: dict[str, Any], old: Obj | None, document: Any = None) -> None:
     """Give the manager the fields that this write changes. `document` is the object before decoding."""
     entries = _starting_entries(manager, obj, old, document)
-    # An object that has lost its owners stays untracked until somebody applies.
+    # An object that has lost its managers stays untracked until somebody applies.
     if entries or old is None:
         try:
-            changed, removed = compare_objects(manager.schema, old or manager.blank, obj)
-        except Keyless:  # upstream then stores the object with no owners at all
-            entries, changed, removed = (), fieldsets.LEAF, fieldsets.LEAF
-        changed, removed = manager.trackable(changed), manager.trackable(removed)
-        if entries:
-            entries = without_fields(entries, fieldsets.union(changed, removed))
-        if changed:
-            entries = _with_update(entries, manager.entry("Update", changed))
+            if old:
+                entries = await manager.current_entries(entries, old)
+            elif entries:
+                entries = [entry for entry in entries if manager.versions.schema_in(entry["apiVersion"])]
+            changes = await manager.changes(old or manager.blank, obj, entries)
+        except (Unownable, errors.ApiError):  # upstream then stores the object with no managers at all
+            entries = ()
+        else:
+            entries = without_changes(entries, changes) if entries else entries
+            if changed := changes[manager.header["apiVersion"]].changed:
+                entries = _with_update(entries, manager.entry("Update", changed))
     if entries:
         obj["metadata"]["managedFields"] = entries
     else:
@@ -86,10 +189,10 @@ def _starting_entries(manager: FieldManager, obj: Obj, old: Obj | None, document
         return () if dig(document, "metadata", "managedFields") == [] else stored
     if given == [{}]:
         return ()
-    return given if all(map(_is_valid, given)) else stored
+    return in_order(given) if all(map(is_valid, given)) else stored
 
 
-def _is_valid(entry: Obj) -> bool:
+def is_valid(entry: Obj) -> bool:
     return (
         entry.get("operation") in ("Apply", "Update")
         and "apiVersion" in entry
@@ -98,9 +201,12 @@ def _is_valid(entry: Obj) -> bool:
     )
 
 
-def without_fields(entries: Sequence[Obj], fields: FieldSet) -> Sequence[Obj]:
-    """Returns `entries` itself if none of them owns any of the fields."""
-    remaining = [fieldsets.difference(entry.get("fieldsV1", fieldsets.LEAF), fields) for entry in entries]
+def without_changes(entries: Sequence[Obj], changes: Mapping[str, Changes]) -> Sequence[Obj]:
+    """Returns `entries` itself if none of them owns a field that was changed or removed."""
+    taken = {api_version: fieldsets.union(*each) for api_version, each in changes.items()}
+    remaining = [
+        fieldsets.difference(entry.get("fieldsV1", fieldsets.LEAF), taken[entry["apiVersion"]]) for entry in entries
+    ]
     if all(rest and rest is entry["fieldsV1"] for entry, rest in zip(entries, remaining, strict=True)):
         return entries
     return [
@@ -157,8 +263,7 @@ def _capped(entries: list[Obj]) -> list[Obj]:
     return in_order(result)
 
 
-def same_owners(left: Sequence[Obj] | None, right: Sequence[Obj] | None) -> bool:
-    if not left or not right or len(left) != len(right):
-        return False
-    first, second = ({(identity(e), e["apiVersion"]): e.get("fieldsV1") for e in entries} for entries in (left, right))
-    return first == second
+def differ_only_in_time(left: Sequence[Obj], right: Sequence[Obj]) -> bool:
+    return len(left) == len(right) and all(
+        {**one, "time": None} == {**other, "time": None} for one, other in zip(left, right, strict=True)
+    )

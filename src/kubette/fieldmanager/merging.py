@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
 from kubette.api.schema import Schema
-from kubette.fieldmanager.compare import KEYLESS_ITEM, KEYLESS_PROBLEM, is_granular, item_key, part_schema, parts
-from kubette.fieldmanager.fieldsets import LEAF, FieldSet, is_member
+from kubette.fieldmanager.compare import is_granular, item_key, item_problem, part_schema, parts
+from kubette.fieldmanager.fieldsets import LEAF, FieldSet, is_member, step_text
+from kubette.fieldmanager.go_values import go_text, go_type
 
+_MOST_PROBLEMS = 20
 _NUMERIC = ("numeric (int or float)", (int, float))
 _STRING = ("string", (str,))
 _EXPECTED: dict[str, tuple[str, tuple[type, ...]]] = {
@@ -21,28 +24,45 @@ _EXPECTED: dict[str, tuple[str, tuple[type, ...]]] = {
 }
 
 
-def type_errors(schema: Schema, value: Any, path: str = "") -> Iterator[str]:
-    """Why the value cannot be a configuration of this schema."""
+def type_problems(schema: Schema, value: Any, *, duplicates: bool = False) -> str:
+    """Why a field manager cannot work with the value, if it cannot. Only a live object may have `duplicates`."""
+    problems = list(itertools.islice(_type_errors(schema, value, "", duplicates), _MOST_PROBLEMS))
+    return "\n  ".join(["errors:", *problems] if len(problems) > 1 else problems)
+
+
+def _type_errors(schema: Schema, value: Any, path: str, duplicates: bool) -> Iterator[str]:
     if value is None:
         return
     if (expected := _EXPECTED.get(schema.type)) and type(value) not in expected[1]:
-        yield f"{path}: expected {expected[0]}, got {value!r}"
+        yield f"{path}: expected {expected[0]}, got {_shown(expected[0], value)}"
     elif type(value) is dict:
         for key, item in value.items():
             if child := schema.child(key):
-                yield from type_errors(child, item, f"{path}.{key}")
+                yield from _type_errors(child, item, f"{path}.{key}", duplicates)
             elif schema.fields or not schema.name:
                 yield f"{path}.{key}: field not declared in schema"
+                return
     elif type(value) is list and schema.type == "array" and schema.items:
         seen = set()
         for index, item in enumerate(value):
-            yield from type_errors(schema.items, item, f"{path}[{index}]")
-            if is_granular(schema, value):
-                if (key := item_key(schema, item)) == KEYLESS_ITEM or item is None:
-                    yield f"{path}: element {index}: {KEYLESS_PROBLEM}"
-                elif key in seen:
-                    yield f"{path}: duplicate entries for key [{key[2:]}]"
-                seen.add(key)
+            step = f"[{index}]"
+            if not schema.atomic:
+                if problem := item_problem(schema, item):
+                    yield f"{path}: element {index}: {problem}"
+                    return
+                if (step := step_text(item_key(schema, item))) in seen and not duplicates:
+                    yield f"{path}: duplicate entries for key {step}"
+                seen.add(step)
+            yield from _type_errors(schema.items, item, path + step, duplicates)
+
+
+def _shown(expected: str, value: Any) -> str:
+    """As upstream prints it: people search the web for these messages."""
+    if expected == _NUMERIC[0]:
+        return go_type(value)
+    if expected == "string":
+        return f"&value.valueUnstructured{{Value:{go_text(value, literal=True)}}}"
+    return f"&{{{go_text(value)}}}"
 
 
 def merged(schema: Schema, live: Any, config: Any) -> Any:
@@ -75,7 +95,10 @@ def _merged_list(schema: Schema, live: list[Any], config: list[Any]) -> list[Any
 
 
 def pruned(schema: Schema, value: Any, given_up: FieldSet, owned: FieldSet) -> Any:
-    """Without the fields in `given_up` that are not in `owned`. A struct goes with its last owned field."""
+    """Without the fields in `given_up` that are not in `owned`. A struct goes with its last owned field.
+
+    A map or list that is still owned, but has lost all of its content, becomes null.
+    """
     children = [(f"f:{key}", item) for key, item in value.items()] if type(value) is dict else _keyed(schema, value)
     kept = []
     for element, item in children:
@@ -87,6 +110,8 @@ def pruned(schema: Schema, value: Any, given_up: FieldSet, owned: FieldSet) -> A
             if node and item and is_granular(child, item):
                 item = pruned(child, item, node, keeper or LEAF)
         kept.append((element, item))
+    if not kept:
+        return None
     return {element[2:]: item for element, item in kept} if type(value) is dict else [item for _, item in kept]
 
 

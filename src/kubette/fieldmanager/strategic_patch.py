@@ -9,6 +9,7 @@ from typing import Any
 from kubette.api import errors
 from kubette.api.objects import EMPTY
 from kubette.api.schema import ANY, Field, Schema
+from kubette.fieldmanager.go_values import go_text
 
 _ORDER, _DELETE_VALUES = "$setElementOrder/", "$deleteFromPrimitiveList/"
 _Identify = Callable[[Any], Hashable]
@@ -17,7 +18,7 @@ _Identify = Callable[[Any], Hashable]
 def strategic_patch(schema: Schema, target: Any, patch: dict[str, Any]) -> dict[str, Any]:
     if "$patch" in patch:
         if patch["$patch"] not in ("replace", "delete"):
-            raise errors.unclassified(f"unknown patch type: {patch['$patch']} in map: {patch}")
+            raise errors.unclassified(f"unknown patch type: {patch['$patch']} in map: {go_text(patch)}")
         replacement = {key: value for key, value in patch.items() if key != "$patch"}
         return replacement if patch["$patch"] == "replace" else {}
     result = _retained(target or EMPTY, patch)
@@ -92,7 +93,7 @@ def _apply_directive(schema: Schema, result: dict[str, Any], patch: dict[str, An
 def _identifier(merge_key: str) -> _Identify:
     def identify(item: Any) -> Hashable:
         if merge_key and (type(item) is not dict or merge_key not in item):
-            raise errors.unclassified(f"map: {item} does not contain declared merge key: {merge_key}")
+            raise errors.unclassified(f"map: {go_text(item)} does not contain declared merge key: {merge_key}")
         identity: Hashable = item[merge_key] if merge_key else item
         return repr(identity) if isinstance(identity, dict | list) else identity
 
@@ -107,7 +108,7 @@ def _patched_list(field: Field | None, current: list[Any], changes: list[Any]) -
     directives = [item for item in changes if _has_directive(item)]
     for directive in directives:
         if directive["$patch"] not in ("replace", "delete"):
-            raise errors.unclassified(f"unknown patch type: {directive['$patch']} in map: {directive}")
+            raise errors.unclassified(f"unknown patch type: {directive['$patch']} in map: {go_text(directive)}")
     if any(directive["$patch"] == "replace" for directive in directives):
         return wanted
     deleted = set(map(identify, directives))
@@ -128,7 +129,7 @@ def _in_given_order(field: Field | None, current: list[Any], changes: list[Any] 
     remaining = iter(ordered)
     if ordered and not all(identify(item) in remaining for item in changes or () if not _has_directive(item)):
         raise errors.unclassified(
-            f"The order in patch list:\n{changes}\n doesn't match setElementOrder list:\n{order}\n"
+            f"The order in patch list:\n{go_text(changes)}\n doesn't match setElementOrder list:\n{go_text(order)}\n"
         )
     merged = current if changes is None else _patched_list(field, current, changes)
     return _interleaved(merged, ordered, list(map(identify, current)), identify)

@@ -25,6 +25,6 @@ class ReviewStrategy(Strategy, ABC):
     async def _create(self, call: Call) -> Reply:
         review = writes.decoded(call, call.request.body)
         writes.drop_server_owned(review)
-        call.track_update(review, None)
+        await call.track_update(review, None)
         await reads.reach(call, None)
         return Reply(201, self.answer(call, await call.admit(review)))

@@ -17,7 +17,7 @@ from kubette.api.objects import Key, Obj, revision_of
 from kubette.api.requests import APPLY_PATCH, Request
 from kubette.api.schema import Schema
 from kubette.fieldmanager import managed_fields
-from kubette.fieldmanager.managed_fields import FieldManager
+from kubette.fieldmanager.managed_fields import FieldManager, OneVersion
 from kubette.registry import decoding
 from kubette.registry.admission import Attributes, Chain, Operation
 from kubette.registry.auth.rbac import Authorizer
@@ -75,14 +75,21 @@ class Call(Context):
             strategy.header,
             strategy.schema,
             strategy.blank,
+            strategy,
             part.untracked,
             part.only,
         )
 
-    def track_update(self, obj: Draft, old: Obj | None, document: Any = None) -> None:
+    def field_manager_for(self, schema: Schema, header: Obj) -> FieldManager:
+        """For a subresource that has a kind of its own, such as Scale."""
+        return self.field_manager()._replace(
+            header=header, schema=schema, blank=schema.zero, versions=OneVersion(schema), untracked=(), only=()
+        )
+
+    async def track_update(self, obj: Draft, old: Obj | None, document: Any = None) -> None:
         """Give the caller the fields that this write changes. `document` is the object before decoding."""
         if self.is_validated:
-            managed_fields.track_update(self.field_manager(), obj, old, document)
+            await managed_fields.track_update(self.field_manager(), obj, old, document)
 
     def redirected(self, strategy: Strategy, **changes: Any) -> Call:
         """A call on behalf of this one, whose request differs in these fields."""
@@ -104,7 +111,7 @@ class Call(Context):
         """Store the object in place of `old`, unless this is a dry run. Raises `StaleWrite`."""
         strategy, store = self.strategy, self.backend.store
         if self.dry_run:
-            return obj
+            return (await strategy.from_storage([await strategy.to_storage(obj)]))[0] if strategy.converts else obj
         expected = 0 if old is None else revision_of(old)
         if not strategy.converts:
             return await within("Storage write", store.put(strategy.collection, obj, expected))

@@ -114,9 +114,8 @@ def _decoder(schema: Schema, defaults: Defaults, rounded: bool) -> Decoder:
 
 def _item_decoder(schema: Schema, defaults: Defaults, rounded: bool) -> tuple[Decoder, Any]:
     """With the value that a null item stands for."""
-    return _decoder(schema, defaults, rounded and schema.type == "quantity"), EMPTY if schema.is_struct else ZEROS.get(
-        schema.type
-    )
+    zero = EMPTY if schema.is_struct else "" if schema.type == "bytes" else ZEROS.get(schema.type)
+    return _decoder(schema, defaults, rounded and schema.type == "quantity"), zero
 
 
 def _list_decoder(items: tuple[Decoder, Any]) -> Decoder:

@@ -19,7 +19,7 @@ from kubette.api.requests import Reply, Request, Watch
 from kubette.api.resource import Resource
 from kubette.api.schema import Schema, named_schema
 from kubette.api.times import age, parse_time, timestamp
-from kubette.registry import decoding
+from kubette.registry import decoding, empties
 
 if TYPE_CHECKING:
     from kubette.registry.call import Call
@@ -36,10 +36,11 @@ Finish = Callable[[bool], Awaitable[None]]  # ends an allocation, and is told wh
 class Context:
     """What a strategy or an admission plugin may know of a request, and add to its answer."""
 
-    __slots__ = ("clock", "dry_run", "request", "resource")
+    __slots__ = ("clock", "document", "dry_run", "request", "resource")
 
     def __init__(self, resource: Resource[Any], request: Request, clock: Callable[[], float]) -> None:
         self.resource, self.request, self.clock, self.dry_run = resource, request, clock, False
+        self.document: Obj | None = None  # the object as it was sent or patched, before decoding
 
     def now(self) -> str:
         return timestamp(self.clock())
@@ -87,6 +88,9 @@ class Strategy:
     selectable_fields: Mapping[str, Callable[[Obj], str]] = {}
     # Whether `to_storage` and `from_storage` do anything. All other methods see the served version.
     converts = False
+    # Where `prepare` and `validate` see an explicit [] or {}, as upstream's do. Elsewhere it is the same as absent.
+    sees_empties: Sequence[Path] = ()
+    untracked_in_every_version = True
     deprecation = ""  # a warning for every request
 
     def __init__(self, resource: Resource[Any]) -> None:
@@ -115,6 +119,23 @@ class Strategy:
         """The canonical, defaulted object and the paths of unknown fields. Raises `Mismatch`."""
         return decoding.decode(self.schema, document, self.defaults, old)
 
+    def decode_with_nulls(self, document: Obj, old: Obj | None) -> tuple[Draft, list[str]]:
+        """For the result of an apply or a webhook, in which a custom resource's nulls are not pruned."""
+        return self.decode(document, old)
+
+    def show_empties(self, context: Context, obj: Draft) -> bool:
+        """Put back the empty values that decoding dropped. If true, `without_empties` must follow validation."""
+        if (
+            not self.sees_empties
+            or (shown := empties.restored(self.schema, obj, context.document, self.sees_empties)) is obj
+        ):
+            return False
+        obj.update(shown)
+        return True
+
+    def without_empties(self, obj: Draft) -> Draft:
+        return {**decoding.decode(self.schema, obj)[0], "metadata": obj["metadata"]}
+
     @functools.cached_property
     def blank(self) -> Obj:
         """What a new object is compared with, to find the fields that its creator set."""
@@ -126,6 +147,16 @@ class Strategy:
 
     async def from_storage(self, objects: Sequence[Obj]) -> Sequence[Obj]:
         return objects
+
+    def schema_in(self, api_version: str) -> Schema | None:
+        """This and the next two methods are for the field manager: see `Versions`."""
+        return self.schema if api_version == self.header["apiVersion"] else None
+
+    async def convert(self, obj: Obj, api_version: str) -> Obj:
+        return obj
+
+    def may_not_fit(self, obj: Obj) -> bool:
+        return False
 
     def prepare(self, obj: Draft) -> None:
         """For a create and an update alike, such as dropping the fields of features that are off."""
@@ -157,6 +188,10 @@ class Strategy:
 
     def validate_status(self, obj: Obj, old: Obj) -> Iterable[FieldError]:
         return ()
+
+    def has_hidden_change(self, context: Context) -> bool:
+        """Whether upstream sees a change in the request's document that decoding has undone."""
+        return False
 
     def needs_rewrite(self, obj: Obj) -> bool:
         """Whether an update that changes nothing must still be stored, as to migrate it to a new version."""

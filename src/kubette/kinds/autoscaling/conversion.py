@@ -105,6 +105,15 @@ def without_v1_annotations(obj: Obj) -> Obj:
     )
 
 
+def converted(obj: Obj, api_version: str) -> Obj:
+    """For the field manager: the object may be incomplete, and gets no defaults but v1's implied CPU target."""
+    schema = named_schema(f"io.k8s.api.{obj['apiVersion'].replace('/', '.')}.HorizontalPodAutoscaler")
+    whole = {"metadata": EMPTY, **decoding.decode(schema, obj)[0]}
+    if api_version.endswith("v1"):
+        return to_v1(whole)
+    return with_value(to_v2(whole, default_behavior=False), ("spec", "minReplicas"), whole["spec"].get("minReplicas"))
+
+
 def to_v1(obj: Obj) -> Obj:
     spec, status = dict(obj["spec"]), {"currentReplicas": 0, **obj["status"]}
     metrics, readings = spec.pop("metrics", ()), status.pop("currentMetrics", None) or ()

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from kubette.api.objects import EMPTY, Obj, dig, name_of, with_value
-from kubette.kinds.autoscaling.conversion import DEFAULTS, to_v1, to_v2, without_v1_annotations
+from kubette.api.schema import Schema, named_schema
+from kubette.kinds.autoscaling.conversion import DEFAULTS, converted, to_v1, to_v2, without_v1_annotations
 from kubette.kinds.autoscaling.validation import SOURCES, validate_spec
 from kubette.kinds.printing import age_of
 from kubette.registry import checks
@@ -13,6 +14,13 @@ from kubette.registry.strategy import Cells, Context, Draft, Strategy
 
 class HorizontalPodAutoscalerStrategy(Strategy):
     defaults = DEFAULTS
+
+    def schema_in(self, api_version: str) -> Schema | None:
+        served = api_version in ("autoscaling/v1", "autoscaling/v2")
+        return named_schema(f"io.k8s.api.{api_version.replace('/', '.')}.{self.resource.kind}") if served else None
+
+    async def convert(self, obj: Obj, api_version: str) -> Obj:
+        return converted(obj, api_version)
 
     def prepare(self, obj: Draft) -> None:
         obj.update(_without_gated(without_v1_annotations(obj)))

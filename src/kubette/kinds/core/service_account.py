@@ -58,8 +58,7 @@ class ServiceAccountStrategy(Strategy):
         schema = named_schema("io.k8s.api.authentication.v1.TokenRequest")
         request = call.body_as(schema, TOKEN_REQUEST)
         writes.place_in_request(call, request)
-        manager = call.field_manager()._replace(header=TOKEN_REQUEST, schema=schema, blank=schema.zero)
-        managed_fields.track_update(manager, request, None)
+        await managed_fields.track_update(call.field_manager_for(schema, TOKEN_REQUEST), request, None)
         admitted = await call.admit(request)
         account = await call.existing()
         if problems := list(_validate_request(admitted, name_of(account))):

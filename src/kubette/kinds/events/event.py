@@ -85,7 +85,8 @@ def _validate_new(event: Obj) -> Iterator[FieldError]:
 def _validate_changes(event: Obj, old: Obj) -> Iterator[FieldError]:
     for key in _IMMUTABLE:
         if event.get(key) != old.get(key):
-            yield FieldError.immutable("reportingController" if key == "reportingComponent" else key, event.get(key))
+            shown = event.get(key, "" if type(old.get(key)) is str else None)
+            yield FieldError.immutable("reportingController" if key == "reportingComponent" else key, shown)
 
 
 def _renamed(event: Obj, new_names: Mapping[str, str]) -> dict[str, Any]:

@@ -23,6 +23,7 @@ def _default_network_policy_spec(spec: dict[str, Any]) -> None:
 
 
 class NetworkPolicyStrategy(Strategy):
+    sees_empties = (("spec",),)
     tracks_generation = True
     defaults = DEFAULTS
 

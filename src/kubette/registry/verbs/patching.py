@@ -10,6 +10,7 @@ from kubette.api.requests import APPLY_PATCH, JSON_PATCH, MERGE_PATCH, STRATEGIC
 from kubette.api.schema import Schema
 from kubette.fieldmanager import apply as applying
 from kubette.fieldmanager.json_patch import json_patch, merge_patch
+from kubette.fieldmanager.managed_fields import FieldManager
 from kubette.fieldmanager.strategic_patch import strategic_patch
 from kubette.registry.call import Call, is_true
 from kubette.registry.strategy import Draft
@@ -23,21 +24,21 @@ async def patch(call: Call) -> Reply:
         raise errors.unsupported_media_type(accepted)
 
     async def apply(old: Obj | None) -> Draft:
-        return writes.decoded(call, applied(call, request.body, old), old)
+        return writes.decoded(call, await applied(call, call.field_manager(), old), old, keep_nulls=True)
 
     async def revise(old: Obj | None) -> Draft:
         document = patched(call, call.strategy.schema, old)
         obj = writes.decoded(call, document, old)
-        call.track_update(obj, old, document)
+        await call.track_update(obj, old, document)
         return obj
 
     is_apply = request.patch_type == APPLY_PATCH
     return await writes.revise_object(call, apply if is_apply else revise, may_create=is_apply)
 
 
-def applied(call: Call, config: Any, old: Obj | None) -> Obj:
+async def applied(call: Call, manager: FieldManager, old: Obj | None) -> Obj:
     force = is_true(call.request.options.get("force"))
-    return applying.apply(call.field_manager(), config, old, "/".join(call.key), force=force)
+    return await applying.apply(manager, call.request.body, old, force=force)
 
 
 def patched(call: Call, schema: Schema, obj: Obj | None) -> Any:

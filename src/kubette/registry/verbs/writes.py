@@ -5,14 +5,15 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import replace
+from typing import Any
 
 import msgspec
 
 from kubette.api import errors
 from kubette.api.errors import FieldError
-from kubette.api.objects import Obj, key_of, uid_of
+from kubette.api.objects import Obj, key_of, uid_of, with_metadata
 from kubette.api.requests import Reply
-from kubette.fieldmanager import managed_fields
+from kubette.fieldmanager.managed_fields import differ_only_in_time
 from kubette.registry import metadata
 from kubette.registry.admission import Attributes
 from kubette.registry.call import Call
@@ -34,9 +35,11 @@ _REPEATED_OWNERS = (
 Revise = Callable[[Obj | None], Awaitable[Draft]]
 
 
-def decoded(call: Call, document: object, old: Obj | None = None) -> Draft:
+def decoded(call: Call, document: Any, old: Obj | None = None, *, keep_nulls: bool = False) -> Draft:
     strategy = call.strategy
-    obj = call.decode(document, strategy.header, lambda document: strategy.decode(document, old))
+    decode = strategy.decode_with_nulls if keep_nulls else strategy.decode
+    obj = call.decode(document, strategy.header, lambda document: decode(document, old))
+    call.document = document
     place_in_request(call, obj)
     if call.request.verb != "create":
         check_name(call, obj)
@@ -80,7 +83,7 @@ def drop_server_owned(obj: Draft) -> None:
 async def create(call: Call) -> Reply:
     obj = decoded(call, call.request.body)
     drop_server_owned(obj)
-    call.track_update(obj, None)
+    await call.track_update(obj, None)
     return await _admit_and_create(call, obj)
 
 
@@ -91,7 +94,7 @@ async def update(call: Call) -> Reply:
         obj = decoded(call, body, old)
         if old and uid_of(obj):
             deletes.check_preconditions(call, old, {"uid": uid_of(obj)})
-        call.track_update(obj, old, body)
+        await call.track_update(obj, old, body)
         return obj
 
     return await revise_object(call, revise, may_create=call.strategy.create_on_update)
@@ -162,6 +165,7 @@ async def _insert(call: Call, attributes: Attributes, obj: Draft) -> Obj:
             obj["status"] = strategy.blank["status"]
     finish, stored = await strategy.allocate(call, obj, None), False
     try:
+        shown = strategy.show_empties(call, obj)
         strategy.prepare_create(call, obj)
         meta = obj["metadata"]
         attributes.name, attributes.object = meta.get("name", ""), obj
@@ -170,11 +174,12 @@ async def _insert(call: Call, attributes: Attributes, obj: Draft) -> Obj:
             _require_valid(call, meta, in_metadata, strategy.validate(obj, None))
             for warning in strategy.warnings(obj, None):
                 call.warn(warning)
+        attributes.object = obj = strategy.without_empties(obj) if shown else obj
         await call.backend.admission.validate(attributes)
         if call.dry_run:
             if await call.backend.store.latest(strategy.collection, key_of(obj)):
                 raise StaleWrite
-        elif meta.get("resourceVersion", "0") != "0":
+        elif _revision_in(meta.pop("resourceVersion", "0")):
             raise errors.unclassified("resourceVersion should not be set on objects to be created")
         created = await call.write(obj, None)
         stored = not call.dry_run
@@ -197,19 +202,21 @@ async def _replace(call: Call, obj: Draft, old: Obj, *, admit: bool) -> Obj:
     part = strategy.subresources.get(subresource) or strategy.subresources[""]
     finish, stored = None if subresource else await strategy.allocate(call, obj, old), False
     try:
+        shown = strategy.show_empties(call, obj)
         part.prepare(call, obj, old)
         if call.is_validated:
             in_metadata = metadata.validate_update(obj["metadata"], old["metadata"], strategy.name_rule)
             _require_valid(call, obj["metadata"], in_metadata, part.validate(obj, old))
             for warning in () if subresource else strategy.warnings(obj, old):
                 call.warn(warning)
+        obj = strategy.without_empties(obj) if shown else obj
         if admit:
             attributes.object = obj
             await call.backend.admission.validate(attributes)
         if deletes.is_released(strategy, obj, old):
             await deletes.remove(call, old)
             return obj
-        if _unchanged(obj, old) and not strategy.needs_rewrite(old):
+        if _unchanged(call, obj, old) and not strategy.needs_rewrite(old):
             return old
         updated = await call.write(obj, old)
         stored = not call.dry_run
@@ -231,17 +238,22 @@ def _require_valid(call: Call, meta: Obj, in_metadata: Iterable[FieldError], els
         raise call.invalid(meta.get("name", ""), problems)
 
 
+def _revision_in(text: str) -> int | None:
+    """None unless it is a number of 64 bits."""
+    return int(text) if text.isascii() and text.isdigit() and len(text) <= 20 and int(text) < 1 << 64 else None
+
+
 def _carry_over(call: Call, meta: Draft, old: Obj) -> None:
     """Check the resourceVersion, and restore what clients may not set."""
     resource, name = call.resource, call.request.name
     version = meta.get("resourceVersion", "0")
-    if not (version.isascii() and version.isdigit()):
+    if (revision := _revision_in(version)) is None:
         raise errors.unclassified(f"strconv.ParseUint: parsing {errors.quote(version)}: invalid syntax")
-    if version == "0":
+    if revision == 0:
         if not call.strategy.unconditional_update:
             problem = FieldError.invalid("metadata.resourceVersion", 0, "must be specified for an update")
             raise errors.invalid(resource.group, resource.plural, name, [problem])
-    elif version != old["resourceVersion"]:
+    elif revision != int(old["resourceVersion"]):
         raise errors.conflict(resource, name)
     meta.pop("generation", None)
     meta.pop("selfLink", None)
@@ -253,12 +265,14 @@ def _carry_over(call: Call, meta: Draft, old: Obj) -> None:
             meta.setdefault(key, old[key])
 
 
-def _unchanged(obj: Obj, old: Obj) -> bool:
-    """Whether nothing differs but the times in managedFields."""
+def _unchanged(call: Call, obj: Obj, old: Obj) -> bool:
+    """Whether nothing differs but the times in managedFields. As upstream, a new time that reorders them counts."""
     entries, old_entries = obj["metadata"].get("managedFields"), old["metadata"].get("managedFields")
     if entries is not old_entries:
-        if obj.get("status") != old.get("status") or not managed_fields.same_owners(entries, old_entries):
+        if obj.get("status") != old.get("status") or not differ_only_in_time(entries or (), old_entries or ()):
             return False
-        obj = {**obj, "metadata": {**obj["metadata"], "managedFields": old_entries}}
+        if entries != old_entries and call.strategy.has_hidden_change(call):
+            return False
+        obj = with_metadata(obj, managedFields=old_entries)
     # Python holds 1 and true to be equal, and JSON does not.
     return obj == old and msgspec.json.encode(obj, order="sorted") == msgspec.json.encode(old, order="sorted")

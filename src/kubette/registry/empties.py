@@ -1,0 +1,37 @@
+"""An explicit `[]` or `{}`, which decoding drops.
+
+Upstream stores an empty list or map as an absent one. But until then Go tells the two apart, and so do a few of
+upstream's rules: such a value can raise the generation, count as a change to an immutable field, or fail validation.
+These functions put the empty values back for those rules, and for webhooks, from the document that was sent.
+"""
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+from kubette.api.schema import Schema
+
+
+def restored(
+    schema: Schema, value: Any, document: Any, paths: Sequence[Sequence[str]] = ((),), *, written: bool = False
+) -> Any:
+    """The decoded value with the document's empty lists and maps at or below these paths, or itself if there are none.
+
+    A path passes through lists without a step. With `written`, only in the fields that Go's JSON does not omit.
+    """
+    if value is document or type(value) is not type(document):
+        return value
+    if type(value) is list and schema.items:
+        items = [restored(schema.items, *pair, paths, written=written) for pair in zip(value, document, strict=False)]
+        return value if all(map(operator.is_, items, value)) else [*items, *value[len(items) :]]
+    changes = {}
+    for key, given in document.items() if type(value) is dict else ():
+        below = [path[1:] for path in paths if not path or path[0] == key]
+        if not below or type(given) not in (dict, list) or not (child := schema.child(key)):
+            continue
+        if (current := value.get(key)) is not None:
+            if (shown := restored(child, current, given, below, written=written)) is not current:
+                changes[key] = shown
+        elif not given and not all(below) and not child.is_struct and (key in value or not written):
+            changes[key] = given
+    return value | changes if changes else value
