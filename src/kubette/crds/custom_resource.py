@@ -120,6 +120,7 @@ class CustomStrategy(Strategy):
         self.deprecation = _deprecation(crd, version, self.resource.kind)
         # Objects that are older than this schema are pruned and defaulted as they are read.
         self.converts = len(schemas) > 1 or reader.has_any(self.collection)
+        self.converts_labels = self._conversion.get("strategy") == "Webhook"
         paths = (field["jsonPath"] for field in version.get("selectableFields", ()))
         self.selectable_fields = {path.removeprefix("."): text_reader(path) for path in paths}
         self.handlers["create", ""] = self._create

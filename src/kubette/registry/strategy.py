@@ -78,6 +78,7 @@ class Strategy:
     unconditional_update = True  # a PUT needs no resourceVersion
     returns_deleted_object = False  # rather than a Status
     default_propagation: Literal["Background", "Orphan", "Unsupported"] = "Background"
+    orphan_warning = ""  # for a deletion that names no propagation policy
     keeps_status_on_create = False
     status_untracked: Sequence[Path] = (("spec",),)
     strategic_patch = True
@@ -88,6 +89,7 @@ class Strategy:
     selectable_fields: Mapping[str, Callable[[Obj], str]] = {}
     # Whether `to_storage` and `from_storage` do anything. All other methods see the served version.
     converts = False
+    converts_labels = False  # so that a label selector too must see the served version
     # Where `prepare` and `validate` see an explicit [] or {}, as upstream's do. Elsewhere it is the same as absent.
     sees_empties: Sequence[Path] = ()
     untracked_in_every_version = True

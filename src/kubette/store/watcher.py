@@ -111,20 +111,19 @@ class Watcher:
             self._backlog_bytes = max(self._backlog_bytes - change.size, 0)  # the history at the start was not counted
 
     def _add_to_batch(self, change: Change) -> None:
-        if event := change if self._selects is None else _as_selected(change, self._selects):
+        if event := change if self._selects is None else as_selected(change, change.previous, self._selects):
             self._batch.append(event)
             self._batch_bytes += change.size
             self._wake.set()
 
 
-def _as_selected(change: Change, selects: Callable[[Obj], bool]) -> WatchEvent | None:
+def as_selected(change: WatchEvent, previous: Obj | None, selects: Callable[[Obj], bool]) -> WatchEvent | None:
     """The event for a watch with a selector. An object that enters it is ADDED, and one that leaves is DELETED."""
-    previous = change.previous
     was = previous is not None and selects(previous)
     if change.type == "DELETED":
         return change if was else None
     if selects(obj := change.object):
         return change if was or previous is None else WatchEvent("ADDED", obj)
     if was and previous is not None:
-        return WatchEvent("DELETED", with_metadata(previous, resourceVersion=str(change.revision)))
+        return WatchEvent("DELETED", with_metadata(previous, resourceVersion=obj["metadata"]["resourceVersion"]))
     return None

@@ -59,6 +59,10 @@ def _default_job(job: dict[str, Any]) -> None:
 
 class JobStrategy(WorkloadStrategy):
     default_propagation = "Orphan"
+    orphan_warning = (
+        "child pods are preserved by default when jobs are deleted; set propagationPolicy=Background to remove them "
+        "or set propagationPolicy=Orphan to suppress this warning"
+    )
     name_used_in = "Pod names and hostnames"
     selectable_fields = {"status.successful": lambda job: str(job["status"].get("succeeded", 0))}
     defaults = DEFAULTS

@@ -36,8 +36,8 @@ class EventStrategy(core.EventStrategy):
     converts = True
     standard_finalizers = True
     selectable_fields = {
-        **{f"regarding.{key}": text_at("involvedObject", key) for key in core.REFERENCE_FIELDS},
-        **{key: text_at(_STORED_NAMES.get(key, key)) for key in ("reason", "reportingController", "type")},
+        **{f"regarding.{key}": text_at("regarding", key) for key in core.REFERENCE_FIELDS},
+        **{key: text_at(key) for key in ("reason", "reportingController", "type")},
     }
 
     def __init__(self, resource: Resource[Any]) -> None:

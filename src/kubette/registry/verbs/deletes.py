@@ -79,6 +79,8 @@ def options_of(call: Call) -> Obj:
         options = {key: value for key, value in given.items() if value is not None}
     check_options(options)
     call.dry_run = "dryRun" in options
+    if call.strategy.orphan_warning and not ("propagationPolicy" in options or "orphanDependents" in options):
+        call.warn(call.strategy.orphan_warning)
     return options
 
 

@@ -10,13 +10,14 @@ from typing import Any
 
 from kubette.api import errors, selectors
 from kubette.api.errors import FieldError, quote
-from kubette.api.objects import EMPTY, Obj, labels_of, name_of, namespace_of
+from kubette.api.objects import EMPTY, Key, Obj, key_of, labels_of, name_of, namespace_of
 from kubette.api.requests import Reply
 from kubette.registry.call import Call, integer_option
 from kubette.registry.paging import ContinueToken, TokenExpired, position_of, read_token
 from kubette.telemetry.traces import within
 
 Selects = Callable[[Obj], bool]
+_CONVERTED_AT_ONCE = 500
 _COMMON_FIELDS: dict[str, Callable[[Obj], str]] = {"metadata.name": name_of, "metadata.namespace": namespace_of}
 
 
@@ -26,6 +27,7 @@ class Query:
     selects: Selects | None
     name: str | None  # if only one name can match
     label: selectors.Requirement | None = None  # one that only the objects with certain values of a label meet
+    needs_conversion: bool = False  # whether `selects` must be given the served form of an object
 
 
 async def get(call: Call) -> Reply:
@@ -54,7 +56,7 @@ async def list_objects(call: Call) -> Reply:
         revision = asked if asked and (match == "Exact" or (limit and not match)) else cache.revision
     if asked == 0 and not token:
         limit = 0  # upstream answers these from its cache, whole
-    items, meta = _page(call, query, revision, limit, token)
+    items, meta = await _page(call, query, revision, limit, token)
     return Reply(
         200, {**strategy.header, "kind": strategy.list_kind, "metadata": meta, "items": await served(call, items)}
     )
@@ -64,7 +66,9 @@ async def served(call: Call, objects: Sequence[Obj]) -> Sequence[Obj]:
     return await call.strategy.from_storage(objects) if call.strategy.converts and objects else objects
 
 
-def _page(call: Call, query: Query, revision: int, limit: int, token: ContinueToken | None) -> tuple[list[Obj], Obj]:
+async def _page(
+    call: Call, query: Query, revision: int, limit: int, token: ContinueToken | None
+) -> tuple[list[Obj], Obj]:
     collection, snapshots = call.strategy.collection, call.backend.snapshots
     meta: dict[str, Any] = {"resourceVersion": str(revision)}
     objects = candidates(call, query) if revision == call.backend.store.cache.revision else None
@@ -76,9 +80,9 @@ def _page(call: Call, query: Query, revision: int, limit: int, token: ContinueTo
                 raise TokenExpired(token) from None
             raise
     start = bisect.bisect_right(objects, token.start, key=position_of) if token else 0
+    selects = await _selects_stored(call, query, objects[start:], limit) if query.needs_conversion else query.selects
     if not limit:
-        return list(filter(query.selects, objects[start:])) if query.selects else objects[start:], meta
-    selects = query.selects
+        return list(filter(selects, objects[start:])) if selects else objects[start:], meta
     matching = (index for index in range(start, len(objects)) if selects is None or selects(objects[index]))
     page = list(itertools.islice(matching, min(limit, len(objects))))
     if len(page) == limit and (remaining := len(objects) - page[-1] - 1):
@@ -88,6 +92,17 @@ def _page(call: Call, query: Query, revision: int, limit: int, token: ContinueTo
         if selects is None:
             meta["remainingItemCount"] = remaining
     return [objects[index] for index in page], meta
+
+
+async def _selects_stored(call: Call, query: Query, objects: Sequence[Obj], limit: int) -> Selects:
+    """Judges the served form of as many of these objects as it takes to fill a page."""
+    selected: set[Key] = set()
+    step = max(limit, _CONVERTED_AT_ONCE)
+    for start in range(0, len(objects), step):
+        selected.update(map(key_of, filter(query.selects, await served(call, objects[start : start + step]))))
+        if 0 < limit <= len(selected):
+            break
+    return lambda obj: key_of(obj) in selected
 
 
 def candidates(call: Call, query: Query) -> list[Obj] | None:
@@ -131,6 +146,9 @@ def query_of(call: Call) -> Query:
         return labels.matches(labels_of(obj))
 
     name = next((term.value for term in terms if term.field == "metadata.name" and term.equal), None)
+    has_own_fields = any(term.field not in _COMMON_FIELDS for term in terms)
+    if strategy.converts and (has_own_fields or (strategy.converts_labels and not labels.everything)):
+        return Query(namespace, selects, name, needs_conversion=True)
     return Query(namespace, selects, name, label)
 
 

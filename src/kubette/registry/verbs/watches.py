@@ -10,7 +10,8 @@ from kubette.api.requests import Reply, WatchEvent
 from kubette.registry.call import Call, is_true
 from kubette.registry.strategy import Strategy
 from kubette.registry.verbs import reads
-from kubette.store import Watcher
+from kubette.store import Change, Watcher
+from kubette.store.watcher import as_selected
 
 INITIAL_EVENTS_END = "k8s.io/initial-events-end"
 
@@ -18,18 +19,30 @@ INITIAL_EVENTS_END = "k8s.io/initial-events-end"
 class ServedWatch:
     """A store's watcher, in the version that the client asked for."""
 
-    def __init__(self, strategy: Strategy, watcher: Watcher, *, bookmarks: bool) -> None:
-        self.strategy, self.watcher, self._bookmarks = strategy, watcher, bookmarks
+    def __init__(self, strategy: Strategy, watcher: Watcher, selects: reads.Selects | None, *, bookmarks: bool) -> None:
+        """`selects` is a selector that the watcher cannot apply, since it must see the converted objects."""
+        self.strategy, self.watcher, self._selects, self._bookmarks = strategy, watcher, selects, bookmarks
         strategy.watches[self] = None
 
     async def next_events(self) -> Sequence[WatchEvent]:
-        events = await self.watcher.next_events()
-        if not self.strategy.converts or not events:
-            return events
-        converted = iter(
-            await self.strategy.from_storage([event.object for event in events if event.type != "BOOKMARK"])
+        while (events := await self.watcher.next_events()) and self.strategy.converts:
+            if converted := await self._converted(events):  # an empty batch would mean the end
+                return converted
+        return events
+
+    async def _converted(self, events: Sequence[WatchEvent]) -> list[WatchEvent]:
+        changes, convert = [event for event in events if event.type != "BOOKMARK"], self.strategy.from_storage
+        objects = iter(await convert([change.object for change in changes]))
+        shown = [event if event.type == "BOOKMARK" else WatchEvent(event.type, next(objects)) for event in events]
+        if not (selects := self._selects):
+            return shown
+        earlier = [event.previous if isinstance(event, Change) else None for event in events]
+        previous = iter(await convert(list(filter(None, earlier))))
+        selected = (
+            event if event.type == "BOOKMARK" else as_selected(event, before and next(previous), selects)
+            for event, before in zip(shown, earlier, strict=True)
         )
-        return [event if event.type == "BOOKMARK" else WatchEvent(event.type, next(converted)) for event in events]
+        return [event for event in selected if event is not None]
 
     def bookmark(self) -> None:
         """Queue a BOOKMARK, if the client allows them."""
@@ -48,6 +61,7 @@ async def watch(call: Call) -> Reply:
     _check_options(call)
     bookmarks, streamed_list = is_true(options.get("allowWatchBookmarks")), options.get("sendInitialEvents")
     initial = not since if streamed_list is None else is_true(streamed_list)
+    early, late = (None, query.selects) if query.needs_conversion else (query.selects, None)
     first = []
     if initial or not since:
         await reads.reach(call, since)
@@ -55,15 +69,15 @@ async def watch(call: Call) -> Reply:
     if initial:
         if (objects := reads.candidates(call, query)) is None:
             objects = cache.sorted_at(strategy.collection, query.namespace, since)
-        first = [WatchEvent("ADDED", obj) for obj in objects if query.selects is None or query.selects(obj)]
+        first = [WatchEvent("ADDED", obj) for obj in objects if early is None or early(obj)]
         if streamed_list is not None and bookmarks:
             meta = {"resourceVersion": str(since), "annotations": {INITIAL_EVENTS_END: "true"}}
             first.append(WatchEvent("BOOKMARK", {**strategy.header, **strategy.blank, "metadata": meta}))
     wake = call.backend.scope.signal()
     watcher = Watcher(
-        cache, strategy.collection, wake, since=since, namespace=query.namespace, selects=query.selects, first=first
+        cache, strategy.collection, wake, since=since, namespace=query.namespace, selects=early, first=first
     )
-    return Reply(200, ServedWatch(strategy, watcher, bookmarks=bookmarks))
+    return Reply(200, ServedWatch(strategy, watcher, late, bookmarks=bookmarks))
 
 
 def _check_options(call: Call) -> None:
