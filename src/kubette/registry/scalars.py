@@ -26,7 +26,9 @@ class Mismatch(Exception):
 
     def __str__(self) -> str:
         path = ".".join(reversed(self.path))
-        return self.problem.replace("{path}", path) if "{path}" in self.problem else f"{path}: {self.problem}"
+        return (
+            self.problem.replace("{path}", path) if "{path}" in self.problem or not path else f"{path}: {self.problem}"
+        )
 
 
 def _string(value: Any) -> Any:
