@@ -116,4 +116,4 @@ def test_any_text_parses_or_is_refused_with_a_line(text):
 def test_repeated_keys_are_noticed():
     found = []
     assert parse_json(b'{"a": [{"b": 1, "b": 2}], "c": ":"}', found) == {"a": [{"b": 2}], "c": ":"}
-    assert found == ["a[0].b"]
+    assert found == [("a[0].b", 2)]

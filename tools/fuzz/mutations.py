@@ -63,6 +63,17 @@ def places(value: Any, schema: Schema, path: tuple[str | int, ...] = ()) -> Iter
             yield from places(place.value, child, place.path)
 
 
+def emptied(obj: Obj, schema: Schema) -> Iterator[tuple[Obj, str]]:
+    """A copy for each list or map that the object has or could have, with that one empty, and its path."""
+    for place in places(obj, schema):
+        if place.schema.type in ("array", "object") and place.schema.items and type(place.holder) is dict:
+            holder = changed = copy.deepcopy(obj)
+            for step in place.path[:-1]:
+                holder = holder[step]
+            holder[place.path[-1]] = [] if place.schema.type == "array" else {}
+            yield changed, ".".join(map(str, place.path))
+
+
 class Mutator:
     def __init__(self, examples: Iterable[tuple[Obj, Schema]]) -> None:
         """Values found in the examples are tried wherever a field has the same name and type."""

@@ -1,6 +1,7 @@
 """One run of the fuzzer: a namespace on upstream, a registry in this process, and the same requests to both."""
 
 import asyncio
+import re
 import secrets
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Mapping, Sequence
@@ -30,7 +31,7 @@ from kubette.server.outbound.webhooks import HttpWebhookCaller
 from kubette.store import Store
 from kubette.tasks import Clock, Scope
 from tools.fuzz.answers import ask, differences, row_differences
-from tools.fuzz.mutations import Mutator
+from tools.fuzz.mutations import Mutator, emptied
 
 SEEDS = Path(__file__).with_name("seeds")
 CREATE_ONLY = "kubette.dev/create-only"  # an annotation for a seed that must never be stored
@@ -78,6 +79,13 @@ class Report:
 def resource_of(obj: Obj) -> Resource[Any]:
     wanted = obj["apiVersion"], obj["kind"]
     return next(each for each in built_ins().values() if (each.api_version, each.kind) == wanted)
+
+
+def _is_stored(seed: Obj) -> bool:
+    resource = resource_of(seed)
+    return (
+        "update" in resource.verbs and resource.group not in _NEVER_STORED and CREATE_ONLY not in annotations_of(seed)
+    )
 
 
 def load_seeds(files: Sequence[Path] = ()) -> list[Obj]:
@@ -132,8 +140,7 @@ class Session:
         seed = with_metadata(seed, namespace=self.namespace if resource.namespaced else None)
         request = Request("create", resource.group, resource.version, resource.plural, key_of(seed)[0])
         request.options = {"dryRun": "All"}
-        stores = "update" in resource.verbs and resource.group not in _NEVER_STORED
-        updates = count // 2 if stores and CREATE_ONLY not in annotations_of(seed) else 0
+        updates = count // 2 if _is_stored(seed) else 0
         if await self._compare(replace(request, body=seed), seed, ["unchanged"]) == 403:
             updates = 0  # the namespace's labels forbid the seed itself
         schema, bare = named_schema(resource.schema_name), {key: seed[key] for key in seed if key != "status"}
@@ -149,6 +156,26 @@ class Session:
                 body, notes = self.mutator.mutate(stored, schema, random, _SECTIONS[section])
                 update = replace(request, verb="update", name=name_of(stored), subresource=section, body=body)
                 await self._compare(update, seed, notes)
+
+    async def sweep_empties(self, seed: Obj, seen: set[str]) -> None:
+        """Create the seed with each list and map empty in turn, and send the same again as an update.
+
+        `seen` gathers the fields of kinds that have been tried, and spares trying them again.
+        """
+        resource = resource_of(seed)
+        seed = with_metadata(seed, namespace=self.namespace if resource.namespaced else None)
+        create = Request("create", resource.group, resource.version, resource.plural, key_of(seed)[0])
+        create.options, schema = {"dryRun": "All"}, named_schema(resource.schema_name)
+        for body, path in emptied(seed, schema):
+            field = f"{resource.api_version} {resource.kind} {re.sub(r'[.][0-9]+', '', path)}"
+            if field in seen or path.startswith(("metadata.", "status.")):
+                continue
+            seen.add(field)
+            if await self._compare(replace(create, body=body), seed, [f"{path} empty"]) == 201 and _is_stored(seed):
+                async with self._stored(resource, body) as stored:
+                    for again in (each for each, at in emptied(stored, schema) if at == path):
+                        update = replace(create, verb="update", name=name_of(stored), body=again)
+                        await self._compare(update, seed, [f"{path} empty again"])
 
     async def _compare(self, request: Request, seed: Obj, notes: list[str]) -> int:
         """Records how the answers differ, and returns upstream's code."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from kubette.api.objects import EMPTY, Obj
 
@@ -41,6 +41,13 @@ class User:
 ADMIN = User("admin", (MASTERS, AUTHENTICATED))
 
 
+class Duplicate(NamedTuple):
+    """A key that a body's text gives twice."""
+
+    name: str  # in JSON its whole path, and in YAML only the key
+    place: int  # in JSON how many different keys come before it, and in YAML the line of its value
+
+
 @dataclass(slots=True)
 class Request:
     """A request with no `plural` is for the non-resource URL `path`, and its verb is the lower-case method."""
@@ -58,7 +65,8 @@ class Request:
     user: User = ADMIN
     user_agent: str = ""
     path: str = ""
-    duplicate_fields: Sequence[str] = ()  # paths that the body's text gave twice
+    duplicate_fields: Sequence[Duplicate] = ()
+    is_yaml: bool = False  # whether the body was sent as YAML
     warnings: list[str] = field(default_factory=list)  # for the caller, whatever the outcome
     annotations: dict[str, str] | None = None  # for the audit log; None unless the request is audited
 

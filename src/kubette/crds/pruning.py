@@ -13,11 +13,15 @@ _NOTHING_KNOWN = Structural({})
 
 
 class Pruner:
-    """`unknown` collects the paths of the fields that were dropped."""
+    """`unknown` has the paths of the fields that were dropped: in the metadata, elsewhere, and in embedded metadata."""
 
     def __init__(self, *, defaults: bool = True, keep_nulls: bool = False) -> None:
-        self.unknown: list[str] = []
+        self._unknown: list[tuple[int, str]] = []
         self._defaults, self._keep_nulls = defaults, keep_nulls
+
+    @property
+    def unknown(self) -> list[str]:
+        return [path for _, path in sorted(self._unknown)]
 
     def prune(self, schema: Structural, value: Any, old: Any = ABSENT, path: str = "", *, keep: bool = False) -> Any:
         """Whatever is shared with `old` is in its stored form already. Raises `Mismatch` for bad metadata."""
@@ -51,7 +55,7 @@ class Pruner:
                 elif "additionalProperties" in schema.source:
                     result[key] = self.prune(_NOTHING_KNOWN, item, ABSENT, field_path(path, key))
                 else:
-                    self.unknown.append(field_path(path, key))
+                    self._unknown.append((1, field_path(path, key)))
             elif type(item) is str:
                 result[key] = item
             elif item is not None or child.nullable:
@@ -69,9 +73,9 @@ class Pruner:
             given = {} if value is None else value
             metadata, unknown = decoding.decode(named_schema(OBJECT_META), given, old=None if old is ABSENT else old)
         except Mismatch as mismatch:
-            mismatch.path.append(path)
+            mismatch.outer_path = path
             raise
-        self.unknown += (f"{path}.{field}" for field in unknown)
+        self._unknown += ((0 if path == "metadata" else 2, f"{path}.{field}") for field in unknown)
         if schema and self._defaults and path != "metadata":
             metadata = Pruner().prune(_keeping(schema), metadata)
         return metadata

@@ -89,8 +89,8 @@ def _check_configuration(manager: FieldManager, config: Any) -> None:
     if type(config) is not dict:
         raise errors.bad_request("error decoding YAML: the configuration is not an object")
     header = manager.header
-    if (given := {key: config.get(key) for key in header}) != header:
-        raise errors.bad_request(f"invalid object type: {given['apiVersion'] or ''}, Kind={given['kind'] or ''}")
+    if {key: config.get(key) for key in header} != header:
+        raise errors.bad_request(f"invalid object type: {managed_fields.kind_text(config)}")
     meta = config.get("metadata") if type(config.get("metadata")) is dict else None
     if dig(meta, "managedFields") is not None:
         raise errors.bad_request("metadata.managedFields must be nil")

@@ -17,8 +17,20 @@ MAX_COPIED_BYTES = 3 << 20
 _INDEX = re.compile(r"[-+]?[0-9]{1,18}")
 
 
-class _Failure(Exception):
-    pass
+class PatchFailure(errors.ApiError):
+    """Upstream tells a client only that its patch failed. `why` is what it says of a webhook's patch."""
+
+    def __init__(self, why: str) -> None:
+        super().__init__(422, "Invalid", "the server rejected our request due to an error in our request", {})
+        self.why = why
+
+
+class _NoParent(Exception):
+    """The path leads through something that is absent, or is no object or list."""
+
+
+class _NoSlot(Exception):
+    """The path's last step names no key or index of its parent."""
 
 
 def merge_patch(target: Any, patch: Any) -> Any:
@@ -45,9 +57,8 @@ def json_patch(document: Any, operations: Any) -> Any:
             editor.apply(operation)
         if editor.may_have_deepened:
             check_depth(editor.root[0])
-    except (_Failure, ValueError, RecursionError) as failure:
-        message = f"the server rejected our request due to an error in our request: {failure}"
-        raise errors.ApiError(422, "Invalid", message, {}) from None
+    except (ValueError, RecursionError) as error:
+        raise PatchFailure(str(error)) from None
     return editor.root[0]
 
 
@@ -59,29 +70,55 @@ class _Editor:
         self.may_have_deepened = False
         self._own: dict[int, Any] = {}
         self._copied_bytes = 0
+        self._side = "path"  # which of the operation's two paths is being followed
 
     def apply(self, operation: dict[str, Any]) -> None:
-        path, value = _steps(operation.get("path")), operation.get("value")
+        verb = operation.get("op")
+        try:
+            self._apply(operation)
+        except _NoParent:
+            path = operation.get(self._side)
+            missing = "is missing path" if verb == "test" else "doc is missing path"
+            if verb in ("move", "copy"):
+                missing = f"doc is missing {'from' if self._side == 'from' else 'destination'} path"
+            shown = errors.quote(str(path)) if verb in ("add", "remove") else path
+            raise PatchFailure(f"{verb} operation does not apply: {missing}: {shown}: missing value") from None
+        except _NoSlot as error:
+            path = operation.get(self._side)
+            if verb == "replace":
+                raise PatchFailure(
+                    f"replace operation does not apply: doc is missing key: {path}: missing value"
+                ) from None
+            raise PatchFailure(f"error in {verb} for {self._side}: '{path}': {error}") from None
+
+    def _apply(self, operation: dict[str, Any]) -> None:
+        if operation.get("op") in ("move", "copy"):
+            self._side = "from"
+            source = _steps(operation.get("from"))
+            value = self._remove(source) if operation["op"] == "move" else self._copy(source)
+            self._side = "path"
+        else:
+            value = operation.get("value")
+        path = _steps(operation.get("path"))
         match operation.get("op"):
-            case "add":
+            case "add" | "move" | "copy":
                 self._put(path, value, insert=True)
             case "replace":
                 self._put(path, value, insert=False)
             case "remove":
                 self._remove(path)
-            case "move":
-                self._put(path, self._remove(_steps(operation.get("from"))), insert=True)
-            case "copy":
-                text = msgspec.json.encode(self._read(_steps(operation.get("from"))))
-                self._copied_bytes += len(text)
-                if self._copied_bytes > MAX_COPIED_BYTES:
-                    raise _Failure(f"copy operations added more than {MAX_COPIED_BYTES} bytes")
-                self._put(path, msgspec.json.decode(text), insert=True)
             case "test":
                 if _canonical(self._read(path)) != _canonical(value):
-                    raise _Failure(f"testing value {operation['path']} failed")
+                    raise PatchFailure(f"testing value {operation['path']} failed: test failed")
             case other:
-                raise _Failure(f"unexpected operation {other}")
+                raise PatchFailure(f"Unexpected kind: {other}")
+
+    def _copy(self, path: list[str]) -> Any:
+        text = msgspec.json.encode(self._read(path))
+        self._copied_bytes += len(text)
+        if self._copied_bytes > MAX_COPIED_BYTES:
+            raise PatchFailure(f"copy operations added more than {MAX_COPIED_BYTES} bytes")
+        return msgspec.json.decode(text)
 
     def _read(self, path: list[str]) -> Any:
         """An absent last key reads as null."""
@@ -101,15 +138,18 @@ class _Editor:
     def _remove(self, path: list[str]) -> Any:
         parent = self._parent(path, self._owned)
         if parent is self.root:
-            raise _Failure("the whole document cannot be removed")
+            raise PatchFailure("the whole document cannot be removed")
         return parent.pop(_slot(parent, path[-1]))
 
     def _parent(self, path: list[str], visit: Callable[[Any], Any]) -> Any:
         parent: Any = self.root
         for step in path[:-1]:
-            slot = _slot(parent, step)
+            try:
+                slot = _slot(parent, step)
+            except _NoSlot:
+                raise _NoParent from None
             if not isinstance(parent[slot], dict | list):
-                raise _Failure(f"doc is missing path: {step}")
+                raise _NoParent
             if (child := visit(parent[slot])) is not parent[slot]:
                 parent[slot] = child
             parent = child
@@ -125,7 +165,7 @@ class _Editor:
 def _steps(pointer: Any) -> list[str]:
     """The first step leads from the editor's root list to the document."""
     if type(pointer) is not str or (pointer and "/" not in pointer):
-        raise _Failure(f"invalid path {pointer}")
+        raise _NoParent
     return ["0", *(step.replace("~1", "/").replace("~0", "~") for step in pointer.split("/")[1:])]
 
 
@@ -133,13 +173,16 @@ def _slot(container: Any, step: str) -> Any:
     if type(container) is list:
         return _index(step, len(container))
     if step not in container:
-        raise _Failure(f"doc is missing key: {step}")
+        raise _NoSlot(f"Unable to remove nonexistent key: {step}: missing value")
     return step
 
 
 def _index(step: str, length: int) -> int:
-    if not _INDEX.fullmatch(step) or not -length <= int(step) < length:
-        raise _Failure(f"invalid index referenced: {step}")
+    if not _INDEX.fullmatch(step):
+        why = f"strconv.Atoi: parsing {errors.quote(step)}: invalid syntax"
+        raise _NoSlot(f"value was not a proper array index: '{step}': {why}")
+    if not -length <= int(step) < length:
+        raise _NoSlot(f"Unable to access invalid index: {step}: invalid index referenced")
     return int(step) % length
 
 

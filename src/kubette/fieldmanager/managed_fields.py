@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, Protocol
 
 from kubette.api import errors
 from kubette.api.objects import Obj, dig
+from kubette.api.resource import split_api_version
 from kubette.api.schema import Schema
 from kubette.fieldmanager import fieldsets
 from kubette.fieldmanager.compare import Unownable, compare_objects, fitted
@@ -123,7 +124,7 @@ class FieldManager(NamedTuple):
 
     def described(self, obj: Obj) -> str:
         namespace, name = (dig(obj, "metadata", key) or "" for key in ("namespace", "name"))
-        return f"{namespace}/{name}; {obj.get('apiVersion', '')}, Kind={obj.get('kind', '')}"
+        return f"{namespace}/{name}; {kind_text(obj)}"
 
     async def changes(self, old: Obj, new: Obj, entries: Sequence[Obj]) -> dict[str, Changes]:
         """What differs, in the manager's own version and in that of each entry."""
@@ -148,6 +149,12 @@ def failing_to(step: str, prefix: str = "") -> Iterator[None]:
         yield
     except errors.ApiError as error:
         raise errors.unclassified(f"{prefix}failed to {step}: {error}") from None
+
+
+def kind_text(obj: Obj) -> str:
+    """As Go prints a group, version and kind."""
+    group, version = split_api_version(str(obj.get("apiVersion") or ""))
+    return f"{group}/{version}, Kind={obj.get('kind') or ''}"
 
 
 def identity(entry: Obj) -> tuple[str, str, str, str]:
@@ -189,16 +196,22 @@ def _starting_entries(manager: FieldManager, obj: Obj, old: Obj | None, document
         return () if dig(document, "metadata", "managedFields") == [] else stored
     if given == [{}]:
         return ()
-    return in_order(given) if all(map(is_valid, given)) else stored
+    return stored if problem_with(given) else in_order(given)
 
 
-def is_valid(entry: Obj) -> bool:
-    return (
-        entry.get("operation") in ("Apply", "Update")
-        and "apiVersion" in entry
-        and entry.get("fieldsType") == "FieldsV1"
-        and fieldsets.is_well_formed(entry.get("fieldsV1", {}))
-    )
+def problem_with(entries: Sequence[Obj]) -> str:
+    """Why these are not valid managedFields, if they are not."""
+    for index, entry in enumerate(entries):
+        if entry.get("operation") not in ("Apply", "Update"):
+            return "operation must be `Apply` or `Update`"
+        if "apiVersion" not in entry:
+            return "apiVersion must not be empty"
+        if (given := entry.get("fieldsType")) != "FieldsV1":
+            what = f"invalid fieldsType {errors.quote(given)}" if given else "missing fieldsType"
+            return f"{what} in managed fields entry {index}"
+        if not fieldsets.is_well_formed(entry.get("fieldsV1", {})):
+            return f"error decoding versioned set from managed fields entry {index}"
+    return ""
 
 
 def without_changes(entries: Sequence[Obj], changes: Mapping[str, Changes]) -> Sequence[Obj]:

@@ -8,6 +8,8 @@ from typing import Any, NoReturn
 
 import msgspec
 
+from kubette.api.requests import Duplicate
+
 MAX_DEPTH = 200
 TOO_DEEP = f"exceeded max depth of {MAX_DEPTH}"
 _decode, _encode = msgspec.json.Decoder().decode, msgspec.json.Encoder().encode
@@ -18,8 +20,8 @@ class _Pairs(list[tuple[str, Any]]):
     pass
 
 
-def parse_json(data: bytes, duplicates: list[str] | None = None) -> Any:
-    """Raises ValueError. The paths of repeated keys are added to `duplicates`."""
+def parse_json(data: bytes, duplicates: list[Duplicate] | None = None) -> Any:
+    """Raises ValueError. Repeated keys are added to `duplicates`."""
     try:
         try:
             value = _decode(data)
@@ -30,7 +32,7 @@ def parse_json(data: bytes, duplicates: list[str] | None = None) -> Any:
             check_depth(value)
         # A repeated key is dropped with its colon, so counting them spares the slow parse.
         if duplicates is not None and data.count(b":") != _encode(value).count(b":"):
-            duplicates += _repeated_keys(json.loads(data, object_pairs_hook=_Pairs), "")
+            duplicates += _repeated_keys(json.loads(data, object_pairs_hook=_Pairs), "", set())
     except RecursionError:
         raise ValueError(TOO_DEEP) from None
     return value
@@ -60,15 +62,16 @@ def _repaired(data: bytes) -> bytes:
     return _SURROGATE.sub("\ufffd", json.dumps(value, ensure_ascii=False)).encode()
 
 
-def _repeated_keys(value: Any, path: str) -> Iterator[str]:
+def _repeated_keys(value: Any, path: str, paths: set[str]) -> Iterator[Duplicate]:
     if isinstance(value, _Pairs):
         seen = set()
         for key, item in value:
             child = f"{path}.{key}" if path else key
             if key in seen:
-                yield child
+                yield Duplicate(child, len(paths))
             seen.add(key)
-            yield from _repeated_keys(item, child)
+            paths.add(child)
+            yield from _repeated_keys(item, child, paths)
     elif isinstance(value, list):
         for index, item in enumerate(value):
-            yield from _repeated_keys(item, f"{path}[{index}]")
+            yield from _repeated_keys(item, f"{path}[{index}]", paths)

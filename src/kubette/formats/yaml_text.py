@@ -14,6 +14,7 @@ from typing import Any
 
 import yaml
 
+from kubette.api.requests import Duplicate
 from kubette.formats.json_text import MAX_DEPTH, TOO_DEEP
 
 MAX_ALIASED_VALUES = 400_000
@@ -42,13 +43,14 @@ class _Open:
 
     value: Any
     anchor: str | None
+    line: int
     key: Any = _NO_KEY
     size: int = 1  # in values, aliases expanded
     height: int = 0
     merged: frozenset[str] = frozenset()
 
 
-def yaml_documents(text: str | bytes, duplicates: list[str] | None = None) -> Iterator[tuple[int, Any]]:
+def yaml_documents(text: str | bytes, duplicates: list[Duplicate] | None = None) -> Iterator[tuple[int, Any]]:
     """Each document that is not empty, with the line it starts on. Raises `TextError`."""
     loader = _Loader(text)
     try:
@@ -66,18 +68,19 @@ def yaml_documents(text: str | bytes, duplicates: list[str] | None = None) -> It
         loader.dispose()
 
 
-def parse_yaml(text: str | bytes, duplicates: list[str] | None = None) -> Any:
+def parse_yaml(text: str | bytes, duplicates: list[Duplicate] | None = None) -> Any:
     """The first document, or None."""
     return next((value for _, value in yaml_documents(text, duplicates)), None)
 
 
-def _document(loader: Any, duplicates: list[str] | None) -> Any:
+def _document(loader: Any, duplicates: list[Duplicate] | None) -> Any:
     stack: list[_Open] = []
     anchors: dict[str, tuple[Any, int, int]] = {}
     aliased = 0
     while True:
         event = loader.get_event()
         kind, anchor, size, height = type(event), None, 1, 0
+        line = event.start_mark.line + 1
         try:
             if kind is yaml.ScalarEvent:
                 value, anchor = _scalar(event), event.anchor
@@ -92,18 +95,19 @@ def _document(loader: Any, duplicates: list[str] | None) -> Any:
             elif kind is yaml.MappingStartEvent or kind is yaml.SequenceStartEvent:
                 if len(stack) >= MAX_DEPTH:
                     raise ValueError(TOO_DEEP)
-                stack.append(_Open({} if kind is yaml.MappingStartEvent else [], event.anchor))
+                stack.append(_Open({} if kind is yaml.MappingStartEvent else [], event.anchor, line))
                 continue
             else:
                 closed = stack.pop()
                 value, anchor, size, height = closed.value, closed.anchor, closed.size, closed.height + 1
+                line = closed.line
             if kind is yaml.ScalarEvent:
                 size += len(event.value) // 64  # a long text costs as much as many values
             if anchor:
                 anchors[anchor] = value, size, height
             if not stack:
                 return "<<" if value is _MERGE else value
-            _attach(stack, value, duplicates)
+            _attach(stack[-1], value, line, duplicates)
         except ValueError as error:
             raise TextError(event.start_mark.line + 1, str(error)) from None
         parent = stack[-1]
@@ -112,8 +116,7 @@ def _document(loader: Any, duplicates: list[str] | None) -> Any:
             parent.height = height
 
 
-def _attach(stack: list[_Open], value: Any, duplicates: list[str] | None) -> None:
-    parent = stack[-1]
+def _attach(parent: _Open, value: Any, line: int, duplicates: list[Duplicate] | None) -> None:
     if type(parent.value) is dict and parent.key is _NO_KEY:
         parent.key = value if type(value) is str or value is _MERGE else _key_text(value)
         return
@@ -129,8 +132,7 @@ def _attach(stack: list[_Open], value: Any, duplicates: list[str] | None) -> Non
             parent.value.update(source)
     else:
         if duplicates is not None and parent.key in parent.value and parent.key not in parent.merged:
-            steps = (f"[{len(item.value)}]" if type(item.value) is list else f".{item.key}" for item in stack)
-            duplicates.append("".join(steps).removeprefix("."))
+            duplicates.append(Duplicate(parent.key, line))
         parent.value[parent.key] = value
     parent.key = _NO_KEY
 

@@ -11,14 +11,17 @@ from dataclasses import replace
 from random import Random
 from typing import Any, NamedTuple
 
+import msgspec
+
 from kubette.api import errors
 from kubette.api.errors import FieldError, quote
 from kubette.api.objects import Key, Obj, revision_of
-from kubette.api.requests import APPLY_PATCH, Request
+from kubette.api.requests import APPLY_PATCH, JSON_PATCH, STRATEGIC_PATCH, Request
 from kubette.api.schema import Schema
 from kubette.fieldmanager import managed_fields
+from kubette.fieldmanager.go_values import go_text
 from kubette.fieldmanager.managed_fields import FieldManager, OneVersion
-from kubette.registry import decoding
+from kubette.registry import decoding, field_validation
 from kubette.registry.admission import Attributes, Chain, Operation
 from kubette.registry.auth.rbac import Authorizer
 from kubette.registry.paging import Snapshots
@@ -154,33 +157,44 @@ class Call(Context):
     def decode(self, document: Any, header: Obj, decoder: Callable[[Obj], tuple[Draft, list[str]]]) -> Draft:
         """Raises a 400, or for the result of a patch a 422, if the document is not such an object."""
         if type(document) is not dict:
-            raise self._undecodable(header, "the body is not an object")
+            raise self._undecodable(header, document, "the body is not an object")
         for key, expected in header.items():
             if (given := document.get(key)) and given != expected:
                 what = "API version" if key == "apiVersion" else "kind"
                 message = f"the {what} in the data ({given}) does not match the expected {what} ({expected})"
-                raise self._undecodable(header, message)
+                raise self._undecodable(header, document, message)
         try:
             obj, unknown = decoder(document)
         except Mismatch as mismatch:
-            raise self._undecodable(header, str(mismatch)) from None
-        if unknown or self.request.duplicate_fields:
-            self._report_fields(header, unknown)
+            raise self._undecodable(header, document, mismatch.as_upstream()) from None
+        if unknown or self.request.duplicate_fields or self.request.patch_type == JSON_PATCH:
+            self._validate_fields(header, document, unknown)
         return {**header, **obj, "metadata": dict(obj.get("metadata") or ())}
 
-    def _report_fields(self, header: Obj, unknown: Sequence[str]) -> None:
-        complaints = [f"duplicate field {quote(path)}" for path in self.request.duplicate_fields]
-        complaints += [f"unknown field {quote(path)}" for path in sorted(unknown)[:100]]
-        directive = self.request.options.get("fieldValidation") or "Warn"
-        if directive == "Strict":
-            raise self._undecodable(header, f"strict decoding error: {', '.join(complaints)}")
-        if directive == "Warn":
-            for complaint in complaints:
-                self.warn(complaint)
+    def _validate_fields(self, header: Obj, document: Obj, unknown: Sequence[str]) -> None:
+        request = self.request
+        found = field_validation.complaints(request, unknown, is_built_in=bool(self.resource.schema_name))
+        directive = request.options.get("fieldValidation") or "Warn"
+        if found and directive == "Strict":
+            why = field_validation.strict_error(request, found)
+            raise (
+                errors.bad_request(why)
+                if request.patch_type == APPLY_PATCH
+                else self._undecodable(header, document, why)
+            )
+        for complaint in found if directive == "Warn" else ():
+            self.warn(complaint)
 
-    def _undecodable(self, header: Obj, why: str) -> errors.ApiError:
-        if self.request.verb == "patch" and self.request.patch_type != APPLY_PATCH:
-            return errors.invalid("", "", "", [FieldError.invalid("patch", "", why)])
+    def _undecodable(self, header: Obj, document: Any, why: str) -> errors.ApiError:
+        request = self.request
+        if request.verb == "patch" and request.patch_type != APPLY_PATCH:
+            if request.is_confidential:  # upstream shows a Secret's content here, which would reach the logs
+                shown = ""
+            elif request.patch_type == STRATEGIC_PATCH:
+                shown = go_text(request.body)
+            else:
+                shown = msgspec.json.encode(document, order="sorted").decode()
+            return errors.invalid("", "", "", [FieldError.invalid("patch", shown, why)])
         kind, version = header["kind"], header["apiVersion"].rpartition("/")[2]
         return errors.bad_request(f'{kind} in version "{version}" cannot be handled as a {kind}: {why}')
 

@@ -100,8 +100,8 @@ def _decoder(schema: Schema, defaults: Defaults, rounded: bool) -> Decoder:
     if schema.type in ("array", "object") and schema.items:
         item = _item_decoder(schema.items, defaults, rounded)
         if schema.type == "object":
-            return _map_decoder(item, of_strings=schema.items.type == "string")
-        return _interning(_list_decoder(item)) if schema.is_shared else _list_decoder(item)
+            return _map_decoder(schema, item)
+        return _interning(_list_decoder(schema, item)) if schema.is_shared else _list_decoder(schema, item)
     if (resolved := _resolved(schema)) is not schema:
         return lambda value, old, unknown: (
             _decoder(resolved, defaults, False)(value, old, unknown) if type(value) is dict else value
@@ -112,18 +112,24 @@ def _decoder(schema: Schema, defaults: Defaults, rounded: bool) -> Decoder:
     return lambda value, old, unknown: convert(value)
 
 
+def _go_type(schema: Schema) -> str:
+    if schema.name or not schema.items:
+        return ".".join(schema.name.split(".")[-2:]) or {"bytes": "[]uint8"}.get(schema.type, schema.type)
+    return ("[]" if schema.type == "array" else "map[string]") + _go_type(schema.items)
+
+
 def _item_decoder(schema: Schema, defaults: Defaults, rounded: bool) -> tuple[Decoder, Any]:
     """With the value that a null item stands for."""
     zero = EMPTY if schema.is_struct else "" if schema.type == "bytes" else ZEROS.get(schema.type)
     return _decoder(schema, defaults, rounded and schema.type == "quantity"), zero
 
 
-def _list_decoder(items: tuple[Decoder, Any]) -> Decoder:
+def _list_decoder(schema: Schema, items: tuple[Decoder, Any]) -> Decoder:
     decode_item, zero = items
 
     def decode_list(value: Any, old: Any, unknown: list[None]) -> Any:
         if type(value) is not list:
-            raise Mismatch.of_type(value, "array")
+            raise Mismatch.of_type(value, _go_type(schema))
         if zero is not None and None in value:
             value = [zero if item is None else item for item in value]
         if not old:
@@ -137,12 +143,13 @@ def _list_decoder(items: tuple[Decoder, Any]) -> Decoder:
     return decode_list
 
 
-def _map_decoder(items: tuple[Decoder, Any], *, of_strings: bool) -> Decoder:
+def _map_decoder(schema: Schema, items: tuple[Decoder, Any]) -> Decoder:
     decode_item, zero = items
+    of_strings = schema.items is not None and schema.items.type == "string"
 
     def decode_map(value: Any, old: Any, unknown: list[None]) -> Any:
         if type(value) is not dict:
-            raise Mismatch.of_type(value, "map")
+            raise Mismatch.of_type(value, _go_type(schema))
         if of_strings and _ONLY_STRINGS.issuperset(map(type, value.values())):
             return value
         return {key: zero if item is None else decode_item(item, None, unknown) for key, item in value.items()}
@@ -176,7 +183,7 @@ def _struct_decoder(schema: Schema, defaults: Defaults) -> Decoder:
 
     def decode_struct(value: Any, old: Any, unknown: list[None]) -> Any:
         if type(value) is not dict:
-            raise Mismatch.of_type(value, schema.name.rpartition(".")[2])
+            raise Mismatch.of_type(value, _go_type(schema))
         result = {}
         try:
             for key, item in value.items():
@@ -195,6 +202,7 @@ def _struct_decoder(schema: Schema, defaults: Defaults) -> Decoder:
                         result[key] = item
         except Mismatch as mismatch:
             mismatch.path.append(key)
+            mismatch.struct = mismatch.struct or schema.name.rpartition(".")[2]
             raise
         for key, decoder, zero in always:
             if key not in result:

@@ -1,6 +1,7 @@
 """Checks each kind of scalar in a request, and gives it its canonical form."""
 
 import base64
+import re
 from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Any
@@ -15,20 +16,30 @@ _ZERO_TIME = "0001-01-01T00:00:00"
 class Mismatch(Exception):
     """A value does not fit its field. Each enclosing decoder adds its step to `path`."""
 
-    def __init__(self, problem: str) -> None:
-        self.problem = problem
+    def __init__(self, problem: str, expected: str = "") -> None:
+        self.problem, self.expected = problem, expected
         self.path: list[str] = []
+        self.struct = ""  # the name of the type that has the field
+        self.outer_path = ""  # in a custom resource, the way to the metadata that `path` starts in
 
     @classmethod
     def of_type(cls, value: object, expected: str) -> "Mismatch":
         found = _JSON_NAMES.get(type(value), type(value).__name__)
-        return cls(f"json: cannot unmarshal {found} into Go struct field {{path}} of type {expected}")
+        shown = f" {value}" if found == "number" and expected.startswith("int") else ""
+        return cls(f"json: cannot unmarshal {found}{shown}", expected)
+
+    def as_upstream(self) -> str:
+        """Upstream says where only for a wrong type."""
+        if not self.expected:
+            return self.problem
+        place = f"struct field {'.'.join([self.struct, *reversed(self.path)])}" if self.path else "value"
+        return f"{self.problem} into Go {place} of type {self.expected}"
 
     def __str__(self) -> str:
-        path = ".".join(reversed(self.path))
-        return (
-            self.problem.replace("{path}", path) if "{path}" in self.problem or not path else f"{path}: {self.problem}"
-        )
+        path = ".".join(filter(None, [self.outer_path, *reversed(self.path)]))
+        if self.expected:
+            return f"{self.problem} into Go struct field {path} of type {self.expected}"
+        return f"{path}: {self.problem}" if path else self.problem
 
 
 def _string(value: Any) -> Any:
@@ -64,13 +75,18 @@ def _number(value: Any) -> Any:
 
 
 def _bytes(value: Any) -> str:
+    if type(value) not in (str, list):
+        raise Mismatch.of_type(value, "[]uint8")
     try:
         if type(value) is list:
             return base64.b64encode(bytes(value)).decode()
-        text = _string(value).replace("\n", "").replace("\r", "")
+        text = value.replace("\n", "").replace("\r", "")
         return base64.b64encode(base64.b64decode(text, validate=True)).decode()
     except (ValueError, TypeError):
-        raise Mismatch("illegal base64 data") from None
+        text = str(value)
+        stray = re.search(r"[^A-Za-z0-9+/\r\n]", text)
+        at = stray.start() if stray else len(text) - len(text) % 4
+        raise Mismatch(f"illegal base64 data at input byte {at}") from None
 
 
 def _quantity(value: Any) -> str:

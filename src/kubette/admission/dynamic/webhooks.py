@@ -15,7 +15,8 @@ from kubette.api.interfaces import WebhookFailure
 from kubette.api.objects import Obj, dig, with_metadata
 from kubette.api.resources import MUTATING_WEBHOOK_CONFIGURATIONS
 from kubette.api.schema import named_schema
-from kubette.fieldmanager.json_patch import json_patch
+from kubette.fieldmanager import managed_fields
+from kubette.fieldmanager.json_patch import PatchFailure, json_patch
 from kubette.formats.json_text import parse_json
 from kubette.registry import decoding
 from kubette.registry.admission import Attributes
@@ -31,6 +32,10 @@ from kubette.telemetry.traces import within
 log = Logger("admission")
 # Webhooks are not called for these, or a broken one could never be fixed.
 _EXEMPT_GROUP = MUTATING_WEBHOOK_CONFIGURATIONS.group
+_DAMAGED_MANAGED_FIELDS = (
+    ".metadata.managedFields was in an invalid state after admission; this could be caused by an outdated mutating "
+    "admission controller; please fix your requests: "
+)
 
 
 class _Status(msgspec.Struct):
@@ -215,7 +220,11 @@ async def _apply(match: Match, hook: Obj, request: Obj, patch: Any) -> bool:
         raise errors.internal(f"admission webhook {quote(hook['name'])} {why}")
     try:
         after = _decoded(match, json_patch(before, patch), before)
-    except (ApiError, Mismatch) as error:
+    except PatchFailure as failure:
+        raise errors.internal(failure.why) from None
+    except Mismatch as mismatch:
+        raise errors.internal(mismatch.as_upstream()) from None
+    except ApiError as error:
         raise errors.internal(str(error)) from None
     if after == before:
         return False
@@ -223,7 +232,8 @@ async def _apply(match: Match, hook: Obj, request: Obj, patch: Any) -> bool:
         writes.place_in_request(attributes.context, after)
         if attributes.operation == "CREATE" and not attributes.request.subresource:
             writes.drop_server_owned(after)
-        if "managedFields" in after["metadata"]:
+        if problem := managed_fields.problem_with(after["metadata"].get("managedFields", ())):
+            attributes.context.warn(_DAMAGED_MANAGED_FIELDS + problem)
             after = with_metadata(after, managedFields=dig(before, "metadata", "managedFields"))
     attributes.object = await match.taken_back(after)
     return True

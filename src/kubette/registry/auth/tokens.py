@@ -21,6 +21,7 @@ from kubette.registry.reader import Reader
 
 LEEWAY_SECONDS = 60  # for expiry, and for a bound object that is being deleted
 LEGACY_ISSUER = "kubernetes/serviceaccount"
+_INVALIDATED = "service account token has been invalidated"
 _LEGACY_CLAIM = "kubernetes.io/serviceaccount/"
 _BOOTSTRAP_TOKEN = re.compile(r"([a-z0-9]{6})\.([a-z0-9]{16})")
 _BOOTSTRAP_GROUP = re.compile(rf"{bootstrap_tokens.GROUP}:[a-z0-9:-]{{0,255}}[a-z0-9]")
@@ -105,13 +106,16 @@ class Authenticator:
 
     def _alive(self, collection: str, namespace: str, reference: Obj) -> Obj:
         obj = self._reader.get(collection, namespace, reference["name"])
+        is_account, kind = collection == "serviceaccounts", collection.removesuffix("s")
         if obj is None:
-            raise _Rejected(f"{collection} {quote(reference['name'])} not found")
+            raise _Rejected(f"{collection} {quote(reference['name'])} not found" if is_account else _INVALIDATED)
+        if (claimed := reference.get("uid", uid_of(obj))) != uid_of(obj):
+            whose, claim = ("service account", "claim") if is_account else (kind, f"service account {kind} ref claim")
+            raise _Rejected(f"{whose} UID ({uid_of(obj)}) does not match {claim} ({claimed})")
         deleted = dig(obj, "metadata", "deletionTimestamp")
-        if reference.get("uid", uid_of(obj)) != uid_of(obj) or (
-            deleted and parse_time(deleted) < self._now() - LEEWAY_SECONDS
-        ):
-            raise _Rejected("service account token has been invalidated")
+        if deleted and parse_time(deleted) < self._now() - LEEWAY_SECONDS:
+            account = f"service account {namespace}/{reference['name']} has been deleted"
+            raise _Rejected(account if is_account else _INVALIDATED)
         return obj
 
 

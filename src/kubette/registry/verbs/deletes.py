@@ -67,7 +67,7 @@ def options_of(call: Call) -> Obj:
         try:
             options, _ = decoding.decode(named_schema(DELETE_OPTIONS), request.body)
         except Mismatch as mismatch:
-            raise errors.bad_request(str(mismatch)) from None
+            raise errors.bad_request(mismatch.as_upstream()) from None
     elif query := request.options:
         given = {
             "gracePeriodSeconds": integer_option(request, "gracePeriodSeconds"),

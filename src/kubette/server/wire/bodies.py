@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 from typing import Any
 
 from aiohttp import hdrs, web
 from aiohttp.http import HttpProcessingError
 
 from kubette.api import errors
-from kubette.api.requests import APPLY_PATCH, JSON_PATCH, MERGE_PATCH, STRATEGIC_PATCH
+from kubette.api.requests import APPLY_PATCH, JSON_PATCH, MERGE_PATCH, STRATEGIC_PATCH, Duplicate
 from kubette.formats.json_text import parse_json
 from kubette.server.wire.exchange import Exchange
 from kubette.server.wire.negotiation import JSON, PROTOBUF, YAML
@@ -61,7 +62,7 @@ def parse_body(exchange: Exchange, data: bytes) -> None:
     media = exchange.http.headers.get(hdrs.CONTENT_TYPE, "")
     if media != JSON:
         media = media.partition(";")[0].strip().lower()
-    duplicates: list[str] = []
+    duplicates: list[Duplicate] = []
     if request.verb == "patch":
         request.patch_type = media
         request.body = _patch(media, data, duplicates)
@@ -70,10 +71,10 @@ def parse_body(exchange: Exchange, data: bytes) -> None:
             request.body = _object(media or JSON, data, duplicates)
         except ValueError as error:
             raise errors.bad_request(f"the object provided is unrecognized: {error}") from None
-    request.duplicate_fields = duplicates
+    request.duplicate_fields, request.is_yaml = duplicates, media in (YAML, APPLY_PATCH)
 
 
-def _object(media: str, data: bytes, duplicates: list[str]) -> Any:
+def _object(media: str, data: bytes, duplicates: list[Duplicate]) -> Any:
     if media == JSON:
         return parse_json(data, duplicates)
     if media == PROTOBUF:
@@ -85,7 +86,7 @@ def _object(media: str, data: bytes, duplicates: list[str]) -> Any:
     raise errors.unsupported_media_type((JSON, YAML, PROTOBUF))
 
 
-def _patch(media: str, data: bytes, duplicates: list[str]) -> Any:
+def _patch(media: str, data: bytes, duplicates: list[Duplicate]) -> Any:
     if media != APPLY_PATCH and media not in _JSON_PATCHES:
         raise errors.unsupported_media_type((*_JSON_PATCHES, APPLY_PATCH))
     try:
@@ -94,12 +95,13 @@ def _patch(media: str, data: bytes, duplicates: list[str]) -> Any:
         raise errors.bad_request(f"error decoding {'YAML' if media == APPLY_PATCH else 'patch'}: {error}") from None
 
 
-def _yaml(data: bytes, duplicates: list[str]) -> Any:
+def _yaml(data: bytes, duplicates: list[Duplicate]) -> Any:
     if data.startswith(b"{"):  # most clients send JSON, which parses far faster as such
-        try:
-            return parse_json(data, duplicates)
-        except ValueError:
-            duplicates.clear()
+        with contextlib.suppress(ValueError):
+            value = parse_json(data, duplicates)
+            if not duplicates:  # which are reported by their lines
+                return value
+        duplicates.clear()
     from kubette.formats.yaml_text import parse_yaml
 
     return parse_yaml(data, duplicates)
