@@ -13,9 +13,28 @@ from tests.node.support import core, pod, web_server
 from tests.support.command import KUBETTE
 from tests.support.programs import kubectl_for
 from tests.support.served import served
+from tests.support.webhooks import encoded
 from tools.upstream import upstream
 
 SCRIPT = {"kubette.dev/script": "logs: hello, cpu: 500m, memory: 8Mi"}
+WEBHOOK = """
+import http.server, json, os, ssl
+class Handler(http.server.BaseHTTPRequestHandler):
+    def do_POST(self):
+        review = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        review["response"] = {"uid": review.pop("request")["uid"], "allowed": False, "status": {"message": "not here"}}
+        self.send_response(200)
+        self.send_header("Content-Length", len(answer := json.dumps(review).encode()))
+        self.end_headers()
+        self.wfile.write(answer)
+http.server.socket.getfqdn = str
+with open(pem := os.path.expanduser("~/pem"), "w") as file:
+    file.write(os.environ["PEM"])
+(tls := ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)).load_cert_chain(pem)
+server = http.server.HTTPServer((os.environ["POD_IP"], 8080), Handler)
+server.socket = tls.wrap_socket(server.socket, server_side=True)
+server.serve_forever()
+"""
 
 
 @contextmanager
@@ -80,6 +99,29 @@ def test_a_caller_needs_the_subresource_of_its_path():
             assert code("/exec/default/p/main?command=date&output=1") == 403
             assert code("/containerLogs/default/p/main?tailLines=some") == 400
         assert "500m" in cluster.kubectl("top", "pod", "p")
+
+
+def test_a_webhook_on_a_standalone_node_is_called_through_its_service():
+    ca = new_credentials().authority
+    pair, server = (
+        issue(ca, "hook", hosts=["hook.default.svc"]),
+        web_server(readinessProbe={"tcpSocket": {"port": 8080}}),
+    )
+    server["command"][-1] = WEBHOOK
+    server["env"].append({"name": "PEM", "value": pair.certificate + pair.key})
+    rule = {"operations": ["CREATE"], "apiGroups": [""], "apiVersions": ["v1"], "resources": ["secrets"]}
+    hook = {"name": "a.example.com", "rules": [rule], "sideEffects": "None", "admissionReviewVersions": ["v1"]}
+    hook["clientConfig"] = {"service": {"namespace": "default", "name": "hook"}, "caBundle": encoded(ca.certificate)}
+    objects = [
+        pod("p", server, nodeName="far", labels={"app": "hook"}),
+        core("Service", "hook", spec={"selector": {"app": "hook"}, "ports": [{"port": 443, "targetPort": 8080}]}),
+        core("ValidatingWebhookConfiguration", "hook", apiVersion="admissionregistration.k8s.io/v1", webhooks=[hook]),
+    ]
+    with served(nodes=0) as cluster, standalone(cluster.kubeconfig, "--runtime=process"):
+        cluster.apply(objects)
+        cluster.wait("pod", "p", "Ready", timeout=60)
+        cluster.settle()
+        assert "denied the request: not here" in cluster.kubectl.run("create", "secret", "generic", "s").stderr
 
 
 @pytest.mark.no_route
