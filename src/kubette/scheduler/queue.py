@@ -2,15 +2,17 @@
 
 A pending pod is active, in backoff or unschedulable. An unschedulable pod stays so until a plugin that refused it says,
 through a queueing hint, that some change in the cluster may help. Each pod has one attempt in flight at a time.
+In a long queue, only the first pod of an equivalence class is asked about (`equivalence.py`).
 """
 
 from __future__ import annotations
 
+import bisect
 import heapq
 import itertools
 import math
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Protocol
 
@@ -22,6 +24,7 @@ from kubette.tasks import Scope, Timer, TimerKind
 MAX_UNSCHEDULABLE_SECONDS, FLUSH_SECONDS = 300, 30
 QUICK_RETRIES = 5  # after that many errors in a row, settle() no longer waits for the next attempt
 HINTS_PER_ATTEMPT = 100  # this many hints cost as much as one attempt
+LONG_QUEUE = 32  # from this many unschedulable pods on, equivalent ones wait behind the first of them
 NO_NODES = "(no nodes)"  # stands for a plugin, when there was no node to refuse
 EXTENDERS = "(extenders)"  # stands for a plugin too
 DEVICES = "(devices)"  # stands for a resource in a change, when devices were published or set free
@@ -74,6 +77,7 @@ class Entry:
     woken: Literal["", "updated", "activated"] = ""  # while in flight
     item: _Item | None = None  # any other item of this entry in a heap is stale
     timer: Timer | None = None
+    equivalence: Hashable | None = None  # the class that it waits in
 
 
 class Queue:
@@ -86,6 +90,7 @@ class Queue:
         self._backoff: list[_Item] = []
         self._unschedulable: dict[Entry, float] = {}  # since when, oldest first
         self._waiting_for: dict[tuple[Policy, str], dict[Entry, None]] = {}  # by profile and plugin
+        self._classes: dict[Hashable, list[Entry]] = {}  # each in order of arrival
         self._flush: Timer | None = None
         self._order = itertools.count()
         self._changes: deque[Change] = deque()  # kept while an attempt that waits may need them
@@ -99,11 +104,14 @@ class Queue:
 
     def update(self, entry: Entry, pod: PodInfo, *, matters: bool) -> None:
         entry.pod = pod
+        if matters:
+            self.leave_class(entry)
         if matters and not self._defer_if_in_flight(entry, "updated") and entry.place != "error backoff":
             self._enqueue(entry, at_once=entry.place == "active")
 
     def remove(self, uid: str) -> Entry | None:
         if entry := self.entries.pop(uid, None):
+            self.leave_class(entry)
             self._move(entry, "gone")
         return entry
 
@@ -152,12 +160,15 @@ class Queue:
                 self._changes.popleft()
                 self._changes_dropped += 1
 
-    def requeue(self, entry: Entry, refused_by: Mapping[str, bool]) -> None:
+    def requeue(self, entry: Entry, refused_by: Mapping[str, bool], equivalence: Hashable | None = None) -> None:
         """After a failed attempt. `refused_by` says of each plugin whether it said Pending; none means an error."""
+        if entry.equivalence not in (None, equivalence):
+            self._dissolve_class(entry)
         missed: list[Change] = []
         if entry in self._recording_for:
             missed = list(itertools.islice(self._changes, self._recording_for[entry] - self._changes_dropped, None))
-        entry.arrival = next(self._order)
+        if not self._classes:  # pods that wait untried keep their places, so one that is tried must not lose its own
+            entry.arrival = next(self._order)
         entry.errors = 0 if refused_by else entry.errors + 1
         entry.refusals += bool(refused_by)
         entry.skips_backoff = [plugin for plugin, pending in refused_by.items() if pending]
@@ -170,7 +181,40 @@ class Queue:
         elif helped or entry.woken:
             self._enqueue(entry, at_once=any(plugin in entry.skips_backoff for plugin in helped))
         else:
-            self._mark_unschedulable(entry, list(refused_by))
+            self._mark_unschedulable(entry, list(refused_by), hinted=not self._joins_class(entry, equivalence))
+
+    def _joins_class(self, entry: Entry, equivalence: Hashable | None) -> bool:
+        """True if it now waits behind another pod, and so needs no hints of its own."""
+        if equivalence is None or (len(self._unschedulable) < LONG_QUEUE and equivalence not in self._classes):
+            return False
+        members = self._classes.setdefault(equivalence, [])
+        if entry.equivalence is None:
+            entry.equivalence = equivalence
+            bisect.insort(members, entry, key=lambda member: member.arrival)
+        return members[0] is not entry
+
+    def leave_class(self, entry: Entry) -> None:
+        """It was placed, changed or deleted. If it was the first of its class, the next one gets a try."""
+        if (members := self._classes.get(entry.equivalence)) is None:
+            return
+        was_first = members[0] is entry
+        members.remove(entry)
+        if not members:
+            del self._classes[entry.equivalence]
+        elif was_first:
+            self._try_in_place_of(entry, members[0])
+        entry.equivalence = None
+
+    def _dissolve_class(self, entry: Entry) -> None:
+        for member in self._classes.pop(entry.equivalence):
+            member.equivalence = None
+            self._try_in_place_of(entry, member)
+
+    def _try_in_place_of(self, tried: Entry, waiting: Entry) -> None:
+        """It takes over the backoff that it would have if it had been tried each time too."""
+        if waiting.place == "unschedulable":
+            waiting.refusals, waiting.backoff_until = tried.refusals, tried.backoff_until
+            self._enqueue(waiting)
 
     def notify(self, change: Change, only: Callable[[PodInfo], bool] | None = None) -> None:
         """Ask the plugins that refused each unschedulable pod whether this change may help it."""
@@ -227,11 +271,13 @@ class Queue:
             self._deadline(failures), lambda: self._enqueue(entry, at_once=True), kind, f"scheduling of {entry.pod}"
         )
 
-    def _mark_unschedulable(self, entry: Entry, plugins: Sequence[str], *, gated: bool = False) -> None:
+    def _mark_unschedulable(
+        self, entry: Entry, plugins: Sequence[str], *, gated: bool = False, hinted: bool = True
+    ) -> None:
         self._move(entry, "unschedulable")
         entry.gated = gated
         entry.waits_for, self._unschedulable[entry] = plugins, self._scope.now()
-        for plugin in plugins:
+        for plugin in plugins if hinted else ():
             self._waiting_for.setdefault((entry.policy, plugin), {})[entry] = None
         self._plan_flush()
 
@@ -239,7 +285,7 @@ class Queue:
         if entry.place == "unschedulable":
             del self._unschedulable[entry]
             for plugin in entry.waits_for:
-                del self._waiting_for[entry.policy, plugin][entry]
+                self._waiting_for.get((entry.policy, plugin), {}).pop(entry, None)
             if not self._unschedulable and self._flush:
                 self._flush.cancel()
         elif entry.place == "in flight":

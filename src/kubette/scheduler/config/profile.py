@@ -35,6 +35,7 @@ class Profile:
         self.score = [(plugin, config.weights[plugin.name]) for plugin in at("score")]
         self.reserve, self.permit = at("reserve"), at("permit")
         self.pre_bind, self.bind, self.post_bind = at("pre_bind"), at("bind"), at("post_bind")
+        self.has_python_plugins = any(isinstance(plugin, PythonPlugin) for plugin in self.plugins.values())
         self.has_python_filter = any(isinstance(plugin, PythonPlugin) for plugin in self.filter)
 
         self.resources: dict[str, None] = {}  # those that plugins read or want to hear of

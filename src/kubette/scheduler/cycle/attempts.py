@@ -13,6 +13,7 @@ from kubette.scheduler.cycle.decision import ExtenderAnswers, Refusal, decide
 from kubette.scheduler.cycle.diagnosis import unavailable
 from kubette.scheduler.cycle.extension import ask_extenders
 from kubette.scheduler.cycle.permits import Wait
+from kubette.scheduler.equivalence import equivalence_class
 from kubette.scheduler.extenders import Extender
 from kubette.scheduler.framework import CycleState, Status
 from kubette.scheduler.parts import Parts
@@ -95,6 +96,7 @@ class Attempts:
         parts.cache.place(pod, node_name, assumed=True)
         parts.end_nomination(pod, node_name)
         parts.queue.stop_recording_for(attempt.entry)
+        parts.queue.leave_class(attempt.entry)
         for plugin in attempt.profile.reserve:
             if status := plugin.reserve(state, pod, node_name):
                 return _refused_on_node(plugin.name, status)
@@ -184,7 +186,9 @@ class Attempts:
             return
         if refusal.nomination is not None:
             parts.nominate(entry.pod, refusal.nomination)
-        parts.queue.requeue(entry, refusal.plugins)
+        is_plain = not (self._extenders or attempt.profile.has_python_plugins or parts.nominations.node_of(pod))
+        equivalence = equivalence_class(entry.pod, refusal.plugins, refusal.message) if is_plain else None
+        parts.queue.requeue(entry, refusal.plugins, equivalence)
         parts.reporter.failure(entry, name, refusal.reason, refusal.message, parts.nominations.node_of(pod))
 
 
