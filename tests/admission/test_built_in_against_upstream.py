@@ -149,7 +149,7 @@ async def test_a_service_accounts_own_token_meets_rbac_and_escalation_checks(bot
     issued = await running.upstream.call("create", resources.SERVICE_ACCOUNTS, both.namespace, "default", "token", {})
     connection = load_connection(upstream_api.kubeconfig)
     theirs = HttpClient(
-        type(connection)(connection.server, authority=connection.authority, token=issued["status"]["token"]),
+        type(connection)(connection.server, ca=connection.ca, token=issued["status"]["token"]),
         running.registry.scope,
     )
     groups = ("system:serviceaccounts", f"system:serviceaccounts:{both.namespace}", AUTHENTICATED)

@@ -46,7 +46,7 @@ async def user_of(wire, connection):
 
 
 async def test_a_certificate_in_a_relative_file_with_an_embedded_key(wire, tmp_path):
-    pair = issue(wire.credentials.authority, "ann")
+    pair = issue(wire.credentials.ca, "ann")
     (tmp_path / "ann.crt").write_text(pair.certificate)
     connection = connection_for(wire, {"client-certificate": "ann.crt", "client-key-data": encoded(pair.key)})
     assert (await user_of(wire, connection), connection.namespace) == ("ann", "team")

@@ -13,7 +13,7 @@ async def who(client):
 
 
 async def test_a_rotated_certificate_is_read_again_once_its_key_is_there_too(wire, tmp_path):
-    ann, bob = (issue(wire.credentials.authority, name) for name in ("ann", "bob"))
+    ann, bob = (issue(wire.credentials.ca, name) for name in ("ann", "bob"))
     (tmp_path / "crt").write_text(ann.certificate)
     (tmp_path / "key").write_text(ann.key)
     cluster = {"server": wire.server.url, "insecure-skip-tls-verify": True}

@@ -31,7 +31,7 @@ class Rig:
         self.may_answer = asyncio.Event()
         self.may_answer.set()
         self.tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        pair = issue(CREDENTIALS.authority, "api", hosts=["localhost"])
+        pair = issue(CREDENTIALS.ca, "api", hosts=["localhost"])
         load_identity(self.tls, pair.certificate + pair.key)
         self.tls.sni_callback = lambda *_: self.take(30)
 

@@ -50,10 +50,10 @@ def test_controllers_are_selected_by_name():
 
 @pytest.mark.parametrize("option", ["root_ca_file", "cluster_signing_key_file", "service_account_private_key_file"])
 def test_a_file_that_holds_no_key_is_named(plane, tmp_path, option):
-    (authority := tmp_path / "ca.crt").write_text(plane.identity.credentials.ca_certificate)
+    (ca := tmp_path / "ca.crt").write_text(plane.identity.credentials.ca_certificate)
     (wrong := tmp_path / "wrong.pem").write_text("not PEM")
     with pytest.raises(InputError, match=r"wrong\.pem"):
-        files = {"kubeconfig": tmp_path / "absent", "root_ca_file": authority, option: wrong}
+        files = {"kubeconfig": tmp_path / "absent", "root_ca_file": ca, option: wrong}
         command([f"--{name.replace('_', '-')}={path}" for name, path in files.items()], standalone_mode=False)
 
 

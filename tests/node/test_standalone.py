@@ -12,7 +12,7 @@ from kubette.api.streams import AGENT_ANNOTATION
 from kubette.client.kubeconfig import Connection
 from kubette.node.settings import NodeSettings
 from kubette.node.standalone import Joining, join
-from kubette.server.auth.credentials import front_proxy_authority, issue
+from kubette.server.auth.credentials import front_proxy_ca, issue
 from kubette.server.kubelets.routing import RoutedStreams
 from tests.node.support import core, output_of, pod
 
@@ -28,9 +28,9 @@ async def joined(plane, name="far", **options):
     return scope
 
 
-def call_as(rig, name="apiserver", groups=(MASTERS,), authority=None):
+def call_as(rig, name="apiserver", groups=(MASTERS,), ca=None):
     credentials = rig.plane.identity.credentials
-    pair = issue(authority or credentials.authority, name, groups=groups)
+    pair = issue(ca or credentials.ca, name, groups=groups)
     rig.streams = RoutedStreams(
         rig.plane.scope,
         lambda: rig.plane.store.cache,
@@ -78,8 +78,8 @@ async def test_another_user_of_the_cluster_is_refused(rig, far):
         await rig.logs(far)
 
 
-async def test_a_certificate_of_another_authority_is_refused(rig, plane, far):
-    call_as(rig, authority=front_proxy_authority(plane.identity.credentials.ca_key))
+async def test_a_certificate_of_another_ca_is_refused(rig, plane, far):
+    call_as(rig, ca=front_proxy_ca(plane.identity.credentials.ca_key))
     with pytest.raises(ApiError, match="error dialing backend"):
         await rig.logs(far)
 

@@ -160,7 +160,7 @@ async def test_identity_format_1_still_signs_and_admits_the_administrator():
     kept = await Identity.kept(store)
     assert (kept.last_port, kept.credentials.ca_certificate) == (6443, record["ca_certificate"])
     assert MASTERS in kept.tokens.static_user(record["admin_token"]).groups
-    assert issue(kept.credentials.authority, "a").certificate.startswith("-----BEGIN CERTIFICATE-----")
+    assert issue(kept.credentials.ca, "a").certificate.startswith("-----BEGIN CERTIFICATE-----")
 
 
 async def test_a_newer_identity_is_refused():

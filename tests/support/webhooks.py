@@ -24,9 +24,9 @@ def patching(*operations):
 class Webhooks:
     """`calls` lists each route's name with the request that it got. `headers` are the last call's."""
 
-    def __init__(self, authority):
+    def __init__(self, ca):
         self.calls, self.port, self._routes = [], 0, {}
-        self.ca_bundle = encoded(authority.certificate)
+        self.ca_bundle = encoded(ca.certificate)
 
     def serve(self, name, respond):
         """`respond` is a review's response, or makes one (or a whole HTTP response) from its request."""
@@ -58,12 +58,12 @@ class Webhooks:
 
 @asynccontextmanager
 async def webhook_server(folder):
-    authority = new_credentials().authority
-    pair = issue(authority, "hooks", hosts=["127.0.0.1", "hooks.default.svc"])
+    ca = new_credentials().ca
+    pair = issue(ca, "hooks", hosts=["127.0.0.1", "hooks.default.svc"])
     (folder / "hooks.pem").write_text(pair.certificate + pair.key)
     tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     tls.load_cert_chain(folder / "hooks.pem")
-    hooks, app = Webhooks(authority), web.Application()
+    hooks, app = Webhooks(ca), web.Application()
     app.router.add_post("/{name}", hooks.handle)
     runner = web.AppRunner(app, shutdown_timeout=0.01)
     await runner.setup()

@@ -174,7 +174,7 @@ async def backend(answer, *, credentials=None, name="127.0.0.1", tls=None):
         finally:
             writer.transport.abort()
 
-    tls = tls or (credentials and server_context(credentials.authority, (name,)))
+    tls = tls or (credentials and server_context(credentials.ca, (name,)))
     listener = await asyncio.start_server(serve, "127.0.0.1", 0, ssl=tls)
     try:
         yield f"127.0.0.1:{listener.sockets[0].getsockname()[1]}", received

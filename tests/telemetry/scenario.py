@@ -31,7 +31,7 @@ _RULES = [{"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "
 class Caller:
     def __init__(self, kubeconfig):
         self._connection = load_connection(kubeconfig)
-        self._tls = ssl.create_default_context(cadata=self._connection.authority)
+        self._tls = ssl.create_default_context(cadata=self._connection.ca)
         self.token, self.address = self._connection.token, urlsplit(self._connection.server).netloc
 
     def __call__(self, audit_id, method, path, body=None, headers=None):

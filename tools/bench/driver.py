@@ -101,7 +101,7 @@ async def for_each(items: Iterable[Any], call: Callable[[Any], Awaitable[object]
 @asynccontextmanager
 async def driving(side: Side) -> AsyncIterator[Driver]:
     connection = load_connection(side.kubeconfig)
-    connector = aiohttp.TCPConnector(ssl=ssl.create_default_context(cadata=connection.authority), limit=0)
+    connector = aiohttp.TCPConnector(ssl=ssl.create_default_context(cadata=connection.ca), limit=0)
     headers = {"Authorization": f"Bearer {connection.token}", "Accept-Encoding": "identity"}
     timeout = aiohttp.ClientTimeout(total=1800)
     async with aiohttp.ClientSession(

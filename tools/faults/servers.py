@@ -73,8 +73,8 @@ class Server:
             return False
         config = yaml.safe_load(self.kubeconfig.read_text())
         self.token = config["users"][0]["user"]["token"]
-        self.authority = base64.b64decode(config["clusters"][0]["cluster"]["certificate-authority-data"]).decode()
-        self.tls = ssl.create_default_context(cadata=self.authority)
+        self.ca = base64.b64decode(config["clusters"][0]["cluster"]["certificate-authority-data"]).decode()
+        self.tls = ssl.create_default_context(cadata=self.ca)
         return True
 
     async def stop(self, how: signal.Signals = signal.SIGTERM) -> None:

@@ -68,7 +68,7 @@ def command(
     from kubette.formats.files import read_text
 
     names = select_controllers(controllers)
-    root_ca = read_text(root_ca_file) if root_ca_file else load_connection(kubeconfig, context).authority
+    root_ca = read_text(root_ca_file) if root_ca_file else load_connection(kubeconfig, context).ca
     if root_ca_file and "-----BEGIN CERTIFICATE-----" not in root_ca:
         raise InputError(f"{root_ca_file} holds no PEM certificate")
     settings = Settings(

@@ -63,7 +63,7 @@ async def _bootstrap_kubeconfig(kubeconfig: Path | None, context: str | None, se
         version = (await client.send(Request("get", path="/version"))).body
         if not isinstance(version, dict) or not str(version.get("gitCommit")).startswith("kubette"):
             raise InputError(f"{connection.server} is not a kubette cluster, so no token was made there")
-        if not connection.authority:
+        if not connection.ca:
             raise InputError("the kubeconfig has no certificate-authority, which the node needs to trust the server")
         url = server or await joining.url_for_nodes(client, connection.server)
         token = await joining.create_node_token(client, scope.now() + ttl if ttl else None)
@@ -72,4 +72,4 @@ async def _bootstrap_kubeconfig(kubeconfig: Path | None, context: str | None, se
         await scope.stop()
     if not server and joining.is_loopback(url):
         print(f"Only this machine can reach {url}. For others, start the cluster with --bind.", file=sys.stderr)
-    return kubeconfig_text(url, connection.authority, "kubelet-bootstrap", {"token": token})
+    return kubeconfig_text(url, connection.ca, "kubelet-bootstrap", {"token": token})

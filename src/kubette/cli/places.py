@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 @flag_group(
     "etcd",
     click.option("--etcd", "urls", metavar="URL[,URL...]", help="The etcd that stores the cluster."),
-    path_option("--etcd-ca", help="The authority that signed etcd's certificates."),
+    path_option("--etcd-ca", help="The CA that signed etcd's certificates."),
     path_option("--etcd-cert", help="A client certificate for etcd."),
     path_option("--etcd-key", help="The key of that certificate."),
 )

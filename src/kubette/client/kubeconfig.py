@@ -41,7 +41,7 @@ class ExecPlugin(msgspec.Struct, rename="camel"):
 @dataclass(frozen=True)
 class Connection:
     server: str
-    authority: str = field(default="", repr=False)  # PEM; without it the system's are trusted
+    ca: str = field(default="", repr=False)  # PEM; without it the system's are trusted
     token: str = field(default="", repr=False)
     token_file: Path | None = None  # read again now and then, since its token is rotated
     identity: str = field(default="", repr=False)  # a client certificate and its key, in PEM
@@ -147,7 +147,7 @@ def _in_cluster() -> Connection:
     namespace = folder / "namespace"
     return Connection(
         f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}",
-        authority=read_text(folder / "ca.crt"),
+        ca=read_text(folder / "ca.crt"),
         token=read_text(folder / "token").strip(),
         token_file=folder / "token",
         namespace=read_text(namespace).strip() if namespace.exists() else "default",
@@ -169,22 +169,20 @@ def _from_config(config: _Merged, context_name: str | None) -> Connection:
         except ValueError:
             raise ValueError(f"{key}-data is not PEM in base64") from None
 
-    authority = pem(
-        "certificate-authority", cluster.certificate_authority_data, cluster.certificate_authority, cluster_folder
-    )
+    ca = pem("certificate-authority", cluster.certificate_authority_data, cluster.certificate_authority, cluster_folder)
     certificate = pem("client-certificate", user.client_certificate_data, user.client_certificate)
     key = pem("client-key", user.client_key_data, user.client_key)
     if bool(certificate) != bool(key):
         raise ValueError(f'user "{context.user}" needs both a client certificate and its key')
-    if authority and cluster.insecure_skip_tls_verify:
+    if ca and cluster.insecure_skip_tls_verify:
         raise ValueError(f'cluster "{context.cluster}" has both a certificate authority and insecure-skip-tls-verify')
     identity = f"{certificate}\n{key}" if key else ""
-    client_context(authority, identity, insecure=cluster.insecure_skip_tls_verify)  # to refuse bad PEM now
+    client_context(ca, identity, insecure=cluster.insecure_skip_tls_verify)  # to refuse bad PEM now
     in_files = identity and not (user.client_certificate_data or user.client_key_data)
     token_file = folder / user.token_file if user.token_file else None
     connection = Connection(
         _server_url(cluster.server),
-        authority=authority,
+        ca=ca,
         token=(read_text(token_file) if token_file else user.token).strip(),
         token_file=token_file,
         identity=identity,

@@ -78,7 +78,7 @@ class Login:
                     raise errors.unavailable(f"getting credentials: exec plugin {plugin.command}: {error}") from None
 
     def _context(self, identity: str) -> ssl.SSLContext:
-        return client_context(self._connection.authority, identity, insecure=self._connection.insecure)
+        return client_context(self._connection.ca, identity, insecure=self._connection.insecure)
 
     def _accept(self, status: _Status) -> None:
         if not (status.token or status.client_key_data) or not (status.token or "").isprintable():
@@ -121,7 +121,7 @@ class Login:
             "server": connection.server,
             "tls-server-name": connection.server_name,
             "insecure-skip-tls-verify": connection.insecure,
-            "certificate-authority-data": base64.b64encode(connection.authority.encode()).decode(),
+            "certificate-authority-data": base64.b64encode(connection.ca.encode()).decode(),
             "proxy-url": connection.proxy,
         }
         spec: dict[str, Any] = {"interactive": False}

@@ -42,9 +42,9 @@ async def join(client: Client, scope: Scope, connection: Connection, joining: Jo
             f"the node {joining.name} exists, and is not one that `kubette node` made: choose another name"
         )
     with contextlib.ExitStack() as on_failure:
-        endpoint = Endpoint(joining.address, joining.port, await _client_ca(client) or connection.authority)
+        endpoint = Endpoint(joining.address, joining.port, await _client_ca(client) or connection.ca)
         on_failure.callback(endpoint.close)
-        registration = endpoint.registration(joining.address, connection.authority)
+        registration = endpoint.registration(joining.address, connection.ca)
         node = _describe(joining, endpoint.port, settings.runtime.name, scope.now())
         own = replace(settings, node_name=joining.name, registration=registration, api_url=lambda: connection.server)
         agent = start_agent(client, scope, replace(own, heartbeats=True))  # first, so a bad setting leaves no node

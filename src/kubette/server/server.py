@@ -52,7 +52,7 @@ class Server:
         address = _LOOPBACK_FOR.get(self._host, self._host)
         hosts = tuple(dict.fromkeys((*_STANDARD_NAMES, address, *self._names)))
         try:
-            tls = server_context(self._credentials.authority, hosts)
+            tls = server_context(self._credentials.ca, hosts)
         except ValueError as error:
             raise InputError(f"cannot make a certificate for {', '.join((address, *self._names))}: {error}") from None
         listening = bind(self._host, self.port)

@@ -85,7 +85,7 @@ async def serving_status(
     host: str, port: int, scope: Scope, checks: Checks, client: Client | None
 ) -> AsyncIterator[int]:
     """Over TLS, with a certificate made for the occasion. Gives the port. Raises `InputError`."""
-    tls = server_context(new_credentials().authority, ("localhost", "127.0.0.1", "::1"))
+    tls = server_context(new_credentials().ca, ("localhost", "127.0.0.1", "::1"))
     listening, connections = bind(host, port), Connections(_Status(scope, checks, client))
     port = listening.getsockname()[1]
     try:

@@ -4,7 +4,7 @@ import pytest
 
 from kubette.api.errors import InputError
 from kubette.cluster.wiring.storage import restore
-from kubette.server.auth.credentials import front_proxy_authority, issue, new_credentials
+from kubette.server.auth.credentials import front_proxy_ca, issue, new_credentials
 from kubette.store.backup import read_backup
 from kubette.store.etcd import members
 from kubette.store.etcd.settings import EtcdSettings
@@ -20,12 +20,12 @@ SERVICES = "/api/v1/namespaces/default/services"
 @pytest.fixture(scope="module")
 def pem(tmp_path_factory):
     folder, credentials = tmp_path_factory.mktemp("pem"), new_credentials()
-    other = front_proxy_authority(credentials.ca_key)
+    other = front_proxy_ca(credentials.ca_key)
     pairs = {
-        "ca": credentials.authority,
+        "ca": credentials.ca,
         "other-ca": other,
-        "server": issue(credentials.authority, "etcd", hosts=["127.0.0.1"]),
-        "client": issue(credentials.authority, "kubette"),
+        "server": issue(credentials.ca, "etcd", hosts=["127.0.0.1"]),
+        "client": issue(credentials.ca, "kubette"),
         "stranger": issue(other, "kubette"),
     }
     for name, pair in pairs.items():
@@ -54,7 +54,7 @@ async def test_a_cluster_moves_from_sqlite_to_an_etcd_with_tls_and_back(tmp_path
     assert run_kubette("restore", backup, *on_etcd).stderr.startswith("Restored ")
     async with Server(tmp_path / "new", *on_etcd, API_ONLY) as new:
         await new.start()
-        assert (new.authority, new.token) == (old.authority, old.token)
+        assert (new.ca, new.token) == (old.ca, old.token)
         after = await new.must("GET", f"{SERVICES}/web")
         assert (after["metadata"]["uid"], after["spec"]) == (before["metadata"]["uid"], before["spec"])
         assert (await new.ask("POST", SERVICES, {"metadata": {"name": "rival"}, "spec": spec})).code == 422
@@ -68,12 +68,12 @@ async def test_a_cluster_moves_from_sqlite_to_an_etcd_with_tls_and_back(tmp_path
         assert moved == contents(first)
 
 
-@pytest.mark.parametrize(("authority", "client"), [("other-ca", "client"), ("ca", "stranger"), ("ca", None)])
-async def test_each_side_refuses_a_certificate_that_it_does_not_trust(pem, url, authority, client, monkeypatch):
+@pytest.mark.parametrize(("ca", "client"), [("other-ca", "client"), ("ca", "stranger"), ("ca", None)])
+async def test_each_side_refuses_a_certificate_that_it_does_not_trust(pem, url, ca, client, monkeypatch):
     monkeypatch.setattr(members, "CALL_SECONDS", 0)
     identity = (pem / f"{client}.crt", pem / f"{client}.key") if client else ()
     with pytest.raises(InputError, match=f"cannot use the etcd at {url}"):
-        async with store_at(EtcdSettings([url], pem / f"{authority}.crt", *identity)):
+        async with store_at(EtcdSettings([url], pem / f"{ca}.crt", *identity)):
             pass
 
 

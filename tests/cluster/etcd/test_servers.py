@@ -38,9 +38,9 @@ async def servers(members, tmp_path_factory):
         yield a, b
 
 
-async def test_they_share_an_authority_a_signing_key_and_their_nodes(servers):
+async def test_they_share_a_ca_a_signing_key_and_their_nodes(servers):
     a, b = servers
-    assert (a.authority, a.token) == (b.authority, b.token)
+    assert (a.ca, a.token) == (b.ca, b.token)
     await a.must("POST", f"{CORE}/serviceaccounts", named("robot"))
     token = (await b.must("POST", f"{CORE}/serviceaccounts/robot/token", {}))["status"]["token"]
     review = await a.ask("POST", "/apis/authentication.k8s.io/v1/selfsubjectreviews", {}, token=token)

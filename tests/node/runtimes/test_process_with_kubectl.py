@@ -140,7 +140,7 @@ def test_a_failing_liveness_probe_restarts_the_server(cluster):
 
 def test_a_webhook_runs_in_a_pod(cluster):
     credentials = cluster.parts.identity.credentials
-    pair = issue(credentials.authority, "hook", hosts=["hook.default.svc"])
+    pair = issue(credentials.ca, "hook", hosts=["hook.default.svc"])
     cluster.apply(core("Secret", "hook", stringData={"pair.pem": pair.certificate + pair.key}))
     cluster.apply(
         core("Service", "hook", spec={"selector": {"app": "hook"}, "ports": [{"port": 443, "targetPort": "http"}]})

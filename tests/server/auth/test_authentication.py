@@ -8,7 +8,7 @@ import jwt
 import pytest
 
 from kubette.client.tls import client_context
-from kubette.server.auth.credentials import front_proxy_authority, issue, new_credentials
+from kubette.server.auth.credentials import front_proxy_ca, issue, new_credentials
 from kubette.server.auth.tokens import TokenSigner
 from tests.support.wire import CONFIG_MAPS, config_map
 
@@ -20,8 +20,8 @@ async def who(wire, **options):
     return answer.json["status"]["userInfo"] if answer.status == 201 else answer.status
 
 
-def certified(wire, authority, name, *groups):
-    pair = issue(authority, name, groups=groups)
+def certified(wire, ca, name, *groups):
+    pair = issue(ca, name, groups=groups)
     return {"token": "", "ssl": client_context(wire.credentials.ca_certificate, pair.certificate + pair.key)}
 
 
@@ -49,12 +49,12 @@ async def test_another_clusters_token_is_refused(wire):
 
 
 async def test_a_client_certificate_names_a_user_and_groups(wire):
-    info = await who(wire, **certified(wire, wire.credentials.authority, "ann", "dev", "ops"))
+    info = await who(wire, **certified(wire, wire.credentials.ca, "ann", "dev", "ops"))
     assert (info["username"], info["groups"]) == ("ann", ["dev", "ops", "system:authenticated"])
 
 
-async def test_a_certificate_of_another_authority_gets_nothing(wire):
-    stranger = certified(wire, front_proxy_authority(wire.credentials.ca_key), "ann", "system:masters")
+async def test_a_certificate_of_another_ca_gets_nothing(wire):
+    stranger = certified(wire, front_proxy_ca(wire.credentials.ca_key), "ann", "system:masters")
     with pytest.raises((OSError, aiohttp.ClientError)):
         await who(wire, **stranger)
 
@@ -93,7 +93,7 @@ async def test_impersonation_sets_the_whole_user(wire):
 
 
 async def test_each_part_of_an_impersonation_needs_its_own_permission(wire):
-    ann, bob = certified(wire, wire.credentials.authority, "ann"), {"Impersonate-User": "bob"}
+    ann, bob = certified(wire, wire.credentials.ca, "ann"), {"Impersonate-User": "bob"}
     assert await who(wire, headers=bob, **ann) == 403
     await wire.grant("ann", verbs=["impersonate"], resources=["users"], resourceNames=["bob"])
     assert (await who(wire, headers=bob, **ann))["username"] == "bob"

@@ -43,7 +43,7 @@ async def extension(wire, answer):
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     tls.verify_mode = ssl.CERT_REQUIRED
     tls.load_verify_locations(cadata=trust["requestheader-client-ca-file"])
-    pair = issue(wire.credentials.authority, "things", hosts=["things.team.svc"])
+    pair = issue(wire.credentials.ca, "things", hosts=["things.team.svc"])
     load_identity(tls, pair.certificate + pair.key)
 
     async def serve(request, reader, writer):

@@ -8,7 +8,7 @@ from cryptography.x509.oid import ExtendedKeyUsageOID
 from kubette.api.interfaces import WebhookFailure
 from kubette.client.tls import load_identity
 from kubette.cluster.wiring.services import ServiceMap
-from kubette.server.auth.credentials import front_proxy_authority, issue, new_credentials
+from kubette.server.auth.credentials import front_proxy_ca, issue, new_credentials
 from kubette.server.outbound.service_pods import ServicePods
 from kubette.server.outbound.webhooks import HttpWebhookCaller
 from kubette.store import Cache
@@ -50,7 +50,7 @@ async def test_a_service_that_is_not_mapped_fails_at_once():
         (http_answer(b"<html>"), TRUST, "not JSON"),
         (http_answer([]), TRUST, "not an object"),
         (b"", TRUST, "EOF"),
-        (b"", {"caBundle": encoded(front_proxy_authority("other").certificate)}, "failed to verify certificate"),
+        (b"", {"caBundle": encoded(front_proxy_ca("other").certificate)}, "failed to verify certificate"),
         (b"", {"caBundle": encoded("no PEM")}, "unable to load root certificates"),
     ],
 )
@@ -85,7 +85,7 @@ async def test_a_retry_and_a_redirect_carry_the_review_again():
 
 async def test_a_certificate_that_has_the_name_only_as_its_common_name_is_refused(monkeypatch):
     monkeypatch.setattr(ExtendedKeyUsageOID, "CLIENT_AUTH", ExtendedKeyUsageOID.SERVER_AUTH)
-    pair, tls = issue(CREDENTIALS.authority, "hook.team.svc"), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    pair, tls = issue(CREDENTIALS.ca, "hook.team.svc"), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     load_identity(tls, pair.certificate + pair.key)
     async with backend(always(http_answer({})), tls=tls) as (address, _):
         with pytest.raises(WebhookFailure, match="failed to verify certificate"):

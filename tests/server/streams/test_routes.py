@@ -290,7 +290,7 @@ async def test_the_pod_proxy_speaks_https_and_tunnels_upgrades(wire, node):
         return (await reader.readline()).upper()
 
     upgrade = f"GET {PODS}/https:web:443/proxy/", "Connection: Upgrade", "Upgrade: shout"
-    tls = server_context(wire.credentials.authority, ("elsewhere",))
+    tls = server_context(wire.credentials.ca, ("elsewhere",))
     async with backend(shout, tls=tls) as (node.ports[443], _), wire.raw(*upgrade) as (reader, writer):
         assert b" 101 " in await reader.readuntil(b"\r\n\r\n")
         writer.write(b"quiet\n")

@@ -43,7 +43,7 @@ class Identity:
         """The CA, and a client certificate with its key."""
         from kubette.server.auth.credentials import issue
 
-        pair = issue(self.credentials.authority, "kube-apiserver-kubelet-client", groups=[MASTERS])
+        pair = issue(self.credentials.ca, "kube-apiserver-kubelet-client", groups=[MASTERS])
         return self.credentials.ca_certificate, pair.certificate + pair.key
 
     @classmethod

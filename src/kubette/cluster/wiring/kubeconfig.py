@@ -69,7 +69,7 @@ contexts:
 def certificate_login(credentials: Credentials, user: str, groups: Sequence[str]) -> dict[str, str]:
     from kubette.server.auth.credentials import issue
 
-    pair = issue(credentials.authority, user, groups=groups)
+    pair = issue(credentials.ca, user, groups=groups)
     return {"client-certificate-data": _encoded(pair.certificate), "client-key-data": _encoded(pair.key)}
 
 

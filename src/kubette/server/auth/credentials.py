@@ -1,4 +1,4 @@
-"""A cluster's secrets, and the certificates that its authority issues."""
+"""A cluster's secrets, and the certificates that its CA issues."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ class Credentials(msgspec.Struct, frozen=True):
         return "Credentials(...)"
 
     @property
-    def authority(self) -> KeyPair:
+    def ca(self) -> KeyPair:
         return KeyPair(self.ca_certificate, self.ca_key)
 
 
@@ -44,39 +44,37 @@ class KeyPair(msgspec.Struct, frozen=True):
 
 def new_credentials() -> Credentials:
     """The clusters of one process share their keys, and with them one TLS context. Each has its own token."""
-    authority = _process_authority()
-    return Credentials(
-        authority.certificate, authority.key, _process_signing_key(), TOKEN_PREFIX + secrets.token_urlsafe(32)
-    )
+    ca = _process_ca()
+    return Credentials(ca.certificate, ca.key, _process_signing_key(), TOKEN_PREFIX + secrets.token_urlsafe(32))
 
 
 @functools.cache
-def _process_authority() -> KeyPair:
-    return _authority("kubette-ca", _new_key())
+def _process_ca() -> KeyPair:
+    return _ca("kubette-ca", _new_key())
 
 
 @functools.lru_cache(maxsize=16)
-def front_proxy_authority(ca_key: str) -> KeyPair:
+def front_proxy_ca(ca_key: str) -> KeyPair:
     """Extension API servers trust it to say who a user is, so it must not be the one that signs users' certificates.
 
     Its key is derived, so that every server of a cluster has the same without storing it.
     """
     digest = hmac.digest(ca_key.encode(), b"front proxy", "sha256")
-    return _authority("front-proxy-ca", ec.derive_private_key(int.from_bytes(digest) >> 1, ec.SECP256R1()))
+    return _ca("front-proxy-ca", ec.derive_private_key(int.from_bytes(digest) >> 1, ec.SECP256R1()))
 
 
-def _authority(common_name: str, key: Key) -> KeyPair:
+def _ca(common_name: str, key: Key) -> KeyPair:
     name = _subject(common_name)
-    return _signed(_builder(name, key, is_authority=True).issuer_name(name), key, key)
+    return _signed(_builder(name, key, is_ca=True).issuer_name(name), key, key)
 
 
-def issue(authority: KeyPair, common_name: str, *, groups: Sequence[str] = (), hosts: Sequence[str] = ()) -> KeyPair:
+def issue(ca: KeyPair, common_name: str, *, groups: Sequence[str] = (), hosts: Sequence[str] = ()) -> KeyPair:
     """A server's certificate if it has `hosts`, and otherwise a client's."""
-    key, signer = _new_key(), load_key(authority.key)
+    key, signer = _new_key(), load_key(ca.key)
     purpose = ExtendedKeyUsageOID.SERVER_AUTH if hosts else ExtendedKeyUsageOID.CLIENT_AUTH
     builder = (
-        _builder(_subject(common_name, groups), key, is_authority=False)
-        .issuer_name(x509.load_pem_x509_certificate(authority.certificate.encode()).subject)
+        _builder(_subject(common_name, groups), key, is_ca=False)
+        .issuer_name(x509.load_pem_x509_certificate(ca.certificate.encode()).subject)
         .add_extension(x509.ExtendedKeyUsage([purpose]), critical=False)
         .add_extension(x509.AuthorityKeyIdentifier.from_issuer_public_key(signer.public_key()), critical=False)
     )
@@ -119,13 +117,13 @@ def _alternative_name(host: str) -> x509.GeneralName:
         return x509.DNSName(host.encode("idna").decode())
 
 
-def _builder(subject: x509.Name, key: Key, *, is_authority: bool) -> x509.CertificateBuilder:
+def _builder(subject: x509.Name, key: Key, *, is_ca: bool) -> x509.CertificateBuilder:
     """With the extensions that strict verification, Python's default since 3.13, insists on."""
     now = datetime.now(UTC)  # peers judge a certificate by real time, whatever the cluster's clock says
     usage = x509.KeyUsage(
         digital_signature=True,
-        key_cert_sign=is_authority,
-        crl_sign=is_authority,
+        key_cert_sign=is_ca,
+        crl_sign=is_ca,
         content_commitment=False,
         key_encipherment=False,
         data_encipherment=False,
@@ -140,7 +138,7 @@ def _builder(subject: x509.Name, key: Key, *, is_authority: bool) -> x509.Certif
         .serial_number(x509.random_serial_number())
         .not_valid_before(now - timedelta(days=1))
         .not_valid_after(now + LIFETIME)
-        .add_extension(x509.BasicConstraints(ca=is_authority, path_length=None), critical=True)
+        .add_extension(x509.BasicConstraints(ca=is_ca, path_length=None), critical=True)
         .add_extension(usage, critical=True)
         .add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), critical=False)
     )

@@ -24,7 +24,7 @@ from kubette.client.dialing import describe_failure
 from kubette.client.discovery import from_resource_list
 from kubette.formats.json_text import parse_json
 from kubette.registry.registry import Registry
-from kubette.server.auth.credentials import Credentials, front_proxy_authority, issue
+from kubette.server.auth.credentials import Credentials, front_proxy_ca, issue
 from kubette.server.discovery.groups import GroupVersion
 from kubette.server.handler import Route
 from kubette.server.outbound.backends import Backend, Backends, NoEndpoints, Unreachable, read_limited
@@ -81,7 +81,7 @@ class Aggregator:
             self._cache.observe(collection, observer)
         for obj in self._cache.list(API_SERVICES.qualified_name):
             self._track(obj)
-        self._scope.spawn(self._publish_trust(), "publishing the front proxy's authority")
+        self._scope.spawn(self._publish_trust(), "publishing the front proxy's CA")
 
     async def close(self) -> None:
         for collection, observer in self._observers.items():
@@ -207,7 +207,7 @@ class Aggregator:
         data = {
             "client-ca-file": self._credentials.ca_certificate,
             "requestheader-allowed-names": f'["{FRONT_PROXY}"]',
-            "requestheader-client-ca-file": front_proxy_authority(self._credentials.ca_key).certificate,
+            "requestheader-client-ca-file": front_proxy_ca(self._credentials.ca_key).certificate,
             "requestheader-extra-headers-prefix": '["X-Remote-Extra-"]',
             "requestheader-group-headers": '["X-Remote-Group"]',
             "requestheader-username-headers": '["X-Remote-User"]',
@@ -226,7 +226,7 @@ class Aggregator:
 
 @functools.lru_cache(maxsize=16)
 def _front_proxy_identity(ca_key: str) -> str:
-    pair = issue(front_proxy_authority(ca_key), FRONT_PROXY)
+    pair = issue(front_proxy_ca(ca_key), FRONT_PROXY)
     return pair.certificate + pair.key
 
 

@@ -83,8 +83,8 @@ class Backends:
     def locate(self, config: Obj, identity: str = "") -> Backend:
         """For a webhook's clientConfig or an APIService's spec. `identity` is our certificate and key."""
         try:
-            authority = base64.b64decode(config.get("caBundle") or "").decode(errors="replace")
-            tls = client_context(authority, identity, insecure=bool(config.get("insecureSkipTLSVerify")))
+            ca = base64.b64decode(config.get("caBundle") or "").decode(errors="replace")
+            tls = client_context(ca, identity, insecure=bool(config.get("insecureSkipTLSVerify")))
             if not (service := config.get("service")):
                 url = URL(config.get("url") or "")
                 return Backend(str(url.origin()), url.origin(), url.raw_host or "", url.raw_path, tls)

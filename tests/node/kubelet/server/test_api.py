@@ -139,7 +139,7 @@ def test_a_standalone_node_runs_containers_that_the_api_server_reaches(image_sto
 
 @pytest.mark.no_route
 def test_upstreams_api_server_has_logs_and_exec(tmp_path):
-    ca = new_credentials().authority
+    ca = new_credentials().ca
     caller = issue(ca, "apiserver", groups=["kubelet-admins"])
     for name, text in (("ca", ca.certificate), ("crt", caller.certificate), ("key", caller.key)):
         (tmp_path / name).write_text(text)
