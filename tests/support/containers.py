@@ -30,12 +30,18 @@ def _find(program):
     return unavailable(f"{program} is not installed")
 
 
+def _libraries(path):
+    listed = subprocess.run(["ldd", path], capture_output=True, text=True).stdout
+    if "statically linked" in listed:  # as ldd says of a Go program that needs the loader and nothing else
+        return [each for each in _libraries("/bin/sh") if "/ld-" in each]
+    return re.findall(r"(/\S+) \(0x", listed)
+
+
 def program_layer(*programs):
     """A layer with each program in /bin, and the libraries that it loads. A program is a name on PATH, or a path."""
     files = {}
     for path in map(_find, programs):
-        libraries = subprocess.run(["ldd", path], capture_output=True, text=True).stdout
-        for library in re.findall(r"(/\S+) \(0x", libraries):
+        for library in _libraries(path):
             is_loader = "/ld-" in library
             files[library[1:] if is_loader else f"lib/{Path(library).name}"] = library
         files[f"bin/{Path(path).name}"] = path
