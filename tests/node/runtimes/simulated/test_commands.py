@@ -7,6 +7,7 @@ import pytest
 from kubette.api.pods import is_ready
 from kubette.node.runtimes.simulated.commands import read_command
 from tests.node.support import container, once, pod, state, status
+from tests.support.served import served
 
 FOREVER = math.inf
 
@@ -95,3 +96,10 @@ async def test_a_script_goes_over_the_command(rig):
 
 async def test_a_probe_that_plainly_fails(rig):
     assert not is_ready(await rig.run(pod("p", container(readinessProbe={"exec": {"command": ["false"]}}))))
+
+
+def test_kubectl_run_shows_what_its_command_prints_and_its_exit_code():
+    with served(nodes=1) as cluster:
+        flags = "-i", "--rm", "--quiet", "--restart=Never", "--image=busybox"
+        done = cluster.kubectl.run("run", "p", *flags, "--", "sh", "-c", "echo hello; exit 3")
+    assert (done.stdout, done.returncode) == ("hello\n", 3)

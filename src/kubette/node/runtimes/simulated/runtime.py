@@ -8,7 +8,7 @@ import itertools
 import math
 import socket
 from collections import Counter
-from collections.abc import AsyncGenerator, Awaitable, Callable, Collection, Coroutine, Sequence
+from collections.abc import AsyncGenerator, Callable, Collection, Coroutine, Sequence
 from typing import Any
 
 from kubette.api import quantities
@@ -172,7 +172,11 @@ class SimulatedRuntime(ContainerRuntime):
         return _ScriptedSession(reply, options)
 
     def attach(self, pod: Pod, container: str, options: StreamOptions) -> Session:
-        return _ScriptedSession(Reply(), options, lambda: self._until_it_ends(pod, container))
+        # A real command that only prints has ended before anyone attaches, and `kubectl run -i` then shows its log.
+        tail = 0 if pod["spec"].get("restartPolicy", "Always") == "Always" else None
+        state = dig(statuses_of(pod), container, "state", "running")
+        chunks = self.logs(pod, container, 0, state, LogOptions(follow=True, tail_lines=tail))
+        return _ScriptedSession(Reply(), options, chunks)
 
     async def dial(self, pod: Pod, port: int, *, loopback: bool) -> socket.socket:
         raise unavailable(
@@ -205,10 +209,8 @@ def _render(lines: Sequence[tuple[float, bytes]], options: LogOptions) -> bytes:
 
 
 class _ScriptedSession:
-    def __init__(
-        self, reply: Reply, options: StreamOptions, end: Callable[[], Awaitable[object]] | None = None
-    ) -> None:
-        self._exit_code, self._end = reply.exit_code, end
+    def __init__(self, reply: Reply, options: StreamOptions, log: AsyncGenerator[bytes, None] | None = None) -> None:
+        self._exit_code, self._log = reply.exit_code, log
         output = ((STDOUT, reply.stdout), (STDOUT if options.tty else STDERR, reply.stderr))
         wanted = {STDOUT: options.stdout, STDERR: options.stderr}
         self._output = [(channel, text.encode()) for channel, text in output if text and wanted[channel]]
@@ -216,9 +218,8 @@ class _ScriptedSession:
     async def read(self) -> tuple[int, bytes] | None:
         if self._output:
             return self._output.pop(0)
-        if self._end:
-            await self._end()
-        return None
+        chunk = await anext(self._log, None) if self._log else None
+        return None if chunk is None else (STDOUT, chunk)
 
     async def write(self, data: bytes) -> None:
         pass
@@ -233,4 +234,5 @@ class _ScriptedSession:
         return self._exit_code
 
     async def close(self) -> None:
-        pass
+        if self._log:
+            await self._log.aclose()
