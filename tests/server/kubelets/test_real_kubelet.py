@@ -73,6 +73,12 @@ def test_exec_carries_input_to_its_end_and_the_exit_code(node, websockets):
     assert "not found" in node.run(*kubectl, "exec", "web", "--", "absent").stderr
 
 
+def test_exec_has_a_terminal_of_the_clients_size(node):
+    show = "until stty size | grep 100; do sleep 0.1; done"
+    kubectl = f"stty rows 30 cols 100; kubectl --kubeconfig=admin exec -it web -- sh -c '{show}'"
+    assert "30 100" in node("script", "-qec", kubectl, "/dev/null")
+
+
 def test_attach(node):
     assert "heard this" in node.kubectl("attach", "-i", "talk", stdin="this\n")
 

@@ -102,7 +102,7 @@ def test_a_caller_needs_the_subresource_of_its_path():
 
 
 def test_a_webhook_on_a_standalone_node_is_called_through_its_service():
-    ca = new_credentials().authority
+    ca = new_credentials().ca
     pair, server = (
         issue(ca, "hook", hosts=["hook.default.svc"]),
         web_server(readinessProbe={"tcpSocket": {"port": 8080}}),
