@@ -63,6 +63,7 @@ class FaultInjector:
         self._timeline, self._livelock = timeline, livelock
         self._restarting: set[str] = set()
         self._changes: dict[int, Change | None] = {}  # what each request under way has done to its object
+        self._last_reads: dict[tuple[str, str, str], str] = {}
         self.armed = False
 
     def arm(self) -> None:
@@ -126,9 +127,17 @@ class FaultInjector:
             raise
         finally:
             change = self._changes.pop(id(request), None)
-        if request.verb in WRITES or request.user.name not in PARTS:
+        if request.verb in WRITES or (request.user.name not in PARTS and not self._is_renewal(request)):
             self._timeline.add(actor_of(request), call_text(request, reply.body), change)
         return reply
+
+    def _is_renewal(self, request: Request) -> bool:
+        """Whether it is a watch that goes on from one that has timed out. Hours of those would fill the timeline."""
+        if request.verb not in ("list", "watch"):
+            return False
+        key = actor_of(request), request.plural, request.namespace
+        previous, self._last_reads[key] = self._last_reads.get(key), request.verb
+        return previous == request.verb == "watch" and "resourceVersion" in request.options
 
     def _committed(self, change: Change) -> None:
         if (request := CURRENT_REQUEST.get()) and id(request) in self._changes and request.name == change.key[1]:

@@ -97,7 +97,7 @@ def _thread_pools(undo: contextlib.ExitStack) -> None:
 
 def _processes(undo: contextlib.ExitStack) -> None:
     """A subprocess lives in real time, so the run stands still for it. A program that kills itself ends alone."""
-    real_kill = signal.pthread_kill
+    real_kill, real_set_handler = signal.pthread_kill, signal.signal
 
     def kill(thread_id: int, number: int) -> None:
         if (program := CURRENT_PROGRAM.get()) is None or number != signal.SIGKILL:
@@ -105,7 +105,13 @@ def _processes(undo: contextlib.ExitStack) -> None:
         elif not program.is_test:  # kopf sets a timer for this as it stops, and a test may well move the clock past it
             program.scope.on_crash("a signal", RuntimeError("it sent itself SIGKILL"))
 
+    def set_handler(number: int, handler: Any) -> Any:
+        if (program := CURRENT_PROGRAM.get()) and not program.is_test:
+            return signal.getsignal(number)  # it is not in the main thread, and no signal is meant for it
+        return real_set_handler(number, handler)
+
     replace(undo, signal, "pthread_kill", kill)
+    replace(undo, signal, "signal", set_handler)
     for name in ("wait", "communicate"):
         replace(undo, subprocess.Popen, name, outside()(getattr(subprocess.Popen, name)))
 

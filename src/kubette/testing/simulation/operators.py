@@ -10,6 +10,7 @@ import contextlib
 import importlib
 import importlib.util
 import inspect
+import logging
 import sys
 from collections import defaultdict
 from collections.abc import Iterator
@@ -17,6 +18,7 @@ from pathlib import Path
 from typing import Any
 
 from kubette.cluster.api.operators import Operator
+from kubette.cluster.api.spawning import CURRENT_PROGRAM
 
 # For each operator, the modules that registered its handlers. They may belong to other packages, such as plugins.
 _handler_modules: defaultdict[Path | str, set[str]] = defaultdict(set)
@@ -25,6 +27,7 @@ _handler_modules: defaultdict[Path | str, set[str]] = defaultdict(set)
 def run_kopf(operator: Operator, undo: contextlib.ExitStack) -> None:
     import kopf
 
+    logging.getLogger("kopf._core.reactor.running").addFilter(_is_not_about_signals)
     namespace = operator.namespace
     kopf.run(
         registry=_load(operator.source, undo),
@@ -34,6 +37,10 @@ def run_kopf(operator: Operator, undo: contextlib.ExitStack) -> None:
         priority=operator.priority,
     )
     raise RuntimeError("kopf has stopped")
+
+
+def _is_not_about_signals(record: logging.LogRecord) -> bool:
+    return not (CURRENT_PROGRAM.get() and str(record.msg).startswith("OS signals are ignored"))
 
 
 def _load(source: Path | str, undo: contextlib.ExitStack) -> Any:
