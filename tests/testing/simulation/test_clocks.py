@@ -86,3 +86,11 @@ def test_time_passes_for_a_loop_that_watches_the_clock_and_never_sleeps(sim):
     while time.time() < began + 1:
         pass
     assert 1 <= sim.now - began < 3
+
+
+@simulate
+async def test_time_passes_for_a_backoff_that_has_reached_its_deadline_exactly(sim):
+    deadline = (loop := asyncio.get_running_loop()).time() + 60
+    while (remaining := deadline - loop.time()) >= 0:
+        await asyncio.sleep(remaining)
+    assert sim.now - deadline < 0.1

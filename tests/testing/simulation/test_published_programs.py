@@ -24,7 +24,7 @@ def spawner(**settings):
 
 @simulate
 async def test_kubespawner_starts_a_slow_notebook_with_its_volume_and_stops_it(sim):
-    sim.script(ready_delay=240)
+    sim.script(ready_delay=240, seconds=86_400)
     began, notebook = sim.now, spawner(storage_pvc_ensure=True, storage_capacity="1Gi", start_timeout=600)
     url = await notebook.start()
     (pod,) = await sim.list("pods")
@@ -72,5 +72,8 @@ def test_dasks_operator_makes_scales_and_removes_a_cluster():
     story()
 
 
-def test_dask_explore():
-    explore(snapshot=dask_installed(), seeds=20)(dask_cluster)(2)
+def test_exploring_dasks_operator_finds_a_running_cluster_that_stays_pending():
+    """Two handlers write the phase, and nothing orders them. A later release of dask-kubernetes may mend this."""
+    with pytest.raises(RaceFound, match="assert 'Pending' == 'Running'") as found:
+        explore(snapshot=dask_installed(), faults=["crash"])(dask_cluster)(workers=1)
+    assert found.value.timeline.index("phase=Running)") < found.value.timeline.rindex("phase=Pending)")

@@ -249,7 +249,9 @@ class AsyncCluster(Client):
 
     def _start_operator(self, operator: operators.Operator, account: Obj | None) -> None:
         kubeconfig = self._bridge.block(operators.kubeconfig_of(self._parts, account))
-        self.spawn(operators.OperatorProcess(operator, kubeconfig).supervise)
+        process = operators.OperatorProcess(operator, kubeconfig)
+        self._parts.before_stop(process.kill)
+        self.spawn(process.supervise)
 
     def _url(self) -> str:
         return self._parts.url()

@@ -75,7 +75,7 @@ async def kubeconfig_of(parts: Parts, account: Obj | None) -> Path:
 
 class OperatorProcess:
     def __init__(self, operator: Operator, kubeconfig: Path) -> None:
-        self._name = operator.name
+        self._name, self._is_killed = operator.name, False
         flags = {"namespace": operator.namespace, "peering": operator.peering, "priority": operator.priority}
         arguments = [
             *(f"--{flag}={value}" for flag, value in flags.items() if value is not None),
@@ -94,14 +94,21 @@ class OperatorProcess:
         )
 
     async def supervise(self) -> None:
-        """Raises if it exits, and kills it when the cluster stops."""
+        """Raises if it exits by itself."""
         with ThreadPoolExecutor(1) as reader:
             try:
                 last_lines = await asyncio.wrap_future(reader.submit(self._relay_output))
             finally:
-                with contextlib.suppress(ProcessLookupError, PermissionError):
-                    os.killpg(self._process.pid, signal.SIGKILL)
-        raise RuntimeError(f"the operator {self._name} exited with code {self._process.returncode}:\n{last_lines}")
+                was_killed = self._is_killed
+                self.kill()
+        if not was_killed:
+            raise RuntimeError(f"the operator {self._name} exited with code {self._process.returncode}:\n{last_lines}")
+
+    def kill(self) -> None:
+        if not self._is_killed:
+            self._is_killed = True
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._process.pid, signal.SIGKILL)
 
     def _relay_output(self) -> str:
         last: deque[str] = deque(maxlen=LAST_LINES)

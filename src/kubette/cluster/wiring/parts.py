@@ -119,6 +119,10 @@ class Parts:
             async with asyncio.timeout(None if self.scope.clock.frozen else START_UP_REST_SECONDS):
                 await self.scope.activity.idle()
 
+    def before_stop(self, callback: Callable[[], object]) -> None:
+        """Calls it when the cluster stops, while the server still answers."""
+        self._stack.callback(callback)
+
     def allow_faults(self) -> Injector:
         """Faults reach only the watches that are opened after the first call."""
         if self._injector is None:

@@ -17,6 +17,8 @@ MAX_WRITES = 500  # by one controller under test, of one verb to one resource
 MAX_CALLS = 5_000  # the same for reads and the test's own calls, and for a built-in component to one object
 CALLS_PER_TEST_WRITE = 10  # each write of the test raises the limits by this
 MAX_TURNS = 200_000
+# A little time passes for a task that spins, since it may only be waiting for the clock to pass a deadline.
+TURNS_PER_TICK, TICK_SECONDS = 2_000, 0.001
 # While the test waits, the clock may jump this often. After a month, fewer jumps are enough to give up.
 MAX_JUMPS, MAX_JUMPS_IN_LONG_WAIT, LONG_WAIT_SECONDS = 1_000_000, 20_000, 30 * 86_400
 
@@ -26,11 +28,11 @@ class LivelockDetector:
         self._fail, self._clock = fail, clock
         self._jumps, self._settled_at = 0, clock.now()
         self._calls: Counter[str] = Counter()
-        self._allowance = self._turns = 0
+        self._allowance = self._turns = self._turns_since_call = 0
 
     def note_rest(self) -> None:
         self._calls.clear()
-        self._turns = 0
+        self._turns = self._turns_since_call = 0
 
     def note_settled(self) -> None:
         self._jumps, self._settled_at = 0, self._clock.now()
@@ -43,10 +45,14 @@ class LivelockDetector:
 
     def note_turn(self) -> None:
         self._turns += 1
+        self._turns_since_call += 1
+        if not self._turns_since_call % TURNS_PER_TICK:
+            self._clock.jump_to(self._clock.now() + TICK_SECONDS)
         if self._turns == MAX_TURNS:
             self._give_up("a task spins without ever waiting")
 
     def note_call(self, request: Request) -> None:
+        self._turns_since_call = 0
         actor, is_write = actor_of(request), request.verb in WRITES
         if actor == TEST and is_write:
             self._allowance += CALLS_PER_TEST_WRITE

@@ -201,9 +201,10 @@ class _Run:
             if not (program and program.scope.stopped):
                 self._fail(context["exception"], program)
 
-    def _on_turn(self, is_idle: bool) -> None:
+    def _on_turn(self) -> None:
         self._livelock.note_turn()
         self._collector.note_turn()
+        is_idle = not self._loop.has_work
         if self._is_over:
             self._turns_to_end += 1
             if self._turns_to_end > MAX_TURNS_TO_END:

@@ -69,6 +69,10 @@ class _Loop(asyncio.SelectorEventLoop):
         super().__init__(selectors.PollSelector())
         self._clock = clock
 
+    @property
+    def has_work(self) -> bool:
+        return bool(self._ready) or self._stopping
+
     def poll(self) -> bool:
         """Schedules the callbacks of the sockets that are ready. True if there is now something to run."""
         if self._selector.get_map():
@@ -152,7 +156,7 @@ class ThreadLoop(_Loop):
         if (thread := current()) is None or thread.threads.clock is not self._clock:
             raise RuntimeError("this event loop was made in a simulated run that has ended")
         self._turns += 1
-        if not (self._ready or self._stopping) or self._turns >= TURNS_PER_YIELD:
+        if not self.has_work or self._turns >= TURNS_PER_YIELD:
             self._turns = 0
             thread.wait(lambda: self.poll() or self._stopping, unwinds=True)
         for _ in range(len(self._ready)):
@@ -161,15 +165,15 @@ class ThreadLoop(_Loop):
 
 
 class MainLoop(_Loop):
-    """`on_turn(is_idle)` runs before each turn. When the loop is idle, it must make something happen."""
+    """`on_turn` runs before each turn. When the loop has no work, it must make something happen."""
 
-    def __init__(self, clock: SimulatedClock, on_turn: Callable[[bool], None]) -> None:
+    def __init__(self, clock: SimulatedClock, on_turn: Callable[[], None]) -> None:
         super().__init__(clock)
         self._on_turn = on_turn
         self._held: list[Any] | None = None  # users' callbacks, while one of them blocks
 
     def _run_once(self) -> None:
-        self._on_turn(not self._ready and not self._stopping)
+        self._on_turn()
         for _ in range(len(self._ready)):
             if not self._ready:  # a callback has blocked, and the rest ran meanwhile
                 break

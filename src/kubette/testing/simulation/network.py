@@ -4,6 +4,9 @@ A connection is a socket pair, so the client has a real descriptor, and any libr
 until every thread and loop waits. Then one request or answer is delivered at a time, and requests that were sent
 together go in the order of their text. A client that starts its requests in the order of a set therefore still gives
 one history.
+
+A request and its answer take no time. The later parts of a stream, such as watch events, let a few other messages go
+first. A real client too gets the answer to its write, and sends its next request, before it has handled the event.
 """
 
 from __future__ import annotations
@@ -11,11 +14,12 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import functools
+import heapq
+import itertools
 import os
 import select
 import socket
 import weakref
-from collections import deque
 from collections.abc import Callable
 from contextvars import Context, ContextVar
 from dataclasses import dataclass
@@ -28,6 +32,7 @@ if TYPE_CHECKING:
     from kubette.streaming.connection import Connection
 
 BUFFER_BYTES = 64 << 10  # fixed, so that a large message is split alike on every machine
+STREAM_LAG = 4  # messages
 CLIENT_ADDRESS = ("127.0.0.1", 49152)
 _poll = select.poll  # as it is before `sockets` changes it
 
@@ -48,7 +53,8 @@ def calling_program() -> Program | None:
 class Network:
     def __init__(self, address: tuple[str, int], new_protocol: Callable[[], Connection]) -> None:
         self.address, self.new_protocol = address, new_protocol
-        self.deliveries: deque[Callable[[], None]] = deque()
+        self._deliveries: list[tuple[int, int, Callable[[], None]]] = []
+        self._delivered, self.order = 0, itertools.count(1)
         self._ends: dict[int, _ServerEnd] = {}  # by descriptor
         self._by_client: weakref.WeakKeyDictionary[socket.socket, _ServerEnd] = weakref.WeakKeyDictionary()
         self.poller = _poll()
@@ -79,13 +85,19 @@ class Network:
                 ready = [(self._ends[descriptor], events) for descriptor, events in self.poller.poll(0)]
                 arrived = [(end.read(), end) for end, events in ready if events & ~select.POLLOUT]
             arrived.sort(key=lambda each: (each[0], each[1].number))
-            self.deliveries.extend(functools.partial(end.receive, data) for data, end in arrived)
-            self.deliveries.extend(end.flush for end, events in ready if events & select.POLLOUT)
-        if not self.deliveries:
+            for data, end in arrived:
+                self.enqueue(functools.partial(end.receive, data))
+            for end in sorted((end for end, events in ready if events & select.POLLOUT), key=lambda end: end.number):
+                self.enqueue(end.flush)
+        if not self._deliveries:
             return False
+        self._delivered += 1
         with outside():
-            self.deliveries.popleft()()
+            heapq.heappop(self._deliveries)[2]()
         return True
+
+    def enqueue(self, delivery: Callable[[], None], lag: int = 0) -> None:
+        heapq.heappush(self._deliveries, (self._delivered + lag, next(self.order), delivery))
 
     def disconnect(self, program: Program | None = None) -> None:
         """Ends the connections of one program, or all. What the server has not yet received is lost."""
@@ -100,8 +112,6 @@ class Network:
 
 
 class _ServerEnd(asyncio.Transport):
-    _accepted = 0
-
     def __init__(self, network: Network, sock: socket.socket) -> None:
         super().__init__({"peername": CLIENT_ADDRESS, "sockname": network.address})
         self._network, self._sock = network, sock
@@ -132,7 +142,7 @@ class _ServerEnd(asyncio.Transport):
         if self._protocol is None:
             self._protocol = self._network.new_protocol()
             self._protocol.connection_made(self)
-            self.number = _ServerEnd._accepted = _ServerEnd._accepted + 1
+            self.number = next(self._network.order)
         if program := self.caller.program:
             program.has_connected = True
             self._protocol.certified_user = program.user
@@ -141,15 +151,16 @@ class _ServerEnd(asyncio.Transport):
     def write(self, data: Any) -> None:
         if self._is_closing:
             return
-        if (program := self.caller.program) and data[:9] == b"HTTP/1.1 ":
+        is_answer = data[:9] == b"HTTP/1.1 "
+        if is_answer and (program := self.caller.program):
             program.is_refused_login = data[9:12] == b"401"
         self._unsent += data
-        self._flush_later()
+        self._flush_later(0 if is_answer else STREAM_LAG)
 
-    def _flush_later(self) -> None:
+    def _flush_later(self, lag: int = 0) -> None:
         if not self._is_flush_due:
             self._is_flush_due = True
-            self._network.deliveries.append(self.flush)
+            self._network.enqueue(self.flush, lag)
 
     def flush(self) -> None:
         if self._sock.fileno() < 0:
