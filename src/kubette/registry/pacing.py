@@ -10,6 +10,7 @@ from __future__ import annotations
 import asyncio
 from collections import deque
 from collections.abc import Hashable
+from contextvars import Context
 
 CALLS_PER_TURN = 16
 
@@ -23,8 +24,8 @@ class Pacer:
 
     def wait_for_turn(self, flow: Hashable) -> asyncio.Future[None] | None:
         """None if the call may go ahead now."""
-        if self._left == CALLS_PER_TURN:
-            asyncio.get_running_loop().call_soon(self._next_turn)
+        if self._left == CALLS_PER_TURN:  # in a context of its own, since it serves all callers
+            asyncio.get_running_loop().call_soon(self._next_turn, context=Context())
         if self._left:
             self._left -= 1
             return None

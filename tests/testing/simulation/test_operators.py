@@ -1,6 +1,8 @@
 """kopf operators under `run_operator`, and spawned by hand."""
 
 import asyncio
+import os
+import subprocess
 import sys
 import textwrap
 from pathlib import Path
@@ -202,3 +204,13 @@ def test_an_ordinary_cluster_reports_an_operator_that_exits(cluster, write):
     cluster.run_operator(write("import absent"))
     with pytest.raises(RuntimeError, match=r"(?s)operator.py exited with code 1.*No module named 'absent'"):
         cluster.wait("configmap", "made", timeout=90)
+
+
+def test_a_seed_gives_one_timeline_under_any_hash_seed_whatever_ran_before():
+    def digests(hash_seed, *seeds):
+        command = [sys.executable, "-m", "tests.support.replays", *seeds]
+        printed = subprocess.check_output(command, env=os.environ | {"PYTHONHASHSEED": hash_seed}, text=True)
+        return sorted(printed.splitlines())
+
+    assert len(first := digests("1", "3", "4", "5")) == 3
+    assert digests("2", "5", "4", "3") == first

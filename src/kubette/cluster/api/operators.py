@@ -21,7 +21,7 @@ from pathlib import Path
 from kubette.api.errors import InputError
 from kubette.api.objects import Obj, name_of, namespace_of
 from kubette.cluster.api.identities import kubeconfig_for
-from kubette.cluster.wiring.kubeconfig import IN_CLUSTER_VARIABLES, kubeconfig_text, write_kubeconfig
+from kubette.cluster.wiring.kubeconfig import environment_for, kubeconfig_text, write_kubeconfig
 from kubette.cluster.wiring.parts import Parts
 from kubette.formats.files import FilePath
 
@@ -82,10 +82,9 @@ class OperatorProcess:
             *(["--all-namespaces"] if operator.namespace is None else []),
             str(operator.source) if isinstance(operator.source, Path) else f"--module={operator.source}",
         ]
-        inherited = {name: value for name, value in os.environ.items() if name not in IN_CLUSTER_VARIABLES}
         self._process = subprocess.Popen(
             [sys.executable, "-Pu", "-c", _MAIN.format(path=list(map(str, sys.path))), "run", *arguments],
-            env=inherited | {"KUBECONFIG": str(kubeconfig)},
+            env=environment_for(kubeconfig),
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
