@@ -11,7 +11,8 @@ from kubette.api.errors import InputError
 from kubette.formats import files
 from kubette.formats.json_text import parse_json
 from kubette.formats.yaml_text import TextError, parse_yaml
-from kubette.planner.dumps.reading import read_dump
+from kubette.planner.dumps.origin import Origin
+from kubette.planner.dumps.sources import read_dump
 from tests.support.objects import config_map
 from tests.support.values import json_values
 
@@ -75,7 +76,7 @@ def test_a_stray_byte_is_refused_with_its_line_by_manifests_and_dumps(tmp_path, 
     cut = len(before.encode(encoding))
     (path := tmp_path / "file").write_bytes(data[:cut] + stray + data[cut:])
     line = before.count("\n") + 1
-    for reader in (files.read_objects, read_dump):
+    for reader in (files.read_objects, lambda paths: read_dump(paths, Origin())):
         with pytest.raises(InputError, match=f"file:{line}: .*not valid text"):
             list(reader([path]))
 

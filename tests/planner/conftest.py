@@ -3,7 +3,7 @@ import itertools
 import pytest
 
 import kubette
-from tests.planner.sketches import as_list
+from tests.support.dumps import as_list
 
 
 @pytest.fixture
@@ -21,4 +21,5 @@ def saved(tmp_path):
 
 @pytest.fixture
 def plan(saved):
-    return lambda *items, **question: kubette.what_if(saved(*items), **question)
+    """Asks about these objects, as a dump that is declared whole unless `assume_complete=False`."""
+    return lambda *items, **question: kubette.what_if(saved(*items), **{"assume_complete": True, **question})

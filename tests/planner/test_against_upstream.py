@@ -17,7 +17,7 @@ from kubette.client.http import HttpClient
 from kubette.client.kubeconfig import load_connection
 from kubette.tasks import Scope
 from tests.controllers.differential import upstream_with
-from tests.planner.sketches import (
+from tests.support.dumps import (
     HOSTNAME,
     ZONE,
     apart,

@@ -16,7 +16,7 @@ from kubette.cli.groups import path_option
 if TYPE_CHECKING:
     from rich.console import RenderableType
 
-    from kubette.planner.dumps.reading import Progress
+    from kubette.planner.dumps.sources import Progress
 
 STUCK = 1
 dump_flag = click.option(
@@ -37,7 +37,7 @@ scheduler_config_flag = path_option("--scheduler-config", help="A KubeSchedulerC
 @contextlib.contextmanager
 def working() -> Iterator[Progress]:
     """Shows a progress bar, if standard error is a terminal."""
-    from kubette.planner.dumps.reading import silent
+    from kubette.planner.dumps.sources import silent
 
     gc.set_threshold(1_000_000, 50, 100)  # a dump is trees, which reference counts free
     atexit.register(gc.freeze)  # or the last collection would walk the whole cluster

@@ -19,7 +19,7 @@ from kubette.cli.groups import path_option
 def command(kubeconfig: Path | None, context: str | None, output: Path | None) -> None:
     """Write a dump of a live cluster, for `plan`, `why` and `up --from`.
 
-    It only lists. The dump has no Secrets, ConfigMaps or environment values.
+    It only lists. The dump keeps only the fields that a plan reads: no Secrets, ConfigMaps, environment or arguments.
 
     \b
     Example:

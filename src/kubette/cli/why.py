@@ -24,7 +24,7 @@ def command(pod: str, paths: Sequence[str], namespace: str, scheduler_config: Pa
     Example:
       kubette why shop/report-0 -f dump.json
     """
-    from kubette.planner.text import why_text
+    from kubette.planner.output.text import why_text
     from kubette.planner.why import why
 
     with dumps.working() as progress:

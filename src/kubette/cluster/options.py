@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from kubette.cluster.faults.spec import FaultSpec
     from kubette.cluster.snapshot import Snapshot
     from kubette.registry.registry import Registry
+    from kubette.scheduler.config.loading import SchedulerConfig
 
 COMPONENTS = ("scheduler", "controllers", "node")
 DEFAULT_NODES, MAX_NODES = 3, 100_000
@@ -46,7 +47,7 @@ class Options:
     names: Sequence[str] = ()  # further names in the server's certificate
     services: Mapping[str, str] = field(default_factory=dict)
     faults: Sequence[FaultSpec] = ()
-    scheduler_config: FilePath | Obj | None = None
+    scheduler_config: FilePath | Obj | SchedulerConfig | None = None
     controllers: Settings = field(default_factory=Settings)
     node: NodeSettings = field(default_factory=NodeSettings)
     events: bool = True  # whether the scheduler and controllers record Events

@@ -13,26 +13,28 @@ from typing import Any
 from kubette.api.errors import InputError
 from kubette.api.objects import dig, uid_of, with_value
 from kubette.api.pods import is_active, node_name_of
-from kubette.api.resources import JOBS, NODES, PODS
+from kubette.api.resources import JOBS, NODES, PODS, RESOURCE_CLAIMS, RESOURCE_SLICES
 from kubette.cluster.wiring.loops import new_loop
 from kubette.formats.files import FilePath
 from kubette.planner.changes import add_nodes as growing
 from kubette.planner.changes import drain as draining
 from kubette.planner.changes import edit, node_failure
-from kubette.planner.changes import fit as fitting
+from kubette.planner.changes import shrink as shrinking
 from kubette.planner.changes.questions import Change, Question
 from kubette.planner.dumps.assumptions import complete
-from kubette.planner.dumps.dump import Dump, is_tied_to_node, template_of
+from kubette.planner.dumps.coverage import note_gaps
+from kubette.planner.dumps.dump import Dump, is_tied_to_node, template_of, unplaced
 from kubette.planner.dumps.loading import load_dump
-from kubette.planner.dumps.reading import Progress, silent
-from kubette.planner.report import STUCK, Report, tally, verdict
+from kubette.planner.dumps.sources import Progress, silent
+from kubette.planner.report import Report
+from kubette.planner.reporting import report_on
 from kubette.planner.simulation.cluster import Simulation
-from kubette.planner.simulation.replacements import unplaced
-from kubette.planner.simulation.usage import Usage, final_usage, node_entries
-from kubette.scheduler.config.loading import SchedulerConfig, default_config, load_config
+from kubette.planner.simulation.usage import Usage
+from kubette.scheduler.config.loading import SchedulerConfig
 
 Paths = FilePath | Sequence[FilePath]
 Texts = str | Sequence[str]
+FRESH_CHOICES = 4  # runs of --shrink after which it only drops nodes from its last choice
 
 
 def what_if(
@@ -46,8 +48,10 @@ def what_if(
     fail: Texts = (),
     fit: Paths = (),
     add_nodes: Paths = (),
+    shrink: Texts = (),
     scheduler_config: FilePath | Mapping[str, Any] | None = None,
     repack: bool = False,
+    assume_complete: bool = False,
     namespace: str = "",
     seed: int = 0,
 ) -> Report:
@@ -65,8 +69,10 @@ def what_if(
         fail=_listed(fail),
         fit=_listed(fit),
         add_nodes=_listed(add_nodes),
+        shrink=_listed(shrink),
         scheduler_config=scheduler_config,
         repack=repack,
+        assume_complete=assume_complete,
         namespace=namespace,
         seed=seed,
     )
@@ -96,24 +102,21 @@ def answer(paths: Sequence[FilePath], question: Question, progress: Progress = s
         raise InputError("there is no dump to read")
     if [*paths, *question.apply, *question.delete, *question.fit, *question.add_nodes].count("-") > 1:
         raise InputError("only one file can come from standard input")
-    config = config_of(question.scheduler_config)
     dump = load_dump(paths, progress=progress)
     progress("Completing the dump", 0, 0)
+    dump.is_declared_whole = question.assume_complete
+    note_gaps(dump)
     change = Change(question, dump)
-    complete(dump, [each.obj for each in (*change.apply, *change.fit)])
+    complete(dump, change.incoming)
     if not dump[NODES]:
         dump.notes.add("The dump has no nodes")
     for job in dump.all(JOBS):  # time passes here only to let controllers act
         dump.put(JOBS, with_value(job, ("spec", "activeDeadlineSeconds"), None))
-    before = Usage(dump.all(PODS))
+    before = Usage(dump.all(PODS), dump.all(RESOURCE_SLICES), dump.all(RESOURCE_CLAIMS))
     if question.repack:
-        _unplace_all(dump, config)
+        _unplace_all(dump, change.scheduling.config)
     with asyncio.Runner(loop_factory=new_loop) as runner:
-        return runner.run(_search(dump, change, before, progress))
-
-
-def config_of(given: FilePath | Mapping[str, Any] | None) -> SchedulerConfig:
-    return default_config() if given is None else load_config(given)
+        return runner.run(_Search(dump, change, before, progress).run())
 
 
 def _unplace_all(dump: Dump, config: SchedulerConfig) -> None:
@@ -127,44 +130,65 @@ def _unplace_all(dump: Dump, config: SchedulerConfig) -> None:
             dump.put(PODS, unplaced(pod))
 
 
-async def _search(dump: Dump, change: Change, before: Usage, progress: Progress) -> Report:
-    is_open = any(pool.size is None for pool in change.pools)
+class _Search:
+    """Most questions take one run of the cluster. --shrink, and --add-nodes without a number, may take several."""
 
-    async def attempt(count: int) -> tuple[Report, growing.Need]:
+    def __init__(self, dump: Dump, change: Change, before: Usage, progress: Progress) -> None:
+        self._dump, self._change, self._before, self._progress = dump, change, before, progress
+        self._kept: dict[str, str] = {}  # the nodes that --shrink must not remove, and why
+        self._runs = 0
+
+    async def run(self) -> Report:
+        if self._change.open_pool:
+            return await growing.fewest(self._attempt)
+        report, _ = await self._attempt(0)
+        while culprits := shrinking.culprits(report):
+            self._kept |= culprits
+            if self._runs >= FRESH_CHOICES:
+                others = set(self._change.shrink).difference(report["removable_nodes"] or (), self._kept)
+                self._kept |= dict.fromkeys(others, "the search ended before it found room for their pods")
+            report, _ = await self._attempt(0)
+        return report
+
+    async def _attempt(self, count: int) -> tuple[Report, growing.Need]:
+        change = self._change
+
         def told(step: str, done: int, total: int) -> None:
-            progress(f"With {count:,} new: {step}" if is_open else step, done, total)
+            self._progress(f"With {count:,} new: {step}" if change.open_pool else step, done, total)
 
-        if count:
-            gc.collect()  # the last attempt's cluster
-        grown, sought = dump.copy(), []
+        if self._runs:
+            gc.collect()  # the last run's cluster
+        self._runs += 1
+        grown, sought = self._dump.copy(), []
         for template, size in change.pools:
-            names = growing.add_nodes(grown, template, count if size is None else size)
+            names = growing.add_nodes(grown, template, count if size is None else size, change.lost_zones)
             sought += names if size is None else []
         simulation = Simulation(grown, change, told)
         async with simulation.running():
-            await _make(simulation, change)
-            need = growing.need_of(simulation, sought)
-            return await _report(simulation, change, before), need
-
-    return await growing.fewest(attempt) if is_open else (await attempt(0))[0]
+            await _make(simulation, change, self._kept)
+            need = growing.need_of(simulation, sought, is_first=not count)
+            return await report_on(simulation, change, self._before), need
 
 
-async def _make(simulation: Simulation, change: Change) -> None:
-    simulation.outcomes.begin_change(simulation.notes)
+async def _make(simulation: Simulation, change: Change, kept: Mapping[str, str]) -> None:
+    simulation.begin_change()
     if not change:
         _note_preemptors(simulation)
         return
     simulation.progress("Making the change", 0, 0)
     if not change.question.one_by_one:
         await draining.cordon(simulation, change.drain)
+    draining.note_failing_nodes(simulation, [name for name in change.drain if name in change.fail])
     await edit.delete(simulation, change.delete)
     await node_failure.fail(simulation, change.fail)
     await edit.apply(simulation, change.apply)
     await edit.scale(simulation, change.scale)
+    await edit.autoscale(simulation, change)
     await simulation.rest()
-    await (draining.drain_one_by_one if change.question.one_by_one else draining.drain_together)(
-        simulation, change.drain
-    )
+    drain = draining.drain_one_by_one if change.question.one_by_one else draining.drain_together
+    await drain(simulation, change.drain)
+    if change.shrink:
+        await shrinking.shrink(simulation, change.shrink, kept)
     await simulation.retry_pending()  # so that each message tells of the cluster as it ends
 
 
@@ -174,30 +198,3 @@ def _note_preemptors(simulation: Simulation) -> None:
         lowest = min((pod.priority for node in parts.cache.existing_nodes() for pod in node.pods), default=math.inf)
         if able := [str(pod) for pod in waiting if pod.priority > lowest]:
             simulation.notes.add("Kept from preempting, since nothing asks for running pods to move", *able)
-
-
-async def _report(simulation: Simulation, change: Change, before: Usage) -> Report:
-    simulation.progress("Writing the report", 0, 0)
-    pods = simulation.outcomes.entries(simulation.engine.profiles, simulation.kubelet.unstarted, simulation.notes)
-    after, counts = final_usage(simulation), tally(pods)
-    nodes = list(node_entries(simulation, before, after))
-    fit = await fitting.fit(simulation, change.fit) if change.fit else None
-    sentences, added = [verdict(counts)], len(simulation.dump.added_nodes)
-    if fit:
-        copies = "1 more copy fits" if fit.copies == 1 else f"{fit.copies:,} more copies fit"
-        sentences = [f"{copies}. What runs out first: {fit.limit}.", *(sentences if pods else ())]
-    if change.pools:
-        is_fewest = any(pool.size is None for pool in change.pools)
-        sentences.insert(0, growing.growth_text(added, is_fewest=is_fewest, is_enough="pending" not in counts))
-    return {
-        "ok": not any(outcome in counts for outcome in STUCK),
-        "pods": pods,
-        "fit": fit.copies if fit else None,
-        "warnings": simulation.notes.lines(),
-        "question": str(change.question),
-        "summary": " ".join(sentences),
-        "fit_limit": fit.limit if fit else None,
-        "added_nodes": added,
-        "busy_nodes": {"before": len(before.busy_nodes), "after": len(after.busy_nodes)},
-        "nodes": nodes,
-    }

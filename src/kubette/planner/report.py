@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Literal, TypedDict
 
-from kubette.planner.dumps.notes import counted
-
+Verdict = Literal["safe", "unsafe", "unknown"]
 Outcome = Literal["blocked", "pending", "preempted", "lost", "evicted", "deleted", "placed"]
 OUTCOMES: tuple[Outcome, ...] = ("blocked", "pending", "preempted", "lost", "evicted", "deleted", "placed")
+DEPARTURES = ("preempted", "lost", "evicted", "deleted")
+OUT_OF_SERVICE = ("failed", "deleted", "drained", "down")  # states of a node
 _AFTERMATH = re.compile(r" (?:preemption: |no new claims to deallocate|still not schedulable)")
-STUCK = ("blocked", "pending")
 
 
 class PodEntry(TypedDict):
@@ -22,6 +22,39 @@ class PodEntry(TypedDict):
     node: str | None
     message: str
     workload: str  # KIND/NAME of its topmost known controller, or of the pod
+    existed: bool  # before the change
+    cause: str  # why it is pending or blocked, in plain words
+    replaces: str | None  # the name of the pod whose place it takes
+    from_node: str | None  # where that pod was
+
+
+class WorkloadEntry(TypedDict):
+    """`before`, `lowest` and `after` count ready pods."""
+
+    namespace: str
+    workload: str  # KIND/NAME, as in a pod's entry
+    kind: str
+    name: str
+    wanted: int
+    before: int
+    lowest: int
+    after: int
+
+
+class Hit(TypedDict):
+    """A workload that a cause bears on."""
+
+    namespace: str
+    workload: str
+    pods: int
+    detail: str
+
+
+class Cause(TypedDict):
+    verdict: Verdict  # unsafe or unknown
+    text: str
+    remedy: str
+    workloads: list[Hit]
 
 
 class NodeEntry(TypedDict):
@@ -30,28 +63,37 @@ class NodeEntry(TypedDict):
     name: str
     zone: str
     state: str  # ready, cordoned, down, drained, upgraded, blocked, failed, deleted or added
+    state_before: str  # ready, cordoned, down or absent
     labels: dict[str, str]
     allocatable: dict[str, int]
     before: dict[str, int]
     after: dict[str, int]
+    untouched_pods: list[str]  # NAMESPACE/NAME of its pods that are not among the report's
 
 
 class Report(TypedDict):
+    verdict: Verdict
     ok: bool
-    pods: list[PodEntry]
-    fit: int | None
-    warnings: list[str]
-    question: str
     summary: str
+    causes: list[Cause]
+    workloads: list[WorkloadEntry]
+    pods: list[PodEntry]
+    pending_before: list[str]  # NAMESPACE/NAME of the pending pods that are not the change's fault
+    fit: int | None
     fit_limit: str | None  # what runs out first
     added_nodes: int
+    node_advice: list[str]  # which nodes would help the pods that --add-nodes leaves pending
+    removable_nodes: list[str] | None
+    warnings: list[str]
+    question: str
+    dump_time: str | None
+    seed: int
     busy_nodes: dict[str, int]  # `before` and `after`: those that run more than daemons and mirror pods
     nodes: list[NodeEntry]
 
 
-def in_order(entries: Iterable[PodEntry]) -> list[PodEntry]:
-    """The worst first."""
-    return sorted(entries, key=lambda each: (OUTCOMES.index(each["outcome"]), each["namespace"], each["name"]))
+def full_name(entry: PodEntry) -> str:
+    return f"{entry['namespace']}/{entry['name']}"
 
 
 def tally(entries: Iterable[PodEntry]) -> dict[str, int]:
@@ -59,27 +101,6 @@ def tally(entries: Iterable[PodEntry]) -> dict[str, int]:
     return {outcome: counts[outcome] for outcome in OUTCOMES if counts[outcome]}
 
 
-def verdict(counts: Mapping[str, int]) -> str:
-    stuck = [
-        f"{counted(count, 'pod')} {words}"
-        for outcome, words in (("blocked", "cannot be evicted"), ("pending", "would be left pending"))
-        if (count := counts.get(outcome))
-    ]
-    if stuck:
-        return f"{', and '.join(stuck)}."
-    if victims := counts.get("preempted"):
-        return f"Nothing is left pending, but {counted(victims, 'pod')} would be preempted."
-    return "Nothing is left pending or blocked." if counts else "Nothing moves, and nothing is pending."
-
-
 def brief(message: str) -> str:
     """A refusal without the scheduler's account of what it tried next."""
     return _AFTERMATH.split(message)[0]
-
-
-def grouped(entries: Iterable[PodEntry]) -> list[list[PodEntry]]:
-    """By outcome and workload, the worst and then the largest first."""
-    groups: dict[tuple[str, str, str], list[PodEntry]] = {}
-    for entry in entries:
-        groups.setdefault((entry["outcome"], entry["namespace"], entry["workload"]), []).append(entry)
-    return sorted(groups.values(), key=lambda group: (OUTCOMES.index(group[0]["outcome"]), -len(group)))

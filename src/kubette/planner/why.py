@@ -7,13 +7,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TypedDict, cast
 
-from kubette.api.objects import Obj, key_of, key_text, name_of
+from kubette.api.objects import Obj, key_of, key_text, name_of, namespace_of, with_value
 from kubette.api.pods import amounts_of, is_finished, node_name_of, untolerated_taints
-from kubette.api.resources import NODES, PODS
-from kubette.api.types import Node, Pod
+from kubette.api.resource_claims import claim_name
+from kubette.api.resources import NODES, PODS, RESOURCE_CLAIM_TEMPLATES, RESOURCE_CLAIMS
+from kubette.api.types import Node, Pod, ResourceClaimTemplate
 from kubette.cluster.options import Options
 from kubette.cluster.wiring.loops import new_loop
 from kubette.cluster.wiring.parts import Parts
+from kubette.controllers.cluster.resource_claims import claim_for
 from kubette.controllers.nodes.taints import UNSCHEDULABLE, taints_of
 from kubette.formats.files import FilePath
 from kubette.planner.changes.targets import object_named, targets_in
@@ -21,9 +23,11 @@ from kubette.planner.dumps.assumptions import complete
 from kubette.planner.dumps.dump import Dump
 from kubette.planner.dumps.loading import load_dump
 from kubette.planner.dumps.notes import counted, some
-from kubette.planner.dumps.reading import Progress, silent
 from kubette.planner.dumps.serving import starting_from
+from kubette.planner.dumps.sources import Progress, silent
 from kubette.planner.report import brief
+from kubette.planner.simulation.scheduling import EXTENDERS, NO_DEVICES, scheduling_for
+from kubette.scheduler.config.loading import SchedulerConfig
 from kubette.scheduler.cycle.explanation import Explanation, NodeVerdict
 
 NEAREST = 5
@@ -36,6 +40,8 @@ _PLAIN = {
     "VolumeZone": "is not in its volume's zone",
 }
 _PLAIN_BY_WORDS = {
+    "cannot allocate all claims": "lacks the free devices that it claims",
+    "resourceclaim not available": "cannot reach the devices of its claim",
     "missing required label": "lacks a label that its topology spread needs",
     "topology spread": "would make its topology spread too uneven",
     "existing pods anti-affinity": "is near a pod whose anti-affinity keeps it away",
@@ -73,17 +79,35 @@ def why(
     first, slash, _ = name.partition("/")
     text = name if slash and first in ("pod", "pods", "po") else f"pod/{name}"
     key = object_named(targets_in(dump, [PODS]), [PODS], text, namespace).key
+    scheduling = scheduling_for(dump, config)
     complete(dump)
-    pod = dump[PODS][key]
+    pod = _with_claims(dump, dump[PODS][key])
+    if scheduling.extenders:
+        dump.notes.add(EXTENDERS.text, *scheduling.extenders)
+    if scheduling.missing_device_kinds and "resourceClaims" in pod["spec"]:
+        dump.notes.add(NO_DEVICES.text, *scheduling.missing_device_kinds)
     for other in dump.all(PODS):
         if not node_name_of(other):  # the scheduler would place it meanwhile
             del dump[PODS][key_of(other)]
     progress("Asking the scheduler", 0, 0)
     with asyncio.Runner(loop_factory=new_loop) as runner:
-        return _worded(dump, pod, runner.run(_explain(dump, pod, config)))
+        return _worded(dump, pod, runner.run(_explain(dump, pod, scheduling.config)))
 
 
-async def _explain(dump: Dump, pod: Obj, config: FilePath | None) -> Explanation:
+def _with_claims(dump: Dump, pod: Obj) -> Obj:
+    """With the ResourceClaims that a controller would make for it from templates."""
+    statuses = list(pod["status"].get("resourceClaimStatuses", ()))
+    for entry in pod["spec"].get("resourceClaims", ()):
+        key = namespace_of(pod), entry.get("resourceClaimTemplateName", "")
+        if claim_name(cast(Pod, pod), entry) is None and (template := dump[RESOURCE_CLAIM_TEMPLATES].get(key)):
+            claim = claim_for(cast(Pod, pod), entry["name"], cast(ResourceClaimTemplate, template))
+            name = f"{name_of(pod)}-{entry['name']}"
+            dump.assume(RESOURCE_CLAIMS, (key[0], name), claim["metadata"], spec=claim["spec"])
+            statuses.append({"name": entry["name"], "resourceClaimName": name})
+    return with_value(pod, ("status", "resourceClaimStatuses"), statuses or None)
+
+
+async def _explain(dump: Dump, pod: Obj, config: SchedulerConfig) -> Explanation:
     options = Options(disable=["controllers", "node"], seed=0, frozen_at=dump.time, serve=False)
     async with Parts(replace(starting_from(dump, options), scheduler_config=config)).running() as parts:
         assert parts.scheduler is not None

@@ -67,9 +67,10 @@ class Parts:
         )
         self._scheduler_config = None
         if options.scheduler_config is not None:
-            from kubette.scheduler.config.loading import load_config
+            from kubette.scheduler.config.loading import SchedulerConfig, load_config
 
-            self._scheduler_config = load_config(options.scheduler_config)
+            given = options.scheduler_config
+            self._scheduler_config = given if isinstance(given, SchedulerConfig) else load_config(given)
         self._scopes: dict[str, Scope] = {}
         self._injector: Injector | None = None
         self._caller: HttpWebhookCaller | None = None

@@ -6,14 +6,35 @@ from collections.abc import Hashable, Sequence
 from typing import cast
 
 from kubette.api.errors import ApiError, NotFound
-from kubette.api.objects import Obj, controller_of, dig, key_of, key_text, labels_of, namespace_of, with_value
-from kubette.api.pods import is_ready
+from kubette.api.objects import (
+    Obj,
+    annotations_of,
+    condition_of,
+    controller_of,
+    dig,
+    finalizers_of,
+    key_of,
+    key_text,
+    labels_of,
+    name_of,
+    namespace_of,
+    uid_of,
+    with_value,
+)
+from kubette.api.pods import is_ready, node_name_of
 from kubette.api.resources import NODES, PODS
-from kubette.api.times import timestamp
+from kubette.api.selectors import Selector
+from kubette.api.times import parse_time, timestamp
 from kubette.api.types import Node
-from kubette.controllers.nodes.taints import wanted_taints
+from kubette.controllers.nodes.taints import is_down, wanted_taints
+from kubette.controllers.workloads.job_rules import TRACKING
 from kubette.planner.dumps.dump import is_tied_to_node
+from kubette.planner.dumps.fields import DO_NOT_DISRUPT, SAFE_TO_EVICT
+from kubette.planner.dumps.notes import some
 from kubette.planner.simulation.cluster import Simulation
+
+OVERDUE_SECONDS = 600  # after which a pod that is still terminating is taken to be stuck
+_NODE_DOWN = "the node is down and cannot report that its pods have ended"
 
 
 async def cordon(simulation: Simulation, names: Sequence[str], *, closed: bool = True) -> None:
@@ -65,18 +86,69 @@ def _evictable(simulation: Simulation, names: Sequence[str]) -> list[Obj]:
         if not is_tied_to_node(pod)
     ]
     for pod in pods:
+        subject, volumes = key_text(key_of(pod)), pod["spec"].get("volumes", ())
         if not controller_of(pod):
-            text = "Nothing replaces these pods, and kubectl evicts them only with --force"
-            simulation.notes.add(text, key_text(key_of(pod)))
-        if any("emptyDir" in volume for volume in pod["spec"].get("volumes", ())):
+            simulation.notes.add("Nothing replaces these pods, and kubectl evicts them only with --force", subject)
+        if any("emptyDir" in volume for volume in volumes):
             text = "These pods lose their emptyDir, and kubectl evicts them only with --delete-emptydir-data"
-            simulation.notes.add(text, key_text(key_of(pod)))
+            simulation.notes.add(text, subject)
+        if any("hostPath" in volume for volume in volumes):
+            simulation.notes.add("These pods leave the data of a hostPath volume behind", subject)
+        if annotation := annotation_against(pod):
+            simulation.notes.add(
+                f"kubectl evicts these pods, but a node autoscaler would not, for {annotation}", subject
+            )
     return pods
+
+
+def annotation_against(pod: Obj) -> str:
+    """The annotation by which a pod asks node autoscalers to leave it alone."""
+    if annotations_of(pod).get(DO_NOT_DISRUPT) == "true":
+        return DO_NOT_DISRUPT
+    return SAFE_TO_EVICT if annotations_of(pod).get(SAFE_TO_EVICT) == "false" and not is_tied_to_node(pod) else ""
+
+
+def note_failing_nodes(simulation: Simulation, names: Sequence[str]) -> None:
+    """For nodes that are both lost and drained."""
+    for pod in (pod for name in names for pod in simulation.pods_on(name) if not is_tied_to_node(pod)):
+        simulation.never_leaving[uid_of(pod)] = pod, _NODE_DOWN
+
+
+def _why_never_gone(simulation: Simulation, pod: Obj) -> str:
+    """kubectl waits until each evicted pod has ended and its object is gone."""
+    if is_down(cast(Node, simulation.cache.get("nodes", "", node_name_of(pod)))):
+        return _NODE_DOWN
+    finalizers = [name for name in finalizers_of(pod) if name != TRACKING]
+    due = pod["metadata"].get("deletionTimestamp")
+    if finalizers and due and parse_time(due) + OVERDUE_SECONDS < simulation.dump.time:
+        return f"a pod has long been terminating, and the finalizer {finalizers[0]} holds it"
+    return ""
+
+
+def _blocked_by(simulation: Simulation, pod: Obj, message: str) -> tuple[str, str]:
+    """The cause, and the detail."""
+    budgets = [
+        each
+        for each in simulation.cache.in_namespace("poddisruptionbudgets.policy", namespace_of(pod)).values()
+        if Selector.from_spec(each["spec"].get("selector")).matches(labels_of(pod))
+    ]
+    if not budgets or "isruption" not in message:
+        return "Admission refuses the eviction", message
+    if len(budgets) > 1:
+        return "It has several PodDisruptionBudgets, which no eviction can pass", some(list(map(name_of, budgets)))
+    name, status = name_of(budgets[0]), budgets[0]["status"]
+    if dig(condition_of(budgets[0], "DisruptionAllowed"), "reason") == "SyncFailed" or not status["expectedPods"]:
+        why = f"{name} needs an integer minAvailable, or pods whose owner has the scale subresource"
+        return "A PodDisruptionBudget cannot count its pods, and so refuses every eviction", why
+    detail = f"{name} needs {status['desiredHealthy']} healthy and has {status['currentHealthy']}"
+    return "A PodDisruptionBudget allows no more evictions", detail
 
 
 async def _evict_all(simulation: Simulation, pods: Sequence[Obj], *, report_progress: bool) -> set[str]:
     """Returns the nodes that keep a pod."""
     left = list(pods)
+    hanging = {uid_of(pod): (pod, why) for pod in pods if (why := _why_never_gone(simulation, pod))}
+    simulation.never_leaving |= hanging
     while left:
         if report_progress:
             simulation.progress("Evicting pods", len(pods) - len(left), len(pods))
@@ -84,10 +156,10 @@ async def _evict_all(simulation: Simulation, pods: Sequence[Obj], *, report_prog
         await simulation.rest()
         if len(refusals) == len(left):
             for pod, message in refusals:
-                simulation.outcomes.record(pod, "blocked", message)
+                simulation.outcomes.record(pod, "blocked", message, *_blocked_by(simulation, pod, message))
             break
         left = [pod for pod, _ in refusals]
-    return {pod["spec"]["nodeName"] for pod in left}
+    return set(map(node_name_of, (*left, *(pod for pod, _ in hanging.values()))))
 
 
 async def _evict_each(simulation: Simulation, pods: Sequence[Obj]) -> list[tuple[Obj, str]]:
@@ -99,15 +171,22 @@ async def _evict_each(simulation: Simulation, pods: Sequence[Obj]) -> list[tuple
             continue
         is_leaving = "deletionTimestamp" in pod["metadata"]
         likeness = namespace_of(pod), tuple(labels_of(pod).items()), is_ready(pod), pod["status"]["phase"], is_leaving
-        if message := answers.get(likeness) or await _evict(simulation, pod):
+        if message := answers.get(likeness) or await evict(simulation, pod):
             answers[likeness] = message
             refusals.append((pod, message))
     return refusals
 
 
-async def _evict(simulation: Simulation, pod: Obj) -> str:
+async def evict(simulation: Simulation, pod: Obj, *, dry_run: bool = False) -> str:
+    """Returns why it was refused, if it was."""
     namespace, name = key_of(pod)
-    eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"namespace": namespace, "name": name}}
+    eviction: dict[str, object] = {
+        "apiVersion": "policy/v1",
+        "kind": "Eviction",
+        "metadata": {"namespace": namespace, "name": name},
+    }
+    if dry_run:
+        eviction["deleteOptions"] = {"dryRun": ["All"]}
     try:
         await simulation.client.call("create", PODS, namespace, name, "eviction", eviction)
     except NotFound:

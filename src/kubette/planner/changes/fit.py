@@ -13,7 +13,7 @@ from kubette.api.resources import PERSISTENT_VOLUME_CLAIMS, PODS
 from kubette.api.types import Pod
 from kubette.controllers.workloads.daemon_plan import pinned
 from kubette.planner.changes.edit import OPERATOR
-from kubette.planner.changes.questions import Manifest
+from kubette.planner.changes.manifests import Manifest
 from kubette.planner.dumps.dump import template_of
 from kubette.planner.report import brief
 from kubette.planner.simulation.cluster import Simulation
@@ -76,7 +76,7 @@ class _Copier:
         try:
             self._model = await client.create(PODS, self._draft(0), options={"dryRun": "All"})
         except ApiError as error:
-            if error.code == 403:
+            if error.code == 403 or "ValidatingAdmissionPolicy" in error.message:
                 raise _NoRoom(error.message) from None
             raise self._manifest.document.error(error.message) from None
         spec = self._model["spec"]
@@ -91,6 +91,7 @@ class _Copier:
         # Quotas, claims and plugins keep accounts of their own, which only a real pod enters.
         self._needs_real_pods = bool(
             simulation.cache.in_namespace("resourcequotas", namespace_of(self._pod))
+            or "resourceClaims" in spec
             or any("ephemeral" in each or "persistentVolumeClaim" in each for each in spec.get("volumes", ()))
             or (simulation.parts.scheduler and simulation.parts.scheduler.config.has_python_plugins)
         )
@@ -146,5 +147,6 @@ def scarcest(message: str) -> str:
     if not usable:
         return message
     reason = max(usable, key=lambda each: each[0])[1]
-    name = {"Too many pods": "the nodes' limit on pods"}.get(reason, reason.removeprefix("Insufficient "))
+    plain = {"Too many pods": "the nodes' limit on pods", "cannot allocate all claims": "devices"}
+    name = plain.get(reason, reason.removeprefix("Insufficient "))
     return f"{name} ({message.rstrip('.')})"

@@ -12,22 +12,23 @@ from kubette.api.objects import (
     dig,
     key_of,
     key_text,
-    revision_of,
+    uid_of,
     with_condition,
     with_metadata,
     with_value,
 )
+from kubette.api.pods import is_active
 from kubette.api.resources import NODES, PODS
 from kubette.api.times import timestamp
 from kubette.api.types import Node, Pod
 from kubette.controllers.nodes.eviction import tolerated_seconds
 from kubette.controllers.nodes.lifecycle import silent_conditions
 from kubette.controllers.nodes.taints import wanted_taints
+from kubette.controllers.workloads.job_rules import TRACKING
+from kubette.planner.dumps.assumptions import NOT_READY
 from kubette.planner.dumps.dump import is_tied_to_node
 from kubette.planner.simulation.cluster import Simulation
-from kubette.planner.simulation.kubelet_watch import JOB_TRACKING
 
-_NOT_READY = {"type": "Ready", "status": "False", "lastProbeTime": None}
 _BY_LOSS = {"type": "DisruptionTarget", "status": "True", "reason": "DeletionByTaintManager", "lastProbeTime": None}
 
 
@@ -71,11 +72,9 @@ async def remove(simulation: Simulation, pods: Sequence[Obj]) -> None:
         elif kind == "StatefulSet" and simulation.cache.get("nodes", "", pod["spec"]["nodeName"]):
             text = "Assumed to be force-deleted, without which a StatefulSet never replaces a lost node's pods"
             simulation.notes.add(text, key_text(key_of(pod)))
-        elif kind is None:
-            simulation.notes.add("Nothing replaces these lost pods", key_text(key_of(pod)))
         if simulation.kubelet.is_tracked(pod):
-            ended = with_metadata(pod, deletionTimestamp=now, deletionGracePeriodSeconds=0, finalizers=[JOB_TRACKING])
-            conditions = with_condition(pod["status"].get("conditions"), _NOT_READY, now)
+            ended = with_metadata(pod, deletionTimestamp=now, deletionGracePeriodSeconds=0, finalizers=[TRACKING])
+            conditions = with_condition(pod["status"].get("conditions"), NOT_READY, now)
             status = {**pod["status"], "phase": "Failed", "conditions": conditions}
             await simulation.put(PODS, {**ended, "status": status})
         else:
@@ -85,7 +84,8 @@ async def remove(simulation: Simulation, pods: Sequence[Obj]) -> None:
 async def _strand(simulation: Simulation, pod: Obj, now: str) -> None:
     why = "it belongs to its node" if is_tied_to_node(pod) else "it tolerates that for ever, so nothing replaces it"
     simulation.outcomes.record(pod, "lost", f"its node is lost, and {why}")
-    if not is_tied_to_node(pod):
-        simulation.notes.add("Never replaced, since they tolerate an unreachable node", key_text(key_of(pod)))
-    conditions = with_condition(pod["status"].get("conditions"), _NOT_READY, now)
-    await simulation.parts.store.put("pods", with_value(pod, ("status", "conditions"), conditions), revision_of(pod))
+    simulation.stranded.add(uid_of(pod))
+    if is_active(pod) and (workload := simulation.workloads.of(pod)):
+        workload.stranded += 1
+    conditions = with_condition(pod["status"].get("conditions"), NOT_READY, now)
+    await simulation.put(PODS, with_value(pod, ("status", "conditions"), conditions))

@@ -8,30 +8,50 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from kubette.api.errors import InputError
-from kubette.api.objects import Obj, annotations_of, dig
+from kubette.api.objects import Obj
 from kubette.api.resource import Resource
 from kubette.api.resources import (
     CRON_JOBS,
+    CUSTOM_RESOURCE_DEFINITIONS,
     DEPLOYMENTS,
     NAMESPACES,
     NODES,
+    PERSISTENT_VOLUME_CLAIMS,
     PODS,
+    PRIORITY_CLASSES,
     REPLICA_SETS,
     REPLICATION_CONTROLLERS,
+    RUNTIME_CLASSES,
+    SERVICE_ACCOUNTS,
     STATEFUL_SETS,
+    STORAGE_CLASSES,
 )
 from kubette.formats import files
 from kubette.formats.files import Document, FilePath
-from kubette.formats.json_text import check_depth
-from kubette.planner.changes.targets import Target, did_you_mean, nodes_named, object_named, targets_in
-from kubette.planner.dumps.dump import RELEVANT, WORKLOADS, Dump, decoded, label_of
-from kubette.planner.dumps.loading import canonical, note_if_inactive, resource_for
+from kubette.planner.changes import custom_workloads
+from kubette.planner.changes.manifests import (
+    MAX_REPLICAS,
+    Manifest,
+    check_fields,
+    documents_in,
+    manifest_of,
+    resource_of,
+)
+from kubette.planner.changes.targets import Target, did_you_mean, lost_zones, nodes_named, object_named, targets_in
+from kubette.planner.dumps.autoscalers import Autoscaler, autoscaler_in
+from kubette.planner.dumps.dump import DEVICES, RELEVANT, WORKLOADS, Dump, label_of
+from kubette.planner.dumps.loading import canonical, note_if_inactive
 from kubette.planner.dumps.notes import counted
-from kubette.planner.dumps.reading import read_dump
-from kubette.registry.scalars import Mismatch
+from kubette.planner.dumps.sources import read_manifests
+from kubette.planner.simulation.scheduling import scheduling_for
 
-MAX_REPLICAS, MAX_ADDED_NODES = 150_000, 5_000  # the most that Kubernetes supports in a cluster
+MAX_ADDED_NODES = 5_000  # the most that Kubernetes supports in a cluster
 SCALABLE: tuple[Resource[Any], ...] = (DEPLOYMENTS, STATEFUL_SETS, REPLICA_SETS, REPLICATION_CONTROLLERS)
+# Beside the workloads in a file for --fit, these are created first, unless the dump has them.
+_PREREQUISITES = (
+    *(NAMESPACES, SERVICE_ACCOUNTS, PRIORITY_CLASSES, RUNTIME_CLASSES, STORAGE_CLASSES, PERSISTENT_VOLUME_CLAIMS),
+    *DEVICES,
+)
 _INSTALL_HOOKS = {"pre-install", "post-install", "pre-upgrade", "post-upgrade"}
 
 
@@ -45,8 +65,10 @@ class Question:
     fail: Sequence[str] = ()
     fit: Sequence[FilePath] = ()
     add_nodes: Sequence[FilePath] = ()
+    shrink: Sequence[str] = ()
     scheduler_config: FilePath | Obj | None = None
     repack: bool = False
+    assume_complete: bool = False
     namespace: str = ""
     seed: int = 0
 
@@ -56,19 +78,10 @@ class Question:
 
     def __str__(self) -> str:
         verbs = {"add nodes like": self.add_nodes, "delete": self.delete, "fail": self.fail, "apply": self.apply}
-        verbs |= {"scale": self.scale, "drain one by one" if self.one_by_one else "drain": self.drain, "fit": self.fit}
+        verbs |= {"scale": self.scale, "drain one by one" if self.one_by_one else "drain": self.drain}
+        verbs |= {"shrink": self.shrink, "fit": self.fit}
         asked = [f"{verb} {', '.join(map(files.source_name, given))}" for verb, given in verbs.items() if given]
         return "; ".join(["repack", *asked] if self.repack else asked) or "no change"
-
-
-class Manifest(NamedTuple):
-    resource: Resource[Any]
-    document: Document  # as it was written, but placed in its namespace
-    obj: Obj  # decoded
-
-    @property
-    def target(self) -> Target:
-        return Target(self.resource, (self.obj["metadata"].get("namespace", ""), self.obj["metadata"].get("name", "")))
 
 
 class Pool(NamedTuple):
@@ -80,52 +93,91 @@ class Change:
     """Raises `InputError`."""
 
     def __init__(self, question: Question, dump: Dump) -> None:
-        self.question, self._dump = question, dump
+        self.question, self._dump, self._namespace = question, dump, question.namespace or "default"
         self.drain, self.fail = nodes_named(dump, question.drain), nodes_named(dump, question.fail)
-        self.apply = list(self._manifests(question.apply, RELEVANT))
+        self.shrink = nodes_named(dump, question.shrink)
+        self.lost_zones = lost_zones(dump, question.fail, set(self.fail))
+        self.autoscalers: dict[str, Autoscaler] = {}  # those that are applied
+        self.apply = list(self._applied(documents_in(question.apply)))
         self.delete = [target for text in question.delete for target in self._doomed(text)]
         self.scale = [self._scaling(text) for text in question.scale]
-        self.fit = list(map(_without_cron, self._manifests(question.fit, (PODS, *WORKLOADS, CRON_JOBS))))
+        to_fit = list(self._fitted(documents_in(question.fit)))
+        self.fit = [_without_cron(each) for each in to_fit if each.resource not in _PREREQUISITES]
+        self.prerequisites = [each for each in to_fit if each.resource in _PREREQUISITES]
         self.pools = [self._pool(os.fspath(text)) for text in question.add_nodes]
+        self.open_pool = next((pool.template for pool in self.pools if pool.size is None), None)
+        self.incoming = [each.obj for each in (*self.apply, *self.prerequisites, *self.fit)]
+        self.scheduling = scheduling_for(dump, question.scheduler_config, self.incoming)
         if question.fit and not self.fit:
             raise InputError(f"{', '.join(map(files.source_name, question.fit))}: there is no pod or workload to fit")
         if sum(pool.size is None for pool in self.pools) > 1:
             raise InputError("only one --add-nodes can leave out its number")
+        if self.open_pool and self.shrink:
+            raise InputError("with --shrink, --add-nodes needs a number")
 
     def __bool__(self) -> bool:
         """Whether it asks for anything that may move a running pod."""
-        return bool(self.drain or self.fail or self.apply or self.delete or self.scale)
+        return bool(
+            self.drain or self.fail or self.apply or self.delete or self.scale or self.shrink or self.autoscalers
+        )
 
-    def _manifests(self, paths: Sequence[FilePath], wanted: Sequence[Resource[Any]]) -> Iterator[Manifest]:
-        notes = self._dump.notes
-        for path in paths:
-            if not (documents := list(read_dump([path]))):
-                raise InputError(f"{files.source_name(path)}: there is no Kubernetes object in it")
-            for document in documents:
-                if (resource := resource_for(document.value)) is None or resource not in wanted:
-                    if not note_if_inactive(self._dump, resource, document.value):
-                        notes.add(f"Ignored in {files.source_name(path)}", document.value["kind"])
-                    continue
-                manifest = self._manifest(resource, document)
-                hooks = annotations_of(manifest.obj).get("helm.sh/hook", "pre-install").replace(" ", "").split(",")
-                if _INSTALL_HOOKS.isdisjoint(hooks):
-                    notes.add("Helm hooks that an installation does not run", str(manifest.target))
+    def _checked(self, documents: Sequence[Document]) -> Iterator[Manifest | Document]:
+        """A custom object stays a document."""
+        definitions = [
+            manifest_of(CUSTOM_RESOURCE_DEFINITIONS, each, "").obj
+            for each in documents
+            if resource_of(each, ()) is CUSTOM_RESOURCE_DEFINITIONS
+        ]
+        for document in documents:
+            if resource := resource_of(document, [*self._dump.definitions, *definitions]):
+                check_fields(resource, document)
+            annotations = document.value["metadata"].get("annotations")
+            hooks = str(annotations.get("helm.sh/hook", "pre-install") if type(annotations) is dict else "pre-install")
+            if _INSTALL_HOOKS.isdisjoint(hooks.replace(" ", "").split(",")):
+                self._dump.notes.add("Helm hooks that an installation does not run", self._label(document))
+            else:
+                yield manifest_of(resource, document, self._namespace) if resource else document
+
+    def _label(self, document: Document) -> str:
+        metadata = document.value["metadata"]
+        return f"{document.value['kind']} {metadata.get('namespace') or self._namespace}/{metadata.get('name', '')}"
+
+    def _ignore(self, document: Document) -> None:
+        self._dump.notes.add(f"Ignored in {document.source}", document.value["kind"])
+
+    def _applied(self, documents: Sequence[Document]) -> Iterator[Manifest]:
+        dump = self._dump
+        for each in self._checked(documents):
+            document = each.document if isinstance(each, Manifest) else each
+            if autoscaler := autoscaler_in(document.value, self._namespace):
+                self.autoscalers[autoscaler.label] = autoscaler
+            if isinstance(each, Manifest):
+                if each.resource not in RELEVANT and not note_if_inactive(dump, each.resource, document.value):
+                    self._ignore(document)
+                yield each
+            elif stand_in := custom_workloads.stand_in_for(dump, document, self._namespace):
+                dump.notes.add("Taken to behave as Deployments do", stand_in.stands_for)
+                if custom_workloads.makes_pods(custom_workloads.apart_from_pods(document.value)):
+                    dump.notes.add_gap(custom_workloads.UNFORESEEN, self._label(document))
+                yield custom_workloads.take_over(dump, document.value, stand_in)
+            elif custom_workloads.makes_pods(document.value):
+                dump.notes.add_gap(custom_workloads.UNFORESEEN, self._label(document))
+            elif not autoscaler:
+                self._ignore(document)
+
+    def _fitted(self, documents: Sequence[Document]) -> Iterator[Manifest]:
+        for each in self._checked(documents):
+            if isinstance(each, Manifest):
+                if each.resource in (PODS, *WORKLOADS, CRON_JOBS, *_PREREQUISITES):
+                    yield each
                 else:
-                    yield manifest
-
-    def _manifest(self, resource: Resource[Any], document: Document) -> Manifest:
-        (document,) = files.objects_in([document])
-        value = {**document.value, "apiVersion": resource.api_version}
-        namespace = value["metadata"].get("namespace") or self.question.namespace or "default"
-        value["metadata"] = {**value["metadata"], "namespace": namespace if resource.namespaced else None}
-        try:
-            check_depth(value)
-            obj = decoded(resource, value)
-        except (Mismatch, ValueError) as error:
-            raise document.error(f"{resource.kind} {value['metadata'].get('name', '')}: {error}") from None
-        if (dig(obj, "spec", "replicas") or 0) > MAX_REPLICAS:
-            raise document.error(f"spec.replicas is limited to {MAX_REPLICAS:,}")
-        return Manifest(resource, document._replace(value=value), obj)
+                    self._ignore(each.document)
+            elif stand_in := custom_workloads.stand_in_for(self._dump, each, self._namespace):
+                yield stand_in
+            elif custom_workloads.makes_pods(each.value):
+                self._dump.notes.add_gap(custom_workloads.UNFORESEEN, self._label(each))
+            else:
+                self._ignore(each)
 
     def _doomed(self, given: FilePath) -> Iterator[Target]:
         text = os.fspath(given)
@@ -134,11 +186,16 @@ class Change:
             implied = [Target(NAMESPACES, ("", name)) for name in dict.fromkeys(each.key[0] for each in known) if name]
             yield object_named([*known, *implied], RELEVANT, text, self.question.namespace)
             return
-        for manifest in self._manifests([given], RELEVANT):
-            if manifest.target.key in self._dump[manifest.resource]:
-                yield manifest.target
+        for document in documents_in([given]):
+            resource = resource_of(document, self._dump.definitions)
+            if autoscaler := autoscaler_in(document.value, self._namespace):
+                self._dump.autoscalers.pop(autoscaler.label, None)
+            elif resource is None or resource not in RELEVANT:
+                self._ignore(document)
+            elif (target := manifest_of(resource, document, self._namespace).target).key in self._dump[resource]:
+                yield target
             else:
-                self._dump.notes.add("Not in the dump, so not deleted", str(manifest.target))
+                self._dump.notes.add("Not in the dump, so not deleted", str(target))
 
     def _scaling(self, text: str) -> tuple[Target, int]:
         name, _, count = text.rpartition("=")
@@ -164,12 +221,13 @@ class Change:
         if source != "-" and not os.path.exists(source):
             hint = did_you_mean(source, (name for _, name in nodes))
             raise InputError(f"cannot add nodes like {source!r}: it is neither a file nor a node of the dump{hint}")
-        found = [each for each in read_dump([source]) if each.value["kind"] == NODES.kind]
+        found = [each for each in read_manifests(source) if each.value["kind"] == NODES.kind]
         if len(found) != 1:
             raise InputError(f"{files.source_name(source)}: expected one Node, and found {counted(len(found), 'Node')}")
         metadata = found[0].value.get("metadata") or {}
         named = {**found[0].value, "metadata": {"name": "node", **metadata} if type(metadata) is dict else metadata}
         template = canonical(NODES, found[0]._replace(value=named))
+        check_fields(NODES, found[0]._replace(value=named))
         if not template["status"].get("allocatable"):
             raise found[0].error(f"{label_of(template)} has no status.allocatable or status.capacity")
         return template

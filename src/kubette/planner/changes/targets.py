@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from kubette.api.errors import InputError
-from kubette.api.objects import Key, key_text, labels_of
+from kubette.api.objects import Key, Obj, key_text, labels_of, name_of
+from kubette.api.pods import ZONE_LABEL
 from kubette.api.resource import Resource
 from kubette.api.resources import NODES
 from kubette.api.selectors import parse_labels
 from kubette.cluster.api.lookup import is_named
+from kubette.controllers.nodes.taints import is_down
 from kubette.planner.dumps.dump import Dump
 from kubette.planner.dumps.notes import some
 
@@ -46,6 +49,24 @@ def _nodes(dump: Dump, text: str) -> list[str]:
     if is_selector:
         raise InputError(f"no node in the dump matches {text!r}")
     raise InputError(f"the dump has no node {unknown[0]!r}{did_you_mean(unknown[0], (key[1] for key in nodes))}")
+
+
+def zone_of(node: Obj) -> str:
+    labels = labels_of(node)
+    return labels.get(ZONE_LABEL) or labels.get("failure-domain.beta.kubernetes.io/zone", "")
+
+
+def lost_zones(dump: Dump, selectors: Sequence[str], failing: Collection[str]) -> set[str]:
+    """Those with no node left. The failure of a zone's only node, or of a cluster's only zone, must name the zone."""
+    is_gone: defaultdict[str, list[bool]] = defaultdict(list)
+    for node in dump.all(NODES):
+        is_gone[zone_of(node)].append(name_of(node) in failing or is_down(node))
+    is_named = any(word in text for text in selectors for word in ("/zone", "/region"))
+    return {
+        zone
+        for zone, gone in is_gone.items()
+        if zone and all(gone) and (is_named or (len(gone) > 1 and len(is_gone) > 1))
+    }
 
 
 def object_named(known: Iterable[Target], resources: Sequence[Resource[Any]], text: str, namespace: str) -> Target:

@@ -10,9 +10,11 @@ from kubette.api.objects import (
     EMPTY,
     Obj,
     annotations_of,
+    condition_of,
     controller_of,
     controller_reference,
     dig,
+    finalizers_of,
     key_of,
     key_text,
     labels_of,
@@ -24,7 +26,7 @@ from kubette.api.objects import (
     with_value,
 )
 from kubette.api.pods import is_active, is_finished
-from kubette.api.resource import Resource
+from kubette.api.resource import Resource, split_api_version
 from kubette.api.resources import (
     CONTROLLER_REVISIONS,
     DAEMON_SETS,
@@ -39,7 +41,8 @@ from kubette.api.selectors import Selector
 from kubette.controllers.cluster.disruption import desired_healthy, needs_scale
 from kubette.controllers.workloads.deployment_sizes import revision_number
 from kubette.controllers.workloads.history import HASH_LABEL, REVISION_LABEL, same_template, template_in
-from kubette.planner.dumps.dump import WORKLOADS, Dump, decoded, label_of, template_of
+from kubette.controllers.workloads.job_rules import TRACKING
+from kubette.planner.dumps.dump import WORKLOAD_KINDS, WORKLOADS, Dump, decoded, label_of, template_of
 from kubette.registry.scalars import Mismatch
 
 Groups = defaultdict[str, list[Obj]]  # by their controller's UID, or by namespace
@@ -56,9 +59,8 @@ def complete(dump: Dump) -> None:
         deployments[namespace_of(deployment)].append(deployment)
     for group in pods.values():
         _assume_replica_set(dump, group, deployments)
-        _note_injections(dump, group[0])
     for job in dump.all(JOBS):
-        _assume_selector(dump, job, pods[uid_of(job)])
+        _assume_selector(dump, job, [_tracked(dump, pod) for pod in pods[uid_of(job)]])
     sets = _by_controller(dump, REPLICA_SETS)
     for deployment in dump.all(DEPLOYMENTS):
         _align_newest_set(dump, deployment, sets[uid_of(deployment)])
@@ -114,13 +116,11 @@ def _assume_replica_set(dump: Dump, pods: Sequence[Obj], deployments: Groups) ->
     dump.notes.add("Assumed ReplicaSets that the dump lacks, from their Deployments", key_text(key))
 
 
-def _note_injections(dump: Dump, pod: Obj) -> None:
-    def count(spec: Obj) -> int:
-        return len(spec["containers"]) + len(spec.get("initContainers", ()))
-
-    if (owner := dump.controller(pod)) and count(pod["spec"]) > count(template_of(owner)["spec"]):
-        text = "Their pods have containers that their templates lack, as from a webhook, and new pods will not"
-        dump.notes.add(text, label_of(owner))
+def _tracked(dump: Dump, pod: Obj) -> Obj:
+    """Without the finalizer, which cleaned dumps and old versions lack, its Job would not count its failure."""
+    if is_active(pod) and TRACKING not in finalizers_of(pod):
+        dump.put(PODS, pod := with_metadata(pod, finalizers=[*finalizers_of(pod), TRACKING]))
+    return pod
 
 
 def _assume_selector(dump: Dump, job: Obj, pods: Sequence[Obj]) -> None:
@@ -183,14 +183,34 @@ def _align_revision(dump: Dump, owner: Obj, pods: Sequence[Obj], revisions: Sequ
             dump.put(PODS, with_value(pod, ("metadata", "labels", REVISION_LABEL), label))
 
 
+def _has_scale(dump: Dump, owner: Obj) -> bool | None:
+    """Whether the owner's kind has the scale subresource, which a budget counts by. None if the dump does not say."""
+    if resource := WORKLOAD_KINDS.get((owner["apiVersion"], owner["kind"])):
+        return "scale" in resource.subresources
+    group, version = split_api_version(owner["apiVersion"])
+    for spec in (each["spec"] for each in dump.definitions):
+        if (spec["group"], spec["names"]["kind"]) == (group, owner["kind"]):
+            return any(dig(each, "subresources", "scale") for each in spec["versions"] or () if each["name"] == version)
+    return None
+
+
+def _has_failed_to_count(budget: Obj) -> bool:
+    status = budget["status"]
+    if condition := condition_of(budget, "DisruptionAllowed"):
+        return condition.get("reason") == "SyncFailed"
+    # Before 1.21 there was no condition, and a budget that failed only kept its zeros.
+    return "observedGeneration" in status and not status["expectedPods"]
+
+
 def _has_known_scale(dump: Dump, pod: Obj) -> bool:
     if (owner := dump.controller(pod)) is None:
-        return controller_of(pod) is None
+        reference = controller_of(pod)
+        return reference is None or _has_scale(dump, reference) is False  # then the controller can judge it itself
     return dig(controller_of(owner), "kind") != "Deployment" or dump.controller(owner) is not None
 
 
 def _fix_budgets(dump: Dump) -> None:
-    """A budget that counts on the scale of an absent workload would refuse every eviction."""
+    """A budget that counts on the scale of an absent workload would refuse every eviction, even if it really works."""
     unscaled: defaultdict[str, list[Obj]] = defaultdict(list)
     everyone: defaultdict[str, list[Obj]] = defaultdict(list)
     for pod in dump.all(PODS) if dump.absent_owners and dump[POD_DISRUPTION_BUDGETS] else ():
@@ -200,7 +220,11 @@ def _fix_budgets(dump: Dump) -> None:
     for budget in dump.all(POD_DISRUPTION_BUDGETS):
         spec, namespace = budget["spec"], namespace_of(budget)
         selector = Selector.from_spec(spec.get("selector"))
-        if needs_scale(spec) and any(selector.matches(labels_of(pod)) for pod in unscaled[namespace]):
+        pods = [pod for pod in unscaled[namespace] if selector.matches(labels_of(pod))] if needs_scale(spec) else []
+        if pods and not _has_failed_to_count(budget):
+            owners = (controller_of(pod) or EMPTY for pod in pods)
+            if not budget["status"]["expectedPods"] and any(_has_scale(dump, each) is None for each in owners):
+                dump.uncounted_budgets.add(key_of(budget))
             present = sum(is_active(pod) and selector.matches(labels_of(pod)) for pod in everyone[namespace])
             expected = budget["status"]["expectedPods"] or present
             spec = with_value(spec, ("minAvailable",), desired_healthy(spec, expected))

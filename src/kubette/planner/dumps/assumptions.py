@@ -11,34 +11,49 @@ from kubette.api.objects import (
     Obj,
     condition_of,
     dig,
+    finalizers_of,
     is_terminating,
     key_of,
     key_text,
     labels_of,
     name_of,
     namespace_of,
+    with_condition,
     with_metadata,
     with_value,
 )
-from kubette.api.pods import is_finished, node_name_of
+from kubette.api.pods import is_finished, is_ready, node_name_of
 from kubette.api.resource import Resource
-from kubette.api.resources import NAMESPACES, NODES, PODS, PRIORITY_CLASSES, RUNTIME_CLASSES, SERVICE_ACCOUNTS
+from kubette.api.resource_claims import FINALIZER, allocation_of
+from kubette.api.resources import (
+    NAMESPACES,
+    NODES,
+    PODS,
+    PRIORITY_CLASSES,
+    RESOURCE_CLAIMS,
+    RUNTIME_CLASSES,
+    SERVICE_ACCOUNTS,
+)
 from kubette.api.times import timestamp
 from kubette.api.types import Node
 from kubette.controllers.nodes.lifecycle import legacy_labels
 from kubette.controllers.nodes.taints import is_down, wanted_taints
 from kubette.kinds.bootstrap import SYSTEM_NAMESPACES, SYSTEM_PRIORITIES
 from kubette.node.kubelet.node_templates import DEFAULT_CAPACITY, healthy_conditions
-from kubette.planner.dumps import adoption, assumed_owners, assumed_storage
+from kubette.planner.dumps import adoption, assumed_owners, assumed_storage, policies
 from kubette.planner.dumps.dump import WORKLOADS, Dump, template_of
+
+NOT_READY: Obj = {"type": "Ready", "status": "False", "lastProbeTime": None}
 
 
 def complete(dump: Dump, incoming: Sequence[Obj] = ()) -> None:
     """`incoming` are objects that will be created later, and whose needs count too."""
     for node in dump.all(NODES):
         dump.put(NODES, completed_node(dump, node))
+    down = {name_of(node) for node in dump.all(NODES) if is_down(node)}
     for pod in dump.all(PODS):
-        _complete_pod(dump, pod)
+        _complete_pod(dump, pod, down)
+    policies.complete(dump)
     adoption.complete(dump)
     assumed_owners.complete(dump)
     kinds = {resource.kind for resource in (PODS, *WORKLOADS)}
@@ -49,6 +64,9 @@ def complete(dump: Dump, incoming: Sequence[Obj] = ()) -> None:
     _resolve_priorities(dump)
     assumed_storage.complete(dump, users, incoming)
     _assume_accounts(dump, users, defined)
+    for claim in dump.all(RESOURCE_CLAIMS):  # without it, the claim would keep its devices after its pod is gone
+        if allocation_of(claim) and FINALIZER not in finalizers_of(claim):
+            dump.put(RESOURCE_CLAIMS, with_metadata(claim, finalizers=[*finalizers_of(claim), FINALIZER]))
     stored = {namespace for resource in dump for namespace, _ in dump[resource]}
     for name in sorted({*stored, *map(namespace_of, incoming)} - {"", *SYSTEM_NAMESPACES}):
         if ("", name) not in dump[NAMESPACES]:
@@ -79,7 +97,7 @@ def completed_node(dump: Dump, stated_node: Obj) -> Node:
     return with_value(node, ("spec", "taints"), wanted_taints(node, timestamp(dump.time), evict=True) or None)
 
 
-def _complete_pod(dump: Dump, pod: Obj) -> None:
+def _complete_pod(dump: Dump, pod: Obj, down_nodes: set[str]) -> None:
     status, node_name = pod["status"], node_name_of(pod)
     if is_finished(pod):
         return
@@ -96,31 +114,33 @@ def _complete_pod(dump: Dump, pod: Obj) -> None:
         missing = {"phase": "Running", "conditions": [ready]}
     else:  # with a start time it counts as admitted by its node
         missing = EMPTY if status.get("startTime") else {"startTime": pod["metadata"]["creationTimestamp"]}
-    if missing:
-        dump.put(PODS, {**pod, "status": {**status, **missing}})
+    completed = {**pod, "status": {**status, **missing}} if missing else pod
+    if node_name in down_nodes and is_ready(completed):  # the node controller would have said so
+        conditions = with_condition(completed["status"]["conditions"], NOT_READY, timestamp(dump.time))
+        completed = with_value(completed, ("status", "conditions"), conditions)
+    if completed is not pod:
+        dump.put(PODS, completed)
 
 
 def _assume_classes(dump: Dump, users: Sequence[Obj], defined: set[tuple[str, Key]]) -> None:
-    """A class that only a template names is really missing, unless the dump lists no class of its kind."""
-    listed = {resource: bool(dump[resource]) for resource in (PRIORITY_CLASSES, RUNTIME_CLASSES)}
+    """A class that is absent is really missing, unless the dump lists no class of its kind."""
+    listed = {resource: dump.has_listed(resource) for resource in (PRIORITY_CLASSES, RUNTIME_CLASSES)}
 
-    def lacks(resource: Resource[Any], name: str, user: Obj) -> bool:
+    def lacks(resource: Resource[Any], name: str) -> bool:
         if ("", name) in dump[resource] or name in SYSTEM_PRIORITIES:
             return False
-        return (resource.kind, ("", name)) not in defined and (not listed[resource] or user["kind"] == "Pod")
+        return (resource.kind, ("", name)) not in defined and not listed[resource]
 
     for user in users:  # pods come first, and they know their class's values
         spec = template_of(user)["spec"]
-        if (name := spec.get("priorityClassName")) and lacks(PRIORITY_CLASSES, name, user):
+        if (name := spec.get("priorityClassName")) and lacks(PRIORITY_CLASSES, name):
             value = spec.get("priority", 0)
             dump.assume(PRIORITY_CLASSES, ("", name), value=value, preemptionPolicy=spec.get("preemptionPolicy"))
             dump.notes.add("Assumed PriorityClasses that the dump lacks", f"{name} ({value})")
-        if (name := spec.get("runtimeClassName")) and lacks(RUNTIME_CLASSES, name, user):
+        if (name := spec.get("runtimeClassName")) and lacks(RUNTIME_CLASSES, name):
             overhead = {"podFixed": spec["overhead"]} if "overhead" in spec else None
             dump.assume(RUNTIME_CLASSES, ("", name), handler="assumed", overhead=overhead)
             dump.notes.add("Assumed RuntimeClasses that the dump lacks", name)
-        if "resourceClaims" in spec:
-            dump.notes.add("Devices that pods claim dynamically are not counted, in", namespace_of(user))
     if not listed[PRIORITY_CLASSES]:
         _assume_default_priority(dump)
 
@@ -151,9 +171,11 @@ def _resolve_priorities(dump: Dump) -> None:
 
 
 def _assume_accounts(dump: Dump, users: Sequence[Obj], defined: set[tuple[str, Key]]) -> None:
+    """An account that is absent is really missing, unless the dump lists none. A controller makes the default one."""
+    is_listed = dump.has_listed(SERVICE_ACCOUNTS)
     wanted = ((namespace_of(user), template_of(user)["spec"].get("serviceAccountName", "default")) for user in users)
     for key in dict.fromkeys(wanted):
-        if key not in dump[SERVICE_ACCOUNTS]:
+        if key not in dump[SERVICE_ACCOUNTS] and (key[1] == "default" or not is_listed):
             dump.assume(SERVICE_ACCOUNTS, key)
             if key[1] != "default" and (SERVICE_ACCOUNTS.kind, key) not in defined:
                 dump.notes.add("Assumed service accounts that the dump lacks", key_text(key))

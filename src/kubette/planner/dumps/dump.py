@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import copy
 import uuid
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 from kubette.api import resources
 from kubette.api.objects import (
@@ -20,15 +21,20 @@ from kubette.api.objects import (
     namespace_of,
     uid_of,
     with_metadata,
+    with_value,
 )
-from kubette.api.pods import MIRROR_ANNOTATION
+from kubette.api.pods import MIRROR_ANNOTATION, node_name_of
 from kubette.api.resource import Resource
 from kubette.api.schema import named_schema
 from kubette.api.selectors import Selector
 from kubette.api.times import timestamp
 from kubette.cluster.snapshot import Snapshot
 from kubette.cluster.wiring.registry import strategy_class
-from kubette.planner.dumps.notes import Notes
+from kubette.controllers.workloads.daemon_plan import pinned
+from kubette.formats.files import Document
+from kubette.planner.dumps.autoscalers import Autoscaler
+from kubette.planner.dumps.notes import Gap, Notes
+from kubette.planner.dumps.origin import Origin
 from kubette.registry import decoding
 
 T = TypeVar("T", bound=Obj)
@@ -41,6 +47,12 @@ WORKLOADS: tuple[Resource[Any], ...] = (
     resources.JOBS,
 )
 WORKLOAD_KINDS = {(each.api_version, each.kind): each for each in WORKLOADS}
+DEVICES: tuple[Resource[Any], ...] = (
+    resources.DEVICE_CLASSES,
+    resources.RESOURCE_SLICES,
+    resources.RESOURCE_CLAIM_TEMPLATES,
+    resources.RESOURCE_CLAIMS,
+)
 # All that can bear on where a pod goes, or on whether it may be created or evicted.
 RELEVANT: tuple[Resource[Any], ...] = (
     resources.NODES,
@@ -59,6 +71,9 @@ RELEVANT: tuple[Resource[Any], ...] = (
     resources.LIMIT_RANGES,
     resources.RESOURCE_QUOTAS,
     resources.POD_DISRUPTION_BUDGETS,
+    resources.VALIDATING_ADMISSION_POLICIES,
+    resources.VALIDATING_ADMISSION_POLICY_BINDINGS,
+    *DEVICES,
     resources.CONTROLLER_REVISIONS,
     *WORKLOADS,
     resources.PODS,
@@ -67,11 +82,28 @@ _NO_TEMPLATE: Obj = {"metadata": {}, "spec": {}}  # of a manifest that is only a
 TIMELESS = 1_735_689_600.0  # the time of a dump that states none
 
 
+class Unjudged(NamedTuple):
+    """An admission policy that a plan cannot apply."""
+
+    gap: Gap
+    name: str
+    resources: frozenset[str]  # the plurals that it matches
+    only_if_pruned: bool = False  # it does apply to objects that are not from a snapshot
+
+
 class Dump:
     def __init__(self) -> None:
         self._objects: defaultdict[Resource[Any], dict[Key, Obj]] = defaultdict(dict)
         self.time = TIMELESS
-        self.notes = Notes()
+        self.notes, self.origin = Notes(), Origin()
+        self.is_declared_whole = False
+        self.autoscalers: dict[str, Autoscaler] = {}  # by label
+        self.custom_objects: list[Document] = []  # as they were written
+        self.definitions: list[Obj] = []  # CRDs, which a plan reads but does not serve
+        self.unjudged: list[Unjudged] = []
+        self.unseen_volumes: set[Key] = set()  # claims whose volumes were assumed
+        self.uncounted_budgets: set[Key] = set()  # those that may be unable to count their pods
+        self.stand_ins: dict[Key, tuple[str, str]] = {}  # the custom kind and name that each such Deployment is for
         self.absent_owners: set[str] = set()  # by UID
         self.added_nodes: set[str] = set()
         self.repacked: dict[str, str] = {}  # the nodes that pods were taken from, by the pods' UIDs
@@ -83,11 +115,15 @@ class Dump:
         return iter(list(self._objects))
 
     def copy(self) -> Dump:
-        twin = Dump()
-        twin._objects.update({resource: dict(objects) for resource, objects in self._objects.items()})
-        twin.time, twin.notes, twin.absent_owners = self.time, self.notes.copy(), self.absent_owners
-        twin.repacked = self.repacked
+        """One whose objects and notes can change without changing these."""
+        twin = copy.copy(self)
+        twin._objects = defaultdict(dict, {resource: dict(objects) for resource, objects in self._objects.items()})
+        twin.notes, twin.added_nodes = self.notes.copy(), set(self.added_nodes)
         return twin
+
+    def has_listed(self, resource: Resource[Any]) -> bool:
+        """Whether there is a sign that the kind was asked for, so that an object that is absent does not exist."""
+        return bool(self[resource]) or self.origin.has_listed(resource.kind)
 
     def all(self, resource: Resource[T]) -> list[T]:
         return cast("list[T]", list(self._objects[resource].values()))
@@ -137,6 +173,12 @@ def is_daemon(pod: Obj) -> bool:
 
 def is_tied_to_node(pod: Obj) -> bool:
     return is_daemon(pod) or MIRROR_ANNOTATION in annotations_of(pod) or dig(controller_of(pod), "kind") == "Node"
+
+
+def unplaced(pod: Obj) -> Obj:
+    """As it was before it had a node."""
+    spec = pinned(pod["spec"], node_name_of(pod)) if is_daemon(pod) and node_name_of(pod) else pod["spec"]
+    return {**pod, "spec": with_value(spec, ("nodeName",), None), "status": {"phase": "Pending"}}
 
 
 def template_of(obj: Obj) -> Obj:

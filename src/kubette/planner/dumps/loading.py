@@ -17,6 +17,7 @@ from kubette.api.times import parse_time, timestamp
 from kubette.formats import files
 from kubette.formats.files import Document, FilePath
 from kubette.formats.json_text import TOO_DEEP, check_depth
+from kubette.planner.dumps.autoscalers import autoscaler_in
 from kubette.planner.dumps.dump import (
     RELEVANT,
     WORKLOADS,
@@ -27,27 +28,31 @@ from kubette.planner.dumps.dump import (
     template_of,
     with_selected_labels,
 )
+from kubette.planner.dumps.fields import without_bad_value
+from kubette.planner.dumps.notes import counted
 from kubette.planner.dumps.pod_decoder import PodDecoder
-from kubette.planner.dumps.reading import Progress, read_dump, silent
+from kubette.planner.dumps.sources import Progress, read_dump, silent
 from kubette.registry.scalars import Mismatch
 
 _WEBHOOKS = "Webhooks are not called, so new pods lack what these would add, and pass what they would refuse"
-_POLICIES = "Admission policies are not applied"
 # Never loaded: they would call out, or act on their own. The text says what that means for an answer.
 LEFT_OUT: dict[Resource[Any], str] = {
     resources.MUTATING_WEBHOOK_CONFIGURATIONS: _WEBHOOKS,
     resources.VALIDATING_WEBHOOK_CONFIGURATIONS: _WEBHOOKS,
-    resources.VALIDATING_ADMISSION_POLICY_BINDINGS: _POLICIES,
     resources.API_SERVICES: "",
     resources.LEASES: "",
 }
 # Served, but their controllers do not run.
 INERT: dict[Resource[Any], str] = {
-    resources.HORIZONTAL_POD_AUTOSCALERS: "Autoscalers do not act, so replica counts stay as they are",
+    resources.HORIZONTAL_POD_AUTOSCALERS: "Autoscalers keep their minimum, but do not follow the load",
     resources.CRON_JOBS: "CronJobs start no Jobs",
 }
 _RELEVANT, _WORKLOADS = frozenset(RELEVANT), frozenset(WORKLOADS)
-_SAME_SHAPE = ("apps", "batch", "node.k8s.io", "policy", "scheduling.k8s.io", "storage.k8s.io")  # in their betas
+# Groups whose betas have the shape of their v1.
+_SAME_SHAPE = (
+    *("admissionregistration.k8s.io", "apps", "batch", "node.k8s.io", "policy", "scheduling.k8s.io", "storage.k8s.io"),
+)
+_POSSIBLE_PARAMETERS = (resources.CONFIG_MAPS, CUSTOM_RESOURCE_DEFINITIONS)  # or needed to store a policy's
 
 
 @functools.cache
@@ -63,32 +68,72 @@ def resource_for(obj: Obj) -> Resource[Any] | None:
     if found := _by_header().get((api_version, kind)):
         return found
     group, _ = split_api_version(api_version)
-    return _by_header().get((f"{group}/v1", kind)) if group in _SAME_SHAPE else None
+    is_alike = group in _SAME_SHAPE or api_version == "resource.k8s.io/v1beta2"
+    return _by_header().get((f"{group}/v1", kind)) if is_alike else None
 
 
 def load_dump(paths: Sequence[FilePath], *, everything: bool = False, progress: Progress = silent) -> Dump:
     """Without `everything`, only what can bear on an answer is kept. Raises `InputError`."""
     dump, pods = Dump(), None if everything else PodDecoder()
     ignored: Counter[str] = Counter()
-    foreign: list[Document] = []
+    spare: list[Document] = []
     seen = False
-    for document in read_dump(paths, progress):
-        seen, resource = True, resource_for(document.value)
-        if resource is PODS or (resource and is_wanted(resource, everything)):
+    for document in read_dump(paths, dump.origin, progress):
+        seen, resource = True, resource_for(value := document.value)
+        if is_kept := resource is PODS or bool(resource and is_wanted(resource, everything)):
+            assert resource is not None
             dump.put(resource, canonical(resource, document, pods))
-        if resource is not PODS and not note_if_inactive(dump, resource, document.value):
-            if resource is None and everything:
-                foreign.append(document)
-            elif resource is None or not is_wanted(resource, everything):
-                ignored[document.value["kind"]] += 1
+        if resource is PODS:
+            continue
+        if autoscaler := autoscaler_in(value):
+            dump.autoscalers[autoscaler.label] = autoscaler
+        if resource is None:
+            dump.custom_objects.append(document)
+        elif not note_if_inactive(dump, resource, value) and not is_kept:
+            ignored[value["kind"]] += 1
+            spare += [document] if resource in _POSSIBLE_PARAMETERS else []
     if not seen:
         raise InputError(f"{', '.join(map(files.source_name, paths))}: the dump holds no Kubernetes object")
-    ignored.update(_add_custom_objects(dump, foreign))
+    if everything:
+        ignored.update(_add_custom_objects(dump, dump.custom_objects))
+    else:
+        ignored.update(document.value["kind"] for document in dump.custom_objects)
+        ignored -= Counter(_add_parameters(dump, spare))
     if ignored:
         dump.notes.add("Ignored", *(f"{count:,} of kind {kind}" for kind, count in ignored.most_common()))
-    dump.time = parse_time(max(_times_in(dump), default=timestamp(dump.time)))
+    if skipped := dump.origin.skipped_files:
+        dump.notes.add(f"Skipped {counted(skipped, 'file')} with no Kubernetes object")
+    stated = [parse_time(each.time) for each in dump.origin.snapshots]
+    dump.time = max([*stated, parse_time(max(_times_in(dump), default=timestamp(0)))]) or dump.time
     _stamp_births(dump)
     return dump
+
+
+def _add_parameters(dump: Dump, spare: Sequence[Document]) -> Iterator[str]:
+    """Loads what admission policies take as parameters, and definitions that tell of scale. Yields each one's kind."""
+    kinds = {dig(each, "spec", "paramKind", "kind") for each in dump.all(resources.VALIDATING_ADMISSION_POLICIES)}
+    for document in spare:
+        resource = resource_for(value := document.value)
+        if resource is CUSTOM_RESOURCE_DEFINITIONS:
+            dump.definitions.append(definition := canonical(resource, _without_schemas(document)))
+            if definition["spec"]["names"]["kind"] in kinds:
+                dump.put(resource, definition)
+        elif resource and resource.kind in kinds:
+            dump.put(resource, canonical(resource, document))
+            yield value["kind"]
+    parameters = [each for each in dump.custom_objects if each.value["kind"] in kinds]
+    undefined = set(_add_custom_objects(dump, parameters))
+    yield from (kind for each in parameters if (kind := each.value["kind"]) not in undefined)
+
+
+def _without_schemas(definition: Document) -> Document:
+    """They are large, and no plan reads them."""
+    spec = definition.value.get("spec")
+    if type(spec) is not dict or type(versions := spec.get("versions")) is not list:
+        return definition
+    anything = {"schema": {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}}
+    versions = [each | anything if type(each) is dict else each for each in versions]
+    return definition._replace(value={**definition.value, "spec": {**spec, "versions": versions}})
 
 
 def is_wanted(resource: Resource[Any], everything: bool) -> bool:
@@ -112,7 +157,7 @@ def canonical(resource: Resource[Any], document: Document, pods: PodDecoder | No
     try:
         if resource not in _RELEVANT or resource is resources.CONTROLLER_REVISIONS:  # these can hold free-form data
             check_depth(value)
-        obj = pods.decode(value) if pods and resource is PODS else decoded(resource, value)
+        obj = _decoded_leniently(resource, value, pods)
     except (Mismatch, ValueError, RecursionError) as error:
         problem = TOO_DEEP if type(error) is RecursionError else error
         raise document.error(f"{resource.kind} {metadata['name']}: {problem}") from None
@@ -123,6 +168,17 @@ def canonical(resource: Resource[Any], document: Document, pods: PodDecoder | No
         if not selector_of(obj).matches(labels_of(template_of(obj))):  # its controller would make pods for ever
             raise document.error(f"the selector of the {resource.kind} {metadata['name']} does not match its template")
     return _identified(resource, obj)
+
+
+def _decoded_leniently(resource: Resource[Any], value: Obj, pods: PodDecoder | None) -> dict[str, Any]:
+    """A bad value is dropped if no answer needs it. Raises `Mismatch`."""
+    while True:
+        try:
+            return pods.decode(value) if pods and resource is PODS else decoded(resource, value)
+        except Mismatch as mismatch:
+            if (mended := without_bad_value(resource, value, mismatch.path[::-1])) is None:
+                raise
+            value = mended
 
 
 def _missing_part(resource: Resource[Any], obj: Obj) -> str:

@@ -3,80 +3,60 @@
 from __future__ import annotations
 
 import json
-import os
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any, NoReturn, TextIO
 
 from kubette.api.errors import InputError
 from kubette.formats import files
-from kubette.formats.files import Document, FilePath
+from kubette.formats.files import Document
 from kubette.formats.json_text import TOO_DEEP
+from kubette.planner.dumps.origin import Origin
 
-SUFFIXES = (*files.SUFFIXES, ".jsonl", ".ndjson")
 MAX_JSON_CHARACTERS = 16 << 30  # of one file, after decompression
 MAX_OBJECT_CHARACTERS = 32 << 20
 CHUNK, MARGIN = 1 << 20, 1 << 16
-# Is told the step under way, and how far it has come out of how much. A total of 0 is unknown.
-Progress = Callable[[str, int, int], object]
 
 _LOGS_START, _LOGS_END = "==== START logs for ", "==== END logs for "  # in `kubectl cluster-info dump`
-_LOGS = re.compile(rf"^{_LOGS_START}.*?{_LOGS_END}[^\n]*", re.DOTALL | re.MULTILINE)
+_CLOSING = "Cluster info dumped to "  # its last line, in older versions
+_LOGS = re.compile(rf"^{_LOGS_START}.*?{_LOGS_END}[^\n]*|^{_CLOSING}[^\n]*", re.DOTALL | re.MULTILINE)
 _JSON_START = re.compile(r'[\s\ufeff]*(\[\s*)?\{\s*["}]')
 _SPACE = re.compile(r"[\s\ufeff]*")
 _YAML_ITEMS = re.compile(r"items:\s*(#.*)?")
 
 
-def silent(step: str, done: int, total: int) -> None:
-    """The `Progress` that shows nothing."""
-
-
-def read_dump(paths: Iterable[FilePath], progress: Progress = silent) -> Iterator[Document]:
-    """Every object with its line, lists opened. Raises `InputError`."""
-    for path in paths:
-        for file in files.files_under(path, SUFFIXES):
-            source = files.source_name(file)
-            with files.reading(source), files.open_bytes(file) as data, files.as_text(data) as text:
-                size = os.fstat(data.fileno()).st_size if data.seekable() else 0
-                for count, document in enumerate(_documents(text, source)):
-                    if count % 1000 == 0:
-                        progress("Reading the dump", data.tell() if size else 0, size)
-                    yield from _objects(document)
-
-
-def _objects(document: Document) -> Iterable[Document]:
-    """An object of an unknown kind need not have a name."""
-    value = document.value
-    if type(value) is dict and "items" not in value and type(value.get("kind")) is type(value.get("apiVersion")) is str:
-        return (document,)
-    document.check_depth()  # the parser's own limit differs between versions of Python
-    return files.objects_in([document])
-
-
-def _documents(stream: TextIO, source: str) -> Iterator[Document]:
-    start = stream.read(CHUNK)
+def documents(stream: TextIO, start: str, source: str, origin: Origin) -> Iterator[Document]:
+    """Each document of a stream whose `start` has been read, and each item of a list. Raises `InputError`."""
     if _JSON_START.match(start):
-        return _JsonReader(stream, start, source).documents()
+        return _JsonReader(stream, start, source, origin).documents()
     if "\0" in start.partition(_LOGS_START)[0]:
         raise InputError(f"cannot read {source}: it is not a text file")
     text = start + stream.read(files.MAX_FILE_BYTES)
     if len(text) > files.MAX_FILE_BYTES:
         raise InputError(f"cannot read {source}: YAML is limited to {files.MAX_FILE_BYTES >> 20} MiB, so use -o json")
-    return _yaml_documents(files.without_marks(text), source)
+    return _yaml_documents(files.without_marks(text), source, origin)
 
 
-def _yaml_documents(text: str, source: str) -> Iterator[Document]:
+def _yaml_documents(text: str, source: str, origin: Origin) -> Iterator[Document]:
+    origin.is_cluster_info |= _LOGS_START in text or _CLOSING in text
     text = _LOGS.sub(lambda logs: "\n" * logs[0].count("\n"), text)
     files.check_text(text, source)  # only now, since container logs may hold any bytes
     lines = text.split("\n")
     for document in files.parse_documents(text, source):
         value = document.value
-        if type(value) is dict and str(value.get("kind")).endswith("List") and type(value.get("items")) is list:
+        if _is_list(value):
+            origin.note_list(document)
             starts = _item_lines(lines, document.line)
-            for item, line in zip(value["items"], starts, strict=False):
+            for item, line in zip(value.get("items") or (), starts, strict=False):
                 yield Document(source, line, files.with_header(value, item))
         else:
             yield document
+
+
+def _is_list(value: Any) -> bool:
+    """Go prints an empty one's items as null."""
+    is_named = type(value) is dict and str(value.get("kind")).endswith("List")
+    return is_named and "items" in value and type(value["items"] or []) is list
 
 
 def _item_lines(lines: list[str], first: int) -> Iterator[int]:
@@ -107,8 +87,8 @@ def _refuse_constant(text: str) -> NoReturn:
 class _JsonReader:
     """Walks the outermost arrays and objects itself, and leaves each item to the standard parser."""
 
-    def __init__(self, stream: TextIO, start: str, source: str) -> None:
-        self._stream, self._text, self._source = stream, start, source
+    def __init__(self, stream: TextIO, start: str, source: str, origin: Origin) -> None:
+        self._stream, self._text, self._source, self._origin = stream, start, source, origin
         self._parse = json.JSONDecoder(parse_constant=_refuse_constant).raw_decode
         self._at = self._counted = 0
         self._line, self._total = 1, len(start)
@@ -120,7 +100,11 @@ class _JsonReader:
             elif following == "[":
                 yield from self._items()
             elif self._text.startswith(_LOGS_START, self._at):
+                self._origin.is_cluster_info = True
                 self._skip_past(_LOGS_END)
+                self._skip_past("\n")
+            elif self._text.startswith(_CLOSING, self._at):
+                self._origin.is_cluster_info = True
                 self._skip_past("\n")
             elif self._text.startswith("---", self._at):  # YAML, with JSON for its documents
                 self._at += 3
@@ -149,7 +133,8 @@ class _JsonReader:
                         waiting.append(item)
             else:
                 fields[key] = self._value()
-        if is_list:
+        if is_list or _is_list(fields):
+            self._origin.note_list(Document(self._source, line, fields))
             yield from (item._replace(value=files.with_header(fields, item.value)) for item in waiting)
         else:
             yield Document(self._source, line, fields)

@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Iterator
 from typing import Any
 
 from kubette.api.objects import Obj, dig, key_of, revision_of, uid_of, with_metadata
-from kubette.api.pods import ZONE_LABEL, is_finished, node_name_of
+from kubette.api.pods import is_finished, node_name_of
 from kubette.api.resource import Resource
 from kubette.api.resources import PODS, STORAGE_CLASSES
 from kubette.api.times import timestamp
@@ -19,14 +19,18 @@ from kubette.controllers.names import CONTROLLERS
 from kubette.controllers.settings import Settings
 from kubette.node.settings import NodeSettings
 from kubette.planner.changes.questions import Change
+from kubette.planner.dumps.assumed_storage import topology_labels
 from kubette.planner.dumps.dump import WORKLOADS, Dump, made_up_uid
-from kubette.planner.dumps.reading import Progress
+from kubette.planner.dumps.notes import Gap
 from kubette.planner.dumps.serving import starting_from
+from kubette.planner.dumps.sources import Progress
 from kubette.planner.simulation.controllers import controllers_for
 from kubette.planner.simulation.existing_pods import ExistingPodGuard
+from kubette.planner.simulation.inheritance import Inheritance
 from kubette.planner.simulation.kubelet_watch import KubeletWatch
-from kubette.planner.simulation.outcomes import Outcomes
+from kubette.planner.simulation.outcomes import Fate, Outcomes
 from kubette.planner.simulation.replacements import AbsentControllers
+from kubette.planner.simulation.workloads import Workloads
 from kubette.scheduler.engine import Engine
 from kubette.scheduler.plugins.preemption.plugin import DefaultPreemption
 from kubette.store import Change as StoreChange
@@ -34,6 +38,7 @@ from kubette.tasks import NotSettled
 
 PATIENCE = 660  # seconds without news after which nothing more is expected: a Job's longest backoff, and a minute
 MAX_SHORT_LIVED = 1000  # pods that come and go, beyond one for each pod there is
+_NO_REST = Gap("The cluster never came to rest", "Look for controllers that undo each other's work.", is_in_dump=False)
 
 
 class Simulation:
@@ -42,12 +47,14 @@ class Simulation:
     def __init__(self, dump: Dump, change: Change, progress: Progress) -> None:
         self.dump, self.notes, self.progress = dump, dump.notes, progress
         self.node_states: dict[str, str] = {}  # what the change has made of nodes
+        self.shrunk: dict[str, None] = {}  # the nodes that --shrink removes
+        self.stranded: set[str] = set()  # the UIDs of pods that stay on a lost node
+        self.never_leaving: dict[str, tuple[Obj, str]] = {}  # by UID: the pods that a drain waits for for ever, and why
         self._on_node: defaultdict[str, dict[tuple[str, str], None]] | None = None
         owners = [*(obj for kind in WORKLOADS for obj in dump.all(kind)), *(each.obj for each in change.apply)]
         self._patience = PATIENCE + max((dig(obj, "spec", "minReadySeconds") or 0 for obj in owners), default=0)
         needed = set(controllers_for(dump, change))
-        classes = [*dump.all(STORAGE_CLASSES), *(each.obj for each in change.apply if each.resource is STORAGE_CLASSES)]
-        drivers = {each["provisioner"] for each in classes}
+        classes = [*dump.all(STORAGE_CLASSES), *(obj for obj in change.incoming if obj["kind"] == STORAGE_CLASSES.kind)]
         options = Options(
             disable=["scheduler", *(name for name in CONTROLLERS if name not in needed)],
             seed=change.question.seed,
@@ -55,9 +62,9 @@ class Simulation:
             serve=False,
             events=False,
             unvalidated_users=[OWN_USERS["cluster"][0]],
-            controllers=Settings(provisions_for=dict.fromkeys(drivers - {"kubernetes.io/no-provisioner"}, ZONE_LABEL)),
+            controllers=Settings(provisions_for=topology_labels(dump, classes)),
             node=NodeSettings(events=False),
-            scheduler_config=change.question.scheduler_config,
+            scheduler_config=change.scheduling.config,
         )
         self.parts = Parts(starting_from(dump, options))
 
@@ -78,8 +85,22 @@ class Simulation:
         self.cache, self.client = parts.store.cache, parts.client
         ExistingPodGuard(self.dump, parts.registry, self.notes)
         self.outcomes = Outcomes(self.dump, parts.registry, self.progress, self._preemptor_of)
-        self.kubelet = KubeletWatch(parts, self.pods_on)
-        self._absent_controllers = AbsentControllers(parts, self.dump, self.notes)
+        self.workloads = Workloads(self.dump, self.cache)
+        self._inheritance = Inheritance(self.dump, parts.registry)
+        self.kubelet = KubeletWatch(parts, self.pods_on, self._inheritance.failing)
+        self._absent_controllers = AbsentControllers(parts, self.dump, self.outcomes)
+
+    def begin_change(self) -> None:
+        self.workloads.begin_change()
+        self.outcomes.begin_change(self.workloads.label_of, self.kubelet.unstarted)
+
+    def final_fates(self) -> list[Fate]:
+        fates = self.outcomes.final_fates(self.workloads.label_of, self.engine.profiles, self.kubelet.unstarted)
+        failing = self._inheritance.failing
+        return [
+            fate._replace(message=failing[fate.uid]) if fate.outcome == "placed" and fate.uid in failing else fate
+            for fate in fates
+        ]
 
     @contextlib.contextmanager
     def without_preemption(self) -> Iterator[None]:
@@ -117,13 +138,13 @@ class Simulation:
                 return
             waited_at = outcomes.changes
             clock.jump_to(clock.now() + self._patience)
-        self.notes.add("The cluster never came to rest: a controller keeps making pods that another removes")
+        self.notes.add_gap(_NO_REST, "a controller keeps making pods that another removes")
 
     async def settle(self) -> None:
         try:
             await self.parts.scope.settle(None)
         except NotSettled as error:
-            self.notes.add("The cluster never came to rest", str(error))
+            self.notes.add_gap(_NO_REST, str(error))
         if self.parts.crashes:
             raise self.parts.crashes[0]
 

@@ -15,7 +15,7 @@ from kubette.planner.dumps.dump import WORKLOADS, Dump, template_of
 
 def controllers_for(dump: Dump, change: Change) -> Iterator[str]:
     yield from ("replicaset", "disruption", "persistentvolume-binder")
-    if dump[STORAGE_CLASSES] or any(each.resource is STORAGE_CLASSES for each in change.apply):
+    if dump[STORAGE_CLASSES] or any(obj["kind"] == STORAGE_CLASSES.kind for obj in change.incoming):
         yield "provisioner"
     applied = {each.resource for each in change.apply}
     for resource in (*WORKLOADS, RESOURCE_QUOTAS):
@@ -28,7 +28,9 @@ def controllers_for(dump: Dump, change: Change) -> Iterator[str]:
     users = [obj for resource in (PODS, *WORKLOADS) for obj in dump.all(resource)]
     users += [each.obj for each in change.apply if each.resource in (PODS, *WORKLOADS)]
     users += [each.obj for each in change.fit]
-    specs = (template_of(user)["spec"] for user in users)
+    specs = [template_of(user)["spec"] for user in users]
+    if not change.scheduling.missing_device_kinds and any("resourceClaims" in spec for spec in specs):
+        yield "resourceclaim"
     if has_ephemeral := any("ephemeral" in volume for spec in specs for volume in spec.get("volumes", ())):
         yield "ephemeral-volume"
     if has_ephemeral or change.delete:

@@ -8,7 +8,7 @@ deleted, so they keep their status.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import cast
 
 from kubette.api.objects import (
@@ -18,6 +18,7 @@ from kubette.api.objects import (
     dig,
     finalizers_of,
     is_terminating,
+    key_of,
     namespace_of,
     revision_of,
     uid_of,
@@ -32,22 +33,25 @@ from kubette.api.types import Node
 from kubette.cluster.users import OWN_USERS
 from kubette.cluster.wiring.parts import Parts
 from kubette.controllers.nodes.taints import is_down
+from kubette.controllers.workloads.job_rules import TRACKING
+from kubette.planner.simulation.attachments import Attachments
 from kubette.registry.registry import Dispatch
 from kubette.store import Change
-
-JOB_TRACKING = "batch.kubernetes.io/job-tracking"
 
 
 class KubeletWatch:
     """An interceptor, and the watch that it returns."""
 
-    def __init__(self, parts: Parts, pods_on: Callable[[str], Sequence[Obj]]) -> None:
+    def __init__(self, parts: Parts, pods_on: Callable[[str], Sequence[Obj]], failing: Container[str]) -> None:
+        """`failing` are the UIDs of pods that must never become ready."""
+        self._failing, self._attachments = failing, Attachments(parts.store.cache)
+        self._held: dict[Key, bool] = {}  # those that wait for a disk
         self._store, self._scope, self._pods_on = parts.store, parts.scope, pods_on
         self._waiting: dict[Key, bool] = {}  # and whether the pod bypassed the scheduler
         self._shown: set[str] = set()  # by UID
         self._events: list[WatchEvent] = []
         self._has_events = parts.scope.signal()
-        self.unstarted: dict[str, str] = {}  # why a pod that is bound does not start, by UID
+        self.unstarted: dict[str, tuple[str, str]] = {}  # by UID: the cause and message of a bound pod's wait
         self._store.cache.observe("pods", self._changed)
         parts.registry.interceptors.append(self)
 
@@ -81,26 +85,42 @@ class KubeletWatch:
 
     async def step(self) -> bool:
         """Lets the pods that were bound start, and those that were deleted stop. True if there were any."""
-        waiting, self._waiting = self._waiting, {}
-        cache = self._store.cache
+        has_news, waiting = bool(self._waiting), self._held | self._waiting
+        self._held, self._waiting, shown = {}, {}, len(self._shown)
         for key, is_direct in waiting.items():
-            if (pod := cache.get("pods", *key)) is None:
+            if (pod := self._store.cache.get("pods", *key)) is None or not self._may_go_on(pod, is_direct):
                 continue
-            node = cast("Node | None", cache.get("nodes", "", node_name := node_name_of(pod)))
-            if node is None or is_down(node):
-                self.unstarted[uid_of(pod)] = f"it is bound to {node_name}, which is {'down' if node else 'absent'}"
-                continue
-            for other in self._pods_on(node_name) if is_direct else ():  # so that the agent can tell if it fits
+            for other in self._pods_on(node_name_of(pod)) if is_direct else ():  # so that the agent can tell if it fits
                 if "startTime" in other["status"] and uid_of(other) not in self._shown:
                     self._show(other)
             self._show(await self._without_outside_waits(pod))
-        return bool(waiting)
+        return has_news or len(self._shown) > shown
+
+    def _may_go_on(self, pod: Obj, is_direct: bool) -> bool:
+        uid, node_name = uid_of(pod), node_name_of(pod)
+        self.unstarted.pop(uid, None)
+        node = cast("Node | None", self._store.cache.get("nodes", "", node_name))
+        if node is None or is_down(node):
+            state = "down" if node else "absent"
+            self.unstarted[uid] = f"Its node is {state}", f"it is bound to {node_name}, which is {state}"
+            return False
+        if is_terminating(pod):
+            return True
+        if obstacle := self._attachments.obstacle(pod):
+            self.unstarted[uid] = (
+                "It never starts, since its ReadWriteOnce volume is attached to another node",
+                obstacle,
+            )
+            self._held[key_of(pod)] = is_direct
+            return False
+        self._attachments.attach(pod)
+        return uid not in self._failing
 
     async def _without_outside_waits(self, pod: Obj) -> Obj:
         """The controllers behind finalizers and readiness gates are not in a dump. They are taken to agree at once."""
         changed = pod
         if is_terminating(pod) and finalizers_of(pod):
-            changed = with_metadata(pod, finalizers=[JOB_TRACKING] if self.is_tracked(pod) else None)
+            changed = with_metadata(pod, finalizers=[TRACKING] if self.is_tracked(pod) else None)
         for gate in pod["spec"].get("readinessGates", ()):
             passed = {"type": gate["conditionType"], "status": "True", "lastProbeTime": None}
             conditions = with_condition(changed["status"].get("conditions"), passed, timestamp(self._scope.now()))
@@ -110,4 +130,4 @@ class KubeletWatch:
     def is_tracked(self, pod: Obj) -> bool:
         """Whether a Job must see it end."""
         job = self._store.cache.get("jobs.batch", namespace_of(pod), dig(controller_of(pod), "name") or "")
-        return job is not None and JOB_TRACKING in finalizers_of(pod)
+        return job is not None and TRACKING in finalizers_of(pod)

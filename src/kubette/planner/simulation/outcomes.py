@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from kubette.api.errors import ApiError
 from kubette.api.objects import (
@@ -15,17 +15,18 @@ from kubette.api.objects import (
     dig,
     is_terminating,
     key_of,
-    name_of,
     namespace_of,
     uid_of,
+    with_metadata,
 )
-from kubette.api.pods import is_active, is_finished, node_name_of
+from kubette.api.pods import is_active, is_finished, is_ready, node_name_of
 from kubette.api.requests import Reply, Request
 from kubette.api.resources import PODS
-from kubette.planner.dumps.dump import Dump, workload_resource
-from kubette.planner.dumps.notes import Notes
-from kubette.planner.dumps.reading import Progress
-from kubette.planner.report import Outcome, PodEntry, in_order
+from kubette.api.types import Pod, StatefulSet
+from kubette.controllers.workloads.stateful_identity import ordinal_of, ordinals_of, pod_name
+from kubette.planner.dumps.dump import Dump, unplaced, workload_resource
+from kubette.planner.dumps.sources import Progress
+from kubette.planner.report import Outcome
 from kubette.registry.registry import Dispatch, Registry
 from kubette.store import Change
 
@@ -40,16 +41,28 @@ class Fate(NamedTuple):
     pod: Obj
     outcome: Outcome
     message: str
+    cause: str = ""  # of a blocked or pending pod, in words that its likes share. The scheduler's is found later.
+    detail: str = ""  # what is particular to it
+
+    @property
+    def uid(self) -> str:
+        """Empty for a pod that was never created."""
+        return str(self.pod["metadata"].get("uid", ""))
+
+
+def uncreated(pod: Obj, message: str) -> Fate:
+    detail = message.partition("is forbidden: ")[2] or message
+    return Fate(pod, "pending", f"it cannot be created: {message}", "Admission refuses to create the pod", detail)
 
 
 class Outcomes:
     """An interceptor too, since a refusal to create a pod shows only in the request."""
 
     def __init__(self, dump: Dump, registry: Registry, progress: Progress, preemptor_of: Callable[[Obj], str]) -> None:
-        self._preemptor_of = preemptor_of
-        self._dump, self._cache, self._progress = dump, registry.store.cache, progress
+        self._dump, self._cache, self._progress, self._preemptor_of = dump, registry.store.cache, progress, preemptor_of
         self.fates: dict[str, Fate] = {}  # by UID, of the pods that have left, or should have and cannot
         self.uncreated: list[Fate] = []
+        self.pending_before: set[str] = set()  # by UID
         self.is_changing = False  # before, the controllers only catch up with the dump
         self.created = self.short_lived = self.changes = 0
         self._bound = 0
@@ -60,8 +73,11 @@ class Outcomes:
         self._cache.observe("pods", self._changed)
         registry.interceptors.insert(0, self)
 
-    def record(self, pod: Obj, outcome: Outcome, message: str) -> None:
-        self.fates[uid_of(pod)] = Fate(pod, outcome, message)
+    def record(self, pod: Obj, outcome: Outcome, message: str, cause: str = "", detail: str = "") -> None:
+        self.fates[uid_of(pod)] = Fate(pod, outcome, message, cause, detail)
+
+    def is_made_by_change(self, uid: str) -> bool:
+        return not uid or self._new.get(uid, False)
 
     def _changed(self, change: Change) -> None:
         pod, old = change.object, change.previous
@@ -76,7 +92,7 @@ class Outcomes:
             if owner := controller_of(pod):
                 self._never_started[owner["uid"]].append(why)
             else:
-                self.record(pod, "pending", why)
+                self.record(pod, "pending", why, "Its node refuses it", why)
         elif "nodeName" in pod["spec"] and "nodeName" not in old["spec"]:
             self._bound += 1
             if self._bound % 256 == 0:
@@ -100,9 +116,7 @@ class Outcomes:
             return await proceed(request)
         owner = dig(controller_of(request.body), "uid")
         try:
-            if (
-                owner and len(failures := self._never_started[owner]) > MAX_FAILED_STARTS
-            ):  # or this would go on for ever
+            if owner and len(failures := self._never_started[owner]) > MAX_FAILED_STARTS:  # or it would never end
                 raise ApiError(403, "Forbidden", failures[-1])
             reply = await proceed(request)
         except ApiError as error:
@@ -112,36 +126,43 @@ class Outcomes:
         self._refusals.pop(owner, None)
         return reply
 
-    def begin_change(self, notes: Notes) -> None:
+    def begin_change(self, label_of: Callable[[Obj], str], waiting: Collection[str]) -> None:
+        """`waiting` are the pods that have a node and cannot start."""
         self.is_changing = True
+        unbound = (uid_of(pod) for pod in self._cache.list("pods") if "nodeName" not in pod["spec"])
+        self.pending_before = {*unbound, *waiting}.difference(self._dump.repacked)
         for uid, (draft, message) in self._refusals.items():
             if lacking := self._lacking(draft):
                 self._lacking_before[uid] = lacking
-                notes.add("Short of pods in the dump, and refused more", f"{self._workload(draft)} ({message})")
+                self._dump.notes.add("Short of pods in the dump, and refused more", f"{label_of(draft)} ({message})")
 
-    def entries(self, schedulers: Collection[str], unstarted: Mapping[str, str], notes: Notes) -> list[PodEntry]:
-        fates = [
-            fate for uid, fate in self.fates.items() if fate.outcome != "deleted" or not self._new.get(uid)
-        ]  # a pod that the change both made and deleted was only a step on the way
+    def final_fates(
+        self, label_of: Callable[[Obj], str], schedulers: Collection[str], unstarted: Mapping[str, tuple[str, str]]
+    ) -> list[Fate]:
+        """`unstarted` has the cause and the message of each pod that has a node and cannot start."""
+        # A pod that the change both made and deleted was only a step on the way.
+        fates = [fate for uid, fate in self.fates.items() if fate.outcome != "deleted" or not self._new.get(uid)]
         for pod in self._cache.list("pods"):
-            if is_active(pod) and (uid := uid_of(pod)) not in self.fates:
-                if not node_name_of(pod) or uid in unstarted:
-                    fates.append(Fate(pod, "pending", unstarted.get(uid) or _why_pending(pod, schedulers)))
-                elif self._new.get(uid) or (uid not in self._new and self._was_unplaced(pod)):
-                    fates.append(Fate(pod, "placed", ""))
-                elif uid in self._new:
-                    self._caught_up(pod, fates, notes)
-        return in_order(map(self._entry, (*fates, *self.uncreated, *self._never_created())))
+            if (uid := uid_of(pod)) in self.fates or not is_active(pod):
+                continue
+            if uid in unstarted:
+                cause, message = unstarted[uid]
+                fates.append(Fate(pod, "pending", message, cause, message))
+            elif not node_name_of(pod):
+                fates.append(_unscheduled(pod, schedulers))
+            elif (
+                self._new.get(uid)
+                or (uid not in self._new and self._was_unplaced(pod))
+                or (uid in self._new and (node_name_of(pod) in self._dump.added_nodes or uid in self.pending_before))
+            ):
+                fates.append(Fate(pod, "placed", ""))
+            elif uid in self._new:
+                text = "Short of pods in the dump, which were started before the change"
+                self._dump.notes.add(text, f"{namespace_of(pod)}/{label_of(pod)}")
+        return [*fates, *self.uncreated, *self._never_created(), *self._awaiting_their_turn()]
 
     def _was_unplaced(self, pod: Obj) -> bool:
         return not node_name_of(self._dump[PODS][key_of(pod)])
-
-    def _caught_up(self, pod: Obj, fates: list[Fate], notes: Notes) -> None:
-        if node_name_of(pod) in self._dump.added_nodes:
-            fates.append(Fate(pod, "placed", ""))
-        else:
-            subject = f"{namespace_of(pod)}/{self._workload(pod)}"
-            notes.add("Short of pods in the dump, which were started before the change", subject)
 
     def _lacking(self, draft: Obj) -> int:
         if (owner := self._owner(draft)) is None:
@@ -158,44 +179,35 @@ class Outcomes:
         for uid, (draft, message) in self._refusals.items():
             for number in range(self._lacking(draft) - self._lacking_before.get(uid, 0)):
                 name = f"{draft['metadata'].get('generateName', '')}(refused {number + 1})"
-                yield Fate({**draft, "metadata": {**draft["metadata"], "name": name}}, "pending", refused(message))
+                yield uncreated({**draft, "metadata": {**draft["metadata"], "name": name}}, message)
+
+    def _awaiting_their_turn(self) -> Iterator[Fate]:
+        """A StatefulSet makes a pod again only once all those before it are ready."""
+        left = {key_of(fate.pod): fate.pod for fate in self.fates.values() if fate.outcome != "blocked"}
+        for key, pod in left.items():
+            owner = self._owner(pod) if dig(controller_of(pod), "kind") == "StatefulSet" else None
+            if owner is None or uid_of(owner) in self._refusals or self._cache.get("pods", *key):
+                continue
+            stateful_set = cast(StatefulSet, owner)
+            ordinals = ordinals_of(stateful_set)
+            if (ordinal := ordinal_of(stateful_set, cast(Pod, pod))) in ordinals and not is_terminating(owner):
+                names = [pod_name(stateful_set, each) for each in range(ordinals.start, ordinal)]
+                unready = (name for name in names if not is_ready(self._cache.get("pods", key[0], name) or EMPTY))
+                message = f"it is not made again until {next(unready, 'its turn')} is ready"
+                cause = "Its StatefulSet waits for an earlier pod to be ready"
+                yield Fate(with_metadata(unplaced(pod), uid=None), "pending", message, cause, message)
 
     def _owner(self, obj: Obj) -> Obj | None:
         reference: Obj = controller_of(obj) or EMPTY
         resource = workload_resource(reference) if reference else None
         return self._cache.get(resource.qualified_name, namespace_of(obj), reference["name"]) if resource else None
 
-    def _workload(self, pod: Obj) -> str:
-        if (reference := controller_of(pod)) is None:
-            return f"Pod/{name_of(pod)}"
-        owner = self._owner(pod) or self._dump.controller(pod)
-        if owner and reference["kind"] == "ReplicaSet":
-            reference = controller_of(owner) or reference
-        return f"{reference['kind']}/{reference['name']}"
 
-    def _entry(self, fate: Fate) -> PodEntry:
-        pod, outcome, message = fate
-        if outcome == "placed" and (before := self._dump.repacked.get(uid_of(pod))):
-            message = f"it was on {before}"
-        return {
-            "namespace": namespace_of(pod),
-            "name": name_of(pod),
-            "outcome": outcome,
-            "node": None if outcome == "pending" else node_name_of(pod) or None,
-            "message": message,
-            "workload": self._workload(pod),
-        }
-
-
-def refused(message: str) -> str:
-    return f"it cannot be created: {message}"
-
-
-def _why_pending(pod: Obj, schedulers: Collection[str]) -> str:
+def _unscheduled(pod: Obj, schedulers: Collection[str]) -> Fate:
     spec = pod["spec"]
-    if gates := spec.get("schedulingGates"):
-        return f"it waits for its scheduling gates: {', '.join(gate['name'] for gate in gates)}"
-    if spec["schedulerName"] not in schedulers:
-        return f"it is left to the scheduler {spec['schedulerName']!r}, which is not simulated"
-    message: str = dig(condition_of(pod, "PodScheduled"), "message") or "it waits for its volumes"
-    return message
+    if gates := ", ".join(gate["name"] for gate in spec.get("schedulingGates", ())):
+        return Fate(pod, "pending", f"it waits for its scheduling gates: {gates}", "It has scheduling gates", gates)
+    if (name := spec["schedulerName"]) not in schedulers:
+        message = f"it is left to the scheduler {name!r}, which is not simulated"
+        return Fate(pod, "pending", message, f"It is left to the scheduler {name!r}, which is not simulated")
+    return Fate(pod, "pending", dig(condition_of(pod, "PodScheduled"), "message") or "it waits for its claims")

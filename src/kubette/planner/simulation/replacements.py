@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from kubette.api.errors import ApiError
 from kubette.api.objects import (
     EMPTY,
     Obj,
@@ -15,20 +16,24 @@ from kubette.api.objects import (
     with_value,
 )
 from kubette.api.pods import is_active, node_name_of
+from kubette.api.resources import PODS
 from kubette.api.times import timestamp
 from kubette.cluster.wiring.parts import Parts
-from kubette.controllers.workloads.daemon_plan import pinned
-from kubette.planner.dumps.dump import WORKLOAD_KINDS, Dump, is_daemon, is_tied_to_node
-from kubette.planner.dumps.notes import Notes
+from kubette.planner.dumps.dump import WORKLOAD_KINDS, Dump, is_daemon, is_tied_to_node, unplaced
+from kubette.planner.dumps.fields import DIGEST_ANNOTATION
+from kubette.planner.simulation.outcomes import Outcomes, uncreated
 from kubette.store import Change
 from kubette.tasks import new_uid, random_suffix
+
+_SET_BY_ADMISSION = ("priority", "preemptionPolicy", "overhead")
 
 
 class AbsentControllers:
     """A pod whose controller the dump lacks is replaced by a copy of itself."""
 
-    def __init__(self, parts: Parts, dump: Dump, notes: Notes) -> None:
-        self._store, self._scope, self._notes = parts.store, parts.scope, notes
+    def __init__(self, parts: Parts, dump: Dump, outcomes: Outcomes) -> None:
+        self._store, self._scope, self._notes, self._outcomes = parts.store, parts.scope, dump.notes, outcomes
+        self._client, self._is_snapshot = parts.client, bool(dump.origin.snapshots)
         self._absent, self._random = dump.absent_owners, parts.scope.random("replacements")
         self._leaving: dict[str, Obj] = {}
         if self._absent:
@@ -53,6 +58,18 @@ class AbsentControllers:
                 await self._replace(pod)
         return bool(leaving)
 
+    async def _refusal_of(self, pod: Obj) -> str:
+        """The copy is stored as it is, since admission has been at it once. But admission may refuse it by now."""
+        spec = {key: value for key, value in pod["spec"].items() if key not in _SET_BY_ADMISSION}
+        draft = with_metadata({**pod, "spec": spec}, ownerReferences=None, uid=None)
+        if self._is_snapshot:  # which tells a policy that the pod lacks some fields
+            draft = with_value(draft, ("metadata", "annotations", DIGEST_ANNOTATION), "none")
+        try:
+            await self._client.create(PODS, draft, options={"dryRun": "All"})
+        except ApiError as error:
+            return error.message
+        return ""
+
     async def _replace(self, pod: Obj) -> None:
         owner: Obj = controller_of(pod) or EMPTY
         namespace, name = key_of(pod)
@@ -62,12 +79,10 @@ class AbsentControllers:
         while not keeps_name or self._store.cache.get("pods", namespace, name):
             name, keeps_name = f"{owner['name'][:57]}-{random_suffix(self._random)}", True
         born = {"uid": new_uid(self._random), "creationTimestamp": timestamp(self._scope.now())}
-        await self._store.put("pods", unplaced(with_metadata(pod, name=name, finalizers=None, **born)), 0)
+        copy = unplaced(with_metadata(pod, name=name, finalizers=None, resourceVersion=None))
+        if refusal := await self._refusal_of(copy):
+            self._outcomes.uncreated.append(uncreated(with_metadata(copy, uid=None), refusal))
+            return
+        await self._store.put("pods", with_metadata(copy, **born), 0)
         text = "Assumed to replace a pod with a copy of it, since the dump lacks them"
         self._notes.add(text, f"{owner['kind']} {namespace}/{owner['name']}")
-
-
-def unplaced(pod: Obj) -> Obj:
-    """As it was before it had a node."""
-    spec = pinned(pod["spec"], node_name_of(pod)) if is_daemon(pod) and node_name_of(pod) else pod["spec"]
-    return {**pod, "spec": with_value(spec, ("nodeName",), None), "status": {"phase": "Pending"}}

@@ -3,6 +3,11 @@
 import json
 from collections import Counter
 from pathlib import Path
+from unittest import mock
+
+from click.testing import CliRunner
+
+from kubette.cli.app import app
 
 EXAMPLE = Path(__file__).parents[2] / "examples/planner/dump.json"
 ZONE, HOSTNAME = "topology.kubernetes.io/zone", "kubernetes.io/hostname"
@@ -61,6 +66,12 @@ def as_list(objects):
     return json.dumps({"apiVersion": "v1", "items": objects, "kind": "List"}, indent=1)
 
 
+def printed(*arguments):
+    """Runs the command in this process, whose garbage collector it must not retune."""
+    with mock.patch("gc.set_threshold"):
+        return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+
+
 def outcomes(report):
     return dict(Counter(entry["outcome"] for entry in report["pods"]))
 
@@ -71,6 +82,25 @@ def entries(report, outcome):
 
 def names(report, outcome):
     return [entry["name"] for entry in entries(report, outcome)]
+
+
+def hits(report, *words):
+    """The workloads under the causes that have these words."""
+    causes = [each for each in report["causes"] if all(word in each["text"] for word in words)]
+    return [hit["workload"] for each in causes for hit in each["workloads"]]
+
+
+def judged(report, verdict, *words):
+    """Whether it has this verdict, and a cause with these words."""
+    is_named = any(all(word in each["text"] for word in words) for each in report["causes"])
+    assert report["verdict"] == verdict and (is_named or not words), (report["summary"], report["causes"])
+    return report["ok"] == (verdict == "safe")
+
+
+def ready_counts(report):
+    return {
+        each["name"]: [each[key] for key in ("wanted", "before", "lowest", "after")] for each in report["workloads"]
+    }
 
 
 def warns(report, *words):

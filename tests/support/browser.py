@@ -12,6 +12,7 @@ FLAGS = (
     *("--headless", "--remote-debugging-pipe", "--disable-gpu", "--no-first-run", "--disable-quic", "--disable-sync"),
     *("--disable-background-networking", "--disable-component-update", "--host-resolver-rules=MAP * ~NOTFOUND"),
 )
+KEY_CODES = {"Tab": 9, "Enter": 13, "Escape": 27, "End": 35, "ArrowRight": 39, "ArrowDown": 40}
 
 
 class Page:
@@ -43,6 +44,7 @@ class Page:
 
     def open(self, path, width=1280, height=900):
         self.call("Emulation.setDeviceMetricsOverride", width=width, height=height, deviceScaleFactor=1, mobile=False)
+        self.call("Emulation.setTouchEmulationEnabled", enabled=width < 700)
         self.events.clear()
         self.call("Page.navigate", url=path.as_uri())
         if not self.seen("Page.loadEventFired"):
@@ -62,6 +64,38 @@ class Page:
     def type(self, selector, text):
         self.evaluate(f"{{ const box = document.querySelector({json.dumps(selector)}); box.focus(); box.select(); }}")
         self.call("Input.insertText", text=text)
+
+    def click(self, selector, *, touch=False):
+        """At its middle, on whatever lies on top there."""
+        x, y = self._middle_of(selector)
+        if touch:
+            self.call("Input.dispatchTouchEvent", type="touchStart", touchPoints=[{"x": x, "y": y}])
+            self.call("Input.dispatchTouchEvent", type="touchEnd", touchPoints=[])
+        else:
+            for kind in ("mousePressed", "mouseReleased"):
+                self.call("Input.dispatchMouseEvent", type=kind, x=x, y=y, button="left", clickCount=1)
+        self._next_frame()
+
+    def hover(self, selector):
+        x, y = self._middle_of(selector)
+        self.call("Input.dispatchMouseEvent", type="mouseMoved", x=x, y=y)
+
+    def press(self, *keys):
+        for key in keys:
+            event = {"key": key, "windowsVirtualKeyCode": KEY_CODES[key]}
+            self.call("Input.dispatchKeyEvent", type="keyDown", text="\r" if key == "Enter" else "", **event)
+            self.call("Input.dispatchKeyEvent", type="keyUp", **event)
+
+    def _middle_of(self, selector):
+        return self.evaluate(f"""{{
+            const found = document.querySelector({json.dumps(selector)});
+            found.scrollIntoView({{block: "nearest"}});
+            const box = found.getBoundingClientRect();
+            [box.x + box.width / 2, box.y + box.height / 2];
+        }}""")
+
+    def _next_frame(self):
+        self.evaluate("new Promise((done) => requestAnimationFrame(() => setTimeout(done)))")
 
     def screenshot(self, path):
         path.write_bytes(base64.b64decode(self.call("Page.captureScreenshot")["data"]))

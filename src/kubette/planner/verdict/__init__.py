@@ -1,0 +1,1 @@
+"""Judges what a change did: what is unsafe, what could not be seen, and why."""

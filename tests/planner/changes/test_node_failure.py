@@ -1,0 +1,44 @@
+"""The loss of nodes and zones."""
+
+from tests.support.dumps import (
+    ZONE,
+    budget,
+    entries,
+    hits,
+    names,
+    node,
+    outcomes,
+    pod,
+    running,
+    warns,
+)
+
+TWO = [node("n1"), node("n2", zone="b")]
+
+
+def test_a_failure_ignores_budgets_and_replaces_what_it_can(plan):
+    cluster = [
+        running("web", ["n1"]),
+        running("db", ["n1"], "StatefulSet"),
+        running("agent", ["n1", "n2"], "DaemonSet"),
+    ]
+    report = plan(TWO, *cluster, budget("web", minAvailable=1), pod("bare", "n1"), fail="n1")
+    assert names(report, "lost") == ["agent-0", "bare", "db-0", "web-0"]
+    assert [each["workload"] for each in entries(report, "placed")] == ["StatefulSet/db", "Deployment/web"]
+    assert hits(report, "no controller") == ["Pod/bare"] and warns(report, "force-deleted", "db-0")
+
+
+def test_a_lost_zone_still_counts_for_a_strict_spread(plan):
+    spread = {
+        "maxSkew": 1,
+        "topologyKey": ZONE,
+        "whenUnsatisfiable": "DoNotSchedule",
+        "labelSelector": {"matchLabels": {"app": "web"}},
+    }
+    report = plan(TWO, running("web", ["n1", "n2"], topologySpreadConstraints=[spread]), fail=f"{ZONE}=a")
+    assert outcomes(report) == {"pending": 1, "lost": 1}
+
+
+def test_a_pod_that_tolerates_everything_is_lost_for_good(plan):
+    report = plan(TWO, running("web", ["n1"], tolerations=[{"operator": "Exists"}]), fail="n1")
+    assert outcomes(report) == {"lost": 1} and hits(report, "tolerates an unreachable node") == ["Deployment/web"]
