@@ -3,14 +3,12 @@
 import kubette
 from tests.support.dumps import (
     EXAMPLE,
+    TWO,
     entries,
     names,
-    node,
     running,
 )
 from tools.dumps import ONE_ZONE, write_dump
-
-TWO = [node("n1"), node("n2", zone="b")]
 
 
 def test_repacking_compares_configurations(plan):

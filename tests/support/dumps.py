@@ -22,6 +22,17 @@ def node(name, cpu="4", zone="a", **spec):
     return obj("v1", "Node", name, {"labels": {HOSTNAME: name, ZONE: zone}}, spec=spec, status=status)
 
 
+TWO = [node("n1"), node("n2", zone="b")]
+
+
+def down(machine):
+    return machine | {"status": machine["status"] | {"conditions": [{"type": "Ready", "status": "Unknown"}]}}
+
+
+def annotated(thing, key, value):
+    return thing | {"metadata": thing["metadata"] | {"annotations": {key: value}}}
+
+
 def pod_spec(cpu="1", **spec):
     return {"containers": [{"name": "main", "image": "app:1", "resources": {"requests": {"cpu": cpu}}}], **spec}
 
@@ -51,6 +62,41 @@ def budget(app, name=None, **spec):
     return obj(
         "policy/v1", "PodDisruptionBudget", name or app, spec={"selector": {"matchLabels": {"app": app}}, **spec}
     )
+
+
+def job(name, on, restart="Never", **spec):
+    """A Job and its one pod."""
+    owner = obj("batch/v1", "Job", name, spec={"template": {"spec": pod_spec(restartPolicy=restart)}, **spec})
+    return [owner, pod(f"{name}-0-x", on, owned_by("Job", name, "batch/v1"), restartPolicy=restart)]
+
+
+def disk(name, label=None, value=None, mode="ReadWriteOnce"):
+    """A PersistentVolume and its bound claim, in reach of the nodes that have the label."""
+    common = {"accessModes": [mode], "storageClassName": ""}
+    volume = {"capacity": {"storage": "1Gi"}, "csi": {"driver": "disk.example.com", "volumeHandle": name}, **common}
+    volume["claimRef"] = {"namespace": "default", "name": name}
+    if label:
+        term = {"matchExpressions": [{"key": label, "operator": "In", "values": [value]}]}
+        volume["nodeAffinity"] = {"required": {"nodeSelectorTerms": [term]}}
+    claim = {"volumeName": name, "resources": {"requests": {"storage": "1Gi"}}, **common}
+    kinds = (("PersistentVolume", volume), ("PersistentVolumeClaim", claim))
+    return [obj("v1", kind, name, spec=spec, status={"phase": "Bound"}) for kind, spec in kinds]
+
+
+def using(claim):
+    return {"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": claim}}]}
+
+
+def policy(expression, resource="pods", params=None):
+    """A ValidatingAdmissionPolicy and its binding. `params` names a ConfigMap."""
+    rule = {"apiGroups": ["*"], "apiVersions": ["*"], "operations": ["CREATE", "UPDATE"], "resources": [resource]}
+    spec = {"matchConstraints": {"resourceRules": [rule]}, "validations": [{"expression": expression}]}
+    binding = {"policyName": "rule", "validationActions": ["Deny"]}
+    if params:
+        spec["paramKind"] = {"apiVersion": "v1", "kind": "ConfigMap"}
+        binding["paramRef"] = {"name": params, "namespace": "default", "parameterNotFoundAction": "Deny"}
+    kinds = (("ValidatingAdmissionPolicy", spec), ("ValidatingAdmissionPolicyBinding", binding))
+    return [obj("admissionregistration.k8s.io/v1", kind, "rule", spec=each) for kind, each in kinds]
 
 
 def priority_class(name, value):

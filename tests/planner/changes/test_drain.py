@@ -3,6 +3,7 @@
 import pytest
 
 from tests.support.dumps import (
+    TWO,
     ZONE,
     apart,
     budget,
@@ -17,8 +18,6 @@ from tests.support.dumps import (
     running,
     warns,
 )
-
-TWO = [node("n1"), node("n2", zone="b")]
 
 
 def test_a_drain_lists_each_evicted_pod_and_its_replacement(plan):

@@ -1,21 +1,26 @@
 """Applying, scaling and deleting."""
 
+import pytest
+
+import kubette
 from tests.support.dumps import (
+    TWO,
     ZONE,
     entries,
+    judged,
     names,
     node,
     obj,
     outcomes,
+    owned_by,
     pod,
+    policy,
     priority_class,
+    ready_counts,
     running,
     warns,
     workload,
 )
-
-TWO = [node("n1"), node("n2", zone="b")]
-
 
 CLASSES = [priority_class("high", 1000), priority_class("low", -5)]
 
@@ -116,3 +121,38 @@ def test_a_workload_whose_pods_are_evicted_at_birth_ends_pending(plan, saved):
     closed = node("n1", taints=[{"key": "gone", "effect": "NoExecute"}])
     report = plan(closed, apply=saved(workload("web", 20, nodeName="n1")))
     assert outcomes(report)["pending"] == 20 and "NoExecute" in entries(report, "pending")[0]["message"]
+
+
+@pytest.mark.parametrize("version", ["v1", "v2"])
+def test_an_autoscalers_minimum_counts(plan, saved, version):
+    spec = {
+        "scaleTargetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"},
+        "minReplicas": 9,
+        "maxReplicas": 20,
+    }
+    autoscaler, web = (
+        obj(f"autoscaling/{version}", "HorizontalPodAutoscaler", "web", spec=spec),
+        running("web", ["n1", "n2"]),
+    )
+    for report in (plan(TWO, web, apply=saved(autoscaler)), plan(TWO, web, autoscaler, scale="deploy/web=3")):
+        assert judged(report, "unsafe") and ready_counts(report) == {"web": [9, 2, 2, 8]}
+    assert judged(plan(TWO, web, autoscaler, scale="deploy/web=0"), "safe")
+
+
+def test_a_missing_account_counts_where_accounts_were_listed(plan, saved):
+    web, accounts = (
+        workload("web", serviceAccountName="web"),
+        [obj("v1", "ServiceAccount", name) for name in ("default", "web")],
+    )
+    assert judged(plan(TWO, apply=saved(web)), "safe") and judged(
+        plan(TWO, accounts[0], apply=saved(web, accounts[1])), "safe"
+    )
+    assert judged(plan(TWO, accounts[0], apply=saved(web)), "unsafe", "Admission refuses")
+    assert plan(TWO, accounts[0], fit=saved(web, accounts[1]))["fit"] == 8
+    copied = pod("k-0", "n1", owned_by("Broker", "k", "example.com/v1"), serviceAccountName="gone")
+    assert judged(plan(TWO, accounts[0], copied, drain="n1"), "unsafe", "Admission refuses")
+
+
+def test_a_workload_that_a_policy_denies_is_bad_input(plan, saved):
+    with pytest.raises(kubette.InputError, match="ValidatingAdmissionPolicy 'rule'"):
+        plan(TWO, policy("object.spec.replicas < 3", "deployments"), apply=saved(workload("web", 3)))

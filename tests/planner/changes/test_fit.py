@@ -1,6 +1,7 @@
 """How many copies fit."""
 
 from tests.support.dumps import (
+    TWO,
     apart,
     node,
     obj,
@@ -9,9 +10,6 @@ from tests.support.dumps import (
     priority_class,
     workload,
 )
-
-TWO = [node("n1"), node("n2", zone="b")]
-
 
 CLASSES = [priority_class("high", 1000), priority_class("low", -5)]
 

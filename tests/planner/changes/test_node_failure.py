@@ -1,19 +1,17 @@
 """The loss of nodes and zones."""
 
 from tests.support.dumps import (
+    TWO,
     ZONE,
     budget,
     entries,
     hits,
     names,
-    node,
     outcomes,
     pod,
     running,
     warns,
 )
-
-TWO = [node("n1"), node("n2", zone="b")]
 
 
 def test_a_failure_ignores_budgets_and_replaces_what_it_can(plan):

@@ -5,11 +5,9 @@ import pytest
 import kubette
 from tests.support.dumps import (
     EXAMPLE,
-    node,
+    TWO,
     workload,
 )
-
-TWO = [node("n1"), node("n2")]
 
 
 @pytest.mark.parametrize(

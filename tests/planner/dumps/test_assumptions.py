@@ -7,6 +7,7 @@ import pytest
 import kubette
 from tests.support.dumps import (
     EXAMPLE,
+    TWO,
     budget,
     entries,
     names,
@@ -19,9 +20,6 @@ from tests.support.dumps import (
     warns,
     workload,
 )
-
-TWO = [node("n1"), node("n2")]
-
 
 OBJECTS = json.loads(EXAMPLE.read_text())["items"]
 

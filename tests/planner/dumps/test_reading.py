@@ -8,6 +8,7 @@ import yaml
 
 import kubette
 from tests.support.dumps import (
+    TWO,
     as_list,
     budget,
     names,
@@ -17,9 +18,6 @@ from tests.support.dumps import (
     running,
     workload,
 )
-
-TWO = [node("n1"), node("n2")]
-
 
 SMALL = [*TWO, *running("web", ["n1", "n1"]), budget("web", minAvailable=2), pod("bare", "n1")]
 

@@ -118,8 +118,8 @@ def _as_in_snapshot(dump: Dump, manifest: Manifest, current: Obj, wanted: Obj) -
         return wanted
     if any(template_digest(given, each.salt) == digest for each in dump.origin.snapshots):
         restart = {key: text for key, text in annotations_of(given).items() if key == RESTARTED_AT}
-        template = {"metadata": {**kept["metadata"], "labels": dig(wanted, "spec", "template", "metadata", "labels")}}
-        template = with_metadata({**template, "spec": kept["spec"]}, annotations={**annotations_of(kept), **restart})
+        metadata = dig(wanted, "spec", "template", "metadata") or EMPTY
+        template = {"metadata": {**metadata, "annotations": {**annotations_of(kept), **restart}}, "spec": kept["spec"]}
         wanted = with_value(wanted, ("spec", "template"), template)
     if dig(wanted, "spec", "volumeClaimTemplates"):  # which no update may change
         claims = dig(pruned(manifest.resource, wanted), "spec", "volumeClaimTemplates")

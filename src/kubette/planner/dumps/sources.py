@@ -115,6 +115,9 @@ def _tar_members(data: io.BufferedReader) -> Iterator[Member]:
         for member in archive:
             if member.isfile():
                 yield member.name, member.size, lambda member=member: archive.extractfile(member)  # type: ignore[misc]
+        # tarfile takes a damaged or missing header for the end, which really has a second block of zeros.
+        if archive.fileobj.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
+            raise tarfile.ReadError("the archive is damaged or cut short")
     while data.read(reading.CHUNK):  # gzip finds damage only at its end
         pass
 

@@ -22,7 +22,7 @@ from kubette.api.objects import (
 from kubette.api.pods import is_active, is_finished, is_ready, node_name_of
 from kubette.api.requests import Reply, Request
 from kubette.api.resources import PODS
-from kubette.api.types import Pod, StatefulSet
+from kubette.api.types import StatefulSet
 from kubette.controllers.workloads.stateful_identity import ordinal_of, ordinals_of, pod_name
 from kubette.planner.dumps.dump import Dump, unplaced, workload_resource
 from kubette.planner.dumps.sources import Progress
@@ -190,7 +190,7 @@ class Outcomes:
                 continue
             stateful_set = cast(StatefulSet, owner)
             ordinals = ordinals_of(stateful_set)
-            if (ordinal := ordinal_of(stateful_set, cast(Pod, pod))) in ordinals and not is_terminating(owner):
+            if (ordinal := ordinal_of(stateful_set, key[1])) in ordinals and not is_terminating(owner):
                 names = [pod_name(stateful_set, each) for each in range(ordinals.start, ordinal)]
                 unready = (name for name in names if not is_ready(self._cache.get("pods", key[0], name) or EMPTY))
                 message = f"it is not made again until {next(unready, 'its turn')} is ready"
