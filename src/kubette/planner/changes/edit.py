@@ -71,6 +71,13 @@ async def _apply(simulation: Simulation, manifest: Manifest) -> None:
     if current and simulation.dump.origin.snapshots:
         wanted = _as_in_snapshot(simulation.dump, manifest, current, wanted)
     obj = _merged(manifest, current, wanted) if current else wanted
+    if (
+        resource is PODS
+        and current
+        and decoded(PODS, obj)["spec"] == current["spec"]
+        and obj["metadata"] == current["metadata"]
+    ):
+        return  # admission would judge what a snapshot has left of it
     if resource is NODES:
         await simulation.put(NODES, completed_node(simulation.dump, decoded(NODES, obj)))
         if not current:
