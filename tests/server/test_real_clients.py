@@ -67,6 +67,7 @@ def test_lightkube_applies_and_watches(cluster):
     event, obj = next(iter(client.watch(ConfigMap, fields={"metadata.name": "lightkube"})))
     assert (event, obj.data) == ("ADDED", {"key": "value"})
     assert len(list(client.list(Node, chunk_size=2))) == 3
+    client.close()
 
 
 async def test_kubernetes_asyncio_creates_and_watches(cluster):

@@ -57,6 +57,7 @@ def test_lightkube(cluster):
     assert [pod.status.phase for pod in client.list(Pod, labels={"app": "web"}, chunk_size=1)] == ["Running"] * 2
     client.delete(Deployment, "web")
     cluster.wait("deployment", "web", "deleted")
+    client.close()
 
 
 async def test_a_kopf_operator_with_a_finalizer_and_an_owned_child(cluster):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import io
 import re
 from collections.abc import Iterator, Sequence
 from http import HTTPStatus
@@ -102,7 +103,7 @@ class Transport:
                 method,
                 URL(url, encoded=True),
                 headers=headers,
-                data=data,
+                data=io.BytesIO(data) if data and len(data) > aiohttp.payload.TOO_LARGE_BYTES_BODY else data,
                 ssl=login.tls,
                 server_hostname=connection.server_name or None,
                 proxy=None if self._proxy and self._proxy.scheme in dialing.SOCKS_SCHEMES else self._proxy,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import io
 import ssl
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -140,7 +141,7 @@ class Extender:
             async with aiohttp.request(
                 "POST",
                 url,
-                data=msgspec.json.encode(arguments),
+                data=io.BytesIO(msgspec.json.encode(arguments)),
                 headers={"Content-Type": "application/json"},
                 timeout=self._timeout,
                 ssl=self._tls,
