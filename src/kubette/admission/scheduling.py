@@ -115,10 +115,11 @@ class RuntimeClass(Plugin):
 
     async def validate(self, attributes: Attributes) -> None:
         spec = attributes.object["spec"]
-        if "runtimeClassName" not in spec and "overhead" not in spec:
+        has_overhead = "overhead" in spec or dig(attributes.context.document, "spec", "overhead") == {}
+        if "runtimeClassName" not in spec and not has_overhead:
             return
         expected = dig(await self._class_of(attributes), "overhead")
-        if expected is None and "overhead" in spec:
+        if expected is None and has_overhead:
             raise attributes.forbidden(
                 "pod rejected: Pod Overhead set without corresponding RuntimeClass defined Overhead"
             )

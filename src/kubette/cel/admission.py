@@ -51,8 +51,8 @@ _NAMESPACE = _object(
     spec=_object("NamespaceSpec", "", finalizers=_TEXTS),
     status=_object("NamespaceStatus", "phase", conditions=list_of(_CONDITION)),
 )
-_INPUTS = {"object": DYN, "oldObject": DYN, "request": _REQUEST, "namespaceObject": _NAMESPACE}
-_AUTHORIZER = {"authorizer": Type(Authorizer.cel_type), "authorizer.requestResource": Type(ResourceCheck.cel_type)}
+INPUTS = {"object": DYN, "oldObject": DYN, "request": _REQUEST, "namespaceObject": _NAMESPACE}
+AUTHORIZER = {"authorizer": Type(Authorizer.cel_type), "authorizer.requestResource": Type(ResourceCheck.cel_type)}
 
 
 class ExpressionFailure(Exception):
@@ -63,12 +63,12 @@ class Environment:
     """Compiles the expressions of one policy, or of webhooks. Its methods raise `InvalidExpression`."""
 
     def __init__(self, policy_spec: Obj | None = None) -> None:
-        self._declared = {**_INPUTS, **({"params": DYN} if policy_spec and "paramKind" in policy_spec else {})}
+        self._declared = {**INPUTS, **({"params": DYN} if policy_spec and "paramKind" in policy_spec else {})}
         self._variables: dict[str, Type] | None = None if policy_spec is None else {}
         self.compile = functools.lru_cache(maxsize=1024)(self._compile)
 
     def _compile(self, source: str, *results: Type, authorizer: bool = True) -> Program:
-        declared = {**self._declared, **(_AUTHORIZER if authorizer else {})}
+        declared = {**self._declared, **(AUTHORIZER if authorizer else {})}
         if self._variables is not None:
             declared["variables"] = object_of("kubernetes.variables", **self._variables)
         program = Program(source, declared)

@@ -49,7 +49,7 @@ class Program:
         return evaluator.build(self.tree)
 
     def mentions(self, variable: str) -> bool:
-        return any(node.kind == "name" and node.name == variable for node in _nodes(self.tree))
+        return any(node.kind == "name" and node.name == variable for node in nodes_of(self.tree))
 
     def evaluate(self, variables: dict[str, Any], budget: Budget) -> Any:
         """Raises `EvalError`, `CostExceeded` or `OutOfBudget`."""
@@ -76,7 +76,7 @@ class Program:
         return str(text).strip() if usable else ""
 
 
-def _nodes(node: Node) -> Iterator[Node]:
+def nodes_of(node: Node) -> Iterator[Node]:
     yield node
     for arg in node.args:
-        yield from _nodes(arg)
+        yield from nodes_of(arg)

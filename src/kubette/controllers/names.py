@@ -29,6 +29,7 @@ CONTROLLERS: dict[str, str] = {
     "disruption": "cluster.disruption:DisruptionController",
     "resourcequota": "cluster.quotas:ResourceQuotaController",
     "resourceclaim": "cluster.resource_claims:ResourceClaimController",
+    "validatingadmissionpolicy-status": "cluster.admission_policies:ValidatingAdmissionPolicyStatusController",
     "csrapproving": "cluster.certificates:CSRApprovingController",
     "csrsigning": "cluster.certificates:CSRSigningController",
     "tokencleaner": "cluster.bootstrap_tokens:TokenCleaner",

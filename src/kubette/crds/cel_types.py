@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import base64
 import contextlib
-import re
 from collections.abc import Callable, Hashable
 from dataclasses import replace
 from functools import cached_property
@@ -15,14 +14,13 @@ import msgspec
 from kubette.cel import types
 from kubette.cel.formats import loose_duration
 from kubette.cel.libraries.times import parse_timestamp
-from kubette.cel.syntax import RESERVED
+from kubette.cel.type_checking import identifiers
 from kubette.cel.types import Type
 from kubette.cel.values import Duration, EvalError, UnorderedList
 from kubette.crds.structural import INT_OR_STRING, Structural
 
 MAX_REQUEST_BYTES = 3 << 20
 _ROOM = MAX_REQUEST_BYTES - 2  # inside a pair of quotes or brackets
-_ESCAPES = {"__": "__underscores__", ".": "__dot__", "-": "__dash__", "/": "__slash__"}
 _TEXT = {"type": "string"}
 _HEADER: dict[str, Any] = {
     "apiVersion": _TEXT,
@@ -89,7 +87,7 @@ class View:
         if kind != "object":
             return _SCALARS.get(kind)
         views = self.properties.items()
-        fields = {name: (key, view.type) for key, view in views if view.type for name in _identifiers(key)}
+        fields = {name: (key, view.type) for key, view in views if view.type for name in identifiers(key)}
         return Type(self._name, fields=fields)
 
     def _text_type(self) -> Type:
@@ -144,12 +142,3 @@ class View:
         if self.schema.list_keys and type(item) is dict:
             item = [item.get(key) for key in self.schema.list_keys]
         return _encode(item) if isinstance(item, list | dict) else item
-
-
-def _identifiers(key: str) -> list[str]:
-    """The names by which an expression reaches a property."""
-    if key in RESERVED:
-        return [f"__{key}__", key]
-    if not re.fullmatch(r"[A-Za-z_./-][A-Za-z0-9_./-]*", key):
-        return []
-    return [re.sub("__|[./-]", lambda found: _ESCAPES[found[0]], key)]

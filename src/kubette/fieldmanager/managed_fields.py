@@ -164,8 +164,8 @@ def identity(entry: Obj) -> tuple[str, str, str, str]:
     return entry.get("manager", ""), operation, entry.get("subresource", ""), version
 
 
-async def track_update(manager: FieldManager, obj: dict[str, Any], old: Obj | None, document: Any = None) -> None:
-    """Give the manager the fields that this write changes. `document` is the object before decoding."""
+async def track_update(manager: FieldManager, obj: Obj, old: Obj | None, document: Any = None) -> None:
+    """Give the manager the fields that this write changes, in `obj`'s own metadata. `document` is `obj` undecoded."""
     entries = _starting_entries(manager, obj, old, document)
     # An object that has lost its managers stays untracked until somebody applies.
     if entries or old is None:

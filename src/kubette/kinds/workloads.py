@@ -6,10 +6,11 @@ from typing import Any
 
 from kubette.api.errors import FieldError, quote
 from kubette.api.objects import Obj, annotations_of, dig, labels_of, name_of, with_metadata, with_value
+from kubette.api.resource import Resource
 from kubette.api.selectors import Selector
 from kubette.kinds.core.pod import printing, warnings
 from kubette.kinds.core.pod.preparing import without_disabled_features
-from kubette.kinds.core.pod.spec import validate_template
+from kubette.kinds.core.pod.spec import REFUSED_IF_EMPTY, validate_template
 from kubette.kinds.core.pod.walking import same
 from kubette.registry import checks, metadata
 from kubette.registry.checks import Errors
@@ -30,6 +31,10 @@ class WorkloadStrategy(Strategy):
     name_used_in = ""  # what a name that is no DNS label would spoil
     counters: Sequence[str] = ()  # of the status; none may be negative
     ceilings: Sequence[tuple[str, str]] = ()  # a counter, and one that it may not exceed
+
+    def __init__(self, resource: Resource[Any]) -> None:
+        super().__init__(resource)
+        self.sees_empties = [(*self.template_path, "spec", *path) for path in REFUSED_IF_EMPTY]
 
     def prepare(self, obj: Draft) -> None:
         path = (*self.template_path, "spec")

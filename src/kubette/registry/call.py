@@ -21,7 +21,7 @@ from kubette.api.schema import Schema
 from kubette.fieldmanager import managed_fields
 from kubette.fieldmanager.go_values import go_text
 from kubette.fieldmanager.managed_fields import FieldManager, OneVersion
-from kubette.registry import decoding, field_validation
+from kubette.registry import decoding, empties, field_validation
 from kubette.registry.admission import Attributes, Chain, Operation
 from kubette.registry.auth.rbac import Authorizer
 from kubette.registry.paging import Snapshots
@@ -89,10 +89,11 @@ class Call(Context):
             header=header, schema=schema, blank=schema.zero, versions=OneVersion(schema), untracked=(), only=()
         )
 
-    async def track_update(self, obj: Draft, old: Obj | None, document: Any = None) -> None:
-        """Give the caller the fields that this write changes. `document` is the object before decoding."""
+    async def track_update(self, obj: Draft, old: Obj | None) -> None:
+        """Give the caller the fields that this write changes."""
         if self.is_validated:
-            await managed_fields.track_update(self.field_manager(), obj, old, document)
+            shown = empties.with_empty_lists(obj, self.document, self.strategy.written_lists)  # it shares the metadata
+            await managed_fields.track_update(self.field_manager(), shown, old, self.document)
 
     def redirected(self, strategy: Strategy, **changes: Any) -> Call:
         """A call on behalf of this one, whose request differs in these fields."""

@@ -6,10 +6,28 @@ These functions put the empty values back for those rules, and for webhooks, fro
 """
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
+from kubette.api.objects import Obj, dig, with_value
 from kubette.api.schema import Schema
+
+
+def written_lists(schema: Schema) -> Iterator[tuple[str, ...]]:
+    """The paths of the lists that Go writes as null even in an object that is otherwise blank."""
+    for name, field in schema.fields.items():
+        if field.always_written and field.schema.type == "array":
+            yield (name,)
+        elif field.always_written and field.schema.is_struct and not field.pointer:
+            yield from ((name, *path) for path in written_lists(field.schema))
+
+
+def with_empty_lists(obj: Obj, document: Obj | None, paths: Sequence[Sequence[str]]) -> Obj:
+    """With `[]` in place of null at those of the paths where the document has it."""
+    for path in paths:
+        if dig(obj, *path) is None and dig(document, *path) == []:
+            obj = with_value(obj, path, [])
+    return obj
 
 
 def restored(
@@ -29,9 +47,10 @@ def restored(
         below = [path[1:] for path in paths if not path or path[0] == key]
         if not below or type(given) not in (dict, list) or not (child := schema.child(key)):
             continue
-        if (current := value.get(key)) is not None:
+        current = value.get(key)
+        if given or child.is_struct:
             if (shown := restored(child, current, given, below, written=written)) is not current:
                 changes[key] = shown
-        elif not given and not all(below) and not child.is_struct and (key in value or not written):
+        elif current is None and not all(below) and (key in value or not written):
             changes[key] = given
     return value | changes if changes else value

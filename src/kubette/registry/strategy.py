@@ -125,12 +125,16 @@ class Strategy:
         """For the result of an apply or a webhook, in which a custom resource's nulls are not pruned."""
         return self.decode(document, old)
 
+    @functools.cached_property
+    def written_lists(self) -> Sequence[Path]:
+        """Where a field manager tells `[]` from null."""
+        return list(empties.written_lists(self.schema)) if self.resource.schema_name else ()
+
     def show_empties(self, context: Context, obj: Draft) -> bool:
         """Put back the empty values that decoding dropped. If true, `without_empties` must follow validation."""
-        if (
-            not self.sees_empties
-            or (shown := empties.restored(self.schema, obj, context.document, self.sees_empties)) is obj
-        ):
+        if not self.sees_empties or context.request.subresource:
+            return False
+        if (shown := empties.restored(self.schema, obj, context.document, self.sees_empties)) is obj:
             return False
         obj.update(shown)
         return True

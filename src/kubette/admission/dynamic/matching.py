@@ -12,6 +12,7 @@ from kubette.api.requests import Request, User
 from kubette.api.resource import split_api_version
 from kubette.api.resources import NAMESPACES
 from kubette.api.selectors import Selector
+from kubette.registry import empties
 from kubette.registry.admission import Attributes
 from kubette.registry.auth.rbac import Authorizer, Decision
 from kubette.registry.catalog import Catalog
@@ -37,7 +38,9 @@ class Match(NamedTuple):
         """The AdmissionRequest, without a uid."""
         attributes, context = self.attributes, self.attributes.context
         obj, old = await self.shown(attributes.object), await self.shown(attributes.old)
-        subresource = context.request.subresource
+        subresource, own = context.request.subresource, attributes.strategy
+        if obj and obj is attributes.object and own.resource.schema_name and obj["kind"] == own.resource.kind:
+            obj = empties.restored(own.schema, obj, context.document, written=True)
         optional = {
             "subResource": subresource,
             "requestSubResource": subresource,

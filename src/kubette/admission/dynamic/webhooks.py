@@ -245,7 +245,7 @@ def _decoded(match: Match, document: Any, before: Obj) -> dict[str, Any]:
     if type(document) is not dict or any(document.get(key, value) != value for key, value in header.items()):
         raise Mismatch(f"the patched object is not a {header['kind']}")
     if header == match.strategy.header:
-        obj = match.strategy.decode_with_nulls(document, before)[0]
+        obj = match.strategy.decode_with_nulls(document, None)[0]
         match.attributes.context.document = document
     elif "metadata" in before:
         group, _, version = header["apiVersion"].rpartition("/")

@@ -28,6 +28,7 @@ class ValidatingWebhookConfigurationStrategy(Strategy):
     unconditional_update = False
     standard_finalizers = False
     defaults = DEFAULTS
+    sees_empties = (("webhooks",),)
 
     def changes_generation(self, obj: Obj, old: Obj) -> bool:
         return bool(obj.get("webhooks") != old.get("webhooks"))

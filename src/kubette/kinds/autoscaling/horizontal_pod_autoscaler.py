@@ -22,6 +22,13 @@ class HorizontalPodAutoscalerStrategy(Strategy):
     async def convert(self, obj: Obj, api_version: str) -> Obj:
         return converted(obj, api_version)
 
+    def show_empties(self, context: Context, obj: Draft) -> bool:
+        """An empty list of policies gets no default, and so is refused."""
+        for direction in () if context.request.subresource else obj["spec"].get("behavior", ()):
+            if dig(context.document, *(path := ("spec", "behavior", direction, "policies"))) == []:
+                obj.update(with_value(obj, path, []))
+        return False
+
     def prepare(self, obj: Draft) -> None:
         obj.update(_without_gated(without_v1_annotations(obj)))
 

@@ -125,7 +125,7 @@ def _validate_scaling(rules: Obj, path: str) -> Errors:
         yield FieldError.invalid(f"{path}.stabilizationWindowSeconds", window, "must be greater than or equal to zero")
     yield from _at_most(window, _MAX_WINDOW_SECONDS, f"{path}.stabilizationWindowSeconds")
     yield from checks.one_of(rules.get("selectPolicy"), ("Disabled", "Max", "Min"), f"{path}.selectPolicy")
-    if "policies" not in rules:
+    if not rules.get("policies"):
         yield FieldError.required(f"{path}.policies", "must specify at least one Policy")
     for policy, at in checks.items(rules, "policies", path):
         yield from checks.one_of(policy["type"], ("Percent", "Pods"), f"{at}.type")

@@ -11,6 +11,8 @@ MAX_DATA_BYTES = 1 << 20
 
 
 class ConfigMapStrategy(Strategy):
+    sees_empties = (("binaryData",),)
+
     def validate(self, obj: Obj, old: Obj | None) -> Errors:
         data, binary = obj.get("data", EMPTY), obj.get("binaryData", EMPTY)
         yield from validate_frozen(obj, old, "data", "binaryData")

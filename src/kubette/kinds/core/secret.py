@@ -29,6 +29,7 @@ def _default_secret(secret: dict[str, Any]) -> None:
 
 
 class SecretStrategy(Strategy):
+    sees_empties = (("data",),)
     selectable_fields = {"type": text_at("type")}
     defaults = DEFAULTS
 

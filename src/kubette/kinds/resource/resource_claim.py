@@ -79,6 +79,7 @@ class ResourceClaimStrategy(Strategy):
 
 
 class ResourceClaimTemplateStrategy(Strategy):
+    sees_empties = (("spec", "metadata", "finalizers"), ("spec", "metadata", "ownerReferences"))
     defaults = requests.DEFAULTS
     returns_deleted_object = True
 

@@ -18,6 +18,7 @@ _MAX_PARAMETERS, _MAX_PARAMETER_BYTES = 512, 256 << 10
 
 class StorageClassStrategy(Strategy):
     returns_deleted_object = True
+    sees_empties = (("parameters",),)
     defaults = Defaults({"storage.v1.StorageClass": {"reclaimPolicy": "Delete", "volumeBindingMode": "Immediate"}})
 
     def validate(self, obj: Obj, old: Obj | None) -> Errors:

@@ -20,6 +20,7 @@ from kubette.registry.registry import APISERVER
 _DISABLED = (
     *("cronjob", "horizontalpodautoscaling", "ttl-after-finished", "event-expiry"),
     *("service", "attachdetach", "csrapproving", "csrsigning", "nodeipam", "apiserver-endpoints"),
+    "validatingadmissionpolicy-status",
 )
 
 

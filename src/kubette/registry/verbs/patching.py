@@ -29,7 +29,7 @@ async def patch(call: Call) -> Reply:
     async def revise(old: Obj | None) -> Draft:
         document = patched(call, call.strategy.schema, old)
         obj = writes.decoded(call, document, old)
-        await call.track_update(obj, old, document)
+        await call.track_update(obj, old)
         return obj
 
     is_apply = request.patch_type == APPLY_PATCH

@@ -94,7 +94,7 @@ async def update(call: Call) -> Reply:
         obj = decoded(call, body, old)
         if old and uid_of(obj):
             deletes.check_preconditions(call, old, {"uid": uid_of(obj)})
-        await call.track_update(obj, old, body)
+        await call.track_update(obj, old)
         return obj
 
     return await revise_object(call, revise, may_create=call.strategy.create_on_update)

@@ -31,6 +31,11 @@ _search_domain = names.name_rule(
     "and must start and end with an alphanumeric character",
     "example.com",
 )
+# The lists of a pod's spec that are refused even when they are empty.
+REFUSED_IF_EMPTY = (
+    ("resources", "claims"),
+    *(("volumes", "ephemeral", "volumeClaimTemplate", "metadata", key) for key in ("finalizers", "ownerReferences")),
+)
 
 
 def validate_template(template: Obj, path: str) -> list[FieldError]:

@@ -17,7 +17,7 @@ from kubette.kinds.core.pod.binding import bind
 from kubette.kinds.core.pod.defaults import DEFAULTS
 from kubette.kinds.core.pod.eviction import evict
 from kubette.kinds.core.pod.resources import qos_class
-from kubette.kinds.core.pod.spec import pod_spec_errors, validate_claim_names
+from kubette.kinds.core.pod.spec import REFUSED_IF_EMPTY, pod_spec_errors, validate_claim_names
 from kubette.kinds.core.pod.walking import outline
 from kubette.kinds.printing import text_at
 from kubette.registry.checks import Errors
@@ -40,6 +40,7 @@ _GATED = {
 class PodStrategy(Strategy):
     defaults = DEFAULTS
     tracks_generation = True
+    sees_empties = [("spec", *path) for path in REFUSED_IF_EMPTY]
     returns_deleted_object = True
     status_untracked = (("spec",), ("metadata", "deletionTimestamp"), ("metadata", "ownerReferences"))
     selectable_fields = {
