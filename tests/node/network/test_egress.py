@@ -2,12 +2,15 @@
 
 import socket
 import socketserver
+import subprocess
 import threading
 
 import pytest
 
 import kubette
-from tests.node.network.support import REFUSED, Namespace, container_cluster
+from tests.node.network.support import REFUSED, Namespace, container_cluster, until
+from tests.support.command import KUBETTE, kubette_up
+from tests.support.containers import BUSYBOX
 from tests.support.no_route import add_host
 
 pytestmark = pytest.mark.no_route
@@ -74,6 +77,18 @@ def test_without_egress_only_the_api_server_and_allowed_ports_remain(image_store
         assert client.exchange(HOST, echo.port) == b"?"
         assert echo.reached == ["127.0.0.1"]
         assert client.exchange("kubernetes.default", 443, b"GET / HTTP/1.0\r\n\r\n") != REFUSED
+
+
+def test_a_joined_nodes_pods_reach_an_api_server_that_has_the_nodes_address(image_store, addresses):
+    script = "echo | nc kubernetes.default 443 && echo connected; sleep 600"
+    with kubette_up("--nodes=0", "--bind", OUTSIDE) as server:
+        flags = ["--kubeconfig", server.kubeconfig, "--name=worker", "--runtime=container", "--bind", OUTSIDE]
+        with subprocess.Popen([*KUBETTE, "node", *flags]) as node:
+            try:
+                server.kubectl("run", "client", "--image", BUSYBOX, "--", "sh", "-c", script)
+                until(lambda: "connected" in server.kubectl.run("logs", "client").stdout)
+            finally:
+                node.terminate()
 
 
 @pytest.mark.parametrize(

@@ -66,3 +66,16 @@ def test_what_cannot_be_entered_or_run_is_named(real_cluster, tmp_path):
     ):
         done = run_kubette(*arguments, env=env)
         assert done.returncode == code and message in done.stderr, done.stderr
+
+
+def test_a_local_services_node_port_leads_a_command_only_to_that_nodes_pods(ns):
+    web, elsewhere = ns.peer("web", node="node-2"), ns.peer("elsewhere")
+    ns.service(
+        "web", {"port": 80, "targetPort": 8080, "nodePort": 30080}, type="NodePort", externalTrafficPolicy="Local"
+    )
+    script = f"""
+        echo | busybox nc {web.host_ip} 30080 | grep -c "client.*$KUBETTE_IP"
+        echo | busybox nc -w1 {elsewhere.host_ip} 30080
+    """
+    done = run_kubette("enter", "sh", "-c", script, env=ns.cluster.env)
+    assert done.stdout == "1\n" and "timed out" in done.stderr

@@ -4,7 +4,8 @@ import os
 import pytest
 
 import kubette
-from tests.node.network.support import REFUSED, Namespace, container_cluster, until
+from kubette.api.pods import is_ready
+from tests.node.network.support import REFUSED, Namespace, Peer, container_cluster, until
 from tests.support.containers import BUSYBOX
 
 pytestmark = pytest.mark.no_route
@@ -133,3 +134,22 @@ def test_two_clusters_share_no_network_and_a_stopped_one_leaves_no_descriptor(ns
         second = Namespace(cluster).peer("second", hostNetwork=True)
         assert second.who(first.ip) == {REFUSED}
     until(lambda: len(os.listdir("/proc/self/fd")) <= before, 5)
+
+
+def test_services_and_policies_hold_again_after_a_restart(image_store, tmp_path):
+    with container_cluster(data_dir=tmp_path) as cluster:
+        ns = Namespace(cluster)
+        ns.service("web")
+        ns.policy("deny", "client", ingress=[])
+        ns.peer("web")
+        ns.peer("client")
+    with container_cluster(data_dir=tmp_path) as cluster:
+
+        def is_restarted(pod):
+            return is_ready(pod) and pod["status"]["containerStatuses"][0]["restartCount"]
+
+        pods = [cluster.wait("pod", name, is_restarted, namespace=ns.name) for name in ("web", "client")]
+        web, client = (Peer(cluster, pod) for pod in pods)
+        cluster.settle()
+        assert client.who("web", 80) == {"web"}
+        assert web.is_cut_from(client.ip)

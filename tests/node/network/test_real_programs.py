@@ -196,7 +196,7 @@ server.serve_forever()
 
 
 def test_a_pod_serves_a_webhook_a_conversion_and_an_api_with_no_mapping(ns):
-    cluster, authority = ns.cluster, new_credentials().authority
+    cluster, authority = ns.cluster, new_credentials().ca
     pair = issue(authority, "extension", hosts=[f"extension.{ns.name}.svc"])
     backend = {
         "service": {"namespace": ns.name, "name": "extension"},

@@ -10,12 +10,11 @@ from collections.abc import Callable
 from kubette.api.objects import Obj, dig
 from kubette.api.resources import ENDPOINT_SLICES, NODES, SERVICE_CIDRS
 from kubette.client.informer import Informers
-from kubette.node.network.endpoints import Target, endpoints_of, service_key
+from kubette.node.network.endpoints import API_SERVICE, Target, endpoints_of, service_key
 from kubette.node.network.entering import address_in
-from kubette.node.network.hub import HOST
+from kubette.node.network.hub import API_SERVER, HOST
 from kubette.node.runtimes import ContainerSettings
 
-API_SERVICE = "default", "kubernetes"
 _REFUSED = (
     "0.0.0.0/8",  # which Linux takes to mean the machine itself
     "127.0.0.0/8",
@@ -43,7 +42,8 @@ class Destinations:
 
     def _is_api_server(self, destination: Target, own: Target) -> bool:
         endpoints = endpoints_of(self._slices[API_SERVICE], {"name": "https"})
-        return destination == own or any(destination == (each.address, each.port) for each in endpoints)
+        known = [(address, each.port) for each in endpoints for address in (each.address, API_SERVER)]
+        return destination == own or destination in known
 
     def _is_outside(self, address: str) -> bool:
         """The address of a pod or Service that is gone, or simulated, may well be a real host's too."""

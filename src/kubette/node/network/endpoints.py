@@ -10,6 +10,7 @@ from kubette.api.objects import EMPTY, Key, Obj, dig, labels_of, namespace_of
 from kubette.api.types import EndpointSlice, Service, ServicePort
 
 Target = tuple[str, int]  # an address and a port
+API_SERVICE = "default", "kubernetes"
 
 
 class Endpoint(NamedTuple):

@@ -21,6 +21,7 @@ from kubette.node.network.nftables import Table
 GATEWAY = "10.244.0.1"  # the hub's own address
 HOST = "10.127.0.1"  # host.kubette.internal
 OUTSIDE = "10.127.0.2"
+API_SERVER = "10.127.0.3"  # in place of its own address, where a node has that too
 ENTERED = "10.127.128.0/17"  # for programs that `kubette enter` runs
 CLUSTER_DNS = "10.96.0.10"
 NO_NODE = 0  # the group of a link that is on no node

@@ -12,6 +12,7 @@ from kubette.client.informer import Informers
 from kubette.client.workqueue import WorkQueue
 from kubette.node.network.balancing import ANY_NODE, Balancer, Frontend, Pool
 from kubette.node.network.endpoints import (
+    API_SERVICE,
     Endpoint,
     Target,
     canonical,
@@ -24,7 +25,7 @@ from kubette.node.network.endpoints import (
     tcp_port_of,
     usable,
 )
-from kubette.node.network.hub import NO_NODE, Hub
+from kubette.node.network.hub import API_SERVER, NO_NODE, Hub
 from kubette.node.network.local_ports import LocalPorts
 from kubette.node.network.nodes import address_of
 from kubette.tasks import Scope
@@ -74,6 +75,8 @@ class ServiceProxy:
         if service and cluster_ip_of(service) and OTHER_PROXY_LABEL not in labels_of(service):
             for port in service["spec"].get("ports", ()):
                 endpoints = endpoints_of(self._slices[key], port)
+                if key == API_SERVICE:
+                    endpoints = self._past_the_hub(service, endpoints)
                 for name, pool in (
                     *self._internal(service, port, endpoints),
                     *self._external(service, port, endpoints),
@@ -82,6 +85,11 @@ class ServiceProxy:
         self._balancer.set_pools(key, pools)
         frontends = (frontend for pool in pools.values() for frontend in pool.frontends)
         self._local.set_node_ports(key, (each for each in frontends if each.address == ANY_NODE))
+
+    def _past_the_hub(self, service: Service, endpoints: list[Endpoint]) -> list[Endpoint]:
+        """The hub answers for every node's address, and the API server may share its machine with a joined node."""
+        taken = {address_of(node) for node in self._each_node(service)}
+        return [each._replace(address=API_SERVER) if each.address in taken else each for each in endpoints]
 
     def _each_node(self, service: Service) -> list[Node]:
         self._by_node[key_of(service)] = None

@@ -10,7 +10,7 @@ from kubette.api.objects import Obj, key_of
 from kubette.api.resources import ENDPOINT_SLICES, NAMESPACES, SERVICES
 from kubette.api.types import Endpoint, EndpointSlice, Service
 from kubette.client.informer import Informers
-from kubette.node.network.endpoints import is_ipv4, is_ready, service_key
+from kubette.node.network.endpoints import canonical, is_ipv4, is_ready, service_key
 from kubette.node.network.hub import HOST
 
 ZONE = "cluster.local"
@@ -46,7 +46,7 @@ def _hostname(endpoint: Endpoint) -> str:
 
 
 def _address_record(address: str) -> Record:
-    return Record("A" if is_ipv4(address) else "AAAA", address)
+    return Record("A", canonical(address)) if is_ipv4(address) else Record("AAAA", address)
 
 
 def _name_of(namespace: str, service: str) -> str:
