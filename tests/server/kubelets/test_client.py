@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 
+from kubette.api.errors import ApiError
 from kubette.api.objects import with_value
 from kubette.api.resources import NODES
 from kubette.node.kubelet.server.endpoint import Endpoint
@@ -36,3 +37,11 @@ async def test_a_pod_that_the_machine_has_no_route_to_is_reached_through_its_kub
     elsewhere = with_value(running, ("status", "podIP"), "10.251.0.9")
     connection = await (await client_of(rig)).dial(elsewhere, 8080)
     assert await fetch(await asyncio.open_connection(sock=connection)) == "p"
+
+
+@pytest.mark.no_route
+@pytest.mark.parametrize("address", ["127.0.0.1", "::ffff:127.0.0.1", "0.0.0.0"])
+async def test_a_pod_ip_that_means_the_servers_own_machine_is_not_dialled(plane, address):
+    kubelet = await client_of(await Rig(plane).start())
+    with pytest.raises(ApiError, match="address not allowed"):
+        await kubelet.dial(pod() | {"status": {"podIP": address}}, 8080)

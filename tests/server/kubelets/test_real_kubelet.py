@@ -98,15 +98,6 @@ def test_the_proxies(node):
         assert node.kubectl("get", "--raw", f"/api/v1/namespaces/default/{target}/proxy/index.html") == "hello\n"
 
 
-def test_a_pod_ip_that_is_the_servers_own_loopback_is_not_dialled(node):
-    ghost = pod("ghost", nodeName="real")
-    node.kubectl("create", "-f", "-", stdin=json.dumps(ghost))
-    status = {"status": {"podIP": "127.0.0.1", "podIPs": [{"ip": "127.0.0.1"}]}}
-    node.kubectl("patch", "pod", "ghost", "--subresource=status", "-p", json.dumps(status))
-    path = "/api/v1/namespaces/default/pods/ghost:8080/proxy/index.html"
-    assert "address not allowed" in node.run("kubectl", "--kubeconfig=admin", "get", "--raw", path).stderr
-
-
 def test_a_copy_of_its_node_is_not_dialled(node):
     """Only a node's own credentials tell the API server where a kubelet is."""
     copy = json.loads(node.kubectl("get", "node", "real", "-o", "json")) | {"spec": {}}
