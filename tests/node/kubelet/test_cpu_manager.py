@@ -27,7 +27,7 @@ def check_partition(manager, folder):
 
 
 async def test_containers_come_and_go_while_stale_state_is_removed(tmp_path):
-    """Upstream #97427."""
+    """Removing stale state must not race with containers that start and stop (kubernetes#97427)."""
     manager = manager_in(tmp_path)
     for name in ("stale", "leaving", "staying"):
         manager.allocate(name, {"main": 1})
@@ -52,7 +52,7 @@ async def test_containers_come_and_go_while_stale_state_is_removed(tmp_path):
 
 
 def test_an_unknown_or_replaced_container_frees_nothing(tmp_path):
-    """Upstream #97427."""
+    """Only the container that has the CPUs may give them back (kubernetes#97427)."""
     manager = manager_in(tmp_path)
     manager.allocate("p", {"main": 2})
     for container_id in ("first", "second"):

@@ -39,7 +39,7 @@ def dangle(path):
 
 @pytest.mark.parametrize("mishap", [vanish, forbid, dangle])
 def test_an_entry_that_goes_between_listing_and_stat_hides_no_other(tmp_path, monkeypatch, mishap):
-    """kubernetes/kubernetes#60962"""
+    """A file that vanishes during a scan must not end the scan (kubernetes#60962)."""
     victim = [install(tmp_path, name) for name in "abc"][1]
     plugins, stat = PluginDirectory(tmp_path), os.stat
 
@@ -59,7 +59,7 @@ def test_an_entry_that_goes_between_listing_and_stat_hides_no_other(tmp_path, mo
 
 
 def test_the_directory_itself_may_go(tmp_path):
-    """kubernetes/kubernetes#60962"""
+    """A plugin directory that vanishes must not crash the agent (kubernetes#60962)."""
     install(tmp_path, "a")
     plugins = PluginDirectory(tmp_path)
     plugins.scan()

@@ -31,14 +31,14 @@ def test_the_template_refuses_nonsense(options):
 
 
 async def test_extended_resources_are_mirrored_into_allocatable(rig, plane):
-    """Upstream #31652."""
+    """Pods can use an extended resource only once it is allocatable (kubernetes#31652)."""
     for amount in ("4", "5", None):
         await plane.patch(NODE, {"status": {"capacity": {DONGLE: amount}}}, subresource="status")
         assert (await rig.after(0, NODE))["status"]["allocatable"].get(DONGLE) == amount
 
 
 async def test_a_capacity_patch_between_the_agents_read_and_write_survives(rig, plane):
-    """Upstream #31652."""
+    """The agent's status write must not erase a resource that was just added (kubernetes#31652)."""
     held = plane.hold(verb="update", plural="nodes", subresource="status")
     node = await rig.run(core("Node", "fresh"))
     assert held.caught

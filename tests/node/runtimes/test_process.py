@@ -85,7 +85,7 @@ async def test_exit_code_message_and_previous_log(either):
 
 
 async def test_sigterm_comes_first_and_sigkill_at_the_deadline(either, plane):
-    """Upstream #65084."""
+    """A container gets its whole grace period before it is killed (kubernetes#65084)."""
     hook = {"preStop": {"exec": {"command": ["sh", "-c", "echo hooked > $HOME/note"]}}}
     script = "trap 'cat $HOME/note' TERM; echo up; while :; do sleep 600 & wait; done"
     stubborn = await either.run(pod("p", shell(script, lifecycle=hook), terminationGracePeriodSeconds=60))

@@ -55,7 +55,7 @@ def yard(plane, tmp_path):
 
 
 async def test_a_backlog_of_45_seconds_is_delivered(yard, plane):
-    """kubernetes/kubernetes#65084"""
+    """Draining may take longer than the default grace period of 30 s (kubernetes#65084)."""
     for name in "abc":
         yard.log(name, name).write(STDOUT, f"{name}\n".encode())
     sink = yard.start(SlowSink(plane.scope, 15))
@@ -67,7 +67,7 @@ async def test_a_backlog_of_45_seconds_is_delivered(yard, plane):
 
 
 async def test_what_a_silent_sink_never_acknowledged_is_sent_by_the_replacement(yard, plane):
-    """kubernetes/kubernetes#65084"""
+    """Lines that were in flight at shutdown must not be lost (kubernetes#65084)."""
     log = yard.log()
     log.write(STDOUT, b"acknowledged\n")
     sink = yard.start(SlowSink(plane.scope))
@@ -84,7 +84,7 @@ async def test_what_a_silent_sink_never_acknowledged_is_sent_by_the_replacement(
 
 
 async def test_with_nothing_to_send_it_ends_at_once(yard, plane):
-    """kubernetes/kubernetes#65084"""
+    """A long grace period must not delay a shutdown that has nothing to drain (kubernetes#65084)."""
     yard.start(SlowSink(plane.scope))
     await plane.settle()
     draining = yard.drain()

@@ -7,7 +7,7 @@ from collections import Counter
 from typing import Any, NamedTuple
 
 from kubette.api.memo import by_identity
-from kubette.api.objects import Obj, dig, labels_of, uid_of
+from kubette.api.objects import dig, labels_of, uid_of
 from kubette.api.pods import (
     MIRROR_ANNOTATION,
     Amounts,
@@ -17,6 +17,7 @@ from kubette.api.pods import (
     selects_node,
     untolerated_taints,
 )
+from kubette.api.types import Node, Pod
 from kubette.node.kubelet.runtime import containers_of
 
 Refusal = tuple[str, str]  # reason and message
@@ -40,12 +41,12 @@ class Allocations:
         self._used: Amounts = {}
         self._ports: Counter[HostPort] = Counter()
 
-    def add(self, pod: Obj, requests: Amounts | None = None) -> None:
+    def add(self, pod: Pod, requests: Amounts | None = None) -> None:
         self.release(pod)
         amounts = (*(pod_requests(pod) if requests is None else requests).items(), ("pods", 1))
         self._count(self._by_pod.setdefault(uid_of(pod), _shared_allocation(amounts, _host_ports(pod))), 1)
 
-    def release(self, pod: Obj) -> None:
+    def release(self, pod: Pod) -> None:
         if allocation := self._by_pod.pop(uid_of(pod), None):
             self._count(allocation, -1)
 
@@ -55,7 +56,7 @@ class Allocations:
         for port in allocation.ports:
             self._ports[port] += sign
 
-    def refusal(self, pod: Obj, node: Obj) -> Refusal | None:
+    def refusal(self, pod: Pod, node: Node) -> Refusal | None:
         spec = pod["spec"]
         if (system := dig(spec, "os", "name")) and system != labels_of(node).get("kubernetes.io/os", "linux"):
             return "PodOSNotSupported", "Failed to admit pod as the OS field doesn't match node OS"
@@ -72,7 +73,7 @@ class Allocations:
             return _failed("TaintToleration", "node(s) had taints that the pod didn't tolerate")
         return None
 
-    def resize(self, pod: Obj, node: Obj) -> Refusal | None:
+    def resize(self, pod: Pod, node: Node) -> Refusal | None:
         """Hold what the pod's spec now asks for, or say why not."""
         if not (shortage := self._shortage(pod, node)):
             self.add(pod, pod_requests({"spec": pod["spec"]}))
@@ -82,7 +83,7 @@ class Allocations:
         amounts = f"{shortage.name}, requested: {shortage.requested}, capacity: {shortage.capacity}"
         return "Infeasible", f"Node didn't have enough capacity: {amounts}"
 
-    def _shortage(self, pod: Obj, node: Obj) -> _Shortage | None:
+    def _shortage(self, pod: Pod, node: Node) -> _Shortage | None:
         allocatable, allocation = _allocatable(node), self._by_pod.get(uid_of(pod))
         own = dict(allocation.amounts) if allocation else {}
         for name, requested in (("pods", 1), *pod_requests({"spec": pod["spec"]}).items()):
@@ -115,7 +116,7 @@ def _failed(predicate: str, why: str) -> Refusal:
 
 
 @by_identity
-def _allocatable(node: Obj) -> Amounts:
+def _allocatable(node: Node) -> Amounts:
     return amounts_of(dig(node, "status", "allocatable"))
 
 
