@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import hashlib
 import re
+import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
@@ -29,6 +30,8 @@ from kubette.registry.scalars import Mismatch
 from kubette.registry.strategy import Cells, Context, Draft, ScalePaths, Strategy
 from kubette.registry.verbs import writes
 from kubette.registry.webhooks import WebhookClient
+from kubette.tasks import Scope
+from kubette.tasks.threads import back_on_loop, charge_for
 
 _VERBS = ("delete", "deletecollection", "get", "list", "patch", "create", "update", "watch")
 _SUBRESOURCE_VERBS = ("get", "patch", "update")
@@ -41,7 +44,7 @@ _UNCHECKED = (
 )
 
 
-def served_versions(crd: Obj, reader: Reader, webhooks: WebhookClient) -> list[CustomStrategy]:
+def served_versions(crd: Obj, reader: Reader, webhooks: WebhookClient, scope: Scope) -> list[CustomStrategy]:
     """The preferred version first."""
     spec = crd["spec"]
     schemas = {
@@ -51,7 +54,7 @@ def served_versions(crd: Obj, reader: Reader, webhooks: WebhookClient) -> list[C
         for version in spec["versions"]
     }
     served = sorted((each for each in spec["versions"] if each["served"]), key=lambda each: _rank(each["name"]))
-    return [CustomStrategy(crd, version, schemas, reader, webhooks) for version in served]
+    return [CustomStrategy(crd, version, schemas, reader, webhooks, scope) for version in served]
 
 
 def _rank(version: str) -> tuple[int, int, int, str]:
@@ -106,15 +109,21 @@ class CustomStrategy(Strategy):
     untracked_in_every_version = False
 
     def __init__(
-        self, crd: Obj, version: Obj, schemas: Mapping[str, Structural], reader: Reader, webhooks: WebhookClient
+        self,
+        crd: Obj,
+        version: Obj,
+        schemas: Mapping[str, Structural],
+        reader: Reader,
+        webhooks: WebhookClient,
+        scope: Scope,
     ) -> None:
         super().__init__(_resource_of(crd, version))
         spec, self._reader, self._webhooks = crd["spec"], reader, webhooks
-        self._version, self._schemas = version, schemas
+        self._version, self._schemas, self._compute = version, schemas, scope.compute_if_costly
         self._conversion = spec.get("conversion", EMPTY)
         self._stored_as = f"{spec['group']}/{storage_version(crd)}"
         self._defined_at = reader.revision
-        self._ratcheted: list[str] = []  # handed from `validate` to `warnings`, which runs straight after it
+        self._handed_on = threading.local()  # from `validate` to `warnings`, which runs straight after it
         self.structural = schemas[self.resource.api_version]
         self.list_kind = crd["status"]["acceptedNames"].get("listKind") or self.list_kind
         self.deprecation = _deprecation(crd, version, self.resource.kind)
@@ -161,18 +170,20 @@ class CustomStrategy(Strategy):
     async def convert(self, obj: Obj, api_version: str) -> Obj:
         if api_version not in self._schemas:
             raise errors.unclassified(f"request to convert CR to an invalid group/version: {api_version}")
-        return (await conversion.convert(self._webhooks, self._conversion, [obj], api_version))[0]
+        return (await back_on_loop(lambda: conversion.convert(self._webhooks, self._conversion, [obj], api_version)))[0]
 
     def may_not_fit(self, obj: Obj) -> bool:
         return len(self._schemas) > 1 or revision_of(obj) <= self._defined_at
 
     async def to_storage(self, obj: Obj) -> Obj:
         (stored,) = await self._in_version([obj], self._stored_as)
-        return stored if stored is obj else self._pruned(stored, defaults=True)
+        return stored if stored is obj else await self._compute(lambda: self._pruned(stored, defaults=True))
 
     async def from_storage(self, objects: Sequence[Obj]) -> Sequence[Obj]:
-        current = [obj if revision_of(obj) > self._defined_at else self._pruned(obj, defaults=True) for obj in objects]
-        return await self._in_version(current, self.resource.api_version)
+        def current() -> list[Obj]:
+            return [obj if revision_of(obj) > self._defined_at else self._pruned(obj, defaults=True) for obj in objects]
+
+        return await self._in_version(await self._compute(current), self.resource.api_version)
 
     def has_hidden_change(self, context: Context) -> bool:
         """Upstream does not tidy the metadata of an apply, so `labels: {}` differs from the stored object's none."""
@@ -192,15 +203,14 @@ class CustomStrategy(Strategy):
     async def _in_version(self, objects: Sequence[Obj], api_version: str) -> Sequence[Obj]:
         if not (others := [obj for obj in objects if obj["apiVersion"] != api_version]):
             return objects
-        converted = iter(await conversion.convert(self._webhooks, self._conversion, others, api_version))
-        return [
-            obj if obj["apiVersion"] == api_version else self._pruned(next(converted), defaults=False)
-            for obj in objects
-        ]
+        converted = await conversion.convert(self._webhooks, self._conversion, others, api_version)
+        pruned = iter(await self._compute(lambda: [self._pruned(obj, defaults=False) for obj in converted]))
+        return [obj if obj["apiVersion"] == api_version else next(pruned) for obj in objects]
 
     def _pruned(self, obj: Obj, *, defaults: bool) -> Obj:
         if (schema := self._schemas.get(obj["apiVersion"])) is None:
             return obj
+        charge_for(obj)
         try:
             pruned: Obj = Pruner(defaults=defaults).prune(schema, obj, {"metadata": obj["metadata"]})
         except Mismatch:
@@ -237,11 +247,13 @@ class CustomStrategy(Strategy):
         obj |= {key: value for key, value in kept.items() if key != "status"} | status
 
     def validate(self, obj: Obj, old: Obj | None) -> Iterable[FieldError]:
+        if "has_rules" not in vars(self.structural):  # the first object pays for a walk over the whole schema
+            charge_for(self.structural.source)
         problems = validation.violations(self.structural, obj, old or ABSENT)
         problems += self._scale_violations(obj, "specReplicasPath", "statusReplicasPath")
         problems += validation.embedded_violations(self.structural, obj)
-        self._ratcheted = []
-        return self._with_rules(problems, obj, old, self._ratcheted)
+        self._handed_on.ratcheted = []
+        return self._with_rules(problems, obj, old, self._handed_on.ratcheted)
 
     def validate_status(self, obj: Obj, old: Obj) -> Iterable[FieldError]:
         problems = []
@@ -286,7 +298,7 @@ class CustomStrategy(Strategy):
             yield FieldError.invalid(path, "", f"{path} accessor error: the value is not a string")
 
     def warnings(self, obj: Obj, old: Obj | None) -> Iterator[str]:
-        yield from self._ratcheted
+        yield from self._handed_on.ratcheted
         known = (*(old["metadata"].get("finalizers", ()) if old else ()), *BUILT_IN_FINALIZERS)
         for name in sorted(obj["metadata"].get("finalizers", ())):
             if "/" not in name and name not in known:

@@ -84,7 +84,8 @@ class Definitions:
     def _serve(self, name: str, crd: Obj | None) -> None:
         basis = crd and (crd["metadata"].get("uid"), crd["spec"], crd["status"]["acceptedNames"])
         if basis != self._served.pop(name, None):
-            self._catalog.define(name, served_versions(crd, Reader(self._store), self._webhooks) if crd else ())
+            versions = served_versions(crd, Reader(self._store), self._webhooks, self._scope) if crd else ()
+            self._catalog.define(name, versions)
         if basis:
             self._served[name] = basis
 

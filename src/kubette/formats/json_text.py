@@ -32,7 +32,8 @@ def parse_json(data: bytes, duplicates: list[Duplicate] | None = None) -> Any:
             check_depth(value)
         # A repeated key is dropped with its colon, so counting them spares the slow parse.
         if duplicates is not None and data.count(b":") != _encode(value).count(b":"):
-            duplicates += _repeated_keys(json.loads(data, object_pairs_hook=_Pairs), "", set())
+            # A hook in Python lets other threads run during the parse.
+            duplicates += _repeated_keys(json.loads(data, object_pairs_hook=lambda pairs: _Pairs(pairs)), "", set())
     except RecursionError:
         raise ValueError(TOO_DEEP) from None
     return value

@@ -6,10 +6,10 @@ options, converts to and from the stored version, and stores nothing in a dry ru
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Awaitable, Callable, Collection, Coroutine, Sequence
 from dataclasses import replace
 from random import Random
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
@@ -27,10 +27,12 @@ from kubette.registry.auth.rbac import Authorizer
 from kubette.registry.paging import Snapshots
 from kubette.registry.scalars import Mismatch
 from kubette.registry.strategy import Context, Draft, Strategy
-from kubette.store import StaleWrite, Store
+from kubette.store import LARGE_BYTES, StaleWrite, Store
 from kubette.tasks import Scope
+from kubette.tasks.threads import drive
 from kubette.telemetry.traces import within
 
+T = TypeVar("T")
 MAX_MANAGER_LENGTH = 128
 _OPTIONS_KINDS = {"create": "CreateOptions", "update": "UpdateOptions", "patch": "PatchOptions"}
 
@@ -66,6 +68,21 @@ class Call(Context):
     @property
     def is_validated(self) -> bool:
         return self.request.user.name not in self.backend.unvalidated_users
+
+    @property
+    def is_large(self) -> bool:
+        """Whether the body or the stored object is too large to be worked on by the loop."""
+        cache = self.backend.store.cache
+        return self.request.body_bytes > LARGE_BYTES or cache.is_large(self.strategy.collection, self.key)
+
+    def compute(self, function: Callable[..., T], *arguments: Any) -> Awaitable[T]:
+        """For a step that changes nothing but this call's warnings. It may run on a thread, and more than once."""
+        scope = self.backend.scope
+        return scope.compute(function, *arguments) if self.is_large else scope.compute_if_costly(function, *arguments)
+
+    def draft(self, step: Callable[[Obj | None], Coroutine[Any, Any, Draft]], old: Obj | None) -> Awaitable[Draft]:
+        """For a step that decodes, patches and tracks fields, and awaits only conversions. It may run on a thread."""
+        return drive(self.backend.scope.compute, lambda: step(old)) if self.is_large else step(old)
 
     def field_manager(self) -> FieldManager:
         request, strategy = self.request, self.strategy

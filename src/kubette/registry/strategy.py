@@ -189,7 +189,11 @@ class Strategy:
         return None
 
     def validate(self, obj: Obj, old: Obj | None) -> Iterable[FieldError]:
-        """For a create, or an update of the whole. Metadata is checked elsewhere, with `name_rule`."""
+        """For a create, or an update of the whole. Metadata is checked elsewhere, with `name_rule`.
+
+        This, `decode` and `warnings` may run on another thread. So they keep no state, and of the store they may only
+        get single objects.
+        """
         return ()
 
     def validate_status(self, obj: Obj, old: Obj) -> Iterable[FieldError]:

@@ -33,7 +33,8 @@ async def patch(call: Call) -> Reply:
         return obj
 
     is_apply = request.patch_type == APPLY_PATCH
-    return await writes.revise_object(call, apply if is_apply else revise, may_create=is_apply)
+    step = apply if is_apply else revise
+    return await writes.revise_object(call, lambda old: call.draft(step, old), may_create=is_apply)
 
 
 async def applied(call: Call, manager: FieldManager, old: Obj | None) -> Obj:

@@ -17,7 +17,7 @@ from kubette.fieldmanager.managed_fields import differ_only_in_time
 from kubette.registry import metadata
 from kubette.registry.admission import Attributes
 from kubette.registry.call import Call
-from kubette.registry.strategy import Context, Draft
+from kubette.registry.strategy import Context, Draft, SubresourceStrategy
 from kubette.registry.verbs import deletes
 from kubette.store import StaleWrite, WriteInDoubt
 from kubette.tasks import new_uid, random_suffix
@@ -81,10 +81,13 @@ def drop_server_owned(obj: Draft) -> None:
 
 
 async def create(call: Call) -> Reply:
-    obj = decoded(call, call.request.body)
-    drop_server_owned(obj)
-    await call.track_update(obj, None)
-    return await _admit_and_create(call, obj)
+    async def requested(_: Obj | None) -> Draft:
+        obj = decoded(call, call.request.body)
+        drop_server_owned(obj)
+        await call.track_update(obj, None)
+        return obj
+
+    return await _admit_and_create(call, await call.draft(requested, None))
 
 
 async def update(call: Call) -> Reply:
@@ -97,7 +100,7 @@ async def update(call: Call) -> Reply:
         await call.track_update(obj, old)
         return obj
 
-    return await revise_object(call, revise, may_create=call.strategy.create_on_update)
+    return await revise_object(call, lambda old: call.draft(revise, old), may_create=call.strategy.create_on_update)
 
 
 async def revise_object(call: Call, revise: Revise, *, may_create: bool = False, admit: bool = True) -> Reply:
@@ -170,10 +173,7 @@ async def _insert(call: Call, attributes: Attributes, obj: Draft) -> Obj:
         meta = obj["metadata"]
         attributes.name, attributes.object = meta.get("name", ""), obj
         if call.is_validated:
-            in_metadata = metadata.validate_new(meta, strategy.name_rule, namespaced=strategy.resource.namespaced)
-            _require_valid(call, meta, in_metadata, strategy.validate(obj, None))
-            for warning in strategy.warnings(obj, None):
-                call.warn(warning)
+            await call.compute(_validate_new, call, obj)
         attributes.object = obj = strategy.without_empties(obj) if shown else obj
         await call.backend.admission.validate(attributes)
         if call.dry_run:
@@ -205,10 +205,7 @@ async def _replace(call: Call, obj: Draft, old: Obj, *, admit: bool) -> Obj:
         shown = strategy.show_empties(call, obj)
         part.prepare(call, obj, old)
         if call.is_validated:
-            in_metadata = metadata.validate_update(obj["metadata"], old["metadata"], strategy.name_rule)
-            _require_valid(call, obj["metadata"], in_metadata, part.validate(obj, old))
-            for warning in () if subresource else strategy.warnings(obj, old):
-                call.warn(warning)
+            await call.compute(_validate_update, call, part, obj, old)
         obj = strategy.without_empties(obj) if shown else obj
         if admit:
             attributes.object = obj
@@ -227,6 +224,21 @@ async def _replace(call: Call, obj: Draft, old: Obj, *, admit: bool) -> Obj:
     finally:
         if finish:
             await finish(stored)
+
+
+def _validate_new(call: Call, obj: Obj) -> None:
+    strategy, meta = call.strategy, obj["metadata"]
+    in_metadata = metadata.validate_new(meta, strategy.name_rule, namespaced=strategy.resource.namespaced)
+    _require_valid(call, meta, in_metadata, strategy.validate(obj, None))
+    for warning in strategy.warnings(obj, None):
+        call.warn(warning)
+
+
+def _validate_update(call: Call, part: SubresourceStrategy, obj: Obj, old: Obj) -> None:
+    in_metadata = metadata.validate_update(obj["metadata"], old["metadata"], call.strategy.name_rule)
+    _require_valid(call, obj["metadata"], in_metadata, part.validate(obj, old))
+    for warning in () if call.request.subresource else call.strategy.warnings(obj, old):
+        call.warn(warning)
 
 
 def _require_valid(call: Call, meta: Obj, in_metadata: Iterable[FieldError], elsewhere: Iterable[FieldError]) -> None:

@@ -11,11 +11,13 @@ from aiohttp.http import HttpProcessingError
 from kubette.api import errors
 from kubette.api.requests import APPLY_PATCH, JSON_PATCH, MERGE_PATCH, STRATEGIC_PATCH, Duplicate
 from kubette.formats.json_text import parse_json
+from kubette.server.wire.encoding import encode
 from kubette.server.wire.exchange import Exchange
 from kubette.server.wire.negotiation import JSON, PROTOBUF, YAML
 from kubette.streaming.upgrades import Hangup
 
 MAX_BODY_BYTES = 3 << 20
+MAX_DUPLICATES = 100  # upstream reports no more
 MAX_PARSED_ON_LOOP = 32 << 10  # bytes; this much dense YAML takes some 50 ms
 _JSON_PATCHES = (JSON_PATCH, MERGE_PATCH, STRATEGIC_PATCH)
 
@@ -71,7 +73,8 @@ def parse_body(exchange: Exchange, data: bytes) -> None:
             request.body = _object(media or JSON, data, duplicates)
         except ValueError as error:
             raise errors.bad_request(f"the object provided is unrecognized: {error}") from None
-    request.duplicate_fields, request.is_yaml = duplicates, media in (YAML, APPLY_PATCH)
+    request.duplicate_fields, request.is_yaml = duplicates[:MAX_DUPLICATES], media in (YAML, APPLY_PATCH)
+    request.body_bytes = len(encode(request.body)) if request.is_yaml else len(data)  # YAML's aliases expand
 
 
 def _object(media: str, data: bytes, duplicates: list[Duplicate]) -> Any:

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 GZIP_FROM_BYTES = 128 << 10
 MAX_GZIPPED_ON_LOOP = 512 << 10
+MAX_SENT_AT_ONCE = 4 << 20  # only a refusal with very many causes is longer
 MAX_WARNING_CHARACTERS, SHORTENED_WARNING_CHARACTERS = 4096, 256
 TEXT = "text/plain; charset=utf-8"
 AUDIT_ID = istr("Audit-Id")
@@ -48,6 +49,8 @@ class Document:
 
     async def chunks(self) -> AsyncIterator[bytes]:
         for start in range(0, len(self.data), encoding.CHUNK_BYTES):
+            if start:
+                await asyncio.sleep(0)
             yield self.data[start : start + encoding.CHUNK_BYTES]
 
 
@@ -122,7 +125,8 @@ class Exchange(Upgradable):
         if len(data) >= GZIP_FROM_BYTES and self.accepts_gzip:
             data = await self.scope.compute(_gzipped, data) if len(data) > MAX_GZIPPED_ON_LOOP else _gzipped(data)
             _mark_gzipped(headers)
-        return web.Response(status=code, body=data, headers=headers)
+        body = Document(data).chunks() if len(data) > MAX_SENT_AT_ONCE else data
+        return web.Response(status=code, body=body, headers=headers)
 
     async def respond_object(self, code: int, obj: Any) -> web.Response:
         if (media := self.form.media) == YAML:
