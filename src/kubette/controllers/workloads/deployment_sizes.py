@@ -25,7 +25,7 @@ def total(sets: Iterable[Obj], status_field: str) -> int:
 
 def annotated_number(obj: ReplicaSet, annotation: str) -> int | None:
     text = annotations_of(obj).get(annotation, "")
-    return int(text) if re.fullmatch(r"[0-9]{1,18}", text) else None
+    return int(text) if re.fullmatch(r"[0-9]{1,19}", text) else None
 
 
 def revision_number(replica_set: ReplicaSet) -> int:
