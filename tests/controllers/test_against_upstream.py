@@ -415,11 +415,12 @@ async def service_cidr_is_ready_and_stays_while_it_is_used(stage):
     fields = {"apiVersion": "networking.k8s.io/v1", "spec": {"cidrs": ["10.200.0.0/24"]}}
     added = await stage.create(s.core("ServiceCIDR", "added", fields))
     await stage.check(SERVICE_CIDRS, after=1)
-    web = await stage.create(s.service("web", clusterIP="10.200.0.9"))
+    await stage.create(s.service("web", clusterIP="10.200.0.9"))
     await stage.check(SERVICE_CIDRS, after=1)
     await stage.delete(added)
     await stage.check(SERVICE_CIDRS)
-    await stage.delete(web)
+    # Not by deleting the Service: upstream's repair loop can put its IPAddress back from a stale cache, for a minute.
+    await stage.create(s.core("ServiceCIDR", "wider", {**fields, "spec": {"cidrs": ["10.200.0.0/23"]}}))
     await stage.check(SERVICE_CIDRS, after=10)
 
 

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import pytest
 
 from kubette.api.errors import InputError
-from kubette.cli.controllers import NAME, command
+from kubette.cli.commands.controllers import NAME, command
 from kubette.controllers.cluster.roles import ClusterRoleAggregationController
 from kubette.controllers.manager import start_controllers
 from kubette.controllers.names import CONTROLLERS, STAND_INS, select_controllers

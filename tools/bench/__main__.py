@@ -14,7 +14,7 @@ from dataclasses import asdict
 from multiprocessing import get_context
 from pathlib import Path
 
-from kubette.cluster.wiring.loops import new_loop
+from kubette.tasks import new_loop
 from tools import binaries
 from tools.bench import report
 from tools.bench.alone import MEASURES, measure

@@ -16,8 +16,8 @@ import kubette
 from kubette.api.objects import with_metadata
 from kubette.api.resources import PODS as POD_RESOURCE
 from kubette.cluster.options import Options
-from kubette.cluster.wiring.loops import new_loop
 from kubette.cluster.wiring.parts import Parts
+from kubette.tasks import new_loop
 from tools import dumps
 from tools.bench import objects
 from tools.bench.driver import PODS, Driver, decode, driving, verify

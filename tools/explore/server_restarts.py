@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from kubette.api.errors import ReplyLost
 from kubette.api.objects import key_of, key_text
 from kubette.cluster.options import COMPONENTS
-from kubette.cluster.users import OWN_USERS
+from kubette.cluster.wiring.identity import OWN_USERS
 from kubette.cluster.wiring.registry import start_registry
 from kubette.registry.registry import Registry
 

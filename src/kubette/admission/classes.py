@@ -1,4 +1,4 @@
-"""Default classes for PersistentVolumeClaims and Ingresses, the growth of a claim, and the finalizers of storage."""
+"""Default classes for PersistentVolumeClaims and Ingresses, PVC resizing, and the protection finalizers."""
 
 from kubette.api import quantities
 from kubette.api.objects import Obj, annotations_of, dig, finalizers_of, name_of, newest, with_metadata

@@ -1,4 +1,4 @@
-"""LimitRanges: default requests and limits for containers, and bounds for containers, pods and claims."""
+"""LimitRanges: default requests and limits for containers, and bounds for containers, pods and PVCs."""
 
 from __future__ import annotations
 

@@ -42,7 +42,7 @@ class _Pod:
     version: int
 
     def setting(self, *path: str) -> Found:
-        """Wherever a security context sets this."""
+        """Each security context of the pod or its containers that sets this field."""
         holders = [(None, self.spec), *((container["name"], container) for container in self.containers)]
         return [
             (name, value) for name, holder in holders if (value := dig(holder, "securityContext", *path)) is not None

@@ -1,4 +1,4 @@
-"""The `kubette` command. Each subcommand is `command` in the module of its name, imported when it is asked for."""
+"""The `kubette` command. A subcommand's module in `commands` is imported only when it is asked for."""
 
 import importlib
 import sys
@@ -26,18 +26,19 @@ COMMANDS = (
     "ship-logs",
     "backup",
     "restore",
+    "completion",
 )
 BAD_INPUT = 2
 
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return [*COMMANDS, "completion"]
+        return list(COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in self.list_commands(ctx):
+        if cmd_name not in COMMANDS:
             return None
-        command: click.Command = importlib.import_module(f"kubette.cli.{cmd_name.replace('-', '_')}").command
+        command: click.Command = importlib.import_module(f"kubette.cli.commands.{cmd_name.replace('-', '_')}").command
         command.name = cmd_name
         return command
 

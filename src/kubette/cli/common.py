@@ -54,7 +54,7 @@ def on_stop_signal(handle: Callable[[int], object]) -> None:
 
 def run_until_stopped(work: Coroutine[Any, Any, T]) -> T | None:
     """A stop signal cancels the work, once, and gives None when it has cleaned up."""
-    from kubette.cluster.wiring.loops import new_loop
+    from kubette.tasks import new_loop
 
     async def main() -> T | None:
         task = asyncio.ensure_future(work)

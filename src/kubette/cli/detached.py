@@ -27,7 +27,7 @@ class Detached:
     kubeconfig: Path
 
     def stop(self) -> None:
-        """Returns once the process has let go of its port and data."""
+        """Returns once the process has released its port and data directory."""
         try:
             with self.record.open() as record:
                 os.kill(self.pid, signal.SIGTERM)

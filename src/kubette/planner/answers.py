@@ -14,7 +14,6 @@ from kubette.api.errors import InputError
 from kubette.api.objects import dig, uid_of, with_value
 from kubette.api.pods import is_active, node_name_of
 from kubette.api.resources import JOBS, NODES, PODS, RESOURCE_CLAIMS, RESOURCE_SLICES
-from kubette.cluster.wiring.loops import new_loop
 from kubette.formats.files import FilePath
 from kubette.planner.changes import add_nodes as growing
 from kubette.planner.changes import drain as draining
@@ -31,6 +30,7 @@ from kubette.planner.reporting import report_on
 from kubette.planner.simulation.cluster import Simulation
 from kubette.planner.simulation.usage import Usage
 from kubette.scheduler.config.loading import SchedulerConfig
+from kubette.tasks import new_loop
 
 Paths = FilePath | Sequence[FilePath]
 Texts = str | Sequence[str]

@@ -13,7 +13,6 @@ from kubette.api.resource_claims import claim_name
 from kubette.api.resources import NODES, PODS, RESOURCE_CLAIM_TEMPLATES, RESOURCE_CLAIMS
 from kubette.api.types import Node, Pod, ResourceClaimTemplate
 from kubette.cluster.options import Options
-from kubette.cluster.wiring.loops import new_loop
 from kubette.cluster.wiring.parts import Parts
 from kubette.controllers.cluster.resource_claims import claim_for
 from kubette.controllers.nodes.taints import UNSCHEDULABLE, taints_of
@@ -29,6 +28,7 @@ from kubette.planner.report import brief
 from kubette.planner.simulation.scheduling import EXTENDERS, NO_DEVICES, scheduling_for
 from kubette.scheduler.config.loading import SchedulerConfig
 from kubette.scheduler.cycle.explanation import Explanation, NodeVerdict
+from kubette.tasks import new_loop
 
 NEAREST = 5
 _UNITS = (("Ti", 40), ("Gi", 30), ("Mi", 20), ("Ki", 10))

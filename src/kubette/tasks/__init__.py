@@ -3,6 +3,17 @@
 from kubette.tasks.activity import Activity, Signal
 from kubette.tasks.clock import Clock, Timer, TimerKind
 from kubette.tasks.randomness import new_uid, random_suffix
-from kubette.tasks.scope import NotSettled, Scope
+from kubette.tasks.scope import NotSettled, Scope, new_loop
 
-__all__ = ["Activity", "Clock", "NotSettled", "Scope", "Signal", "Timer", "TimerKind", "new_uid", "random_suffix"]
+__all__ = [
+    "Activity",
+    "Clock",
+    "NotSettled",
+    "Scope",
+    "Signal",
+    "Timer",
+    "TimerKind",
+    "new_loop",
+    "new_uid",
+    "random_suffix",
+]

@@ -244,3 +244,12 @@ class Scope:
 def _some(labels: list[str], limit: int = 10) -> str:
     distinct = list(dict.fromkeys(labels))
     return "; ".join(distinct[:limit]) + (f"; and {len(distinct) - limit} more" if len(distinct) > limit else "")
+
+
+def new_loop() -> asyncio.AbstractEventLoop:
+    """The event loop that a cluster runs on."""
+    try:
+        import uvloop
+    except ImportError:
+        return asyncio.new_event_loop()
+    return uvloop.new_event_loop()

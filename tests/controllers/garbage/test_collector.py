@@ -144,7 +144,7 @@ class TestOnlyTheJudgedVersionIsDeleted:
 
     @pytest.mark.parametrize("adopted", [True, False])
     async def test_changed_owners_save_the_dependent(self, plane, race, adopted):
-        """#132632"""
+        """A dependent that is adopted or orphaned while its deletion is on the way survives (kubernetes#132632)."""
         child, trap = race
         owners = owned_by(await plane.create(core("Secret", "adopter"))) if adopted else None
         await plane.patch(child, {"metadata": {"ownerReferences": owners}})
@@ -152,7 +152,7 @@ class TestOnlyTheJudgedVersionIsDeleted:
         assert not is_terminating(await settled(plane, child))
 
     async def test_unrelated_writes_do_not_starve_it(self, plane, race):
-        """#132632"""
+        """A dependent that keeps being written to is still deleted (kubernetes#132632)."""
         child, first = race
         await plane.patch(child, {"metadata": {"labels": {"round": "1"}}})
         first.release()
@@ -167,7 +167,7 @@ class TestOnlyTheJudgedVersionIsDeleted:
         ]
 
     async def test_a_recreated_namesake_survives(self, plane, race):
-        """#132632"""
+        """A new object that took the dependent's name is not deleted in its place (kubernetes#132632)."""
         child, trap = race
         await plane.delete(child)
         await plane.create(config_map("child"))

@@ -124,7 +124,7 @@ class Matcher:
         return None
 
     async def selects(self, attributes: Attributes, criteria: Obj) -> bool:
-        """Whether the objectSelector and the namespaceSelector both do."""
+        """Whether both the objectSelector and the namespaceSelector match."""
         if spec := criteria.get("objectSelector"):
             labelled = (obj["metadata"] for obj in (attributes.object, attributes.old) if obj and "metadata" in obj)
             if not any(selector_of(spec).matches(metadata.get("labels", EMPTY)) for metadata in labelled):
@@ -159,7 +159,7 @@ def _names_version(rule: Obj, strategy: Strategy) -> bool:
 
 
 def _covers(rule: Obj, attributes: Attributes) -> bool:
-    """In all but the group and version."""
+    """Whether the rule covers the request, leaving aside its group and version."""
     resource, subresource = attributes.resource, attributes.request.subresource
     patterns = (pattern.partition("/") for pattern in rule["resources"])
     return (

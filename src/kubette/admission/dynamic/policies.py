@@ -1,4 +1,4 @@
-"""Judges a write by each ValidatingAdmissionPolicy that is bound to it."""
+"""Validates a write against each ValidatingAdmissionPolicy that is bound to it."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Calls admission webhooks: the mutating ones in turn, the validating ones at once."""
+"""Calls admission webhooks: the mutating ones one after another, and the validating ones in parallel."""
 
 from __future__ import annotations
 
@@ -124,7 +124,7 @@ async def validate(
 
 
 async def _match(matcher: Matcher, attributes: Attributes, hook: Obj) -> tuple[Match, Obj] | None:
-    """With the request to send."""
+    """If the webhook applies, how it matches and the request to send it."""
     match = matcher.match_rules(attributes, hook.get("rules", ()), hook.get("matchPolicy", "Equivalent"))
     if match is None or not await matcher.selects(attributes, hook):
         return None

@@ -18,12 +18,12 @@ from kubette.cluster.api.request_log import RequestLog
 from kubette.cluster.api.spawning import Spawner
 from kubette.cluster.options import Options, split_names
 from kubette.cluster.snapshot import Snapshot
-from kubette.cluster.wiring.loops import new_loop
 from kubette.cluster.wiring.parts import Parts
 from kubette.cluster.wiring.serving import serving
 from kubette.formats.files import FilePath
 from kubette.node.runtimes import runtime_settings
 from kubette.node.settings import NodeSettings
+from kubette.tasks import new_loop
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -9,7 +9,7 @@ from typing import Any
 from kubette.api.errors import ApiError
 from kubette.api.requests import Reply, Request
 from kubette.cluster.faults.matching import Match, name_in, target_of
-from kubette.cluster.users import OWN_USER_NAMES
+from kubette.cluster.wiring.identity import OWN_USER_NAMES
 from kubette.cluster.wiring.parts import Parts
 from kubette.registry.registry import Dispatch
 

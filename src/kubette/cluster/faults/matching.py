@@ -9,7 +9,7 @@ import msgspec
 
 from kubette.api.requests import Request
 from kubette.cluster.api.lookup import is_named
-from kubette.cluster.users import OWN_USER_NAMES
+from kubette.cluster.wiring.identity import OWN_USER_NAMES
 
 if TYPE_CHECKING:
     from kubette.registry.catalog import Catalog

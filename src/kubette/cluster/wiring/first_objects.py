@@ -19,10 +19,11 @@ async def load(store: Store, scope: Scope, options: Options) -> None:
     if is_new and (snapshot := options.snapshot):
         scope.clock.jump_to(snapshot.time)
         await store.load(snapshot.objects, after=snapshot.revision)
-    count = DEFAULT_NODES * (is_new and not options.snapshot) if options.nodes is None else options.nodes
+    starts_empty = is_new and not options.snapshot
+    count = (DEFAULT_NODES if starts_empty else 0) if options.nodes is None else options.nodes
     # Nodes first: a crash before the namespaces are stored leaves a cluster that is still new.
     nodes = _missing_nodes(store, scope, count)
-    if is_new and not options.snapshot and len(nodes) == count and options.runs_controller("nodeipam"):
+    if starts_empty and len(nodes) == count and options.runs_controller("nodeipam"):
         nodes = [_with_pod_cidr(node, index) for index, node in enumerate(nodes)]
     await store.load({"nodes": nodes})
     await bootstrap.seed(store, scope)

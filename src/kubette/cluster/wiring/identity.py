@@ -1,4 +1,8 @@
-"""The cluster's keys and admin token. They live in the store, so restarts, backups and other servers share them."""
+"""The cluster's keys and admin token, and the users that its own components act as.
+
+The keys live in the store, so restarts, backups and other servers share them. The users' names tell the components'
+requests from those of the code under test.
+"""
 
 from __future__ import annotations
 
@@ -19,6 +23,14 @@ if TYPE_CHECKING:
 COLLECTION = "kubette.identity"  # no resource serves it
 FORMAT_VERSION = 1
 _KEY = "", "credentials"
+# Each part's user name and user agent. "cluster" is the Python API and the manifests given at start-up.
+OWN_USERS = {
+    "cluster": ("system:kubette", "kubette"),
+    "scheduler": ("system:kube-scheduler", "kube-scheduler"),
+    "controllers": ("system:kube-controller-manager", "kube-controller-manager"),
+    "node": ("system:kubelet", "kubelet"),
+}
+OWN_USER_NAMES = frozenset(name for name, _ in OWN_USERS.values())
 
 
 class Identity:

@@ -22,7 +22,7 @@ IN_CLUSTER_VARIABLES = ("KUBERNETES_SERVICE_HOST", "KUBERNETES_SERVICE_PORT")
 
 
 def environment_for(kubeconfig: Path | str) -> dict[str, str]:
-    """That of this process, for a program that is to use this cluster."""
+    """This process's environment, changed so that a program uses the cluster of this kubeconfig."""
     inherited = {name: value for name, value in os.environ.items() if name not in IN_CLUSTER_VARIABLES}
     return inherited | {"KUBECONFIG": str(kubeconfig)}
 

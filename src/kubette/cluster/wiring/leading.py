@@ -17,7 +17,7 @@ log = Logger("cluster")
 async def campaign(
     component: str, client: Client, scope: Scope, start: Callable[[Scope], None], stopped: Callable[[], None]
 ) -> None:
-    """Until it is cancelled. A server that loses the lease stands again."""
+    """Runs the component whenever this server holds its Lease. After losing the Lease, it tries to acquire it again."""
 
     async def lead(term: Scope) -> None:
         start(term)

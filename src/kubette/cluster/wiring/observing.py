@@ -68,7 +68,7 @@ async def observing(registry: Registry, settings: Observing) -> AsyncIterator[No
 async def observing_component(
     name: str, settings: Observing, scope: Scope, client: Client | None, **ready: Check
 ) -> AsyncIterator[None]:
-    """For one that runs on its own. `ready` has its own checks."""
+    """Tracing, health and metrics for a standalone component. `ready` holds its readiness checks."""
     async with contextlib.AsyncExitStack() as stack:
         await stack.enter_async_context(tracing(scope, name, settings.otel_endpoint))
         if settings.status_address:

@@ -18,9 +18,8 @@ from kubette.api.objects import Obj
 from kubette.api.requests import AUTHENTICATED, MASTERS, User
 from kubette.cluster.api.manifests import apply_documents
 from kubette.cluster.options import COMPONENTS, Options
-from kubette.cluster.users import OWN_USERS
 from kubette.cluster.wiring import first_objects, storage
-from kubette.cluster.wiring.identity import Identity
+from kubette.cluster.wiring.identity import OWN_USERS, Identity
 from kubette.cluster.wiring.observing import observing
 from kubette.cluster.wiring.registry import start_registry
 from kubette.cluster.wiring.services import ServiceMap, advertised_address

@@ -27,7 +27,7 @@ async def join(
     lease: LeaseOptions | None,
     observing: Observing,
 ) -> None:
-    """Until it is cancelled. Without a kubeconfig it uses the credentials of the pod that it runs in."""
+    """Runs until it is cancelled. Without a kubeconfig it uses the credentials of the pod that it runs in."""
     scope = Scope(on_crash=Logger(name).crash)
     async with contextlib.AsyncExitStack() as stack:
         connection = HttpClient(load_connection(kubeconfig, context), scope)

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from kubette.api.errors import InputError
 from kubette.cluster.options import COMPONENTS, Options
-from kubette.cluster.users import OWN_USERS
+from kubette.cluster.wiring.identity import OWN_USERS
 from kubette.formats.files import FilePath
 from kubette.planner.dumps.assumptions import complete
 from kubette.planner.dumps.dump import Dump

@@ -13,7 +13,7 @@ from kubette.api.resource import Resource
 from kubette.api.resources import PODS, STORAGE_CLASSES
 from kubette.api.times import timestamp
 from kubette.cluster.options import Options
-from kubette.cluster.users import OWN_USERS
+from kubette.cluster.wiring.identity import OWN_USERS
 from kubette.cluster.wiring.parts import Parts
 from kubette.controllers.names import CONTROLLERS
 from kubette.controllers.settings import Settings

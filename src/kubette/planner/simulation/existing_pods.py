@@ -13,7 +13,7 @@ from kubette.api.objects import Obj, controller_of, dig, is_terminating, key_of,
 from kubette.api.pods import is_finished, node_name_of
 from kubette.api.requests import Reply, Request
 from kubette.api.resources import NODES, PODS, REPLICA_SETS
-from kubette.cluster.users import OWN_USERS
+from kubette.cluster.wiring.identity import OWN_USERS
 from kubette.controllers.nodes.taints import taints_of
 from kubette.planner.dumps.dump import Dump, workload_resource
 from kubette.planner.dumps.notes import Notes

@@ -30,7 +30,7 @@ from kubette.api.pods import node_name_of
 from kubette.api.requests import Reply, Request, WatchEvent
 from kubette.api.times import timestamp
 from kubette.api.types import Node
-from kubette.cluster.users import OWN_USERS
+from kubette.cluster.wiring.identity import OWN_USERS
 from kubette.cluster.wiring.parts import Parts
 from kubette.controllers.nodes.taints import is_down
 from kubette.controllers.workloads.job_rules import TRACKING

@@ -9,7 +9,7 @@ from kubette.api.objects import EMPTY, Obj, dig, is_terminating
 from kubette.api.requests import APPLY_PATCH, Request
 from kubette.cluster.api.spawning import CURRENT_PROGRAM, Program
 from kubette.cluster.faults.matching import name_in, target_of
-from kubette.cluster.users import OWN_USERS
+from kubette.cluster.wiring.identity import OWN_USERS
 from kubette.store import Change
 from kubette.tasks import Clock
 from kubette.testing.simulation.network import calling_program

@@ -47,7 +47,7 @@ def command(launch: Launch, detach: bool, dump: Sequence[str]) -> None:
 
 
 async def _serve(launch: Launch, ready: Callable[[Path, str], None]) -> None:
-    gc.disable()  # what start-up makes, stays
+    gc.disable()  # start-up's objects last as long as the process, so no collection need visit them
     import_aiohttp_aside()
     from kubette.cluster.wiring.parts import Parts
     from kubette.cluster.wiring.serving import serving

@@ -78,7 +78,7 @@ def _explain(parts: "Parts") -> None:
 
 
 def _has_it_already(number: int) -> bool:
-    """A terminal sends Ctrl-C to the command too."""
+    """Whether the command got this signal too, as it does when a terminal sends Ctrl-C."""
     try:
         return number == signal.SIGINT and os.tcgetpgrp(0) == os.getpgrp()
     except OSError:

@@ -12,7 +12,7 @@ from tests.support.command import KUBETTE, kubeconfig_in, kubette_up, run_kubett
 from tests.support.programs import kubectl_for
 from tools import binaries
 
-SHOP = Path(__file__).parents[2] / "examples" / "shop.yaml"
+SHOP = Path(__file__).parents[3] / "examples" / "shop.yaml"
 
 
 def assert_refused(result, *causes):
