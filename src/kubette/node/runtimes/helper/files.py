@@ -1,4 +1,4 @@
-"""Work on files that belong to containers' users, which kubette's own user may not touch. Each runs in a child."""
+"""Work on files that belong to containers' users, which kubette's own user may not touch. Long work runs in a child."""
 
 import contextlib
 import os
@@ -66,7 +66,10 @@ class Files:
                     self._give(parent, name, status, group, read_only)
             request.answer()
 
-        request.fork(work)
+        if group is None:  # a few files that kubette has just made, for which a fork would cost more than the work
+            work()
+        else:
+            request.fork(work)
 
     def _give(self, parent: int, name: str, status: os.stat_result, group: int | None, read_only: bool) -> None:
         """Through a descriptor, since a running container could swap the entry for a link."""
@@ -103,37 +106,39 @@ def _walk(path: str, *, open_up: bool = False) -> Iterator[tuple[int, str, os.st
 
     It follows no link, enters no other file system, and holds one descriptor however deep a container has gone.
     """
-    here = os.open(os.path.dirname(path), os.O_RDONLY | os.O_DIRECTORY)
     device = os.lstat(path).st_dev
+    here = os.open(os.path.dirname(path), os.O_RDONLY | os.O_DIRECTORY)
     above: list[tuple[str, os.stat_result, os.stat_result, list[str]]] = []
     names = [os.path.basename(path)]
 
     def move(name: str) -> None:
         nonlocal here
-        with linux.closing(here):
-            here = os.open(name, _FOLDER, dir_fd=here)
+        left, here = here, os.open(name, _FOLDER, dir_fd=here)
+        os.close(left)
 
-    while names or above:
-        if not names:
-            name, status, parent, names = above.pop()
-            move("..")
-            if not os.path.samestat(os.fstat(here), parent):
-                raise OSError(f"a folder in {path} was moved meanwhile")
-            yield here, name, status
-            continue
-        try:
-            status = os.lstat(name := names.pop(), dir_fd=here)
-        except FileNotFoundError:
-            continue
-        if not stat.S_ISDIR(status.st_mode):
-            yield here, name, status
-        elif status.st_dev == device:
-            if open_up and status.st_mode & 0o700 != 0o700:
-                os.chmod(name, 0o700, dir_fd=here)
-            above.append((name, status, os.fstat(here), names))
-            move(name)
-            names = os.listdir(here)
-    os.close(here)
+    try:
+        while names or above:
+            if not names:
+                name, status, parent, names = above.pop()
+                move("..")
+                if not os.path.samestat(os.fstat(here), parent):
+                    raise OSError(f"a folder in {path} was moved meanwhile")
+                yield here, name, status
+                continue
+            try:
+                status = os.lstat(name := names.pop(), dir_fd=here)
+            except FileNotFoundError:
+                continue
+            if not stat.S_ISDIR(status.st_mode):
+                yield here, name, status
+            elif status.st_dev == device:
+                if open_up and status.st_mode & 0o700 != 0o700:
+                    os.chmod(name, 0o700, dir_fd=here)
+                above.append((name, status, os.fstat(here), names))
+                move(name)
+                names = os.listdir(here)
+    finally:
+        os.close(here)
 
 
 def remove_tree(folder: str) -> None:
