@@ -95,7 +95,7 @@ def test_copying_into_a_real_process_and_reading_it_back_through_the_proxies(tmp
         "readinessProbe": {"tcpSocket": {"port": port}, "periodSeconds": 1},
     }
     pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "web", "labels": {"app": "web"}}}
-    with served(runtime="process", nodes=1) as cluster:
+    with served(runtime="process", nodes=1, writable=[site]) as cluster:
         kubectl = cluster.kubectl
         kubectl("create", "-f", "-", stdin=json.dumps(pod | {"spec": {"containers": [container]}}))
         kubectl("expose", "pod/web", "--port=80", f"--target-port={port}")

@@ -7,8 +7,9 @@ import pytest
 
 from kubette.api.errors import InputError
 from kubette.api.pods import is_finished
-from kubette.node.runtimes.helper import landlock
+from kubette.node.runtimes.helper import landlock, linux
 from tests.node.support import container, once, output_of, pod, shell, state, status
+from tests.support import no_route
 
 SCRATCH = [{"name": "v", "emptyDir": {}}]
 
@@ -84,3 +85,14 @@ async def test_with_no_full_confinement_only_named_images_run(linked, monkeypatc
 async def test_a_bad_writable_folder_is_refused(rig, writable, complaint):
     with pytest.raises(InputError, match=complaint):
         await rig.start(runtime="process", writable=writable)
+
+
+@pytest.mark.no_route
+async def test_a_mount_that_does_not_reach_containers_holds_the_pod(real, tmp_path):
+    """Else the pod would write to the empty folder below the mount."""
+    (folder := real.agent._containers.real.folders.node("n") / "disk").mkdir(parents=True)
+    no_route.mount(tmp_path, folder, flags=4096)  # MS_BIND; this namespace's mounts are private
+    volumes = [{"name": "v", "hostPath": {"path": "/disk"}}]
+    held = await real.run(once("true", volumeMounts=[{"name": "v", "mountPath": "/v"}], pod_volumes=volumes))
+    linux.unmount(str(folder))
+    assert "--make-rshared" in status(held)["state"]["waiting"]["message"]

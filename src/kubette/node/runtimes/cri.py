@@ -80,6 +80,8 @@ class Mount(NamedTuple):
     target: str  # absolute, in the container
     read_only: bool = False
     sub_path: str = ""  # made as a folder if it is missing; neither it nor a link in it may lead out of `source`
+    name: str = ""  # of the pod's volume
+    projected: bool = False  # the kubelet's own files, among which a mount point may be made though they are read-only
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -41,6 +41,12 @@ async def test_what_cannot_start_says_why(node):
     assert 'has no user "nemo"' in status(stranger)["state"]["waiting"]["message"]
 
 
+async def test_a_program_for_another_processor_starts_and_fails(node):
+    image = add_image("foreign:1", tar_of(entry("app", b"\x7fELF", mode=0o755)), Cmd=["/app"])
+    ended = await node.finish(job(box(image=image)))
+    assert (state(ended), await node.logs(ended)) == ("Error", "exec /app: exec format error\n")
+
+
 async def test_a_pod_has_its_own_name_and_hosts(node):
     aliases = [{"ip": "10.9.8.7", "hostnames": ["db"]}]
     name, file, address, alias = await node.lines(

@@ -8,7 +8,7 @@ from kubette.node.runtimes.helper.linux import CAPABILITIES
 from kubette.node.runtimes.launcher.container import DEFAULT_CAPABILITIES
 from kubette.node.runtimes.launcher.ids import container_ids
 from tests.node.images.support import entry, tar_of
-from tests.node.runtimes.container.support import IDLE, box, job, mounts, status_field
+from tests.node.runtimes.container.support import IDLE, box, job, mounts, scratch, status_field
 from tests.node.support import state, status
 from tests.support.containers import add_image, program_layer
 
@@ -34,10 +34,15 @@ async def test_groups_come_from_the_image_and_the_pod(node, several_ids):
     assert (set(merged.split()), set(strict.split())) == ({"2345", "3456", "5", "6"}, {"2345", "5", "6"})
 
 
-async def test_an_id_out_of_range_is_refused(node, several_ids):
-    held = await node.run(job(box("true", securityContext={"runAsUser": 1000660000})))
+async def test_ids_past_the_range_work_unless_two_have_one_stand_in(node, several_ids):
+    context = {"runAsUser": 1000660000, "runAsGroup": 100001, "fsGroup": 1000660002}
+    main = box(IDLE, volumeMounts=mounts(v="/v"))
+    server = await node.serving(main, securityContext=context, volumes=[scratch("v")])
+    lines = await node.sh(server, "id -G; touch /v/f; stat -c %u:%g /v/f /etc /home/app")
+    assert lines == ["100001 1000660002", "1000660000:1000660002", "0:0", "1234:2345"]
+    held = await node.run(job(box("true"), name="q", securityContext={"runAsUser": 100000, "runAsGroup": 200000}))
     held = await node.until(held, lambda p: state(p) == "CreateContainerConfigError")
-    assert "1000660000 is out of range" in status(held)["state"]["waiting"]["message"]
+    assert "200000 is out of range" in status(held)["state"]["waiting"]["message"]
 
 
 async def test_root_changes_user_or_an_event_names_the_package_that_would_let_it(node):

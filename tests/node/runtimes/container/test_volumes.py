@@ -35,6 +35,16 @@ async def test_a_read_only_root_leaves_volumes_and_the_images_own_writable(node)
     assert await node.lines(main, volumes=[scratch("v")]) == ["hello", "touch: /tmp/f: Read-only file system"]
 
 
+async def test_a_mount_point_is_made_in_a_config_map_but_not_in_another_read_only_volume(node, plane):
+    await plane.create(core("ConfigMap", "c", data={"k": ""}))
+    volumes = [scratch("inner"), scratch("disk"), {"name": "config", "configMap": {"name": "c"}}]
+    inner = mounts(inner="/v/inner")
+    refused = box("true", "refused", volumeMounts=[{"name": "disk", "mountPath": "/v", "readOnly": True}, *inner])
+    main = box("touch /v/inner/f; ! touch /v/f", volumeMounts=mounts(config="/v") + inner)
+    ended = await node.finish(job(main, refused, volumes=volumes))
+    assert (state(ended), state(ended, "refused")) == ("Completed", "StartError")
+
+
 async def test_containers_of_a_pod_share_dev_shm_and_other_pods_do_not(node):
     assert await node.lines(box("ls /dev/shm"), initContainers=[box("touch /dev/shm/f", "first")]) == ["f"]
     assert await node.lines(box("ls /dev/shm"), name="q") == []

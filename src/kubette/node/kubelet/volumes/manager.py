@@ -160,7 +160,8 @@ class PodVolumes:
         for mount in container.get("volumeMounts", ()):
             sub_path = sub_path_of(mount, variables)
             read_only = mount.get("readOnly", False) or mount["name"] in self._read_only
-            mounts.append(Mount(self._paths[mount["name"]], absolute(mount["mountPath"]), read_only, sub_path))
+            name, target = mount["name"], absolute(mount["mountPath"])
+            mounts.append(Mount(self._paths[name], target, read_only, sub_path, name, name in self._projections))
         return mounts
 
     async def unmount(self) -> None:

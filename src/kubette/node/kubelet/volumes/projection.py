@@ -46,6 +46,9 @@ class Projection:
                 files[token["path"]] = await self._token(token, now), None if self._fs_group is None else 0o600
         if files != self._written:
             settings = next(dig(self._volume, kind) for kind in KINDS if kind in self._volume)
+            if not self._folder.exists():
+                self._folder.mkdir(parents=True)
+                self._folder.chmod(0o777 if "configMap" in self._volume else 0o1777)  # a kubelet has those on tmpfs
             fresh = _write(self._folder, files, settings.get("defaultMode", DEFAULT_MODE))
             await self._service.set_ownership(self._folder, self._fs_group, read_only=True)
             for stale in _swap_in(fresh):
@@ -73,9 +76,6 @@ class Projection:
 
 def _write(folder: Path, files: Files, default_mode: int) -> Path:
     """Returns the new, hidden folder that holds them."""
-    if not folder.exists():
-        folder.mkdir(parents=True)
-        folder.chmod(0o777)
     fresh = Path(tempfile.mkdtemp(prefix="..", dir=folder))
     fresh.chmod(0o755)
     for relative, (content, mode) in files.items():

@@ -77,7 +77,7 @@ class ContainerSandbox(cri.PodSandbox):
         root = specs.Root(
             folder=str(folder),
             layers=[str(layer) for layer in layers],
-            volumes=volumes_of([*(self._name_service() if image.local else ()), *config.mounts]),
+            volumes=volumes_of(config.name, [*(self._name_service() if image.local else ()), *config.mounts]),
             kept_writable=[each for each in kept_writable if each != "/"],
             read_only=security.read_only_root,
             privileged=security.privileged and not image.local,

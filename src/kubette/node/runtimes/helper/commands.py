@@ -126,7 +126,9 @@ def execute(request: Request, command: Command, home: str = "/") -> NoReturn:
     try:
         os.execve(program, arguments, environment)
     except (OSError, ValueError) as error:
-        raise Refusal("start", f"exec {program}: {_reason(error)}") from None
+        # By now runc has reported the start, so this is an ordinary failure of the container's.
+        os.write(2, os.fsencode(f"exec {program}: {_reason(error)}\n"))
+        os._exit(1)
 
 
 def _reason(error: Exception) -> str:

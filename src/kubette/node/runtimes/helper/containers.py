@@ -15,7 +15,7 @@ from kubette.node.runtimes.helper.cgroups import Cgroup, Cgroups
 from kubette.node.runtimes.helper.files import act_as_root
 from kubette.node.runtimes.helper.memory import Limit, Limits
 from kubette.node.runtimes.helper.sandboxes import Sandbox, Sandboxes
-from kubette.node.runtimes.helper.server import Child, Refusal, Request, Server, Verb, forbid_imports
+from kubette.node.runtimes.helper.server import Child, Refusal, Request, Server, Verb, describe, forbid_imports
 from kubette.node.runtimes.helper.specs import Command, Privileges, Root
 
 
@@ -63,7 +63,7 @@ class Containers:
         target: str | None,
     ) -> None:
         """`target` names the container whose pid namespace it joins."""
-        pod = self._sandboxes[sandbox]
+        pod, users = self._sandboxes[sandbox], self._sandboxes.users_with(self._large_ids(privileges))
         with contextlib.ExitStack() as stack, contextlib.ExitStack() as on_failure:
             pids = pod.pids
             if pids is None and target:
@@ -79,9 +79,9 @@ class Containers:
                 cgroup.limit_memory(memory_limit)
 
             def work() -> None:
-                self._set_up(request, pod, root, privileges, command, report, cgroup)
+                self._set_up(request, pod, users, root, privileges, command, report, cgroup)
 
-            keep = [report.fileno() if report else None, *pod.namespaces.values(), self._sandboxes.users]
+            keep = [report.fileno() if report else None, *pod.namespaces.values(), users]
             main = self._fork(request, pids, work, keep)
             on_failure.pop_all()
         if remains:
@@ -104,6 +104,8 @@ class Containers:
         def announce_and_work() -> None:
             with linux.closing(os.pidfd_open(os.getpid())) as pidfd:
                 request.hand_over(pidfd)
+            with contextlib.suppress(OSError):  # if memory runs out, a container goes before the user's own programs
+                linux.write("/proc/self/oom_score_adj", "1000")
             work()
 
         with self._sandboxes.children_in(pids):
@@ -114,6 +116,7 @@ class Containers:
         self,
         request: Request,
         pod: Sandbox,
+        users: int | None,
         root: Root,
         privileges: Privileges,
         command: Command,
@@ -124,13 +127,15 @@ class Containers:
             cgroup.join()
         for kind, fd in pod.namespaces.items():
             linux.setns(fd, kind)
-        users = self._sandboxes.users
         if users is not None:
             linux.unshare("cgroup")
         act_as_root(self._ids)
-        rootfs.enter(root, pod.shm, command, own_network=users is not None, own_cgroup=cgroup is not None)
+        try:
+            rootfs.enter(root, pod.shm, command, own_network=users is not None, own_cgroup=cgroup is not None)
+        except OSError as error:
+            raise Refusal("start", f"error during container init: {describe(error)}") from None
         commands.take_streams(request, command, own_devices=True)
-        user = self._find_user(privileges)
+        user = self._find_user(root, privileges)
         if users is not None and user:
             if self._joins_pod_users(root):
                 linux.setns(users, "user")
@@ -146,14 +151,30 @@ class Containers:
         """A view of the machine's files stays in the helper's user namespace, where their owners have ids."""
         return bool(root["layers"]) or not self._ids.several
 
-    def _find_user(self, privileges: Privileges) -> commands.User | None:
+    def _large_ids(self, privileges: Privileges) -> tuple[int, ...]:
+        """Those out of range that the spec asks for, as OpenShift's charts do, if each has a stand-in to itself."""
+        named = [int(each) for each in (privileges["user"], privileges["group"]) if each.isdecimal()]
+        wanted = sorted({*named, *privileges["groups"]})
+        stand_ins = set(map(self._ids.stand_in, wanted))
+        if len(stand_ins) < len(wanted) or max(stand_ins, default=0) >= self._ids.size:
+            return ()
+        return tuple(each for each in wanted if each >= self._ids.size)
+
+    def _find_user(self, root: Root, privileges: Privileges) -> commands.User | None:
         """None in the process runtime, where every container runs as kubette's own user."""
         if self._sandboxes.users is None:
             return None
-        user = commands.find_user(privileges)
-        if self._ids.several and (highest := max(user.uid, *user.groups)) >= self._ids.size:
-            raise Refusal("config", f"the id {highest} is out of range: containers have ids up to {self._ids.size - 1}")
-        return user
+        user, ids = commands.find_user(privileges), self._ids
+        if not ids.several:
+            return user
+        if (highest := max({0, user.uid, *user.groups}.difference(self._large_ids(privileges)))) >= ids.size:
+            raise Refusal("config", f"the id {highest} is out of range: containers have ids up to {ids.size - 1}")
+        if self._joins_pod_users(root):
+            return user
+        # In the helper's own user namespace, a large id may be one of the machine's.
+        return commands.User(
+            ids.stand_in(user.uid), ids.stand_in(user.gid), [*map(ids.stand_in, user.groups)], user.home
+        )
 
     def _execute(
         self, request: Request, root: Root, privileges: Privileges, command: Command, user: commands.User | None
@@ -177,7 +198,13 @@ class Containers:
             forbid_imports()
             linux.setns(pidfd, *kinds)
             commands.take_streams(request, command, own_devices=True)
-            self._execute(request, container.root, container.privileges, command, self._find_user(container.privileges))
+            self._execute(
+                request,
+                container.root,
+                container.privileges,
+                command,
+                self._find_user(container.root, container.privileges),
+            )
 
         with linux.closing(os.pidfd_open(pid := container.main.pid)) as pidfd:
             child = self._fork(request, pidfd, work, [pidfd])

@@ -74,7 +74,11 @@ class Files:
     def _give(self, parent: int, name: str, status: os.stat_result, group: int | None, read_only: bool) -> None:
         """Through a descriptor, since a running container could swap the entry for a link."""
         ours = status.st_uid == self._ids.owner
-        wanted = group if group is not None and self._ids.several else 0 if ours and self._ids.owner else -1
+        if group is not None and self._ids.several:
+            if (wanted := self._ids.stand_in(group)) >= self._ids.size:
+                raise OSError(f"the group {group} is out of range: containers have ids up to {self._ids.size - 1}")
+        else:
+            wanted = 0 if ours and self._ids.owner else -1
         with linux.closing(os.open(name, os.O_PATH | os.O_NOFOLLOW, dir_fd=parent)) as fd:
             mode = os.fstat(fd).st_mode
             if stat.S_ISLNK(mode):

@@ -15,7 +15,7 @@ from collections.abc import Collection, Iterable
 
 from kubette.node.runtimes.helper import linux
 from kubette.node.runtimes.helper.linux import MS_NODEV, MS_NOEXEC, MS_NOSUID, MS_RDONLY
-from kubette.node.runtimes.helper.server import Refusal, forbid_imports
+from kubette.node.runtimes.helper.server import Refusal, describe, forbid_imports
 from kubette.node.runtimes.helper.specs import Command, Root, Volume
 
 MAX_TEMPORARY_ENTRIES = 256  # of the machine's /tmp; each costs every container a mount
@@ -43,7 +43,7 @@ def enter(root: Root, shm: str, command: Command, *, own_network: bool, own_cgro
     volumes = sorted(root["volumes"], key=lambda volume: volume["target"].count("/"))  # outer ones first
     trees = [(linux.clone_tree(f"/dev/{name}"), f"/dev/{name}") for name in _DEVICES]
     trees.append((linux.clone_tree(shm), "/dev/shm"))
-    trees += [(_clone_volume(volume), volume["target"]) for volume in volumes]
+    volume_trees = [(_clone_volume(volume), volume) for volume in volumes]
     # The kernel mounts these two only while a whole one is in view.
     trees.insert(0, (_new_tree("proc", top, _INERT), "/proc"))
     system = _new_tree("sysfs", top, _INERT | MS_RDONLY) if own_network else linux.clone_tree("/sys", _VIEWED)
@@ -58,6 +58,8 @@ def enter(root: Root, shm: str, command: Command, *, own_network: bool, own_cgro
     linux.pivot_root(top)
 
     _mount_dev(with_queues=own_network)
+    if command["terminal"]:
+        os.symlink("pts/0", "/dev/console")
     for folder in root["kept_writable"]:
         os.makedirs(os.path.realpath(folder), exist_ok=True)
         if own_network and not root["layers"]:  # for a working copy, which may run as any user
@@ -65,11 +67,14 @@ def enter(root: Root, shm: str, command: Command, *, own_network: bool, own_cgro
         _attach(linux.clone_tree(folder), folder)
     for tree, target in trees:
         _attach(tree, target)
+    for tree, volume in volume_trees:
+        _attach(tree, volume["target"])
+        if volume["read_only"] and not volume["takes_mount_points"]:
+            linux.make_read_only(volume["target"])
     if not os.path.isdir(working_dir):
         os.makedirs(os.path.realpath(working_dir))
-    # Only now, since an inner mount point has to be made in the outer volume.
     for volume in volumes:
-        if volume["read_only"]:
+        if volume["read_only"] and volume["takes_mount_points"]:
             linux.make_read_only(volume["target"])
     if not root["privileged"]:
         _guard_kernel_files()
@@ -99,14 +104,18 @@ def _new_tree(kind: str, spot: str, flags: int) -> int:
 
 
 def _clone_volume(volume: Volume) -> int:
+    status = os.stat(volume["source"])
+    if volume["identity"] not in ([], [status.st_dev, status.st_ino]) and not os.path.ismount(volume["source"]):
+        why = "what was mounted on the machine does not reach containers: run `sudo mount --make-rshared /`"
+        raise Refusal("config", f"failed to prepare {volume['label']}: {why}, and start kubette again")
     if not volume["sub_path"]:
         return linux.clone_tree(volume["source"])
     try:
         with linux.closing(_open_sub_path(volume["source"], volume["sub_path"])) as fd:
             return linux.clone_tree(fd)
     except OSError as error:
-        why = "it leads outside its volume" if error.errno == errno.EXDEV else error.strerror
-        raise Refusal("config", f'failed to prepare subPath for volumeMount "{volume["target"]}": {why}') from None
+        why = "it leads outside its volume" if error.errno == errno.EXDEV else describe(error)
+        raise Refusal("config", f"failed to prepare subPath for {volume['label']}: {why}") from None
 
 
 def _open_sub_path(source: str, sub_path: str) -> int:
@@ -210,3 +219,5 @@ def _guard_kernel_files() -> None:
         linux.attach_tree(linux.clone_tree(path, MS_RDONLY), path)
     for path in filter(os.path.exists, _MASKED_FILES):
         linux.attach_tree(linux.clone_tree("/dev/null"), path)
+    if os.path.isdir("/sys/firmware"):
+        linux.mount("tmpfs", "/sys/firmware", MS_RDONLY)

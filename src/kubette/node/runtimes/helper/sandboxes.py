@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from kubette.node.runtimes.helper import linux
 from kubette.node.runtimes.helper.files import Files
-from kubette.node.runtimes.helper.server import Request, Verb, close_all, close_others, receive_descriptors
+from kubette.node.runtimes.helper.server import Request, Verb, close_all, close_others, describe, receive_descriptors
 from kubette.node.runtimes.helper.specs import Ids, Pids
 
 _SHM_BYTES = 64 << 20
@@ -45,6 +45,13 @@ class Sandboxes:
             "new_network": self._new_network,
             "socket": self._socket,
         }
+        self._large_users: dict[tuple[int, ...], int] = {}
+
+    def users_with(self, large: tuple[int, ...]) -> int | None:
+        """A user namespace like that of pods, in which these ids take the places of their stand-ins."""
+        if large and large not in self._large_users:
+            self._large_users[large] = _user_namespace(self.ids, large)
+        return self._large_users[large] if large else self.users
 
     def __getitem__(self, name: str) -> Sandbox:
         if name not in self._sandboxes:
@@ -154,7 +161,7 @@ def _from_child(
         try:
             socket.send_fds(theirs, [b"."], make())
         except OSError as error:
-            theirs.send((f"{error.filename}: {error.strerror}" if error.filename else str(error)).encode())
+            theirs.send(describe(error).encode())
         else:
             if then:
                 then()
@@ -168,7 +175,15 @@ def _from_child(
     return fds
 
 
-def _user_namespace(ids: Ids) -> int:
+def _id_map(ids: Ids, large: Sequence[int]) -> str:
+    rows, first = [(0, 0, 1)], 1
+    for stand_in, number in sorted((ids.stand_in(each), each) for each in large):
+        rows += [(first, first, stand_in - first), (number, stand_in, 1)]
+        first = stand_in + 1
+    return "".join("{} {} {}\n".format(*row) for row in (*rows, (first, first, ids.size - first)) if row[2])
+
+
+def _user_namespace(ids: Ids, large: Sequence[int] = ()) -> int:
     """A child of the helper's, with the same numbers for the ids that containers may have."""
     ours, theirs = socket.socketpair()
     if not (pid := os.fork()):
@@ -184,7 +199,7 @@ def _user_namespace(ids: Ids) -> int:
         if not ours.recv(1):
             raise OSError("unshare user: a second user namespace was refused")
         for name in ("uid_map", "gid_map"):
-            linux.write(f"/proc/{pid}/{name}", "0 0 1\n" + (f"1 1 {ids.size - 1}\n" if ids.several else ""))
+            linux.write(f"/proc/{pid}/{name}", _id_map(ids, large))
         return linux.open_namespace("user", pid)
 
 

@@ -30,6 +30,12 @@ class Refusal(Exception):
         self.kind = kind
 
 
+def describe(error: BaseException) -> str:
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+    return str(error) or type(error).__name__
+
+
 def receive_descriptors(source: socket.socket, size: int) -> tuple[bytes, list[int]]:
     data, fds, flags, _ = socket.recv_fds(source, size, MAX_DESCRIPTORS)
     for fd in fds:
@@ -70,10 +76,8 @@ class Request:
             socket.send_fds(self.reply, [b"\n"], [fd])
 
     def fail(self, error: BaseException) -> None:
-        message = str(error) or type(error).__name__
-        if isinstance(error, OSError) and error.strerror:
-            message = f"{error.filename}: {error.strerror}" if error.filename else error.strerror
-        self._send({"error": message, "errno": getattr(error, "errno", None), "kind": getattr(error, "kind", "")})
+        details = {"errno": getattr(error, "errno", None), "kind": getattr(error, "kind", "")}
+        self._send({"error": describe(error), **details})
 
     def _send(self, message: object, fds: Sequence[int] = ()) -> None:
         with contextlib.suppress(ConnectionError):  # the caller was cancelled

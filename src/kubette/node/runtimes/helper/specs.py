@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple, TypedDict
 # What a helper isolates. "containers" has pod networks and images; "processes" keeps the machine's network and user.
 Isolation = Literal["containers", "processes", "none"]
 Pids = Literal["container", "pod", "node"]  # whose processes a container sees
+_STAND_INS = range(60000, 65000)  # for ids out of range; distributions give these to hardly anybody
 
 
 class Ids(NamedTuple):
@@ -18,12 +19,21 @@ class Ids(NamedTuple):
     def several(self) -> bool:
         return self.size > 1
 
+    def stand_in(self, number: int) -> int:
+        """The id that a container really has for this one. It never changes, so a volume's files keep their owner."""
+        if number < self.size or self.size < _STAND_INS.stop:
+            return number
+        return _STAND_INS[number % len(_STAND_INS)]
+
 
 class Volume(TypedDict):
     source: str
     sub_path: str
     target: str
     read_only: bool
+    takes_mount_points: bool  # even though it is read-only
+    label: str  # for messages
+    identity: list[int]  # the source's device and inode as kubette sees them; empty if it may not look
 
 
 class Root(TypedDict):

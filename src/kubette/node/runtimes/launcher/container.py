@@ -11,6 +11,7 @@ from pathlib import Path
 
 import psutil
 
+from kubette.api.errors import quote
 from kubette.api.objects import Obj
 from kubette.api.streams import StreamOptions
 from kubette.node.runtimes import cri
@@ -25,11 +26,27 @@ DEFAULT_CAPABILITIES = (
 HOME = "/.home"  # of a container that runs the machine's own programs
 
 
-def volumes_of(mounts: Iterable[cri.Mount]) -> list[specs.Volume]:
+def volumes_of(container: str, mounts: Iterable[cri.Mount]) -> list[specs.Volume]:
     return [
-        specs.Volume(source=str(mount.source), sub_path=mount.sub_path, target=mount.target, read_only=mount.read_only)
+        specs.Volume(
+            source=str(mount.source),
+            sub_path=mount.sub_path,
+            target=mount.target,
+            read_only=mount.read_only,
+            takes_mount_points=mount.projected,
+            label=f"volumeMount {quote(mount.name)} of container {quote(container)}",
+            identity=_identity(mount.source),
+        )
         for mount in mounts
     ]
+
+
+def _identity(path: Path) -> list[int]:
+    try:
+        status = path.stat()
+    except OSError:
+        return []
+    return [status.st_dev, status.st_ino]
 
 
 def pids_of(pod: Obj) -> specs.Pids:

@@ -115,6 +115,6 @@ def _resolved(mount: cri.Mount, container: str) -> cri.Mount:
         if not (source := inside(mount.source, mount.sub_path)).exists():
             source.mkdir(parents=True)
     except OSError as error:
-        why = f"failed to prepare subPath for {quote(mount.target)} of container {quote(container)}: {error}"
+        why = f"failed to prepare subPath for volumeMount {quote(mount.name)} of container {quote(container)}: {error}"
         raise cri.ContainerWaiting("CreateContainerConfigError", why) from None
     return mount._replace(source=source, sub_path="")

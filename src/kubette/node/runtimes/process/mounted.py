@@ -58,7 +58,7 @@ class MountedSandbox(ProcessSandbox):
         root = specs.Root(
             folder=str(folder),
             layers=[],
-            volumes=volumes_of([*(cri.Mount(each, str(each)) for each in writable), *config.mounts]),
+            volumes=volumes_of(config.name, [*(cri.Mount(each, str(each)) for each in writable), *config.mounts]),
             kept_writable=[HOME],
             read_only=False,
             privileged=False,
