@@ -6,8 +6,9 @@ import json
 import re
 import socket
 import subprocess
+import threading
 import zlib
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
 
 import aiohttp
 import pytest
@@ -247,9 +248,17 @@ async def test_the_official_client_execs_and_forwards(wire, node):
             session = stream.stream(core.connect_get_namespaced_pod_exec, *target, **options)
             session.run_forever(timeout=30)
             forward = stream.portforward(core.connect_get_namespaced_pod_portforward, *target, ports="80")
-            with forward.socket(80).makefile("rb") as answer:
+            with closing(forward.socket(80)), forward.socket(80).makefile("rb") as answer:
                 forward.socket(80).sendall(b"GET / HTTP/1.1\r\nHost: web\r\n\r\n")
-                return session.read_stdout(), session.returncode, answer.read(), core.read_namespaced_pod_log(*target)
+                page = answer.read()
+            seen = session.read_stdout(), session.returncode, page, core.read_namespaced_pod_log(*target)
+        # The client leaves the socket of a WebSocket open once the server has closed it.
+        for thread in threading.enumerate():
+            if thread.name.startswith("Kubernetes port forward"):
+                thread.join()
+        session.sock.shutdown()
+        forward.websocket.shutdown()
+        return seen
 
     async with backend(always(http_answer(b"page"))) as (node.ports[80], _):
         output, code, page, log = await asyncio.to_thread(use)

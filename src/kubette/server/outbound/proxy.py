@@ -46,8 +46,8 @@ async def forward(
     exchange.cancel_when_abandoned()
     try:
         reader, writer = await dial()
-        exchange.cleanups.append(writer.transport.abort)
         backend = HttpConnection(reader, writer)
+        exchange.cleanups.append(backend.close)
         await backend.send(_request(exchange, path, headers), exchange)
         head = await backend.head()
     except (OSError, h11.ProtocolError) as error:
