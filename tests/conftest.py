@@ -1,9 +1,10 @@
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.support.both_servers import paired
+from tests.support.both_servers import Both
 from tests.support.plane import running_plane
 from tests.support.wire import wired
+from tools.fuzz.session import session
 from tools.upstream import NO_WATCH_CACHE, upstream
 
 pytest_plugins = ["tests.support.no_route", "tests.support.containers"]
@@ -35,6 +36,6 @@ def upstream_api(tmp_path_factory):
 
 
 @pytest.fixture
-async def pair(plane, upstream_api):
-    async with paired(plane, upstream_api.kubeconfig) as both:
-        yield both
+async def both(upstream_api):
+    async with session(upstream_api.kubeconfig) as running:
+        yield Both(running)

@@ -3,30 +3,15 @@
 Upstream's plugins read lagging caches, so each story first waits until its set-up has taken effect there.
 """
 
-import pytest
-
 from kubette.api import resources
 from kubette.api.requests import AUTHENTICATED, Request, User
 from kubette.api.resources import PERSISTENT_VOLUME_CLAIMS, PODS
 from kubette.client.http import HttpClient
 from kubette.client.kubeconfig import load_connection
-from tests.support.both_servers import Both
 from tests.support.polling import eventually
 from tools.fuzz.answers import ask
-from tools.fuzz.session import session
 
 RBAC = "rbac.authorization.k8s.io"
-
-
-@pytest.fixture
-async def running(upstream_api):
-    async with session(upstream_api.kubeconfig) as started:
-        yield started
-
-
-@pytest.fixture
-def both(running):
-    return Both(running)
 
 
 def named(name="a", **fields):
@@ -132,7 +117,7 @@ async def test_a_claim_grows_only_where_its_class_allows(both):
     assert (await both("patch", PERSISTENT_VOLUME_CLAIMS, "a", body=claim("2Gi"))).code == 403
 
 
-async def test_a_service_accounts_own_token_meets_rbac_and_escalation_checks(both, running, upstream_api):
+async def test_a_service_accounts_own_token_meets_rbac_and_escalation_checks(both, upstream_api):
     held = [
         {"apiGroups": [RBAC], "resources": ["roles", "rolebindings"], "verbs": ["create"]},
         {"apiGroups": [RBAC], "resources": ["clusterroles"], "resourceNames": ["view"], "verbs": ["bind"]},
@@ -146,14 +131,14 @@ async def test_a_service_accounts_own_token_meets_rbac_and_escalation_checks(bot
 
     await both("create", resources.ROLES, body=named("held", rules=held))
     await both("create", resources.ROLE_BINDINGS, body=binding("Role", "held", "held"))
-    issued = await running.upstream.call("create", resources.SERVICE_ACCOUNTS, both.namespace, "default", "token", {})
+    issued = await both.upstream.call("create", resources.SERVICE_ACCOUNTS, both.namespace, "default", "token", {})
     connection = load_connection(upstream_api.kubeconfig)
     theirs = HttpClient(
         type(connection)(connection.server, ca=connection.ca, token=issued["status"]["token"]),
-        running.registry.scope,
+        both.running.registry.scope,
     )
     groups = ("system:serviceaccounts", f"system:serviceaccounts:{both.namespace}", AUTHENTICATED)
-    ours = running.registry.client(User(f"system:serviceaccount:{both.namespace}:default", groups))
+    ours = both.running.registry.client(User(f"system:serviceaccount:{both.namespace}:default", groups))
 
     async def answers(plural, body):
         request = Request("create", RBAC, "v1", plural, both.namespace, body=body, options={"dryRun": "All"})

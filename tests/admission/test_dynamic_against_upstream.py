@@ -13,6 +13,7 @@ from kubette.api.resources import NAMESPACES
 from tests.support.both_servers import DRY_RUN, stable
 from tests.support.polling import eventually_equal
 from tests.support.webhooks import encoded, patching, registration, webhook_server
+from tools.fuzz.session import resource_of
 
 ALLOW = {"allowed": True}
 
@@ -42,31 +43,31 @@ async def outcome(client, request):
         return error.code, error.reason, message, request.warnings
 
 
-async def refused_alike(pair, request):
+async def refused_alike(both, request):
     """Any refusal is too little: upstream also refuses while it knows a policy but not yet its parameter."""
-    refusal = await outcome(pair.plane.client, request)
+    refusal = await outcome(both.kubette, request)
     assert "denied" in str(refusal)
 
     async def answers():
-        return refusal, await outcome(pair.upstream, request)
+        return refusal, await outcome(both.upstream, request)
 
     await eventually_equal(answers)
 
 
 @asynccontextmanager
-async def registered(pair, namespace, objects, probes):
+async def registered(both, namespace, objects, probes):
     """The probes are cases that upstream refuses once it has noticed the objects."""
     async with AsyncExitStack() as stack:
-        for client in (pair.plane.client, pair.upstream):
+        for client in (both.kubette, both.upstream):
             await client.create(NAMESPACES, {"metadata": {"name": namespace}})
             for obj in objects:
-                resource = pair.plane.resource_of(obj)
+                resource = resource_of(obj)
                 await client.create(resource, obj)
                 stack.push_async_callback(
                     client.delete, resource, obj["metadata"].get("namespace", ""), obj["metadata"]["name"]
                 )
         for case in probes:
-            await refused_alike(pair, creating(config_map(namespace, case)))
+            await refused_alike(both, creating(config_map(namespace, case)))
         yield
 
 
@@ -83,6 +84,10 @@ def count_keys(request):
 
 
 ANSWERS = {
+    "no-parent": (patching({"op": "add", "path": "/metadata/annotations/a", "value": "b"}), {}),
+    "no-key": (patching({"op": "remove", "path": "/data/absent"}), {}),
+    "renames-manager": (patching({"op": "add", "path": "/metadata/managedFields/0/manager", "value": "b"}), {}),
+    "damages-manager": (patching({"op": "remove", "path": "/metadata/managedFields/0/fieldsType"}), {}),
     "allow": ({"allowed": True, "warnings": ["mind the gap"]}, {}),
     "deny": ({"allowed": False}, {}),
     "explain": ({"allowed": False, "status": {"code": 403, "reason": "Forbidden", "message": "no"}}, {}),
@@ -104,7 +109,7 @@ ANSWERS = {
 }
 
 
-async def test_webhooks(pair, tmp_path):
+async def test_webhooks(both, tmp_path):
     namespace = "webhooks"
     async with webhook_server(tmp_path) as server:
 
@@ -146,8 +151,8 @@ async def test_webhooks(pair, tmp_path):
             registration("ValidatingWebhookConfiguration", webhooks=validating),
         )
         ours, theirs = {}, {}
-        async with registered(pair, namespace, objects, ["m-deny", "v-deny"]):
-            for results, client in ((ours, pair.plane.client), (theirs, pair.upstream)):
+        async with registered(both, namespace, objects, ["m-deny", "v-deny"]):
+            for results, client in ((ours, both.kubette), (theirs, both.upstream)):
                 for label, request in requests.items():
                     server.calls.clear()
                     results[label] = await outcome(client, request)
@@ -216,7 +221,7 @@ POLICIES = {
 }
 
 
-async def test_policies(pair):
+async def test_policies(both):
     namespace = "policies"
     rule = {"operations": ["CREATE"], "apiGroups": [""], "apiVersions": ["v1"], "resources": ["configmaps"]}
     objects = [{"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "limits", "namespace": namespace}}]
@@ -235,10 +240,10 @@ async def test_policies(pair):
             ),
             registration("ValidatingAdmissionPolicyBinding", case, spec=binding),
         ]
-    async with registered(pair, namespace, objects, ["named"]):
+    async with registered(both, namespace, objects, ["named"]):
         ours, theirs = [
             {case: await outcome(client, creating(config_map(namespace, case))) for case in POLICIES}
-            for client in (pair.plane.client, pair.upstream)
+            for client in (both.kubette, both.upstream)
         ]
     assert ours == theirs
     assert ours["facts"][0]["kind"] == "ConfigMap"

@@ -8,6 +8,7 @@ import yaml
 from kubette.cel.estimate import estimate
 from kubette.crds.cel_rules import rules_of
 from kubette.crds.structural import RULES, Structural
+from tests.support.both_servers import applying
 from tests.support.definitions import definition, object_of, version, widget
 
 LINES = [line for line in Path(__file__).with_name("expressions.txt").read_text().splitlines() if line[0] != "#"]
@@ -61,54 +62,60 @@ def crd_with(**properties):
     return definition(version(schema=object_of(**properties)), group=GROUP)
 
 
-async def refusals(pair):
+def causes(answer):
+    return [(cause["field"], cause["reason"], cause["message"]) for cause in answer.body["details"]["causes"]]
+
+
+async def refusals(both):
     """For each server, the reason why each refused line is."""
-    both = await pair.dry_create(crd_with(spec=schema_with(LINES)), "customresourcedefinitions", messages=True)
+    answers = await both.answers(both.dry_create(crd_with(spec=schema_with(LINES))))
     return [
         {
             LINES[int(index[1])]: reason
-            for field, reason, message in each["causes"]
+            for field, reason, message in causes(each)
             if (index := re.search(r"validations\[(\d+)\]", field)) and "contributed" not in message
         }
-        for each in both
+        for each in answers
     ]
 
 
-async def accepted_lines(pair):
-    ours, theirs = await refusals(pair)
+async def accepted_lines(both):
+    theirs, ours = await refusals(both)
     return [line for line in LINES if line not in ours | theirs]
 
 
-async def test_the_same_expressions_are_refused(pair):
-    ours, theirs = await refusals(pair)
+async def test_the_same_expressions_are_refused(both):
+    theirs, ours = await refusals(both)
     assert ours == theirs
     assert set(ours.values()) == {"FieldValueInvalid", "FieldValueForbidden"}
 
 
-async def test_the_rest_give_the_same_results(pair):
-    lines = await accepted_lines(pair)
-    await pair.define(crd_with(spec=schema_with(lines)))
-    both = await pair.apply(widget(api_version=f"{GROUP}/v1", spec=SPEC), "widgets", messages=True)
-    ours, theirs = ({re.sub(r".* evaluating rule:", "error in", cause[2]) for cause in each["causes"]} for each in both)
+async def test_the_rest_give_the_same_results(both):
+    lines = await accepted_lines(both)
+    await both.define(crd_with(spec=schema_with(lines)))
+    answers = await both.answers(applying(widget(api_version=f"{GROUP}/v1", spec=SPEC)))
+    theirs, ours = (
+        {re.sub(r".* evaluating rule:", "error in", cause[2]) for cause in causes(each)} for each in answers
+    )
     assert ours == theirs
     assert 20 < len(ours) < len(lines) / 2
 
 
-async def test_estimated_costs_are_the_same(pair):
+async def test_estimated_costs_are_the_same(both):
     """A list that is just too long for its rule makes the refusal state the cost to six places."""
-    lines = [line for line in await accepted_lines(pair) if line[0] != "="]
+    lines = [line for line in await accepted_lines(both) if line[0] != "="]
     lists = {}
     for index, line in enumerate(lines):
         (rule,) = rules_of(Structural(items := schema_with([line])))
         cost = estimate(rule.program.tree, rule.view.type)
         lists[f"p{index}"] = {"type": "array", "maxItems": 10_000_000 // max(cost, 1) + 1, "items": items}
-    ours, theirs = (
+    theirs, ours = (
         {
             lines[int(index[1])]: factor[0]
-            for field, _, message in each["causes"]
+            for field, _, message in causes(each)
             if (index := re.search(r"\[p(\d+)\]", field)) and (factor := re.search(r"[\d.]+x", message))
         }
-        for each in await pair.dry_create(crd_with(**lists), "customresourcedefinitions", messages=True)
+        for each in await both.answers(both.dry_create(crd_with(**lists)))
     )
     assert ours == theirs
     assert len(ours) > 100

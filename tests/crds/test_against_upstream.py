@@ -6,18 +6,12 @@ import yaml
 
 from kubette.api.requests import JSON_PATCH, MERGE_PATCH, Request
 from kubette.fieldmanager.json_patch import merge_patch
-from tests.support.both_servers import DRY_RUN
+from tests.support.both_servers import DRY_RUN, applying
 from tests.support.definitions import definition, object_of, version, widget
 
 
 def cases(name):
     return yaml.load(Path(__file__).with_name(name).read_text(), yaml.CSafeLoader)
-
-
-async def side_by_side(answers):
-    """Ours and upstream's, each by the label of the case."""
-    both = {label: await pending for label, pending in answers.items()}
-    return ({label: pair[side] for label, pair in both.items()} for side in (0, 1))
 
 
 def crd_for(case):
@@ -26,30 +20,28 @@ def crd_for(case):
     return {**crd, **{key: crd[key] | case.get(key, {}) for key in ("metadata", "spec")}}
 
 
-async def test_definitions(pair):
-    ours, theirs = await side_by_side(
-        {str(case): pair.dry_create(crd_for(case), "customresourcedefinitions") for case in cases("definitions.yaml")}
-    )
-    assert ours == theirs
+async def test_definitions(both):
+    requests = {str(case): both.dry_create(crd_for(case)) for case in cases("definitions.yaml")}
+    assert await both.differences(requests) == []
 
 
-async def test_values(pair):
+async def test_values(both):
     table, group = cases("values.yaml"), "values.example.com"
     schema = object_of(**{f"f{index}": schema for index, (schema, _) in enumerate(table)})
-    await pair.define(definition(version(schema=schema), group=group))
-    await pair.apply(widget(api_version=f"{group}/v1"), "widgets")
+    await both.define(definition(version(schema=schema), group=group))
+    await both.answers(applying(widget(api_version=f"{group}/v1")))
 
     def adding(key, value):
         patch = [{"op": "add", "path": f"/{key}", "value": value}]
-        return pair.answers(Request("patch", group, "v1", "widgets", "", "a", "", patch, DRY_RUN, JSON_PATCH))
+        return Request("patch", group, "v1", "widgets", "", "a", "", patch, DRY_RUN, JSON_PATCH)
 
-    ours, theirs = await side_by_side(
+    found = await both.differences(
         {f"{value!r} for {row[0]}": adding(f"f{index}", value) for index, row in enumerate(table) for value in row[1]}
     )
-    assert ours == theirs
+    assert found == []
 
 
-async def test_updates_subresources_and_versions(pair):
+async def test_updates_subresources_and_versions(both):
     group = "updates.example.com"
     size = {"type": "integer", "x-kubernetes-validations": [{"rule": "self >= oldSelf", "message": "may only grow"}]}
     status = object_of(size={"type": "integer", "maximum": 9}, selector={"type": "string"}) | {"default": {"size": 0}}
@@ -65,19 +57,19 @@ async def test_updates_subresources_and_versions(pair):
         version("v1", first, selectableFields=[{"jsonPath": ".spec.size"}], **shared),
         version("v1beta1", second, storage=False, deprecated=True, **shared),
     )
-    await pair.define(definition(*versions, group=group))
+    await both.define(definition(*versions, group=group))
 
     def patch(body, subresource="", served="v1"):
-        return pair.answers(Request("patch", group, served, "widgets", "", "a", subresource, body, {}, MERGE_PATCH))
+        return Request("patch", group, served, "widgets", "", "a", subresource, body, {}, MERGE_PATCH)
 
     def sized(wanted):
         options = {"fieldSelector": f"spec.size={wanted}"}
-        return pair.answers(Request("list", group, "v1", "widgets", options=options))
+        return Request("list", group, "v1", "widgets", options=options)
 
-    ours, theirs = await side_by_side(
+    found = await both.differences(
         {
-            "create": pair.apply(widget(api_version=f"{group}/v1", spec={"size": 2}, status={"size": 1}), "widgets"),
-            "conflict": pair.apply(widget(api_version=f"{group}/v1", spec={"size": 3}), "widgets", fieldManager="b"),
+            "create": applying(widget(api_version=f"{group}/v1", spec={"size": 2}, status={"size": 1})),
+            "conflict": applying(widget(api_version=f"{group}/v1", spec={"size": 3}), fieldManager="b"),
             "shrink": patch({"spec": {"size": 1}}),
             "label": patch({"metadata": {"labels": {"a": "b"}, "finalizers": ["plain"], "other": 1}}),
             "status": patch({"metadata": {"labels": None}, "spec": {"size": 7}, "status": {"size": 2}}, "status"),
@@ -88,20 +80,20 @@ async def test_updates_subresources_and_versions(pair):
             "selected": sized(4),
             "not selected": sized(2),
             "no kind": patch({"kind": None}),
-            "old version": pair.answers(Request("get", group, "v1beta1", "widgets", "", "a")),
+            "old version": Request("get", group, "v1beta1", "widgets", "", "a"),
             "write through it": patch({"spec": {"size": 5, "mode": None}}, served="v1beta1"),
         }
     )
-    assert ours == theirs
+    assert found == []
 
 
-async def test_admission_configurations(pair):
-    answers = {}
+async def test_admission_configurations(both):
+    requests = {}
     for kind, (valid, *changes) in cases("configurations.yaml").items():
         for change in ({}, *changes):
             content = merge_patch(valid, change)
             obj = {"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": {"name": "a"}}
             obj |= {"webhooks": [content]} if "Webhook" in kind else {"spec": content}
-            answers[f"{kind} {change}"] = pair.dry_create(obj, f"{kind.lower()}s".replace("ys", "ies"))
-    ours, theirs = await side_by_side(answers)
-    assert ours == theirs
+            requests[f"{kind} {change}"] = both.dry_create(obj)
+    found = await both.differences(requests)
+    assert found == []

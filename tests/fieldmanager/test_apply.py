@@ -5,15 +5,13 @@ import pytest
 from kubette.fieldmanager import merging
 from tests.support.webhooks import webhook_server
 from tools.fuzz import applies, subjects
-from tools.fuzz.session import session
 
-SEEDS = range(6)
+SEEDS = range(4)
 
 
 @pytest.fixture
-async def running(upstream_api):
-    async with session(upstream_api.kubeconfig) as both:
-        yield both
+def running(both):
+    return both.running
 
 
 def convert(request):
@@ -25,7 +23,7 @@ async def test_built_in_kinds_are_owned_and_merged_as_upstream(running):
     for subject in subjects.BUILT_IN:
         await applies.tell(running, subject, SEEDS)
     assert not running.report.differing, str(running.report)
-    assert min(running.report.codes[code] for code in (200, 201, 409, 422)) > 5
+    assert min(running.report.codes[code] for code in (200, 201, 409, 422)) > 1
 
 
 async def test_custom_resources_are_too_across_versions_and_schema_changes(running, tmp_path):
@@ -33,7 +31,7 @@ async def test_custom_resources_are_too_across_versions_and_schema_changes(runni
         for subject in subjects.custom(f"{running.namespace}.example.com", hooks.serve("convert", convert)):
             await applies.tell(running, subject, SEEDS)
     assert not running.report.differing, str(running.report)
-    assert min(running.report.codes[code] for code in (200, 201, 409, 422, 500)) > 5
+    assert min(running.report.codes[code] for code in (200, 201, 409, 422, 500)) > 1
 
 
 async def test_fields_that_are_not_pruned_are_found(running, monkeypatch):

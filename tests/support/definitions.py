@@ -28,3 +28,18 @@ def widget(name="a", api_version="example.com/v1", **fields):
         **fields,
         "metadata": {"name": name, **fields.get("metadata", {})},
     }
+
+
+async def defined(plane, *versions, **spec):
+    crd = await plane.create(definition(*versions, **spec))
+    await plane.settle()
+    return await plane.current(crd)
+
+
+async def redefine(plane, crd, *versions):
+    await plane.patch(crd, {"spec": {"versions": list(versions)}})
+    await plane.settle()
+
+
+def converting(client_config):
+    return {"strategy": "Webhook", "webhook": {"clientConfig": client_config, "conversionReviewVersions": ["v1"]}}

@@ -20,3 +20,7 @@ async def causes(call):
 
 def manifest(kind, name="a", *, api_version="v1", metadata=None, **fields):
     return {"apiVersion": api_version, "kind": kind, "metadata": {"name": name, **(metadata or {})}, **fields}
+
+
+def cells(plane, obj):
+    return plane.registry.catalog[plane.resource_of(obj)].cells(obj, plane.scope.now())

@@ -16,7 +16,7 @@ from kubette.api.client import Client
 from kubette.api.objects import EMPTY, Obj, annotations_of, key_of, name_of, revision_of, with_metadata
 from kubette.api.requests import ADMIN, Request
 from kubette.api.resource import Resource, built_ins
-from kubette.api.resources import CUSTOM_RESOURCE_DEFINITIONS, NAMESPACES, SERVICE_ACCOUNTS
+from kubette.api.resources import CUSTOM_RESOURCE_DEFINITIONS, NAMESPACES, SERVICE_ACCOUNTS, SERVICE_CIDRS
 from kubette.api.schema import named_schema
 from kubette.client.http import HttpClient
 from kubette.client.kubeconfig import load_connection
@@ -37,6 +37,7 @@ SEEDS = Path(__file__).with_name("seeds")
 CREATE_ONLY = "kubette.dev/create-only"  # an annotation for a seed that must never be stored
 # Stored, these would act on other requests to the same server.
 _NEVER_STORED = ("admissionregistration.k8s.io", "apiregistration.k8s.io")
+_SLOW_TO_DELETE = (NAMESPACES, CUSTOM_RESOURCE_DEFINITIONS, SERVICE_CIDRS)  # so their names cannot be used again
 _SECTIONS = {
     "": "spec",
     "status": "status",
@@ -121,9 +122,9 @@ class Session:
         spec, self._revisions[name_of(crd)] = crd["spec"], self._revisions[name_of(crd)] + 1
         # Upstream takes up a change a moment later. An added version's warning shows when it has.
         marker = f"revision {self._revisions[name_of(crd)]}"
-        first, *others = spec["versions"]
-        probe = {**first, "name": "v0", "storage": False, "deprecated": True, "deprecationWarning": marker}
-        body = {**crd, "spec": {**spec, "versions": [first, *others, probe]}}
+        probe = {"name": "v0", "served": True, "deprecated": True, "deprecationWarning": marker}
+        probe["schema"] = {"openAPIV3Schema": {"type": "object"}}
+        body = {**crd, "spec": {**spec, "versions": [*spec["versions"], probe]}}
         listing = Request("list", spec["group"], "v0", spec["names"]["plural"])
         for client in self.clients:
             try:
@@ -166,12 +167,13 @@ class Session:
         seed = with_metadata(seed, namespace=self.namespace if resource.namespaced else None)
         create = Request("create", resource.group, resource.version, resource.plural, key_of(seed)[0])
         create.options, schema = {"dryRun": "All"}, named_schema(resource.schema_name)
+        repeats = _is_stored(seed) and resource not in _SLOW_TO_DELETE
         for body, path in emptied(seed, schema):
             field = f"{resource.api_version} {resource.kind} {re.sub(r'[.][0-9]+', '', path)}"
             if field in seen or path.startswith(("metadata.", "status.")):
                 continue
             seen.add(field)
-            if await self._compare(replace(create, body=body), seed, [f"{path} empty"]) == 201 and _is_stored(seed):
+            if await self._compare(replace(create, body=body), seed, [f"{path} empty"]) == 201 and repeats:
                 async with self._stored(resource, body) as stored:
                     for again in (each for each, at in emptied(stored, schema) if at == path):
                         update = replace(create, verb="update", name=name_of(stored), body=again)

@@ -18,10 +18,11 @@ _INDEX = re.compile(r"[-+]?[0-9]{1,18}")
 
 
 class PatchFailure(errors.ApiError):
-    """Upstream tells a client only that its patch failed. `why` is what it says of a webhook's patch."""
+    """Upstream says `why` only of a webhook's patch. A client is told only if the patch went past a limit."""
 
-    def __init__(self, why: str) -> None:
-        super().__init__(422, "Invalid", "the server rejected our request due to an error in our request", {})
+    def __init__(self, why: str, *, is_limit: bool = False) -> None:
+        message = "the server rejected our request due to an error in our request"
+        super().__init__(422, "Invalid", f"{message}: {why}" if is_limit else message, {})
         self.why = why
 
 
@@ -58,7 +59,7 @@ def json_patch(document: Any, operations: Any) -> Any:
         if editor.may_have_deepened:
             check_depth(editor.root[0])
     except (ValueError, RecursionError) as error:
-        raise PatchFailure(str(error)) from None
+        raise PatchFailure(str(error), is_limit=True) from None
     return editor.root[0]
 
 
@@ -117,7 +118,7 @@ class _Editor:
         text = msgspec.json.encode(self._read(path))
         self._copied_bytes += len(text)
         if self._copied_bytes > MAX_COPIED_BYTES:
-            raise PatchFailure(f"copy operations added more than {MAX_COPIED_BYTES} bytes")
+            raise PatchFailure(f"copy operations added more than {MAX_COPIED_BYTES} bytes", is_limit=True)
         return msgspec.json.decode(text)
 
     def _read(self, path: list[str]) -> Any:

@@ -13,7 +13,6 @@ from kubette.api.resources import (
     REPLICATION_CONTROLLERS,
 )
 from tests.support.both_servers import Both
-from tools.fuzz.session import session
 
 READY = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
 SECURITY = "pod-security.kubernetes.io/"
@@ -46,9 +45,8 @@ class Pods(Both):
 
 
 @pytest.fixture
-async def both(upstream_api):
-    async with session(upstream_api.kubeconfig) as running:
-        yield Pods(running)
+def both(both):
+    return Pods(both.running)
 
 
 async def test_binding(both):

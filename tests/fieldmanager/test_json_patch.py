@@ -1,5 +1,3 @@
-"""Properties of the patch formats and of field sets. The differential tests compare examples with upstream."""
-
 import copy
 
 import pytest
@@ -7,15 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kubette.api.errors import ApiError
-from kubette.api.schema import ANY, named_schema
-from kubette.fieldmanager import fieldsets
-from kubette.fieldmanager.compare import compare_objects, specified
 from kubette.fieldmanager.json_patch import MAX_OPERATIONS, json_patch, merge_patch
-from kubette.fieldmanager.strategic_patch import strategic_patch
 from tests.support.values import json_objects, json_values, keys
-
-CONTAINER = named_schema("io.k8s.api.core.v1.Container")
-environments = st.dictionaries(st.sampled_from("ABCDE"), st.sampled_from("xyz"))
 
 
 def pointer(key):
@@ -28,10 +19,6 @@ def difference(old, new):
     return dict.fromkeys(old) | {key: difference(old.get(key), value) for key, value in new.items()}
 
 
-def env_list(variables):
-    return [{"name": name, "value": value} for name, value in variables.items()]
-
-
 @given(json_objects, json_objects)
 def test_a_merge_patch_of_the_difference_leads_from_one_object_to_the_other(old, new):
     untouched = copy.deepcopy(old)
@@ -40,6 +27,8 @@ def test_a_merge_patch_of_the_difference_leads_from_one_object_to_the_other(old,
 
 
 paths = st.lists(keys | st.sampled_from(["0", "1", "-"]), max_size=3).map(lambda steps: "".join(map(pointer, steps)))
+
+
 operations = st.fixed_dictionaries(
     {
         "op": st.sampled_from(["add", "remove", "replace", "move", "copy", "test"]),
@@ -72,33 +61,3 @@ def test_a_json_patch_is_bounded_in_length_and_growth():
         json_patch({}, [{"op": "test", "path": "/a"}] * (MAX_OPERATIONS + 1))
     with pytest.raises(ApiError, match="copy operations added"):
         json_patch({"a": ["x"]}, [{"op": "copy", "from": "/a", "path": "/a/-"}] * 60)
-
-
-@given(environments, environments, st.sets(st.sampled_from("ABCDE")))
-def test_a_strategic_patch_merges_a_keyed_list_as_if_it_were_a_map(stored, changes, deleted):
-    patch = {
-        "env": env_list(changes) + [{"name": name, "$patch": "delete"} for name in sorted(deleted - changes.keys())]
-    }
-    patched = strategic_patch(CONTAINER, {"env": env_list(stored)}, patch)
-    merged = {item["name"]: item["value"] for item in patched["env"]}
-    assert merged == {name: value for name, value in stored.items() if name not in deleted} | changes
-    assert [name for name in merged if name in changes] == list(changes)
-    assert strategic_patch(CONTAINER, patched, patch) == patched
-
-
-@given(json_objects, json_objects)
-def test_field_sets_behave_as_sets_of_paths(first, second):
-    left, right = specified(ANY, first), specified(ANY, second)
-
-    def members(fields):
-        return set(fieldsets.paths(fields))
-
-    assert members(fieldsets.union(left, right)) == members(left) | members(right)
-    assert members(fieldsets.difference(left, right)) == members(left) - members(right)
-    assert members(fieldsets.intersection(left, right)) == members(left) & members(right)
-
-
-@given(json_objects, json_objects)
-def test_fields_differ_exactly_when_objects_do(old, new):
-    assert compare_objects(ANY, old, copy.deepcopy(old)) == ({}, {})
-    assert any(compare_objects(ANY, old, new)) or old == new

@@ -7,9 +7,8 @@ import pytest
 
 from kubette.api.objects import annotations_of, key_of, name_of, with_metadata
 from kubette.api.requests import APPLY_PATCH, MERGE_PATCH, Request
-from kubette.api.resources import API_SERVICES, NAMESPACES
-from tools.fuzz.answers import ask, differences
-from tools.fuzz.session import CREATE_ONLY, SEEDS, load_seeds, resource_of, session
+from kubette.api.resources import API_SERVICES, CONFIG_MAPS, JOBS, NAMESPACES
+from tools.fuzz.session import CREATE_ONLY, SEEDS, load_seeds, resource_of
 
 FILES = ("core", "network", "storage", "autoscaling", "devices", "apiserver")
 FIELDS = (
@@ -54,17 +53,24 @@ def stored_seeds(file):
 
 
 @pytest.mark.parametrize("file", FILES)
-async def test_an_object_lives_and_dies_as_upstream(upstream_api, file):
+async def test_an_object_lives_and_dies_as_upstream(both, file):
     found, seen = [], set()
-    async with session(upstream_api.kubeconfig) as running:
-        for seed in stored_seeds(file):
-            resource = resource_of(seed)
-            placed = with_metadata(seed, namespace=running.namespace if resource.namespaced else None)
-            for step, request in life_of(placed, () if resource in seen else FIELDS):
-                answers = [await ask(client, request) for client in (running.upstream, running.kubette)]
-                found += [
-                    f"{seed['kind']} {name_of(seed)}, {step}: {what}: {how}" for what, how in differences(*answers)
-                ]
-            seen.add(resource)
+    for seed in stored_seeds(file):
+        resource = resource_of(seed)
+        placed = with_metadata(seed, namespace=both.namespace if resource.namespaced else None)
+        steps = life_of(placed, () if resource in seen else FIELDS)
+        found += await both.differences({f"{seed['kind']} {name_of(seed)}, {step}": each for step, each in steps})
+        seen.add(resource)
     assert seen
     assert not found, "\n".join(found)
+
+
+async def test_a_create_ignores_a_resource_version_that_is_no_number(both):
+    for index, version in enumerate(("abc", "00", "-1", "9" * 30, "1")):
+        body = {"metadata": {"name": f"c{index}", "resourceVersion": version}}
+        assert (await both("create", CONFIG_MAPS, body=body)).code == (500 if version == "1" else 201)
+
+
+async def test_deleting_jobs_without_a_policy_warns(both):
+    assert (await both("deletecollection", JOBS)).warnings
+    assert not (await both("deletecollection", JOBS, propagationPolicy="Orphan")).warnings
