@@ -6,6 +6,7 @@ import threading
 import pytest
 
 from kubette.api.requests import APPLY_PATCH, MERGE_PATCH
+from kubette.api.selectors import Selector
 from kubette.crds import cel_rules, pruning
 from tests.support.definitions import definition, object_of, version, widget
 from tests.support.plane import running_plane
@@ -78,3 +79,12 @@ async def test_a_very_long_refusal_arrives_whole(wire, encoding):
     answer = await wire("POST", CONFIG_MAPS, json=body, headers={"Accept-Encoding": encoding})
     assert (answer.status, len(answer.json["details"]["causes"])) == (422, 10_000)
     assert len(answer.data) > 4 << 20
+
+
+async def test_a_list_with_a_very_long_selector_stalls_nobody(wire, monkeypatch):
+    for number in range(30):
+        metadata = {"name": f"c{number}", "labels": {"n": str(number)}}
+        await wire.plane.create({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata})
+    request = wire("GET", CONFIG_MAPS, params={"labelSelector": f"n,n notin ({','.join(map(str, range(1, 3000)))})"})
+    answer = await beside_a_health_check(wire, request, monkeypatch, Selector, "matches")
+    assert [item["metadata"]["name"] for item in answer.json["items"]] == ["c0"]

@@ -14,6 +14,7 @@ from kubette.api.objects import EMPTY, Key, Obj, key_of, labels_of, name_of, nam
 from kubette.api.requests import Reply
 from kubette.registry.call import Call, integer_option
 from kubette.registry.paging import ContinueToken, TokenExpired, position_of, read_token
+from kubette.tasks.threads import UNITS_ON_LOOP
 from kubette.telemetry.traces import within
 
 Selects = Callable[[Obj], bool]
@@ -28,6 +29,7 @@ class Query:
     name: str | None  # if only one name can match
     label: selectors.Requirement | None = None  # one that only the objects with certain values of a label meet
     needs_conversion: bool = False  # whether `selects` must be given the served form of an object
+    comparisons: int = 1  # the most that `selects` makes for one object
 
 
 async def get(call: Call) -> Reply:
@@ -83,11 +85,10 @@ async def _page(
             raise
     start = bisect.bisect_right(objects, token.start, key=position_of) if token else 0
     selects = await _selects_stored(call, query, objects[start:], limit) if query.needs_conversion else query.selects
-    if not limit:
-        return list(filter(selects, objects[start:])) if selects else objects[start:], meta
-    matching = (index for index in range(start, len(objects)) if selects is None or selects(objects[index]))
-    page = list(itertools.islice(matching, min(limit, len(objects))))
-    if len(page) == limit and (remaining := len(objects) - page[-1] - 1):
+    if not limit and selects is None:
+        return objects[start:], meta
+    page = await positions(call, query, selects, objects, start, limit)
+    if limit and len(page) == limit and (remaining := len(objects) - page[-1] - 1):
         snapshots.keep(collection, query.namespace, revision, objects)
         began = token.began if token and token.began is not None else call.clock()
         meta["continue"] = ContinueToken("meta.k8s.io/v1", revision, position_of(objects[page[-1]]), began).text()
@@ -96,12 +97,28 @@ async def _page(
     return [objects[index] for index in page], meta
 
 
+async def positions(
+    call: Call, query: Query, selects: Selects | None, objects: Sequence[Obj], start: int = 0, limit: int = 0
+) -> Sequence[int]:
+    """Of the objects from `start` on that are selected. A long search runs on a thread."""
+    indexes, most = range(start, len(objects)), min(limit or len(objects), len(objects))
+    if selects is None:
+        return indexes[:most]
+
+    def search() -> list[int]:
+        return list(itertools.islice((index for index in indexes if selects(objects[index])), most))
+
+    is_long = len(indexes) * query.comparisons > UNITS_ON_LOOP
+    return await call.backend.scope.compute(search) if is_long else search()
+
+
 async def _selects_stored(call: Call, query: Query, objects: Sequence[Obj], limit: int) -> Selects:
     """Judges the served form of as many of these objects as it takes to fill a page."""
     selected: set[Key] = set()
     step = max(limit, _CONVERTED_AT_ONCE)
     for start in range(0, len(objects), step):
-        selected.update(map(key_of, filter(query.selects, await served(call, objects[start : start + step]))))
+        shown = await served(call, objects[start : start + step])
+        selected.update(key_of(shown[index]) for index in await positions(call, query, query.selects, shown))
         if 0 < limit <= len(selected):
             break
     return lambda obj: key_of(obj) in selected
@@ -148,10 +165,11 @@ def query_of(call: Call) -> Query:
         return labels.matches(labels_of(obj))
 
     name = next((term.value for term in terms if term.field == "metadata.name" and term.equal), None)
+    comparisons = len(terms) + sum(len(each.values) or 1 for each in labels.requirements)
     has_own_fields = any(term.field not in _COMMON_FIELDS for term in terms)
     if strategy.converts and (has_own_fields or (strategy.converts_labels and not labels.everything)):
-        return Query(namespace, selects, name, needs_conversion=True)
-    return Query(namespace, selects, name, label)
+        return Query(namespace, selects, name, needs_conversion=True, comparisons=comparisons)
+    return Query(namespace, selects, name, label, comparisons=comparisons)
 
 
 def revision_option(call: Call) -> int | None:

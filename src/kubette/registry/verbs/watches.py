@@ -69,7 +69,7 @@ async def watch(call: Call) -> Reply:
     if initial:
         if (objects := reads.candidates(call, query)) is None:
             objects = cache.sorted_at(strategy.collection, query.namespace, since)
-        first = [WatchEvent("ADDED", obj) for obj in objects if early is None or early(obj)]
+        first = [WatchEvent("ADDED", objects[index]) for index in await reads.positions(call, query, early, objects)]
         if streamed_list is not None and bookmarks:
             meta = {"resourceVersion": str(since), "annotations": {INITIAL_EVENTS_END: "true"}}
             first.append(WatchEvent("BOOKMARK", {**strategy.header, **strategy.blank, "metadata": meta}))
