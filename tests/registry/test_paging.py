@@ -41,3 +41,14 @@ async def test_the_pages_of_a_list_by_label_show_its_first_revision(plane, limit
         names, token = await page(plane, token, limit=limit, labelSelector="tier=x")
         seen += names
     assert seen == "ace"
+
+
+async def test_even_in_an_idle_cluster_an_expired_list_goes_on_at_a_new_revision(plane):
+    for name in "ab":
+        await create(plane, name)
+    _, token = await page(plane, limit="1")
+    first = plane.store.cache.revision
+    await plane.advance(301)
+    with pytest.raises(ApiError, match="too old"):
+        await page(plane, token)
+    assert plane.store.cache.revision == first + 1

@@ -1,15 +1,17 @@
 """What a list in pages keeps between its requests: continue tokens, and the sorted collections that they point into."""
 
 import base64
+import contextlib
 from typing import Any
 
 import msgspec
 
 from kubette.api import errors
-from kubette.api.objects import Obj, name_of, namespace_of
-from kubette.store import Cache
+from kubette.api.objects import Obj, name_of, namespace_of, revision_of
+from kubette.store import Cache, StaleWrite, Store
 
 TOKEN_SECONDS = 300  # upstream compacts etcd this often, so that no client can count on more
+COMPACTIONS = "kubette.compaction"  # no resource serves it
 _KEPT_SNAPSHOTS = 8
 
 
@@ -42,6 +44,14 @@ class TokenExpired(errors.ApiError):
     @property
     def status(self) -> dict[str, Any]:
         return {**super().status, "metadata": {"continue": self._fresh.text()}}
+
+
+async def leave_behind(store: Store, revision: int) -> None:
+    """An expired revision is never the current one. As upstream's compaction does, write a record to move past it."""
+    if store.cache.revision == revision:
+        last = store.cache.get(COMPACTIONS, "", "last")
+        with contextlib.suppress(StaleWrite, errors.ApiError):
+            await store.put(COMPACTIONS, {"metadata": {"name": "last"}}, revision_of(last) if last else 0)
 
 
 class Snapshots:

@@ -31,6 +31,8 @@ async def test_an_event_is_encoded_once_for_all_watchers(wire, monkeypatch):
     await wire.plane.create(config_map("a"))
     assert [(await next_event(response))["type"] for response in responses] == ["ADDED"] * 5
     assert len(encoded) == 1
+    for response in responses:
+        response.close()
 
 
 async def test_a_timeout_ends_the_stream_with_a_bookmark(wire):

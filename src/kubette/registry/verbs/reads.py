@@ -13,7 +13,7 @@ from kubette.api.errors import FieldError, quote
 from kubette.api.objects import EMPTY, Key, Obj, key_of, labels_of, name_of, namespace_of
 from kubette.api.requests import Reply
 from kubette.registry.call import Call, integer_option
-from kubette.registry.paging import ContinueToken, TokenExpired, position_of, read_token
+from kubette.registry.paging import ContinueToken, TokenExpired, leave_behind, position_of, read_token
 from kubette.tasks.threads import UNITS_ON_LOOP
 from kubette.telemetry.traces import within
 
@@ -49,6 +49,7 @@ async def list_objects(call: Call) -> Reply:
     if token and asked:
         raise errors.bad_request("specifying resource version is not allowed when using continue")
     if token and token.has_expired(call.clock()):
+        await leave_behind(call.backend.store, token.rv)
         raise TokenExpired(token)
     await reach(call, token.rv if token and token.rv > 0 else asked)
     match = options.get("resourceVersionMatch")
