@@ -99,6 +99,7 @@ class Wire:
             yield reader, writer
         finally:
             writer.transport.abort()
+            writer.close()  # or it would warn, since aborting TLS does not count as closing
 
     async def run_kubectl(self, *arguments, **options):
         return await asyncio.to_thread(kubectl_for(self.kubeconfig).run, *arguments, **options)
@@ -173,6 +174,7 @@ async def backend(answer, *, credentials=None, name="127.0.0.1", tls=None):
             pass
         finally:
             writer.transport.abort()
+            writer.close()  # or it would warn, since aborting TLS does not count as closing
 
     tls = tls or (credentials and server_context(credentials.ca, (name,)))
     listener = await asyncio.start_server(serve, "127.0.0.1", 0, ssl=tls)
