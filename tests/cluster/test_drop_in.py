@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from kubette import ApiError, Cluster, InputError, NotFound
+from kubette import ApiError, Cluster, InputError
 from kubette.api.pods import is_ready
 from tests.support.command import run_kubette
 from tests.support.programs import kubectl_for
@@ -61,7 +61,7 @@ def test_another_identity_has_only_its_own_rights():
         assert whoami(user) == ("dana", ["developers", "system:authenticated"])
         cluster.advance(7200)
         assert '"system:serviceaccount:kube-system:default" cannot' in kubectl_for(account).run("get", "pods").stderr
-        with pytest.raises(NotFound):
+        with pytest.raises(InputError, match="no ServiceAccount 'absent'"):
             cluster.kubeconfig_for(service_account="absent")
         for wrong in ({}, {"user": "a", "groups": "admins"}, {"user": "a" * 65}, {"user": "a", "service_account": "b"}):
             with pytest.raises(InputError):

@@ -32,6 +32,7 @@ CONTROLLERS: dict[str, str] = {
     "validatingadmissionpolicy-status": "cluster.admission_policies:ValidatingAdmissionPolicyStatusController",
     "csrapproving": "cluster.certificates:CSRApprovingController",
     "csrsigning": "cluster.certificates:CSRSigningController",
+    "csrcleaner": "cluster.certificates:CSRCleanerController",
     "tokencleaner": "cluster.bootstrap_tokens:TokenCleaner",
     "endpoint": "network.endpoints:EndpointsController",
     "endpointslice": "network.slices:EndpointSliceController",

@@ -41,3 +41,12 @@ async def test_a_request_for_the_wrong_usage_fails(plane, ca):
 @pytest.mark.parametrize(("subject", "signed"), [("CN=system:node:n1,O=system:nodes", True), ("CN=developer", False)])
 async def test_only_a_kubelet_is_approved_unasked(plane, ca, subject, signed):
     assert ("certificate" in (await add(plane, signing_request(KUBELET_CLIENT, subject)))["status"]) is signed
+
+
+async def test_an_issued_request_is_deleted_after_an_hour_and_a_pending_one_after_a_day(plane, ca):
+    await start(plane, "csrcleaner")
+    issued = await approved(plane, await add(plane, signing_request(CLIENT, "CN=developer")))
+    pending = await add(plane, signing_request(CLIENT, "CN=developer", name="pending"))
+    for seconds, kept in ((3599, [True, True]), (1, [False, True]), (23 * 3600, [False, False])):
+        await plane.advance(seconds)
+        assert [bool(await plane.current(each)) for each in (issued, pending)] == kept

@@ -244,7 +244,7 @@ class AsyncCluster(Client):
         """
         source, account = operators.source_of(operator), None
         if service_account is not None:
-            account = self._bridge.call(lambda: operators.account_named(self._parts, service_account, namespace))
+            account = self._bridge.call(lambda: identities.account_named(self._parts, service_account, namespace))
         self._start_operator(operators.Operator(source, namespace, peering, priority), account)
 
     def _start_operator(self, operator: operators.Operator, account: Obj | None) -> None:

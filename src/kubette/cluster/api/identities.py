@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from kubette.api.errors import InputError
+from kubette.api.objects import Obj, key_of
 from kubette.api.resources import SERVICE_ACCOUNTS
 from kubette.cluster.wiring.kubeconfig import certificate_login, kubeconfig_text, write_kubeconfig
 from kubette.cluster.wiring.parts import Parts
@@ -23,10 +24,7 @@ async def kubeconfig_for(
         raise InputError("a simulated test has no TLS, and so no client certificates: use service_account=")
     credentials = parts.identity.credentials
     if service_account is not None:
-        own_namespace, _, name = service_account.rpartition("/")
-        namespace = own_namespace or namespace
-        if not name:
-            raise InputError(f"cannot read the service account {service_account!r}: expected NAME or NAMESPACE/NAME")
+        namespace, name = key_of(account_named(parts, service_account, namespace))
         request = {"spec": {"expirationSeconds": TOKEN_SECONDS}}
         issued = await parts.client.call("create", SERVICE_ACCOUNTS, namespace, name, "token", request)
         login = {"token": issued["status"]["token"]}
@@ -39,3 +37,12 @@ async def kubeconfig_for(
     path = parts.temporary_folder / f"kubeconfig-{sum(1 for _ in parts.temporary_folder.iterdir())}"
     write_kubeconfig(path, kubeconfig_text(url, credentials.ca_certificate, "kubette", login, namespace))
     return path
+
+
+def account_named(parts: Parts, given: str, namespace: str | None) -> Obj:
+    """From "NAME" or "NAMESPACE/NAME"."""
+    place, _, name = given.rpartition("/")
+    place = place or namespace or "default"
+    if (account := parts.store.cache.get("serviceaccounts", place, name)) is None:
+        raise InputError(f"there is no ServiceAccount {name!r} in the namespace {place!r}: apply it first")
+    return account

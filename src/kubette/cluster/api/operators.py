@@ -55,15 +55,6 @@ def source_of(given: FilePath) -> Path | str:
     return given
 
 
-def account_named(parts: Parts, given: str, namespace: str | None) -> Obj:
-    """From "NAME" or "NAMESPACE/NAME"."""
-    place, _, name = given.rpartition("/")
-    place = place or namespace or "default"
-    if (account := parts.store.cache.get("serviceaccounts", place, name)) is None:
-        raise InputError(f"there is no ServiceAccount {name!r} in the namespace {place!r}: apply it first")
-    return account
-
-
 async def kubeconfig_of(parts: Parts, account: Obj | None) -> Path:
     if account:
         return await kubeconfig_for(parts, parts.url(), None, (), name_of(account), namespace_of(account))

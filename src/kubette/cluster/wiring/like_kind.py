@@ -52,7 +52,7 @@ def _objects(node: Obj | None) -> Iterator[Obj]:
 
 def _template(name: str, labels: Obj, spec: Obj) -> Obj:
     container = {"name": name, "image": _IMAGES.get(name, f"registry.k8s.io/{name}:{KUBERNETES_VERSION}")}
-    script = f"{{seconds: forever, logs: kubette simulates {name}.}}"
+    script = f"{{seconds: forever, logs: [kubette simulates {name}.]}}"
     return {
         "metadata": {"labels": labels, "annotations": {ANNOTATION: script}},
         "spec": {"containers": [container], "automountServiceAccountToken": False, **spec},

@@ -1,4 +1,4 @@
-"""Approves the client certificate requests of kubelets, and signs approved requests with the cluster's CA."""
+"""CertificateSigningRequests: approves those of kubelets, signs approved ones, and deletes old ones."""
 
 from __future__ import annotations
 
@@ -7,13 +7,15 @@ import base64
 from kubette.api.objects import Key, Obj, condition_of, dig, has_condition
 from kubette.api.resources import CERTIFICATE_SIGNING_REQUESTS as REQUESTS
 from kubette.api.resources import SUBJECT_ACCESS_REVIEWS
-from kubette.api.times import timestamp
+from kubette.api.times import parse_time, timestamp
 from kubette.api.types import CertificateSigningRequest, CertificateSigningRequestSpec
 from kubette.controllers.base import CannotStart, Context, Controller
+from kubette.controllers.edits import delete_seen
 
 CLIENT, KUBELET_CLIENT = "kubernetes.io/kube-apiserver-client", "kubernetes.io/kube-apiserver-client-kubelet"
 KUBELET_SERVING = "kubernetes.io/kubelet-serving"
 SIGNERS = CLIENT, KUBELET_CLIENT, KUBELET_SERVING
+DECIDED_SECONDS, PENDING_SECONDS = 3600, 24 * 3600  # for how long a request is kept
 
 
 def _with_condition(request: CertificateSigningRequest, kind: str, reason: str, message: str, now: float) -> Obj:
@@ -94,3 +96,30 @@ class CSRSigningController(Controller):
             return
         certificate = base64.b64encode(signing.sign(parsed, request["spec"], self._certificate(), self._key())).decode()
         await self.client.update_status(REQUESTS, request, {**request["status"], "certificate": certificate})
+
+
+class CSRCleanerController(Controller):
+    """Every kubelet makes a request each time it renews its certificate, so they would pile up."""
+
+    component = "csrcleaner-controller"
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self.requests = self.watch(REQUESTS, self.enqueue)
+
+    async def reconcile(self, key: Key) -> None:
+        self.queue.cancel_later(key)
+        if (request := self.requests.get(*key)) is None:
+            return
+        if (left := _kept_until(request) - self.scope.now()) > 0:
+            self.queue.add_after(key, left)
+        else:
+            await delete_seen(self.client, REQUESTS, request)
+
+
+def _kept_until(request: CertificateSigningRequest) -> float:
+    created = request["metadata"]["creationTimestamp"]
+    issued = condition_of(request, "Approved") if dig(request, "status", "certificate") else None
+    if outcome := condition_of(request, "Denied") or condition_of(request, "Failed") or issued:
+        return parse_time(outcome.get("lastUpdateTime") or created) + DECIDED_SECONDS
+    return parse_time(created) + PENDING_SECONDS
