@@ -12,7 +12,7 @@ from pathlib import Path
 
 PACKAGES = ("kubernetes-server=1.34.3", "kubernetes-client=1.34.3", "kubernetes-helm=4.2.0", "etcd=3.4.16")
 
-# For tests to build images from. They have a folder of their own, which is installed only if one is asked for.
+# For tests to build images from. They have a folder of their own, which the benchmarks do not need.
 WORKLOADS = ("traefik=3.7.1", "redis-server=8.8.0")
 
 
@@ -44,4 +44,5 @@ async def _install(prefix: Path, packages: tuple[str, ...]) -> None:
 
 
 if __name__ == "__main__":
+    folder(WORKLOADS)
     print(folder())

@@ -2,6 +2,7 @@
 
 import socket
 import socketserver
+import struct
 import subprocess
 import threading
 
@@ -22,6 +23,10 @@ class Echo(socketserver.BaseRequestHandler):
     def handle(self):
         self.server.reached.append(self.request.getsockname()[0])
         while data := self.request.recv(1 << 16):
+            if data == b"reset":
+                self.request.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+                self.request.close()
+                return
             self.request.sendall(data)
 
 
@@ -48,6 +53,10 @@ def test_a_pod_reaches_the_outside_by_tcp_and_learns_of_a_closed_port(ns, echo):
     for target in ((OUTSIDE, echo.port), ("outside.test", echo.port), (service, 80)):
         assert client.exchange(*target, b"hello") == b"hello"
     assert client.exchange(OUTSIDE, 1) == client.exchange(OUTSIDE, echo.port, udp=True) == REFUSED
+
+
+def test_a_reset_from_the_outside_is_not_taken_for_the_end_of_the_data(ns, echo):
+    assert ns.peer("client").exchange(OUTSIDE, echo.port, b"reset") == "ConnectionResetError"
 
 
 def test_the_machines_loopback_link_local_and_the_clusters_own_ranges_are_refused(ns, echo):

@@ -3,12 +3,15 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
+from pathlib import Path
 
 import pytest
 
 from tests.node.network.support import PEER, REFUSED, until
 from tests.support.command import KUBETTE, run_kubette
-from tests.support.containers import BUSYBOX
+from tests.support.containers import BUSYBOX, archive_of
+from tests.support.users import UID, as_user
 from tools import binaries
 
 pytestmark = pytest.mark.no_route
@@ -44,15 +47,23 @@ def test_pods_reach_a_command_at_its_own_address_until_it_ends(ns):
     until(lambda: client.who(address, 80, seconds=1) == {REFUSED})
 
 
-def test_run_inside_fetches_a_page_by_its_services_name(image_store, tmp_path):
+@pytest.mark.parametrize("ordinary_user", [False, True], ids=["as is", "as an ordinary user"])
+def test_run_inside_fetches_a_page_by_its_services_name(image_store, ordinary_user):
+    if ordinary_user and os.geteuid():
+        pytest.skip("only root can become another user")
     pod = {"kind": "Pod", "metadata": {"name": "web", "labels": {"app": "web"}}, "spec": {"containers": [WEB]}}
     service = {"kind": "Service", "metadata": {"name": "web"}, "spec": {"selector": {"app": "web"}}}
     service["spec"]["ports"] = [{"port": 80}]
-    manifest = tmp_path / "web.json"
-    manifest.write_text("\n".join(json.dumps({"apiVersion": "v1"} | each) for each in (pod, service)))
-    script = "until busybox wget -qO- http://web; do sleep 0.1; done"
-    done = run_kubette("run", "--runtime", "container", "--inside", "-f", manifest, "--", "sh", "-c", script)
-    assert (done.returncode, done.stdout) == (0, "hello\n"), done.stderr
+    script = "until busybox wget -qO- http://web; do sleep 0.1; done; id -u"
+    with tempfile.TemporaryDirectory() as folder:
+        os.chmod(folder, 0o777)
+        Path(folder, "web.json").write_text("\n".join(json.dumps({"apiVersion": "v1"} | o) for o in (pod, service)))
+        kubette = [*(as_user(subordinate_ids=False) if ordinary_user else ()), *KUBETTE]
+        options = {"cwd": folder, "env": os.environ | {"KUBETTE_IMAGES": f"{folder}/images"}, "capture_output": True}
+        subprocess.run([*kubette, "images", "load", "-"], input=archive_of(BUSYBOX), check=True, **options)
+        flags = ["--runtime=container", "--inside", "--filename=web.json"]
+        done = subprocess.run([*kubette, "run", *flags, "--", "sh", "-c", script], text=True, **options)
+    assert (done.returncode, done.stdout) == (0, f"hello\n{UID if ordinary_user else os.geteuid()}\n"), done.stderr
 
 
 def test_what_cannot_be_entered_or_run_is_named(real_cluster, tmp_path):

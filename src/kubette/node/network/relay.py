@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import socket
+import struct
 from collections.abc import Awaitable, Callable
 
 from kubette.tasks import Scope
@@ -24,11 +25,19 @@ async def relay(one: Connection, other: Connection) -> None:
             if not writer.is_closing():
                 writer.write_eof()
         except OSError:
-            one[1].close()
-            other[1].close()
+            _reset(one[1])
+            _reset(other[1])
 
     with contextlib.closing(one[1]), contextlib.closing(other[1]):
         await asyncio.gather(copy(one[0], other[1]), copy(other[0], one[1]))
+
+
+def _reset(writer: asyncio.StreamWriter) -> None:
+    """A plain close would make a transfer that broke off look complete."""
+    if not writer.is_closing():
+        with contextlib.suppress(OSError):
+            writer.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        writer.transport.abort()
 
 
 def forwarder(
