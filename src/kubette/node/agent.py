@@ -31,6 +31,8 @@ if TYPE_CHECKING:
     from kubette.node.kubelet.server.api import KubeletApi
     from kubette.node.network.pod_network import PodNetwork
 
+KUBELET_PORT = 10250
+
 
 class Agent:
     def __init__(self, client: Client, scope: Scope, settings: NodeSettings) -> None:
@@ -73,6 +75,22 @@ class Agent:
 
         parts = self.streams, self._nodes, self._pods, self._containers
         return KubeletApi(self._client, self._scope, self._settings.node_name, *parts)
+
+    async def open_network(self, client_ca: str) -> None:
+        """Lets programs enter the pod network, if there is one, and its pods call their kubelets.
+
+        For a cluster's own agent, once the API server has its address. Raises `InputError`.
+        """
+        if self.network is None:
+            return
+        from kubette.node.kubelet.server.endpoint import serving_tls
+
+        try:
+            await self.network.open_entrance()
+            listener = await self.network.listen_on_nodes(KUBELET_PORT)
+        except OSError as error:
+            raise InputError(f"this machine cannot run containers: {error}") from None
+        await self.api.connections().accept_from(listener, serving_tls(client_ca)[1])
 
     def images_changed(self) -> None:
         """Containers that wait for an image look for it again at once."""

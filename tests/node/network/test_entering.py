@@ -11,6 +11,7 @@ import pytest
 from tests.node.network.support import PEER, REFUSED, until
 from tests.support.command import KUBETTE, run_kubette
 from tests.support.containers import BUSYBOX, archive_of
+from tests.support.programs import kubectl_for
 from tests.support.users import UID, as_user
 from tools import binaries
 
@@ -64,6 +65,23 @@ def test_run_inside_fetches_a_page_by_its_services_name(image_store, ordinary_us
         flags = ["--runtime=container", "--inside", "--filename=web.json"]
         done = subprocess.run([*kubette, "run", *flags, "--", "sh", "-c", script], text=True, **options)
     assert (done.returncode, done.stdout) == (0, f"hello\n{UID if ordinary_user else os.geteuid()}\n"), done.stderr
+
+
+def test_each_nodes_address_has_that_nodes_kubelet(ns):
+    web, kubectl = ns.peer("web", node="node-2"), kubectl_for(ns.cluster.kubeconfig)
+    kubectl("create", "clusterrole", "stats", "--verb=get", "--resource=nodes/stats")
+    kubectl("create", "clusterrolebinding", "stats", "--clusterrole=stats", f"--serviceaccount={ns.name}:default")
+    token = kubectl("create", "token", "default", "-n", ns.name).strip()
+
+    def get(path):
+        flags = [f"--server=https://{web.host_ip}:10250", "--insecure-skip-tls-verify", f"--token={token}"]
+        command = [binaries.path("kubectl"), *flags, "get", "--raw", path]
+        return run_kubette("enter", *command, env=ns.cluster.env)
+
+    summary = json.loads(get("/stats/summary").stdout)
+    assert summary["node"]["nodeName"] == "node-2"
+    assert "web" in [pod["podRef"]["name"] for pod in summary["pods"]]
+    assert "Forbidden" in get("/pods").stderr
 
 
 def test_what_cannot_be_entered_or_run_is_named(real_cluster, tmp_path):

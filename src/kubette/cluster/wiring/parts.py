@@ -270,8 +270,8 @@ class Parts:
         self._stack.push_async_callback(self.server.stop)
         if self.options.data_dir:
             await self.identity.keep_port(self.store, self.server.port)
-        if self.agent and self.agent.network:
-            await self.agent.network.open_entrance()
+        if self.agent:
+            await self.agent.open_network(self.identity.credentials.ca_certificate)
 
     async def _listen(self, ports: Sequence[int]) -> Server:
         from kubette.server.server import Server

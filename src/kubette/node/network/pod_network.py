@@ -9,7 +9,7 @@ import socket
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import replace
 
-from kubette.api.errors import ApiError, InputError
+from kubette.api.errors import ApiError
 from kubette.api.objects import Key, Obj, labels_of, namespace_of, revision_of, uid_of
 from kubette.api.pods import is_sidecar, node_name_of
 from kubette.api.resources import ENDPOINT_SLICES, NAMESPACES, NETWORK_POLICIES, NODES, PODS, SERVICES
@@ -17,7 +17,7 @@ from kubette.api.types import Pod
 from kubette.client.workqueue import WorkQueue
 from kubette.node.network import expressions as nft
 from kubette.node.network import name_server
-from kubette.node.network.balancing import Balancer, Frontend, Pool
+from kubette.node.network.balancing import ANY_NODE, Balancer, Frontend, Pool
 from kubette.node.network.destinations import Destinations
 from kubette.node.network.egress import Egress
 from kubette.node.network.endpoints import Target
@@ -32,6 +32,7 @@ from kubette.node.network.hub import (
     Link,
     NetworkNamespace,
     NewNamespace,
+    bound_socket,
     dial,
 )
 from kubette.node.network.listeners import Listener, Listeners
@@ -198,6 +199,13 @@ class PodNetwork:
         await self.started()
         return await self._nodes.namespace(node, address)
 
+    async def listen_on_nodes(self, port: int) -> socket.socket:
+        """A bound socket for the TCP connections to this port of every node's address. Raises OSError."""
+        hub, frontend = await self.started(), Frontend(ANY_NODE, "TCP", port)
+        self._balancer.set_pools(frontend, {frontend: Pool([(GATEWAY, port)], [frontend])})
+        self._nodes.local_ports.set_node_ports(frontend, [frontend])
+        return await bound_socket(hub.namespace, socket.SOCK_STREAM, GATEWAY, port)
+
     async def dial(self, host: str, port: int) -> socket.socket:
         """As a kubelet would, for probes and hooks: no policy applies. Raises OSError."""
         hub = await self.started()
@@ -230,11 +238,8 @@ class PodNetwork:
         return self._stand_ins.resolve((namespace, name), port) if self._started.is_set and not self._failure else None
 
     async def open_entrance(self) -> None:
-        """For `kubette enter`, once the API server has its address. Raises `InputError` if there is no network."""
-        try:
-            Entrance(self._scope, await self.started(), self._balancer, self._context.api_url())
-        except OSError as error:
-            raise InputError(f"this machine cannot run containers: {error}") from None
+        """For `kubette enter`, once the API server has its address. Raises OSError."""
+        Entrance(self._scope, await self.started(), self._balancer, self._context.api_url())
 
     # Faults, once it has started
 

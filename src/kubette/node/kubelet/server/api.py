@@ -13,7 +13,7 @@ from aiohttp import web
 
 from kubette.api.client import Client
 from kubette.api.errors import ApiError, bad_request, internal, method_not_allowed, quote
-from kubette.api.objects import key_of, uid_of
+from kubette.api.objects import dig, key_of, uid_of
 from kubette.api.pods import node_name_of
 from kubette.api.resources import PODS
 from kubette.api.streams import NodeStreams, Pipe
@@ -42,7 +42,7 @@ class KubeletApi:
         pods: Pods,
         containers: ContainerRuntime,
     ) -> None:
-        """With no `node_name`, a request's host names its node."""
+        """With no `node_name`, a request's host names its node, or is the node's address and port."""
         self._client, self._scope, self._own_node, self._streams = client, scope, node_name, streams
         self._nodes, self._pods, self._containers = nodes, pods, containers
         self._resource_metrics: defaultdict[str, stats.ResourceMetrics] = defaultdict(stats.ResourceMetrics)
@@ -102,7 +102,12 @@ class KubeletApi:
             await exchange.clean_up()
 
     def _node_name(self, exchange: Upgradable) -> str:
-        return self._own_node or exchange.http.host
+        host = exchange.http.host
+        if self._own_node or ":" not in host:
+            return self._own_node or host
+        at = {"type": "InternalIP", "address": host.partition(":")[0]}
+        names = self._nodes.names()
+        return next((name for name in names if at in (dig(self._nodes.get(name), "status", "addresses") or ())), host)
 
     def _pods_on(self, node_name: str) -> list[Pod]:
         return sorted(self._pods.on_node[node_name], key=key_of)

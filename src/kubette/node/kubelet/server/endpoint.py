@@ -19,14 +19,7 @@ from kubette.streaming.kubelet_api import REGISTRATION_VERSION, SERVER_NAME, Reg
 class Endpoint:
     def __init__(self, host: str, port: int, client_ca: str) -> None:
         """Takes the port at once. With no CA it accepts no client certificate. Raises `InputError`."""
-        self._certificate, key = _self_signed()
-        self._context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        self._context.set_alpn_protocols(["http/1.1"])
-        load_identity(self._context, self._certificate + key)
-        if client_ca:
-            self._context.verify_mode = ssl.CERT_OPTIONAL
-            self._context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
-            self._context.load_verify_locations(cadata=client_ca.encode("ascii", "ignore").decode())
+        self._certificate, self._context = serving_tls(client_ca)
         self._socket = bind(host, port)
         self.port: int = self._socket.getsockname()[1]
 
@@ -42,6 +35,19 @@ class Endpoint:
     def close(self) -> None:
         """Only for one that is not served."""
         self._socket.close()
+
+
+def serving_tls(client_ca: str) -> tuple[str, ssl.SSLContext]:
+    """A new certificate, and the context that serves it."""
+    certificate, key = _self_signed()
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.set_alpn_protocols(["http/1.1"])
+    load_identity(context, certificate + key)
+    if client_ca:
+        context.verify_mode = ssl.CERT_OPTIONAL
+        context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+        context.load_verify_locations(cadata=client_ca.encode("ascii", "ignore").decode())
+    return certificate, context
 
 
 def _self_signed() -> tuple[str, str]:
