@@ -62,3 +62,5 @@
 - [{type: string, format: rgbcolor}, ["rgb(0, 10,255)", "rgb(0,0,256)"]]
 - [{type: string, format: bsonobjectid}, [507f1f77bcf86cd799439011, "507f"]]
 - [{type: string, format: k8s-short-name}, [a-b, a.b]]
+- [{type: number, multipleOf: 0.01}, [19.99, 1.1, 0.07, -0.07, -1.5, 3, 0, 0.001]]
+- [{type: number, multipleOf: 2.5}, [5, 4, 7.5, -7.5]]

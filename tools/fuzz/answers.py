@@ -47,8 +47,8 @@ class Answer:
 
     @property
     def lines(self) -> list[str]:
-        """Of the message. Upstream lists some problems in the order of a Go map."""
-        return sorted(self.body.get("message", "").splitlines())
+        """Of the message. Upstream's order is that of a Go map, which also decides the unknown field that it names."""
+        return sorted(re.sub(r"\w+(?=: field not declared)", "", self.body.get("message", "")).splitlines())
 
     def wording(self, cause: str) -> str:
         return next(each for each in self.causes(messages=True) if each.startswith(f"{cause} |"))[:400]

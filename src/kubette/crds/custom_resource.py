@@ -170,7 +170,8 @@ class CustomStrategy(Strategy):
     async def convert(self, obj: Obj, api_version: str) -> Obj:
         if api_version not in self._schemas:
             raise errors.unclassified(f"request to convert CR to an invalid group/version: {api_version}")
-        return (await back_on_loop(lambda: conversion.convert(self._webhooks, self._conversion, [obj], api_version)))[0]
+        how = self._conversion if obj.keys() - self.header.keys() else EMPTY  # no webhook is asked about a bare header
+        return (await back_on_loop(lambda: conversion.convert(self._webhooks, how, [obj], api_version)))[0]
 
     def may_not_fit(self, obj: Obj) -> bool:
         return len(self._schemas) > 1 or revision_of(obj) <= self._defined_at

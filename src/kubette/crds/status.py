@@ -10,7 +10,8 @@ from kubette.api.objects import Obj, annotations_of, dig, has_condition, with_co
 
 APPROVAL = "api-approved.kubernetes.io"
 CLEANUP_FINALIZER = "customresourcecleanup.apiextensions.k8s.io"
-_NAME_POOLS = {"plural": 0, "singular": 0, "shortNames": 0, "kind": 1, "listKind": 1}  # names clash within a pool
+# Two names conflict only if their fields have the same number here.
+_NAME_POOLS = {"plural": 0, "singular": 0, "shortNames": 0, "kind": 1, "listKind": 1}
 
 
 def is_protected(group: str) -> bool:

@@ -107,6 +107,7 @@ def _number_violations(source: Obj, value: float, path: str) -> Iterator[FieldEr
     if source.get("type") == "integer" and type(value) is float:
         yield FieldError.invalid(NO_FIELD, "", f"Checked value must be of type integer (default format) in {path}")
     if (factor := source.get("multipleOf")) is not None:
+        factor = int(factor) if type(value) is int else factor  # so upstream refuses 3 as a multiple of 0.1
         if factor <= 0:
             yield FieldError.invalid(path, factor, f"factor MultipleOf declared for {path} must be positive: {factor}")
         elif not _is_multiple(value, factor):
@@ -119,10 +120,14 @@ def _number_violations(source: Obj, value: float, path: str) -> Iterator[FieldEr
 
 
 def _is_multiple(value: float, factor: float) -> bool:
-    if type(value) is int and type(factor) is int:
+    """Upstream allows for rounding only just above a whole quotient. So 1.1 is a multiple of 0.01, and 19.99 is not."""
+    if type(value) is int:
         return value % factor == 0
-    quotient = value / factor
-    return abs(quotient) < 1 << 53 and math.isclose(quotient, round(quotient), rel_tol=1e-9)
+    quotient = 1 / factor * value if factor < 1 else value / factor
+    if not abs(quotient) < 1 << 53:
+        return False
+    whole = math.trunc(quotient)
+    return quotient == whole or (whole > 0 and (quotient - whole) / (quotient + whole) < 1e-9)
 
 
 def _junctor_violations(schema: Structural, value: Any, path: str) -> Iterator[FieldError]:

@@ -70,19 +70,26 @@ async def _without_given_up(manager: FieldManager, obj: Obj, earlier: Obj, owner
         owned[entry["apiVersion"]] = fieldsets.union(owned.get(entry["apiVersion"], LEAF), entry["fieldsV1"])
     with failing_to("convert merged object to last applied version"):
         schema, whole = await manager.in_version(obj, first)
-    rest = merging.pruned(schema, whole, earlier["fieldsV1"], owned.pop(first, LEAF))
-    if owned:
-        # What has gone so far comes back if a manager of another version owns it there.
-        for api_version, fields in owned.items():
-            with failing_to(f"convert merged object at version {api_version}", _ADDING_BACK):
-                other_schema, other_whole = await manager.in_version(obj, api_version)
-            with failing_to(f"convert pruned object at version {api_version}", _ADDING_BACK):
-                _, other_rest = await manager.in_version(rest, api_version)
-            kept = fieldsets.union(fields, specified(other_schema, other_rest))
-            rest = merging.pruned(other_schema, other_whole, specified(other_schema, other_whole), kept)
-        _, rest = await manager.in_version(rest, first)
-        rest = merging.pruned(schema, whole, earlier["fieldsV1"], specified(schema, rest))
+    if list(owned) == [first]:
+        kept = owned[first]
+    else:
+        # Remove all that was given up, put back what is owned in each version, and see what has survived.
+        rest = merging.pruned(schema, whole, earlier["fieldsV1"], LEAF)
+        for api_version in sorted(owned, key=lambda each: each != first):
+            rest = await _with_owned(manager, obj, rest, api_version, owned[api_version])
+        kept = specified(*await manager.in_version(rest, first))
+    rest = merging.pruned(schema, whole, earlier["fieldsV1"], kept)
     return (await manager.in_version(rest, manager.header["apiVersion"]))[1]
+
+
+async def _with_owned(manager: FieldManager, whole: Obj, rest: Obj, api_version: str, owned: FieldSet) -> Obj:
+    """`rest` in this version, with those fields of `whole` that are owned there."""
+    with failing_to(f"convert merged object at version {api_version}", _ADDING_BACK):
+        schema, whole = await manager.in_version(whole, api_version)
+    with failing_to(f"convert pruned object at version {api_version}", _ADDING_BACK):
+        _, rest = await manager.in_version(rest, api_version)
+    kept: Obj = merging.pruned(schema, whole, specified(schema, whole), fieldsets.union(owned, specified(schema, rest)))
+    return kept
 
 
 def _check_configuration(manager: FieldManager, config: Any) -> None:

@@ -28,9 +28,9 @@ SCALE = ScalePaths(("spec", "replicas"), ("status", "replicas"), selector_text)
 class WorkloadStrategy(Strategy):
     tracks_generation = True
     template_path: Path = ("spec", "template")
-    name_used_in = ""  # what a name that is no DNS label would spoil
+    name_used_in = ""  # for the warning about a name that is no DNS label: where the name is used
     counters: Sequence[str] = ()  # of the status; none may be negative
-    ceilings: Sequence[tuple[str, str]] = ()  # a counter, and one that it may not exceed
+    ceilings: Sequence[tuple[str, str]] = ()  # pairs of counters, of which the first may not exceed the second
 
     def __init__(self, resource: Resource[Any]) -> None:
         super().__init__(resource)

@@ -1,6 +1,6 @@
-"""The small vocabulary that validation is written in.
+"""The basic checks that the validation of every kind is built from.
 
-A check takes a value and its path, and yields upstream's complaints. None stands for an absent value, and passes.
+A check takes a value and its path, and yields upstream's errors. None stands for an absent value, and passes.
 """
 
 import re

@@ -1,4 +1,4 @@
-"""`Strategy`: all that sets one kind apart.
+"""`Strategy`: what is particular to one kind.
 
 The verbs are the same for every kind. They ask the kind's strategy how to default, prepare, validate and print an
 object. A strategy that needs something from outside, such as a `Reader` or the authorizer, names it as a parameter of

@@ -86,7 +86,8 @@ def _validate_versions(versions: Sequence[Obj], old_versions: Sequence[Obj]) -> 
         for index, column in enumerate(columns):
             yield from _validate_column(column, f"{path}[{index}]")
     for version, fields, path in _settings(versions, "selectableFields"):
-        # Upstream finds the schema only if the versions share both it and the fields, or neither.
+        # Upstream checks these against the schema only if all versions have the same schema and the same
+        # selectableFields, or differ in both.
         shared_schema = all(each.get("schema") == version.get("schema") for each in versions)
         paired = shared_schema == (path == "spec.selectableFields")
         yield from _validate_selectable(fields, dig(version, "schema", "openAPIV3Schema") if paired else None, path)

@@ -1,3 +1,5 @@
+"""ControllerRevision: one immutable revision of a StatefulSet's or a DaemonSet's template."""
+
 from kubette.api.errors import FieldError
 from kubette.api.objects import Obj, controller_of, name_of
 from kubette.api.resource import split_api_version

@@ -1,3 +1,5 @@
+"""DaemonSet. An annotation counts the changes to its template."""
+
 from typing import Any
 
 from kubette.api.errors import FieldError
@@ -26,7 +28,7 @@ _SHOWN = (
     "updatedNumberScheduled",
     "numberAvailable",
 )
-TEMPLATE_GENERATION = "deprecated.daemonset.template.generation"  # stands for a numeric field of an older version
+TEMPLATE_GENERATION = "deprecated.daemonset.template.generation"  # a number: it was a field in older API versions
 DEFAULTS = Defaults({"apps.v1.DaemonSetSpec": {"revisionHistoryLimit": 10}}, embeds=[POD_DEFAULTS])
 
 

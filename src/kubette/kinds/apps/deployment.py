@@ -1,3 +1,5 @@
+"""Deployment, and the limits of its rollout strategy."""
+
 from typing import Any
 
 from kubette.api.errors import FieldError
@@ -19,7 +21,7 @@ from kubette.registry.checks import Errors
 from kubette.registry.decoding import Defaults
 from kubette.registry.strategy import Cells, Context, Draft
 
-ROLLBACK_TO = "deprecated.deployment.rollback.to"  # stands for a numeric field of an older version
+ROLLBACK_TO = "deprecated.deployment.rollback.to"  # a number: it was a field in older API versions
 DEFAULTS = Defaults(
     {"apps.v1.DeploymentSpec": {"replicas": 1, "revisionHistoryLimit": 10, "progressDeadlineSeconds": 600}},
     embeds=[POD_DEFAULTS],

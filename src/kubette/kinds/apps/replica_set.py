@@ -1,3 +1,5 @@
+"""ReplicaSet."""
+
 from typing import Any
 
 from kubette.api.objects import Obj, name_of

@@ -1,3 +1,5 @@
+"""StatefulSet. Most of its spec cannot be changed."""
+
 from collections.abc import Iterable
 from typing import Any
 

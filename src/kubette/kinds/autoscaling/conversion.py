@@ -126,7 +126,8 @@ def to_v1(obj: Obj) -> Obj:
         _METRICS: [_flattened(each, _TARGETS) for each in metrics if _cpu_percent(each, "target") is None],
         _CURRENT_METRICS: [_flattened(each, _READINGS) for each in readings],
         _CONDITIONS: [_in_order(each, "HorizontalPodAutoscalerCondition") for each in conditions],
-        _BEHAVIOR: behavior and {_capital(key): _go_rules(behavior.get(key)) for key in ("scaleUp", "scaleDown")},
+        _BEHAVIOR: behavior is not None
+        and {_capital(key): _go_rules(behavior.get(key)) for key in ("scaleUp", "scaleDown")},
     }
     texts = {key: msgspec.json.encode(value).decode().translate(_GO_ESCAPES) for key, value in carried.items() if value}
     obj = with_metadata(obj, annotations={**annotations_of(without_v1_annotations(obj)), **texts} or None)

@@ -1,3 +1,5 @@
+"""CronJob: its schedule, its time zone and its template for Jobs."""
+
 import re
 from collections.abc import Iterable
 

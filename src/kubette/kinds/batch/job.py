@@ -1,3 +1,5 @@
+"""Job. The server generates its selector; `job_spec` and `job_status` validate the rest."""
+
 from collections.abc import Iterable
 from typing import Any
 

@@ -54,7 +54,7 @@ class EventStrategy(Strategy):
 
 
 def validate_event(event: Obj, reporter_path: str) -> Iterator[FieldError]:
-    """An event without an eventTime is of the old style, and is asked for little."""
+    """An event without an eventTime is of the old style, and most of its fields are not checked."""
     namespace, about = event["metadata"].get("namespace"), event["involvedObject"].get("namespace", "")
     if event["eventTime"] is None:
         misplaced = namespace != (about or "default")

@@ -16,7 +16,7 @@ from kubette.tasks import new_uid
 
 _RATIO = "maxLimitRequestRatio"
 _LISTS = ("max", "min", "default", "defaultRequest", _RATIO)
-# The amount that may not exceed the other, that other, the one that is blamed, and how.
+# Each row has a lower amount, a higher one, the field that is reported if they are out of order, and the message.
 _ORDER = (
     ("min", "max", "min", "min value {} is greater than max value {}"),
     ("min", "defaultRequest", "defaultRequest", "min value {} is greater than default request value {}"),

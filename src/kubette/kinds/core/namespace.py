@@ -1,4 +1,4 @@
-"""Namespace: emptied before it goes, which its spec.finalizers wait for."""
+"""Namespace. Its spec.finalizers hold up its deletion until its contents are gone."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Node: a kubelet registers it with its status, so a create keeps that."""
+"""Node: a kubelet registers it with its status, so a create keeps the status."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -33,7 +33,7 @@ DEFAULTS = Defaults()
 
 @DEFAULTS.of("core.v1.NodeSpec")
 def _default_node_spec(spec: dict[str, Any]) -> None:
-    # The two fields are one. Where they disagree, an old client has changed the singular.
+    # podCIDR repeats the first of podCIDRs. If they disagree, an old client has changed podCIDR, so that wins.
     first = spec.get("podCIDRs", ("",))[0]
     if spec.get("podCIDR", first) != first:
         spec["podCIDRs"] = [spec["podCIDR"]]
@@ -65,14 +65,15 @@ class NodeStrategy(Strategy):
 
     def validate(self, obj: Obj, old: Obj | None) -> Errors:
         spec = obj["spec"]
-        yield from _validate_taints(spec.get("taints", ()), "metadata.taints")  # sic
+        yield from _validate_taints(spec.get("taints", ()), "metadata.taints")  # upstream's path
         if text := annotations_of(obj).get(_TAINTS_ANNOTATION):
             yield from _validate_annotated_taints(text)
         yield from _validate_pod_cidrs(spec.get("podCIDRs", ()))
         if old is None:
             yield from _validate_amounts(obj["status"], EMPTY)
             if (swap := dig(obj["status"], "nodeInfo", "swap", "capacity")) is not None and swap <= 0:
-                yield FieldError.invalid("metadata.nodeSwapStatus.capacity", swap, "must be greater than zero")  # sic
+                # Upstream reports this under the metadata too.
+                yield FieldError.invalid("metadata.nodeSwapStatus.capacity", swap, "must be greater than zero")
             return
         for key, name in (("podCIDRs", "podCIDR"), ("providerID", "providerID")):
             if key in old["spec"] and spec.get(key) != old["spec"][key]:

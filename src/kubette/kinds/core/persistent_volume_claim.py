@@ -1,4 +1,4 @@
-"""PersistentVolumeClaim: fixed once made, but for its binding and, when bound, its size and attributes class."""
+"""PersistentVolumeClaim: only its binding can change and, once it is bound, its size and attributes class."""
 
 from collections.abc import Iterator
 

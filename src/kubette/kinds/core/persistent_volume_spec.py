@@ -14,7 +14,7 @@ from kubette.registry import checks
 from kubette.registry.checks import Errors
 from kubette.registry.decoding import Defaults
 
-# In the order that decides which of two sources is the one too many.
+# Of two sources, the later one in this order is refused.
 SOURCES = (
     *("hostPath", "gcePersistentDisk", "awsElasticBlockStore", "glusterfs", "flocker", "nfs", "rbd", "quobyte"),
     *("cephfs", "iscsi", "cinder", "fc", "flexVolume", "azureFile", "vsphereVolume", "photonPersistentDisk"),
@@ -75,7 +75,7 @@ def _validate_common(spec: Obj, path: str, name: str) -> Errors:
     if not (sources := [key for key in SOURCES if key in spec]):
         yield FieldError.required(path, "must specify a volume type")
     for key in sources:
-        if key in (sources[0], "flexVolume"):  # upstream never counts a flexVolume as one too many
+        if key in (sources[0], "flexVolume"):  # upstream allows a flexVolume beside another source
             yield from _CHECKS[key](spec[key], f"{path}.{'persistentDisk' if key == 'gcePersistentDisk' else key}")
         else:
             shown = "cephFS" if key == "cephfs" else key
@@ -93,7 +93,7 @@ def _validate_common(spec: Obj, path: str, name: str) -> Errors:
 
 
 def _with_secret(key: str, *required: str) -> SourceCheck:
-    """A pod's secretRef is in the pod's namespace; a PersistentVolume's must say more."""
+    """A pod's secretRef is in the pod's namespace; a PersistentVolume's must name its namespace."""
 
     def check(source: Obj, path: str) -> Errors:
         yield from STORAGE_SOURCES[key]({k: value for k, value in source.items() if k != "secretRef"}, path)

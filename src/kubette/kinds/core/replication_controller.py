@@ -1,3 +1,5 @@
+"""ReplicationController: a ReplicaSet whose selector is a plain map of labels."""
+
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
@@ -50,7 +52,7 @@ class ReplicationControllerStrategy(ReplicatingStrategy):
         yield from validate_runs_for_ever(spec["template"], "ReplicationController")
 
     def warnings(self, obj: Obj, old: Obj | None) -> Iterable[str]:
-        """On an update, upstream's are about the template that is being replaced."""
+        """On an update, upstream's warnings are about the template that is being replaced."""
         return super().warnings({**obj, "spec": old["spec"]} if old else obj, old)
 
     def cells(self, obj: Obj, now: float) -> Cells:

@@ -1,4 +1,4 @@
-"""EndpointSlice: a share of a Service's backends."""
+"""EndpointSlice: a subset of a Service's backends."""
 
 from collections.abc import Callable, Iterator, Sequence
 

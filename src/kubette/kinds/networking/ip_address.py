@@ -43,4 +43,4 @@ class IPAddressStrategy(Strategy):
         parent = obj["spec"]["parentRef"]
         resource = ".".join(parent[key] for key in ("resource", "group") if key in parent).lower()
         shown = "/".join(filter(None, (resource, parent.get("namespace"), parent["name"])))
-        return [name_of(obj), shown, age_of(obj, now)]  # as upstream, with a cell that no column shows
+        return [name_of(obj), shown, age_of(obj, now)]  # upstream too sends a cell that has no column

@@ -1,4 +1,4 @@
-"""NetworkPolicy: validated and stored. Nothing here enforces one."""
+"""NetworkPolicy. The container runtime's pod network enforces it."""
 
 from collections.abc import Iterator
 from typing import Any

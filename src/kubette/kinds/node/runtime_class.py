@@ -24,7 +24,8 @@ class RuntimeClassStrategy(Strategy):
         if overhead := dig(obj, "overhead", "podFixed"):
             yield from validate_requirements({"limits": overhead}, "overhead")
         yield from metadata.validate_labels(scheduling.get("nodeSelector"), "scheduling.nodeSelector")
-        yield from validate_tolerations(scheduling.get("tolerations"), "scheduling.tolerations.tolerations")  # sic
+        # Upstream repeats the last step of this path.
+        yield from validate_tolerations(scheduling.get("tolerations"), "scheduling.tolerations.tolerations")
         seen = set()
         for toleration, at in checks.items(scheduling, "tolerations", "scheduling"):
             if (identity := tuple(map(toleration.get, ("key", "operator", "value", "effect")))) in seen:

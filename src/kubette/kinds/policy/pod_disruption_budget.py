@@ -1,3 +1,5 @@
+"""PodDisruptionBudget. Evictions are charged to it in `core.pod.eviction`."""
+
 from kubette.api import names
 from kubette.api.errors import FieldError
 from kubette.api.objects import Obj, name_of

@@ -45,7 +45,7 @@ def check_binding(authorizer: Authorizer, context: Context, binding: Obj, old: O
 
 
 def _exempt(context: Context, obj: Obj, old: Obj | None) -> bool:
-    """The garbage collector's edits grant nothing."""
+    """The garbage collector changes only owners and finalizers, which grants no permission."""
 
     def essence(each: Obj) -> Obj:
         return {**each, "metadata": {**each["metadata"], **dict.fromkeys(_COLLECTOR_FIELDS)}}

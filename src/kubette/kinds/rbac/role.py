@@ -14,7 +14,7 @@ from kubette.registry.strategy import Context, Strategy
 
 
 def rbac_name(name: str) -> Sequence[str]:
-    """Unlike other kinds that take any path segment, these hold a generateName to the whole rule."""
+    """Any path segment. It is a function of its own, so that a generateName is checked like a whole name too."""
     return names.path_segment(name)
 
 

@@ -67,23 +67,25 @@ def _validate_request(request: Obj, path: str) -> Errors:
     if "exactly" in request:
         if "firstAvailable" in request:
             yield FieldError.invalid(path, None, f"{needed}, but multiple fields are set")
-        yield from _validate_wish(request["exactly"], f"{path}.exactly")
+        yield from _validate_subrequest(request["exactly"], f"{path}.exactly")
     elif "firstAvailable" not in request:
         yield FieldError.required(path, needed)
-    yield from devices.each(request, "firstAvailable", path, _validate_wish, most=_MAX_ALTERNATIVES, unique="name")
+    yield from devices.each(
+        request, "firstAvailable", path, _validate_subrequest, most=_MAX_ALTERNATIVES, unique="name"
+    )
 
 
-def _validate_wish(wish: Obj, path: str) -> Errors:
-    yield from checks.follows(names.dns_label, wish.get("name"), f"{path}.name")
-    yield from checks.required_name(names.dns_subdomain, wish["deviceClassName"], f"{path}.deviceClassName")
-    yield from devices.each(wish, "selectors", path, devices.validate_selector)
-    mode, count = wish["allocationMode"], wish.get("count", 0)
+def _validate_subrequest(request: Obj, path: str) -> Errors:
+    yield from checks.follows(names.dns_label, request.get("name"), f"{path}.name")
+    yield from checks.required_name(names.dns_subdomain, request["deviceClassName"], f"{path}.deviceClassName")
+    yield from devices.each(request, "selectors", path, devices.validate_selector)
+    mode, count = request["allocationMode"], request.get("count", 0)
     yield from checks.one_of(mode, ("All", "ExactCount"), f"{path}.allocationMode")
     if mode == "All" and count:
         yield FieldError.invalid(f"{path}.count", count, "must not be specified when allocationMode is 'All'")
     elif mode == "ExactCount" and count <= 0:
         yield FieldError.invalid(f"{path}.count", count, "must be greater than zero")
-    for toleration, at in checks.items(wish, "tolerations", path):
+    for toleration, at in checks.items(request, "tolerations", path):
         yield from _validate_toleration(toleration, at)
 
 

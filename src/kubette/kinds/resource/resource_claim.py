@@ -37,7 +37,7 @@ class ResourceClaimStrategy(Strategy):
         keep_metadata(obj, old)
         status = without(obj["status"], ("allocation", "devices", "results"), *_GATED_RESULTS)
         status = without(without(status, ("allocation",), "allocationTimestamp"), ("devices",), "shareID")
-        released = _allocated(old["status"]) - _allocated(status)  # their reports go with them
+        released = _allocated(old["status"]) - _allocated(status)  # their entries in status.devices are dropped
         reports = [report for report in status.get("devices", ()) if _identity(report) not in released]
         obj["spec"], obj["status"] = old["spec"], with_value(status, ("devices",), reports or None)
 

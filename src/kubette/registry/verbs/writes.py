@@ -237,7 +237,7 @@ def _validate_new(call: Call, obj: Obj) -> None:
 def _validate_update(call: Call, part: SubresourceStrategy, obj: Obj, old: Obj) -> None:
     in_metadata = metadata.validate_update(obj["metadata"], old["metadata"], call.strategy.name_rule)
     _require_valid(call, obj["metadata"], in_metadata, part.validate(obj, old))
-    for warning in () if call.request.subresource else call.strategy.warnings(obj, old):
+    for warning in call.strategy.warnings(obj, old) if call.request.subresource in ("", "scale") else ():
         call.warn(warning)
 
 

@@ -28,34 +28,34 @@ def allocator_of(plane):
     return Allocator(plane.store, plane.scope, plane.registry.random)
 
 
-def claimed(plane):
+def allocated(plane):
     cache = plane.store.cache
     return {name for each in (IPS, NODE_PORTS) for name in cache.in_namespace(each)} - {"10.96.0.1"}
 
 
 def values_of(created):
-    return {claim.name for claim in allocations_of(created)}
+    return {allocation.name for allocation in allocations_of(created)}
 
 
-async def test_a_balancer_claims_an_address_and_two_ports_until_it_is_deleted(plane):
+async def test_a_balancer_allocates_an_address_and_two_ports_until_it_is_deleted(plane):
     created = await plane.create(service(type="LoadBalancer", externalTrafficPolicy="Local"))
-    assert len(claimed(plane)) == 3
-    assert claimed(plane) == values_of(created)
+    assert len(allocated(plane)) == 3
+    assert allocated(plane) == values_of(created)
     address = await plane.client.get(IP_ADDRESSES, "", created["spec"]["clusterIP"])
     assert address["spec"]["parentRef"] == {"resource": "services", "namespace": "default", "name": "a"}
     await plane.delete(created)
-    assert claimed(plane) == set()
+    assert allocated(plane) == set()
 
 
-async def test_a_finalizer_keeps_the_claims(plane):
+async def test_a_finalizer_keeps_the_allocations(plane):
     created = await plane.create(with_value(service(type="NodePort"), ("metadata", "finalizers"), ["example.com/a"]))
     await plane.delete(created)
-    assert claimed(plane) == values_of(created)
+    assert allocated(plane) == values_of(created)
     await plane.patch(created, {"metadata": {"finalizers": None}})
-    assert claimed(plane) == set()
+    assert allocated(plane) == set()
 
 
-async def test_dry_runs_and_failed_writes_claim_nothing(plane):
+async def test_dry_runs_and_failed_writes_allocate_nothing(plane):
     first = await plane.create(service(type="NodePort"))
     taken = [{"name": "a", "port": 1}, {"name": "b", "port": 2, "nodePort": first["spec"]["ports"][0]["nodePort"]}]
     assert "nodePort" in (await plane.create(service("b", type="NodePort"), dryRun="All"))["spec"]["ports"][0]
@@ -64,7 +64,7 @@ async def test_dry_runs_and_failed_writes_claim_nothing(plane):
     assert (await refusal(plane.create(service(type="NodePort")))).reason == "AlreadyExists"
     await plane.client.call("delete", SERVICES, "default", "a", body={"dryRun": ["All"]})
     await refusal(plane.patch(first, {"spec": {"type": "ExternalName"}}))
-    assert claimed(plane) == values_of(first)
+    assert allocated(plane) == values_of(first)
 
 
 @pytest.mark.parametrize(
@@ -80,8 +80,8 @@ async def test_each_change_of_type_takes_or_releases_what_it_should(plane):
     steps = [({"type": "NodePort"}, 2), ({"type": "ClusterIP"}, 1), ({"type": "ExternalName", "externalName": "b"}, 0)]
     for change, count in [*steps, ({"type": "NodePort"}, 2)]:
         current = await plane.patch(current, {"spec": change})
-        assert claimed(plane) == values_of(current)
-        assert len(claimed(plane)) == count
+        assert allocated(plane) == values_of(current)
+        assert len(allocated(plane)) == count
 
 
 async def test_replacing_a_service_with_its_own_manifest_changes_no_value(plane):
@@ -113,21 +113,21 @@ async def test_writes_in_flight_together_never_win_the_same_value(tmp_path):
         ports = [{"port": 80, "nodePort": 30001}]
         rivals = (plane.create(service(f"s{index}", type="NodePort", ports=ports)) for index in range(8))
         (winner,) = [each for each in await asyncio.gather(*rivals, return_exceptions=True) if type(each) is dict]
-        assert claimed(plane) == values_of(winner)
+        assert allocated(plane) == values_of(winner)
 
 
 async def test_a_deleted_ip_address_that_is_in_use_comes_back(plane):
     created = await plane.create(service())
     await plane.client.delete(IP_ADDRESSES, "", created["spec"]["clusterIP"])
-    assert claimed(plane) == values_of(created)
+    assert allocated(plane) == values_of(created)
 
 
-async def test_repair_makes_the_claims_that_a_restored_service_lacks(plane):
+async def test_repair_makes_the_allocations_that_a_restored_service_lacks(plane):
     restored = await plane.create(service(type="NodePort"), dryRun="All")
     restored = with_value(with_value(restored, ("spec", "clusterIPs"), None), ("spec", "clusterIP"), "10.96.3.3")
     await plane.store.put("services", restored, 0)
     await allocator_of(plane).repair()
-    assert claimed(plane) == {"10.96.3.3", str(restored["spec"]["ports"][0]["nodePort"])}
+    assert allocated(plane) == {"10.96.3.3", str(restored["spec"]["ports"][0]["nodePort"])}
 
 
 async def test_repair_frees_a_leak_once_no_write_can_still_need_it(plane):
@@ -135,9 +135,9 @@ async def test_repair_frees_a_leak_once_no_write_can_still_need_it(plane):
     await plane.client.create(IP_ADDRESSES, foreign)
     await allocator_of(plane).take(Allocation(NODE_PORTS, "30001"), ("default", "never-stored"))
     await allocator_of(plane).repair()
-    assert claimed(plane) == {"10.96.0.8", "30001"}
+    assert allocated(plane) == {"10.96.0.8", "30001"}
     await plane.advance(WRITE_SECONDS + 1)
-    assert claimed(plane) == {"10.96.0.8"}
+    assert allocated(plane) == {"10.96.0.8"}
 
 
 async def test_repair_writes_nothing_when_all_is_well(plane):
@@ -155,7 +155,7 @@ async def test_a_leaked_value_can_be_asked_for_without_a_restart(plane):
     assert (await plane.create(service(clusterIP="10.96.0.9")))["spec"]["clusterIPs"] == ["10.96.0.9"]
 
 
-async def test_node_port_claims_of_the_first_stored_format_still_hold(plane):
+async def test_node_port_allocations_of_the_first_stored_format_still_hold(plane):
     record = {
         "kind": "NodePort",
         "apiVersion": "kubette.dev/v1",
@@ -193,5 +193,5 @@ async def test_a_late_release_spares_a_port_that_the_same_service_has_taken_agai
     again = await (plane.create(service(**spec)) if deleting else plane.patch(created, {"spec": spec}))
     resumed.set()
     await first
-    assert claimed(plane) == values_of(again)
+    assert allocated(plane) == values_of(again)
     assert await causes(plane.create(service("b", **spec))) == {"Invalid spec.ports[0].nodePort"}

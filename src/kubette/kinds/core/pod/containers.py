@@ -21,7 +21,7 @@ _RESIZE_POLICIES = ("NotRequired", "RestartContainer")
 
 @by_identity
 def _own_errors(container: Obj) -> list[FieldError]:
-    """Those that depend on nothing else in the pod, with paths that start at the container."""
+    """The errors that depend on nothing else in the pod, with paths that start at the container."""
     problems = [
         *checks.required_name(names.dns_label, container["name"], ".name"),
         *checks.required(container, "", "image"),

@@ -34,10 +34,10 @@ async def evict(reader: Reader, loopback: Client, call: Call) -> Reply:
     while True:
         pod = await call.existing()
         deletes.check_preconditions(call, pod, preconditions)
-        if budget := _budget_to_charge(reader, call, pod):
-            await _charge(reader, loopback, call, budget)
+        if pdb := _pdb_to_charge(reader, call, pod):
+            await _charge(reader, loopback, call, pdb)
         # If the PodDisruptionBudget is not charged, the pod must be unchanged: it may have become ready meanwhile.
-        if (marked := await _mark(call, pod, preconditions, if_unchanged=budget is None)) is not None:
+        if (marked := await _mark(call, pod, preconditions, if_unchanged=pdb is None)) is not None:
             break
     await deletes.delete_object(call, {**options, "preconditions": {"uid": marked["metadata"]["uid"]}}, admit=False)
     return Reply(201, success(201))
@@ -58,31 +58,31 @@ async def _delete_options(call: Call) -> Obj:
     return options
 
 
-def _budget_to_charge(reader: Reader, call: Call, pod: Obj) -> Obj | None:
+def _pdb_to_charge(reader: Reader, call: Call, pod: Obj) -> Obj | None:
     if is_finished(pod) or is_terminating(pod) or pod["status"].get("phase") == "Pending":
         return None
     candidates = reader.in_namespace(POD_DISRUPTION_BUDGETS.qualified_name, call.request.namespace)
-    budgets = [
+    pdbs = [
         each for each in candidates.values() if Selector.from_spec(each["spec"].get("selector")).matches(labels_of(pod))
     ]
-    if len(budgets) > 1:
+    if len(pdbs) > 1:
         raise errors.unclassified(
             "This pod has more than one PodDisruptionBudget, which the eviction subresource does not support."
         )
-    if not budgets or is_ready(pod):
-        return budgets[0] if budgets else None
-    spec, status = budgets[0]["spec"], budgets[0]["status"]
+    if not pdbs or is_ready(pod):
+        return pdbs[0] if pdbs else None
+    spec, status = pdbs[0]["spec"], pdbs[0]["status"]
     intact = status["currentHealthy"] >= status["desiredHealthy"] > 0
-    return None if intact or spec.get("unhealthyPodEvictionPolicy") == "AlwaysAllow" else budgets[0]
+    return None if intact or spec.get("unhealthyPodEvictionPolicy") == "AlwaysAllow" else pdbs[0]
 
 
-async def _charge(reader: Reader, loopback: Client, call: Call, budget: Obj) -> None:
-    """Takes one disruption from the budget. Of evictions that race for the last one, only one wins."""
+async def _charge(reader: Reader, loopback: Client, call: Call, pdb: Obj) -> None:
+    """Takes one disruption from the PodDisruptionBudget. Of evictions that race for the last one, only one wins."""
     while True:
-        _check_allowance(budget)
+        _check_allowance(pdb)
         if call.dry_run:
             return
-        status, now = dict(budget["status"]), call.now()
+        status, now = dict(pdb["status"]), call.now()
         status["disruptionsAllowed"] -= 1
         status["disruptedPods"] = {**status.get("disruptedPods", EMPTY), call.request.name: now}
         if not status["disruptionsAllowed"]:
@@ -90,19 +90,19 @@ async def _charge(reader: Reader, loopback: Client, call: Call, budget: Obj) -> 
             observed = {"observedGeneration": status["observedGeneration"]}
             status["conditions"] = with_condition(status.get("conditions"), spent | observed, now)
         try:
-            await loopback.update(POD_DISRUPTION_BUDGETS, {**budget, "status": status}, subresource="status")
+            await loopback.update(POD_DISRUPTION_BUDGETS, {**pdb, "status": status}, subresource="status")
             return
         except errors.Conflict:
-            namespace, name = key_of(budget)
+            namespace, name = key_of(pdb)
             latest = await reader.latest(POD_DISRUPTION_BUDGETS.qualified_name, namespace, name)
             if latest is None:
                 raise errors.not_found(POD_DISRUPTION_BUDGETS, name) from None
-            budget = latest
+            pdb = latest
 
 
-def _check_allowance(budget: Obj) -> None:
-    name, status = name_of(budget), budget["status"]
-    if status.get("observedGeneration", 0) < budget["metadata"].get("generation", 0):
+def _check_allowance(pdb: Obj) -> None:
+    name, status = name_of(pdb), pdb["status"]
+    if status.get("observedGeneration", 0) < pdb["metadata"].get("generation", 0):
         raise _refusal(f"{name} is still being processed by the server.", retry_after=10)
     if len(status.get("disruptedPods", ())) > MAX_DISRUPTED_PODS:
         why = "DisruptedPods map too big - too many evictions not confirmed by PDB controller"

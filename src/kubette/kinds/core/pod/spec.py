@@ -61,7 +61,7 @@ def _template_errors(template: Obj) -> list[FieldError]:
 
 @by_identity
 def pod_spec_errors(spec: Obj) -> list[FieldError]:
-    """For the spec of a Pod, which is held to a little more than a template's."""
+    """For the spec of a Pod, which has a few more checks than a template's."""
     problems = [*under("spec", _spec_errors(spec)), *_validate_host_network(spec, "spec", in_pod=True)]
     for key in ("containers", "initContainers"):
         for container, at in checks.items(spec, key, "spec"):

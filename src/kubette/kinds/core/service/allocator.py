@@ -77,7 +77,7 @@ class Allocator:
         return True
 
     async def release(self, allocation: Allocation, holder: Key, made_by: int) -> None:
-        """One that is newer than the revision `made_by` stays: a later write of the Service has taken it anew.
+        """An allocation newer than the revision `made_by` stays, since a later write of the Service made it.
 
         The Service's own write is over by now, so a failure only leaves a leak for `free_if_leaked`.
         """

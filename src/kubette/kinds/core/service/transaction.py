@@ -138,7 +138,7 @@ class Transaction:
             raise errors.internal(f"failed to allocate requested HealthCheck NodePort {number}: {why}")
 
     async def _allocate_port(self, number: int) -> str | None:
-        """Why the port cannot be had, if so. Like upstream's, a dry run does not check the range."""
+        """Why the port cannot be allocated, if it cannot. Like upstream's, a dry run does not check the range."""
         if number not in NODE_PORT_RANGE and not self._context.dry_run:
             valid = f"{NODE_PORT_RANGE[0]}-{NODE_PORT_RANGE[-1]}"
             return f"provided port is not in the valid range. The range of valid ports is {valid}"
