@@ -1,5 +1,7 @@
 """What a container runs, with which files, and how it ends."""
 
+from pathlib import Path
+
 import pytest
 
 from kubette.api.pods import is_finished, is_ready
@@ -123,3 +125,16 @@ async def test_memory_beyond_the_limit_is_oom_killed_and_files_do_not_count(node
     ended = await node.finish(job(greedy, modest))
     assert (state(ended), status(ended)["state"]["terminated"]["exitCode"]) == ("OOMKilled", 137)
     assert state(ended, "modest") == "Completed"
+
+
+async def test_a_delegated_cgroup_holds_the_limit_shows_it_and_goes_with_its_container(node, plane):
+    if not (cgroup := node.agent._containers.real._service.helper.cgroup):
+        pytest.skip("needs a delegated cgroup v2: run pytest under `systemd-run --user --scope -p Delegate=yes`")
+    server = await node.serving(box(IDLE, resources={"limits": {"memory": "32Mi"}}))
+    script = "cat /proc/self/cgroup /sys/fs/cgroup/memory.max; ! echo max > /sys/fs/cgroup/memory.max"
+    assert await node.sh(server, script) == ["0::/", str(32 << 20)]
+    await output_of(await node.exec(server, "dd", "if=/dev/zero", "of=/dev/shm/file", "bs=1M", "count=60"))
+    assert state(await node.until(server, is_finished)) == "OOMKilled"
+    assert not [each for each in Path(cgroup).iterdir() if each.is_dir()]
+    await node.stop()
+    assert not Path(cgroup).exists()
