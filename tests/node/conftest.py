@@ -23,8 +23,8 @@ async def _process_rig(plane, *, mounted):
     rig.mounted = rig.agent._containers.real._service.helper.isolation != "none"
     if mounted and not rig.mounted:
         unavailable("this machine allows no namespaces")
-    if not rig.mounted and not landlock.confines_fully():
-        pytest.skip("this kernel's Landlock cannot confine signals")
+    if not rig.mounted and landlock.version() < landlock.USABLE_VERSION:
+        pytest.skip("this kernel has no usable Landlock")
     return rig
 
 

@@ -1,5 +1,6 @@
 """A process pod changes only its own files, and signals only its own processes. All that is at stake is a decoy."""
 
+import os
 import subprocess
 import sys
 
@@ -27,9 +28,13 @@ def at(path):
 
 async def test_a_pod_cannot_change_the_users_files(either, decoy):
     attempts = ["echo x > key", "echo x >> key", "truncate -s0 key", "rm key", "mv key moved", "touch new", "mkdir new"]
+    attempts += ["chmod 777 key", "chmod -R 777 .", "touch -c key", f"chown {os.getuid()} key"]
+    attempts += ["ln -s $PWD/key ~/link; chmod 777 ~/link", "chmod 777 /proc/self/fd/3 3< key"]
+    before = decoy.stat()
     script = f"cd {decoy.parent}; cat key; " + "; ".join(f"({each}) 2>/dev/null && echo '{each}'" for each in attempts)
     assert await either.logs(await either.finish(once(script))) == "mine"
     assert [(each.name, each.read_text()) for each in decoy.parent.iterdir()] == [("key", "mine")]
+    assert decoy.stat().st_ctime_ns == before.st_ctime_ns
 
 
 async def test_emptying_a_volume_spares_the_machines_folder_of_that_name(either, decoy):
@@ -44,6 +49,7 @@ async def test_emptying_a_volume_spares_the_machines_folder_of_that_name(either,
 async def test_a_pod_writes_to_its_volumes_home_temporary_folder_and_writable_folders(either, decoy):
     await either.start(runtime="process", writable=[decoy.parent])
     script = f'set -e; touch "$KUBETTE_ROOT/v/f" ~/f; mktemp; echo > /dev/null; echo new > {decoy}'
+    script += f"; chmod 600 {decoy} ~/f; chmod -R g+w v/; ln -s / ~/link; touch -h ~/link; touch -c /dev/stdout; cp -a {decoy} v/copy"
     done = await either.finish(once(script, **at("/v")))
     assert (state(done), decoy.read_text()) == ("Completed", "new\n")
 
@@ -53,6 +59,31 @@ async def test_a_pod_signals_only_its_own_processes(either):
         script = f"sleep 600 & kill $! && echo own; kill {users.pid} 2>/dev/null || echo refused"
         assert await either.logs(await either.finish(once(script))) == "own\nrefused\n"
         users.communicate(b"\n")
+    assert users.returncode == 0
+
+
+SIGNALLER = """
+import os, signal, subprocess, sys
+def attempt(send, *arguments):
+    try:
+        send(*arguments)
+    except OSError as error:
+        print(error.strerror)
+users, own = int(sys.argv[1]), [subprocess.Popen(["sleep", "600"], process_group=0) for _ in range(3)]
+for by_pid, by_group, by_pidfd in ([users] * 3, [each.pid for each in own]):
+    attempt(os.kill, by_pid, signal.SIGTERM)
+    attempt(os.killpg, by_group, signal.SIGTERM)
+    attempt(signal.pidfd_send_signal, os.pidfd_open(by_pidfd), signal.SIGTERM)
+print([each.wait() for each in own])
+"""
+
+
+async def test_signals_are_confined_by_an_older_landlock_too(linked, monkeypatch):
+    monkeypatch.setattr(landlock, "version", lambda: landlock.USABLE_VERSION)
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE, process_group=0) as users:
+        main = container(command=[sys.executable, "-S", "-c", SIGNALLER, str(users.pid)])
+        done = await linked.finish(pod("p", main, restartPolicy="Never"))
+    assert await linked.logs(done) == "Operation not permitted\n" * 3 + "[-15, -15, -15]\n"
     assert users.returncode == 0
 
 
@@ -69,7 +100,7 @@ async def test_exec_signals_the_containers_command(either):
     assert status(await either.until(server, is_finished))["state"]["terminated"]["exitCode"] == 4
 
 
-@pytest.mark.parametrize("version", [0, 4])
+@pytest.mark.parametrize("version", [0, 1])
 async def test_with_no_full_confinement_only_named_images_run(linked, monkeypatch, version):
     monkeypatch.setattr(landlock, "version", lambda: version)
     await linked.start(runtime="process", images={"mine": ["echo", "ran"]})

@@ -221,8 +221,8 @@ def test_the_example_collector_ships_with_in_cluster_credentials_and_drains(clus
 
 @pytest.mark.parametrize("name", ["namespaces", "landlock"])
 def test_a_standalone_node_serves_streams_and_leaves_nothing_after_kill_9(cluster, tmp_path, name):
-    if name == "landlock" and not landlock.confines_fully():
-        pytest.skip("this kernel's Landlock cannot confine signals")
+    if name == "landlock" and landlock.version() < landlock.USABLE_VERSION:
+        pytest.skip("this kernel has no usable Landlock")
     command = [sys.executable, "-m", "kubette", "node", "--kubeconfig", cluster.kubeconfig, "--name", name]
     command += ["--runtime=process", "--data-dir", tmp_path, "--taint=own:NoSchedule"]
     prefix = WITHOUT_NAMESPACES if name == "landlock" else []

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 
 from kubette.node.runtimes.helper import linux
 
+USABLE_VERSION = 2  # Linux 5.19; the first version forbids every move between two folders
 SIGNALS_VERSION = 6  # Linux 6.12, the first that can keep signals inside
 _GET_VERSION, _PATH_BENEATH, _SCOPE_SIGNAL = 1, 1, 2
 _WRITE_FILE, _REFER, _TRUNCATE = 1 << 1, 1 << 13, 1 << 14
@@ -22,14 +23,8 @@ def version() -> int:
         return 0
 
 
-def confines_fully() -> bool:
-    return version() >= SIGNALS_VERSION
-
-
-def restrict(writable: Iterable[str]) -> None:
-    """This process and its descendants may write only there, and signal only each other, as far as the kernel can."""
-    if (known := version()) < 2:  # the first version forbids every move between two folders
-        return
+def restrict(writable: Iterable[str], known: int) -> None:
+    """This process and its descendants may write only there, and signal only each other, as far as that version can."""
     on_files = _WRITE_FILE | (_TRUNCATE if known >= 3 else 0)
     on_folders = on_files | _CHANGE_FOLDER | _REFER
     handled = struct.pack("3Q", on_folders, 0, _SCOPE_SIGNAL if known >= SIGNALS_VERSION else 0)

@@ -28,7 +28,7 @@ CAPABILITIES = (
 )
 MS_RDONLY, MS_NOSUID, MS_NODEV, MS_NOEXEC = 1, 2, 4, 8
 MS_REC, MS_PRIVATE, MS_SLAVE = 1 << 14, 1 << 18, 1 << 19
-PR_SET_PDEATHSIG, PR_SET_DUMPABLE, PR_SET_NAME, PR_SET_SECCOMP, PR_CAPBSET_DROP = 1, 4, 15, 22, 24
+PR_SET_PDEATHSIG, PR_SET_DUMPABLE, PR_SET_NAME, PR_CAPBSET_DROP = 1, 4, 15, 24
 PR_SET_SECUREBITS, PR_SET_CHILD_SUBREAPER, PR_SET_NO_NEW_PRIVS, PR_CAP_AMBIENT = 28, 36, 38, 47
 
 MACHINES = ("x86_64", "aarch64")
@@ -38,6 +38,7 @@ SYSCALLS = {
     "capset": (126, 91),
     "pivot_root": (155, 41),
     "keyctl": (250, 219),
+    "seccomp": (317, 277),
     "open_tree": (428, 428),
     "move_mount": (429, 429),
     "openat2": (437, 437),

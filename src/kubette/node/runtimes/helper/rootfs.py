@@ -30,6 +30,8 @@ _DEVICE_LINKS = {
 }
 _READ_ONLY_PATHS = ("/proc/sys", "/proc/sysrq-trigger", "/proc/irq", "/proc/bus", "/proc/fs", "/proc/acpi")
 _MASKED_FILES = ("/proc/kcore", "/proc/keys", "/proc/timer_list")
+# An entry of the machine's has just gone, is another user's, cannot be bound, or is a dead FUSE or network mount.
+_UNREACHABLE = (errno.ENOENT, errno.EACCES, errno.EPERM, errno.EINVAL, errno.ENOTCONN, errno.ESTALE, errno.EIO)
 _INERT = MS_NOSUID | MS_NODEV | MS_NOEXEC
 _VIEWED = MS_RDONLY | MS_NOSUID | MS_NODEV
 
@@ -160,7 +162,7 @@ def _rebuild(
     for entry in _entries(folder, named):
         if entry.path in replaced:
             continue
-        with contextlib.suppress(FileNotFoundError, PermissionError):  # it has just gone, or is another user's
+        try:
             if entry.is_symlink():
                 os.symlink(os.readlink(entry.path), top + entry.path)
             elif entry.path in rebuilt:
@@ -168,6 +170,9 @@ def _rebuild(
                 _rebuild(entry.path, top, rebuilt, replaced, named)
             else:
                 _attach(linux.clone_tree(entry.path, _VIEWED), top + entry.path)
+        except OSError as error:
+            if error.errno not in _UNREACHABLE:
+                raise
 
 
 def _entries(folder: str, named: Collection[str]) -> list[os.DirEntry[str]]:

@@ -1,4 +1,4 @@
-"""The RuntimeDefault seccomp profile, which allows what containerd's does.
+"""The RuntimeDefault seccomp profile, which allows what containerd's does, and the loading of filters.
 
 The older system calls are a closed set, so those to refuse are listed. Every call newer than the profile answers
 ENOSYS, on which C libraries fall back to an older one.
@@ -7,7 +7,7 @@ ENOSYS, on which C libraries fall back to an older one.
 import ctypes
 import errno
 import struct
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 from kubette.node.runtimes.helper import linux
 
@@ -83,10 +83,11 @@ _AF_VSOCK = 40
 _PERSONALITIES = (0, 0x8, 0x20000, 0x20008, 0xFFFFFFFF)
 _LOAD, _IF_EQUAL, _IF_ABOVE, _IF_ANY_BIT, _RETURN = 0x20, 0x15, 0x25, 0x45, 0x06
 _NUMBER, _ARCHITECTURE, _FIRST_ARGUMENT = 0, 4, 16  # offsets in struct seccomp_data
-_MODE_FILTER = 2
+_SET_FILTER, _NEW_LISTENER, _WAIT_KILLABLE = 1, 1 << 3, 1 << 5
 
 Instruction = tuple[int, int, int, int]  # the operation, how many to skip if true and if false, and the operand
 _ALLOW: Instruction = (_RETURN, 0, 0, 0x7FFF0000)
+_NOTIFY: Instruction = (_RETURN, 0, 0, 0x7FC00000)
 _REFUSE: Instruction = (_RETURN, 0, 0, 0x50000 | errno.EPERM)
 _UNKNOWN: Instruction = (_RETURN, 0, 0, 0x50000 | errno.ENOSYS)
 
@@ -113,6 +114,19 @@ def program(capabilities: Collection[str], machine: int) -> list[Instruction]:
 
 
 def load(capabilities: Collection[str]) -> None:
-    code = program(capabilities, linux.machine_index())
+    _load(program(capabilities, linux.machine_index()), 0)
+
+
+def load_listener(calls: Iterable[Numbers]) -> int:
+    """Each of these calls will wait for an answer from whoever has the descriptor that this returns."""
+    machine = linux.machine_index()
+    code = [(_LOAD, 0, 0, _ARCHITECTURE), (_IF_EQUAL, 1, 0, _ARCHITECTURES[machine]), _ALLOW, (_LOAD, 0, 0, _NUMBER)]
+    for numbers in calls:
+        if (number := numbers[machine]) is not None:
+            code += [(_IF_EQUAL, 0, 1, number), _NOTIFY]
+    return _load([*code, _ALLOW], _NEW_LISTENER | _WAIT_KILLABLE)
+
+
+def _load(code: list[Instruction], flags: int) -> int:
     buffer = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *each) for each in code))
-    linux.prctl(linux.PR_SET_SECCOMP, _MODE_FILTER, struct.pack("HP", len(code), ctypes.addressof(buffer)))
+    return linux.syscall("seccomp", _SET_FILTER, flags, struct.pack("HP", len(code), ctypes.addressof(buffer)))

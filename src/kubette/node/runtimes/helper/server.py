@@ -180,6 +180,16 @@ class Server:
                 request.fail(error)
             self.forks.update(request.forks)
 
+    def add_reader(self, fd: int, read: Callable[[int], bool]) -> None:
+        """Closes the descriptor once `read` has returned False."""
+
+        def ready() -> None:
+            if not read(fd):
+                self._selector.unregister(fd)
+                os.close(fd)
+
+        self._selector.register(fd, selectors.EVENT_READ, ready)
+
     def watch(self, pid: int, request: Request) -> Child:
         """Takes the request's last descriptor as the child's lifeline."""
         child = self._children[pid] = Child(pid, socket.socket(fileno=request.fds.pop()))

@@ -6,32 +6,38 @@ kills them all when the main command ends.
 """
 
 import contextlib
+import ctypes
 import os
 import signal
 import socket
 import sys
 from collections.abc import Collection
 
-from kubette.node.runtimes.helper import commands, landlock, linux, procfs
-from kubette.node.runtimes.helper.server import Request, Server, Verb
+from kubette.node.runtimes.helper import commands, interception, landlock, linux, procfs
+from kubette.node.runtimes.helper.server import Request, Server, Verb, receive_descriptors
 from kubette.node.runtimes.helper.specs import Command
 
 
 class Supervisors:
     def __init__(self, server: Server) -> None:
         self._server, self._pids = server, set[int]()
-        self.verbs: dict[str, Verb] = {"supervise": self._supervise}
+        self.verbs: dict[str, Verb] = {"supervise": self._supervise, "try_interception": _try_interception}
         server.on_other_exit = self._ended
         _adopt_orphans()
 
-    def _supervise(self, request: Request, writable: list[str]) -> None:
+    def _supervise(self, request: Request, writable: list[str], landlock_version: int, intercepts: bool) -> None:
         """The request has the supervisor's channel, and the reply its pid."""
 
         def work() -> None:
             _adopt_orphans()
             parent = os.pidfd_open(os.getppid()) if sys.platform == "linux" else None
-            landlock.restrict(writable)
-            supervisor = _Supervisor(Server(socket.socket(fileno=request.fds.pop()), parent))
+            if landlock_version >= landlock.USABLE_VERSION:
+                landlock.restrict(writable, landlock_version)
+            supervisor = _Supervisor(
+                Server(socket.socket(fileno=request.fds.pop()), parent),
+                interception.Interceptor(writable) if intercepts else None,
+                intercepts_signals=landlock_version < landlock.SIGNALS_VERSION,
+            )
             request.answer(os.getpid())
             request.close()
             supervisor.run()
@@ -48,8 +54,10 @@ class Supervisors:
 
 
 class _Supervisor:
-    def __init__(self, server: Server) -> None:
-        self._server = server
+    def __init__(
+        self, server: Server, interceptor: interception.Interceptor | None, *, intercepts_signals: bool
+    ) -> None:
+        self._server, self._interceptor, self._intercepts_signals = server, interceptor, intercepts_signals
 
     def run(self) -> None:
         self._server.run({"start_container": self._start, "exec": self._exec}, _kill_children)
@@ -66,11 +74,38 @@ class _Supervisor:
         self._server.stop()
 
     def _fork(self, request: Request, command: Command) -> int:
+        ours, theirs = socket.socketpair()
+
         def work() -> None:
             commands.take_streams(request, command, own_devices=False)
+            if self._interceptor:
+                socket.send_fds(theirs, [b"."], [interception.intercept(signals=self._intercepts_signals)])
+            theirs.close()
             commands.execute(request, command)
 
-        return request.fork(work)
+        with ours:
+            with theirs:
+                pid = request.fork(work, [theirs.fileno()])
+            if self._interceptor:
+                for listener in receive_descriptors(ours, 1)[1]:
+                    self._server.add_reader(listener, self._interceptor.answer)
+        return pid
+
+
+def _try_interception(request: Request) -> None:
+    """An outer sandbox may have the only listener that there can be, or forbid a look at a child's memory."""
+
+    def work() -> None:
+        linux.prctl(linux.PR_SET_NO_NEW_PRIVS, 1)
+        interception.intercept(signals=False)
+        text, (reader, writer) = ctypes.create_string_buffer(b"."), os.pipe()
+        if not (child := os.fork()):
+            os.close(writer)
+            os._exit(len(os.read(reader, 1)))  # when its parent ends
+        interception.read_text(child, ctypes.addressof(text))
+        request.answer()
+
+    request.fork(work)
 
 
 def _adopt_orphans() -> None:

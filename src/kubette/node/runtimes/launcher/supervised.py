@@ -12,10 +12,21 @@ import psutil
 
 from kubette.api.streams import StreamOptions
 from kubette.node.runtimes import cri
-from kubette.node.runtimes.helper import procfs
+from kubette.node.runtimes.helper import landlock, procfs
 from kubette.node.runtimes.launcher.command import RunningCommand
 from kubette.node.runtimes.launcher.container import LaunchedContainer
 from kubette.node.runtimes.launcher.helper import Channel, Helper
+
+
+def can_confine(helper: Helper) -> bool:
+    """Whether a supervisor can keep a container from all of the user's files and processes."""
+    if landlock.version() < landlock.USABLE_VERSION:
+        return False
+    try:
+        helper.call_blocking("try_interception")
+    except OSError:
+        return False
+    return True
 
 
 class SupervisedContainer(LaunchedContainer):
@@ -31,13 +42,19 @@ class SupervisedContainer(LaunchedContainer):
         super().__init__(helper, config, folder, working_dir)
         self._locate = locate
 
-    async def supervise(self, writable: Sequence[Path]) -> None:
+    async def supervise(self, writable: Sequence[Path], *, intercepts: bool) -> None:
         ours, theirs = socket.socketpair()
         self._channel = Channel(ours)
         try:
             with theirs:
                 theirs.setblocking(True)
-                reply = await self._helper.call("supervise", [theirs.fileno()], writable=list(map(str, writable)))
+                reply = await self._helper.call(
+                    "supervise",
+                    [theirs.fileno()],
+                    writable=list(map(str, writable)),
+                    landlock_version=landlock.version(),
+                    intercepts=intercepts,
+                )
             self._supervisor: int = reply.result
             self.session = await self._run("start_container", self._config.command, self._config.streams)
         except BaseException:

@@ -1,7 +1,7 @@
 """Process pods on a machine that allows no namespaces.
 
 Nothing can be mounted, so each mount path is a link under a folder of the container's own, which is also where the
-command starts. Landlock keeps it from writing anywhere else, and from signalling other processes.
+command starts. Its supervisor keeps it from writing anywhere else, and from signalling other processes.
 """
 
 from __future__ import annotations
@@ -15,7 +15,6 @@ from pathlib import Path, PurePosixPath
 from kubette.api.errors import quote
 from kubette.node.kubelet.folders import entry, inside
 from kubette.node.runtimes import cri
-from kubette.node.runtimes.helper import landlock
 from kubette.node.runtimes.launcher.container import HOME, LaunchedContainer
 from kubette.node.runtimes.launcher.supervised import SupervisedContainer
 from kubette.node.runtimes.process.sandbox import ROOT_VARIABLE, ProcessSandbox
@@ -36,7 +35,7 @@ class LinkedSandbox(ProcessSandbox):
         if len(mounts) > 1:  # one is the termination log
             message = f"this machine allows no namespaces, so volumes are not at their mount paths but under {root}"
             self._config.record("Warning", "VolumesNotMounted", f"{message} (${ROOT_VARIABLE})", config.name)
-        if not landlock.confines_fully():
+        if not self._machine.confines:
             message = "this machine cannot keep the container from your files and processes: see `kubette doctor`"
             self._config.record("Warning", "NotConfined", message, config.name)
         working_dir = links.on_host(config.working_dir) if config.working_dir else str(root)
@@ -47,7 +46,7 @@ class LinkedSandbox(ProcessSandbox):
 
         container = SupervisedContainer(helper, config, root, working_dir, locate)
         own = [root, *(mount.source for mount in mounts if not mount.read_only)]
-        await container.supervise([*own, *self._writable(mounts, config.name)])
+        await container.supervise([*own, *self._writable(mounts, config.name)], intercepts=self._machine.confines)
         return container
 
     def _writable(self, mounts: Sequence[cri.Mount], container: str) -> list[Path]:

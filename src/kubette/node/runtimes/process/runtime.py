@@ -18,10 +18,10 @@ from kubette.api.pods import PROCESS_POD_RANGE
 from kubette.formats.files import FilePath
 from kubette.node.network.loopback import Services
 from kubette.node.runtimes import ProcessSettings, cri
-from kubette.node.runtimes.helper import landlock
 from kubette.node.runtimes.launcher.helper import Helper, SetupError
 from kubette.node.runtimes.launcher.ids import own_ids
 from kubette.node.runtimes.launcher.service import HelperService
+from kubette.node.runtimes.launcher.supervised import can_confine
 from kubette.node.runtimes.process.linked import LinkedSandbox
 from kubette.node.runtimes.process.mounted import MountedSandbox
 from kubette.node.runtimes.process.sandbox import Machine
@@ -43,7 +43,7 @@ class MappedImages:
         if not self._confined:
             raise cri.ContainerWaiting(
                 "CreateContainerError",
-                "this machine allows no namespaces and lacks the Landlock of Linux 6.12, so a pod could harm your "
+                "this machine offers neither namespaces nor Landlock with seccomp, so a pod could harm your "
                 f"files and processes: see `kubette doctor`, or, if you trust the pods of {quote(image)}, {mapping}",
             )
         problem = f"the process runtime pulls no images, and no command is mapped to {quote(image)}"
@@ -66,11 +66,11 @@ def describe_confinement() -> str:
         with contextlib.closing(start_helper()) as helper:
             if helper.isolation != "none":
                 return "confines pods with namespaces"
+            if can_confine(helper):
+                return "confines pods with Landlock, and cannot mount their volumes"
     except OSError as error:
         return f"cannot run here: {error}"
-    if landlock.confines_fully():
-        return "confines pods with Landlock, and cannot mount their volumes"
-    return "runs only images named with --image, since it needs namespaces or the Landlock of Linux 6.12 for others"
+    return "runs only images named with --image, since it needs namespaces, or Landlock and seccomp, for others"
 
 
 class ProcessRuntime(HelperService):
@@ -80,10 +80,9 @@ class ProcessRuntime(HelperService):
             super().__init__(context, start_helper())
         except OSError as error:
             raise InputError(f"cannot start the process runtime: {error}") from None
-        has_namespaces = self.helper.isolation != "none"
-        self.images = MappedImages(settings.images, confined=has_namespaces or landlock.confines_fully())
         self._machine = Machine(context, self.helper, self.scratch, writable)
-        self._sandbox_type = MountedSandbox if has_namespaces else LinkedSandbox
+        self.images = MappedImages(settings.images, confined=self._machine.confines)
+        self._sandbox_type = LinkedSandbox if self.helper.isolation == "none" else MountedSandbox
         self._last_address = secrets.randbelow(_ADDRESSES)  # clusters with one seed share the machine's loopback
         self._services = Services(context, self._machine.sandboxes)
 

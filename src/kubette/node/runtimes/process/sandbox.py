@@ -20,6 +20,7 @@ from kubette.node.runtimes import cri
 from kubette.node.runtimes.cri import LOOPBACK
 from kubette.node.runtimes.launcher.container import HOME, LaunchedContainer
 from kubette.node.runtimes.launcher.helper import Helper
+from kubette.node.runtimes.launcher.supervised import can_confine
 from kubette.node.runtimes.process import ports
 
 ROOT_VARIABLE = "KUBETTE_ROOT"
@@ -31,6 +32,7 @@ class Machine:
 
     def __init__(self, context: cri.RuntimeContext, helper: Helper, scratch: Path, writable: Sequence[Path]) -> None:
         self.context, self.helper, self.scratch, self.writable = context, helper, scratch, writable
+        self.confines = helper.isolation != "none" or can_confine(helper)
         self.sandboxes: dict[str, ProcessSandbox] = {}  # by pod UID
         self._holders: dict[int, tuple[frozenset[int], str]] = {}  # by port: its sockets, and the UID of their pod
 
