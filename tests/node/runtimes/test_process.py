@@ -206,3 +206,12 @@ async def test_a_lack_of_descriptors_ends_no_container_and_deletes_no_volume(eit
     finally:
         resource.setrlimit(resource.RLIMIT_NOFILE, limits)
     assert await output_of(await either.exec(server, "cat", "v/file")) == ("kept\n", "", 0)
+
+
+async def test_a_killed_helper_takes_its_containers_along_and_pods_say_why_they_wait(either):
+    await either.printed(server := await either.run(pod("p", shell(IDLE))), "up")
+    command = next(each for each in psutil.Process().children(recursive=True) if each.name() in ("sh", "sleep"))
+    either.agent._containers.real._service.helper._process.kill()
+    held = await either.until(server, lambda p: state(p) == "CreateContainerError")
+    assert "start kubette again" in status(held)["state"]["waiting"]["message"]
+    assert psutil.wait_procs([command], timeout=30)[1] == []

@@ -49,7 +49,8 @@ async def test_emptying_a_volume_spares_the_machines_folder_of_that_name(either,
 async def test_a_pod_writes_to_its_volumes_home_temporary_folder_and_writable_folders(either, decoy):
     await either.start(runtime="process", writable=[decoy.parent])
     script = f'set -e; touch "$KUBETTE_ROOT/v/f" ~/f; mktemp; echo > /dev/null; echo new > {decoy}'
-    script += f"; chmod 600 {decoy} ~/f; chmod -R g+w v/; ln -s / ~/link; touch -h ~/link; touch -c /dev/stdout; cp -a {decoy} v/copy"
+    script += f"; chmod 600 {decoy} ~/f; chmod -R g+w v/"
+    script += f"; ln -s / ~/link; touch -h ~/link; touch -c /dev/stdout; cp -a {decoy} v/copy"
     done = await either.finish(once(script, **at("/v")))
     assert (state(done), decoy.read_text()) == ("Completed", "new\n")
 
