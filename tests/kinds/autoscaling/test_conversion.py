@@ -6,7 +6,7 @@ import pytest
 
 from kubette.api.resources import AUTOSCALING_V1_HORIZONTAL_POD_AUTOSCALERS as V1
 from kubette.api.resources import HORIZONTAL_POD_AUTOSCALERS as V2
-from tests.support.refusals import causes, manifest
+from tests.support.refusals import causes, manifest, refusal
 
 BASE = {"scaleTargetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": "a"}, "maxReplicas": 5}
 CPU = {"type": "Resource", "resource": {"name": "cpu", "target": {"type": "Utilization", "averageUtilization": 50}}}
@@ -47,3 +47,11 @@ async def test_an_unreadable_annotation_is_ignored(plane, text):
     created = await plane.create(autoscaler("v1", {}, metadata={"annotations": annotations}))
     assert created["spec"]["targetCPUUtilizationPercentage"] == 80
     assert "annotations" not in created["metadata"]
+
+
+async def test_a_bad_quantity_fails_an_apply_that_must_be_converted(plane):
+    await plane.client.apply(V1, autoscaler("v1", {}, metadata={"namespace": "default"}), manager="a")
+    bad = {"type": "External", "external": {"metric": {"name": "queue"}, "target": {"type": "Value", "value": "x"}}}
+    body = autoscaler("v2", {"metrics": [bad]}, metadata={"namespace": "default"})
+    error = await refusal(plane.client.apply(V2, body, manager="b"))
+    assert error.message.startswith("failed to convert new object: quantities must match")

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from kubette.api import errors
 from kubette.api.objects import EMPTY, Obj, dig, name_of, with_value
 from kubette.api.schema import Schema, named_schema
 from kubette.kinds.autoscaling.conversion import DEFAULTS, converted, to_v1, to_v2, without_v1_annotations
@@ -9,6 +10,7 @@ from kubette.kinds.autoscaling.validation import SOURCES, validate_spec
 from kubette.kinds.printing import age_of
 from kubette.registry import checks
 from kubette.registry.checks import Errors
+from kubette.registry.scalars import Mismatch
 from kubette.registry.strategy import Cells, Context, Draft, Strategy
 
 
@@ -20,7 +22,10 @@ class HorizontalPodAutoscalerStrategy(Strategy):
         return named_schema(f"io.k8s.api.{api_version.replace('/', '.')}.{self.resource.kind}") if served else None
 
     async def convert(self, obj: Obj, api_version: str) -> Obj:
-        return converted(obj, api_version)
+        try:
+            return converted(obj, api_version)
+        except Mismatch as mismatch:  # an applied quantity is not parsed before this
+            raise errors.unclassified(mismatch.as_upstream()) from None
 
     def show_empties(self, context: Context, obj: Draft) -> bool:
         """An empty list of policies gets no default, and so is refused."""
