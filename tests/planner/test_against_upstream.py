@@ -10,8 +10,8 @@ import pytest
 import kubette
 from kubette.api.errors import Conflict, NotFound
 from kubette.api.objects import condition_of, is_terminating, key_of, labels_of, name_of, uid_of
-from kubette.api.pods import node_name_of
-from kubette.api.resources import NODES, PODS
+from kubette.api.pods import is_ready, node_name_of
+from kubette.api.resources import JOBS, NODES, PODS
 from kubette.api.times import timestamp
 from kubette.client.http import HttpClient
 from kubette.client.kubeconfig import load_connection
@@ -23,9 +23,16 @@ from tests.support.dumps import (
     apart,
     budget,
     entries,
+    hits,
+    job,
     names,
     node,
+    obj,
+    owned_by,
+    pod,
+    pod_spec,
     priority_class,
+    ready_counts,
     workload,
 )
 from tests.support.programs import kubectl_for
@@ -37,6 +44,7 @@ CONTROLLERS = [
     "statefulset",
     "daemonset",
     "disruption",
+    "job",
     "serviceaccount",
     "garbagecollector",
 ]
@@ -49,24 +57,30 @@ class Stage:
 
     def __init__(self, server, client, saved):
         self._kubectl, self.client, self.saved = kubectl_for(server.kubeconfig), client, saved
-        self.victims = []
+        self.victims, self.lowest, self.is_holding = [], {}, False
 
     async def kubectl(self, *arguments):
         return await asyncio.to_thread(self._kubectl, *arguments)
 
     async def run_kubelets(self):
+        """While `is_holding`, no pod starts: a real one takes longer to start than kubectl takes to evict."""
         while True:
-            for each in await self.client.list(PODS):
+            pods = await self.client.list(PODS)
+            ready = Counter(labels_of(each).get("app") for each in pods if is_ready(each) and not is_terminating(each))
+            self.lowest = {app: min(count, ready[app]) for app, count in self.lowest.items()}
+            for each in pods:
                 with suppress(NotFound, Conflict):
-                    await self._tend(each)
+                    await self._tend(each, may_start=not self.is_holding)
             await asyncio.sleep(POLL)
 
-    async def _tend(self, pod):
+    async def _tend(self, pod, may_start):
         if is_terminating(pod):
+            if pod["status"]["phase"] == "Running":
+                await self.client.update_status(PODS, pod, {**pod["status"], "phase": "Failed"})
             await self.client.delete(PODS, *key_of(pod), grace_seconds=0, uid=uid_of(pod))
             if (condition_of(pod, "DisruptionTarget") or {}).get("reason") == "PreemptionByScheduler":
                 self.victims.append(name_of(pod))
-        elif node_name_of(pod) and pod["status"]["phase"] == "Pending":
+        elif may_start and node_name_of(pod) and pod["status"]["phase"] == "Pending":
             now = timestamp(time.time())
             ready = {"type": "Ready", "status": "True", "lastTransitionTime": now}
             await self.client.update_status(
@@ -170,11 +184,45 @@ async def test_predictions_come_true(stage, saved):
     assert predicted(report, "pending") == pending(await stage.apply(13, urgent)) == {"spare": 1}
     assert names(report, "preempted") == stage.victims != []
 
+    await add_a_job_and_custom_pods(stage)
     report = await stage.predict("json", drain="n1")
+    counts = ready_counts(report)
+    stage.lowest, stage.is_holding = {app: before for app, (_, before, _, _) in counts.items()}, True
+    drain = asyncio.create_task(stage.kubectl("drain", "n1", "--ignore-daemonsets", "--timeout=18s"))  # retries in 5 s
+    async with asyncio.timeout(90):  # until the first round of evictions is over
+        while stage.lowest["pair"] or stage.lowest["web"] == 2:
+            await asyncio.sleep(POLL)
+    stage.is_holding = False
     with pytest.raises(AssertionError, match="would violate the pod's disruption budget"):
-        await stage.kubectl("drain", "n1", "--ignore-daemonsets", "--timeout=13s")  # it retries every 5 s
-    pods = await stage.at_rest(13)
+        await drain
+    pods = await stage.at_rest(17)
     left = [name_of(each) for each in pods if node_name_of(each) == "n1" and labels_of(each)["app"] != "agent"]
-    assert names(report, "blocked") == left and predicted(report, "blocked") == {"ledger": 1}
+    assert names(report, "blocked") == left and predicted(report, "blocked") == {"ledger": 1, "broker": 2}
     assert predicted(report, "pending") == pending(pods) == {"spare": 1, "db": 1, "cache": 1}
-    assert predicted(report, "placed") == {"web": 2}
+    assert predicted(report, "placed") == {"web": 2, "pair": 2}
+    assert hits(report, "cannot count") == ["Broker/broker"] and hits(report, "Job fails") == ["Job/etl"]
+    assert condition_of(await stage.client.get(JOBS, "default", "etl"), "FailureTarget")["status"] == "True"
+    assert {app: lowest for app, (_, _, lowest, _) in counts.items()} == stage.lowest
+    assert (stage.lowest["pair"], stage.lowest["web"], stage.lowest["db"]) == (0, 1, 2)
+
+
+async def add_a_job_and_custom_pods(stage):
+    """On n1: a Job with no retries, two pods of a kind without a scale subresource, and both pods of a Deployment."""
+    names = {"kind": "Broker", "plural": "brokers"}
+    version = {"name": "v1", "served": True, "storage": True, "schema": {"openAPIV3Schema": {"type": "object"}}}
+    spec = {"group": "example.com", "scope": "Namespaced", "names": names, "versions": [version]}
+    await stage.apply(13, obj("apiextensions.k8s.io/v1", "CustomResourceDefinition", "brokers.example.com", spec=spec))
+    # A budget that has never counted asks for retries, and kubectl then overruns its timeout. So it comes first.
+    await stage.apply(13, obj("example.com/v1", "Broker", "broker"), budget("broker", maxUnavailable=1))
+    owner = owned_by("Broker", "broker", "example.com/v1")
+    owner["ownerReferences"][0]["uid"] = await stage.kubectl("get", "broker/broker", "-o", "jsonpath={.metadata.uid}")
+    etl = job("etl", "n1", backoffLimit=0)[0]
+    etl["spec"]["template"] = {
+        "metadata": {"labels": {"app": "etl"}},
+        "spec": pod_spec("0", restartPolicy="Never", nodeName="n1"),
+    }
+    await stage.kubectl("cordon", "n2", "n3")
+    brokers = [pod(f"broker-{index}", "n1", owner, cpu="0") for index in range(2)]
+    await stage.apply(18, etl, brokers, workload("pair", 2, cpu="0"))
+    await stage.kubectl("uncordon", "n2", "n3")
+    await stage.at_rest(18)

@@ -39,6 +39,9 @@ class Resource(Generic[T_co]):
     schema_name: str = field(default="", compare=False, repr=False)  # built-in resources only
     columns: tuple[Mapping[str, Any], ...] = field(default=(), compare=False, repr=False)
 
+    def __hash__(self) -> int:
+        return hash(self.plural)  # resources key many tables, and a string remembers its hash
+
     @functools.cached_property
     def api_version(self) -> str:
         return f"{self.group}/{self.version}" if self.group else self.version

@@ -142,8 +142,8 @@ class _Search:
         if self._change.open_pool:
             return await growing.fewest(self._attempt)
         report, _ = await self._attempt(0)
-        while culprits := shrinking.culprits(report):
-            self._kept |= culprits
+        while nodes_to_keep := shrinking.nodes_to_keep(report):
+            self._kept |= nodes_to_keep
             if self._runs >= FRESH_CHOICES:
                 others = set(self._change.shrink).difference(report["removable_nodes"] or (), self._kept)
                 self._kept |= dict.fromkeys(others, "the search ended before it found room for their pods")

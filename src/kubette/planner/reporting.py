@@ -18,7 +18,7 @@ from kubette.planner.dumps.dump import TIMELESS, is_daemon
 from kubette.planner.dumps.notes import counted, some
 from kubette.planner.report import DEPARTURES, OUTCOMES, Cause, PodEntry, Report, Verdict, WorkloadEntry
 from kubette.planner.simulation.cluster import Simulation
-from kubette.planner.simulation.outcomes import Fate
+from kubette.planner.simulation.outcomes import PodResult
 from kubette.planner.simulation.usage import Usage, final_usage, node_entries
 from kubette.planner.simulation.workloads import Workload
 from kubette.planner.verdict.advice import node_advice
@@ -31,30 +31,30 @@ async def report_on(simulation: Simulation, change: Change, before: Usage) -> Re
     simulation.progress("Writing the report", 0, 0)
     dump, causes = simulation.dump, PendingCauses(simulation)
     everything = [
-        fate._replace(cause=causes.of(fate.pod)) if fate.outcome == "pending" and not fate.cause else fate
-        for fate in simulation.final_fates()
+        result._replace(cause=causes.of(result.pod)) if result.outcome == "pending" and not result.cause else result
+        for result in simulation.final_results()
     ]
     was_pending = simulation.outcomes.pending_before
-    fates = [fate for fate in everything if fate.outcome != "pending" or fate.uid not in was_pending]
-    earlier = [fate for fate in everything if fate.outcome == "pending" and fate.uid in was_pending]
-    touched = _touched(simulation, fates)
-    harm = Harm(simulation, fates, touched)
-    _note_surprises(simulation, fates)
+    results = [result for result in everything if result.outcome != "pending" or result.uid not in was_pending]
+    earlier = [result for result in everything if result.outcome == "pending" and result.uid in was_pending]
+    touched = _touched(simulation, results)
+    harm = Harm(simulation, results, touched)
+    _note_surprises(simulation, results)
     workloads = sorted(map(simulation.workloads.entry, touched), key=_worst_first)
     pods = sorted(
         _entries(simulation, everything), key=lambda e: (OUTCOMES.index(e["outcome"]), e["namespace"], e["name"])
     )
     after = final_usage(simulation)
-    nodes = list(node_entries(simulation, before, after, {fate.uid for fate in everything}))
+    nodes = list(node_entries(simulation, before, after, {result.uid for result in everything}))
     queued = [entry.pod.obj for entry in simulation.engine.parts.queue.entries.values()]
     advice = node_advice(simulation, queued, change.lost_zones, change.open_pool) if change.open_pool and queued else []
     await edit.create_prerequisites(simulation, change.prerequisites)
     fit = await fitting.fit(simulation, change.fit) if change.fit else None
-    found: list[Cause] = [*harm.causes(), *unknown_causes(dump, change, fates)]
+    found: list[Cause] = [*harm.causes(), *unknown_causes(dump, change, results)]
     verdict: Verdict = found[0]["verdict"] if found else "safe"
     sentences = list(_answers(simulation, change, fit, is_enough=not queued))
     if harm.sentences or found or everything or not sentences:
-        sentences += harm.sentences or [_all_clear(verdict, fates, len(earlier))]
+        sentences += harm.sentences or [_all_clear(verdict, results, len(earlier))]
     return {
         "verdict": verdict,
         "ok": verdict == "safe",
@@ -62,7 +62,7 @@ async def report_on(simulation: Simulation, change: Change, before: Usage) -> Re
         "causes": found,
         "workloads": workloads,
         "pods": pods,
-        "pending_before": sorted(key_text(key_of(fate.pod)) for fate in earlier),
+        "pending_before": sorted(key_text(key_of(result.pod)) for result in earlier),
         "fit": fit.copies if fit else None,
         "fit_limit": fit.limit if fit else None,
         "added_nodes": len(dump.added_nodes),
@@ -77,9 +77,11 @@ async def report_on(simulation: Simulation, change: Change, before: Usage) -> Re
     }
 
 
-def _touched(simulation: Simulation, fates: Sequence[Fate]) -> list[Workload]:
+def _touched(simulation: Simulation, results: Sequence[PodResult]) -> list[Workload]:
     workloads = simulation.workloads
-    return list(dict.fromkeys(filter(None, (*(workloads.of(fate.pod) for fate in fates), *workloads.respecified()))))
+    return list(
+        dict.fromkeys(filter(None, (*(workloads.of(result.pod) for result in results), *workloads.respecified())))
+    )
 
 
 def _worst_first(entry: WorkloadEntry) -> tuple[float, float, str, str]:
@@ -89,11 +91,11 @@ def _worst_first(entry: WorkloadEntry) -> tuple[float, float, str, str]:
     return after, lowest, entry["namespace"], entry["workload"]
 
 
-def _note_surprises(simulation: Simulation, fates: Sequence[Fate]) -> None:
+def _note_surprises(simulation: Simulation, results: Sequence[PodResult]) -> None:
     """What is not unsafe, but is not what one would expect either."""
     dump, notes, workloads = simulation.dump, simulation.notes, simulation.workloads
     containers: dict[tuple[Workload | None, bool], int] = {}
-    for pod, outcome, *_ in fates:
+    for pod, outcome, *_ in results:
         if outcome == "placed" and simulation.node_states.get(node_name_of(pod)) == "drained" and not is_daemon(pod):
             notes.add("They tolerate the cordon, and come back to a drained node", key_text(key_of(pod)))
         if outcome == "placed" or (outcome == "deleted" and key_of(pod) in dump[PODS]):
@@ -110,7 +112,7 @@ def _containers(spec: Obj) -> int:
     return len(spec["containers"]) + len(spec.get("initContainers", ()))
 
 
-def _entries(simulation: Simulation, fates: Sequence[Fate]) -> Iterator[PodEntry]:
+def _entries(simulation: Simulation, results: Sequence[PodResult]) -> Iterator[PodEntry]:
     """Pairs each new pod with one of its workload that left: that of its name, or else the next in turn."""
     label_of, repacked = simulation.workloads.label_of, simulation.dump.repacked
     by_name: dict[tuple[str, str], Obj] = {}
@@ -119,14 +121,14 @@ def _entries(simulation: Simulation, fates: Sequence[Fate]) -> Iterator[PodEntry
     def group(pod: Obj) -> tuple[str, ...]:
         return namespace_of(pod), label_of(pod), node_name_of(pod) if is_daemon(pod) else ""
 
-    arrivals = {key_of(fate.pod) for fate in fates if fate.outcome in ("placed", "pending")}
-    for fate in fates:
-        if fate.outcome in DEPARTURES and fate.uid not in simulation.stranded:
-            if key_of(fate.pod) in arrivals:
-                by_name.setdefault(key_of(fate.pod), fate.pod)
-            elif not label_of(fate.pod).startswith("StatefulSet/"):
-                in_turn[group(fate.pod)].append(fate.pod)
-    for pod, outcome, message, cause, _ in fates:
+    arrivals = {key_of(result.pod) for result in results if result.outcome in ("placed", "pending")}
+    for result in results:
+        if result.outcome in DEPARTURES and result.uid not in simulation.stranded:
+            if key_of(result.pod) in arrivals:
+                by_name.setdefault(key_of(result.pod), result.pod)
+            elif not label_of(result.pod).startswith("StatefulSet/"):
+                in_turn[group(result.pod)].append(result.pod)
+    for pod, outcome, message, cause, _ in results:
         uid, replaces, from_node = pod["metadata"].get("uid", ""), None, None
         if uid in repacked:
             from_node, message = repacked[uid], message or f"it was on {repacked[uid]}"
@@ -163,11 +165,11 @@ def _answers(simulation: Simulation, change: Change, fit: fitting.Fit | None, *,
         yield f"{copies}. What runs out first: {fit.limit}."
 
 
-def _all_clear(verdict: Verdict, fates: Sequence[Fate], pending_before: int) -> str:
+def _all_clear(verdict: Verdict, results: Sequence[PodResult], pending_before: int) -> str:
     if verdict == "unknown":
         return "Nothing unsafe was seen, but the answer rests on something that the planner could not see."
-    if victims := sum(fate.outcome == "preempted" for fate in fates):
+    if victims := sum(result.outcome == "preempted" for result in results):
         return f"Nothing is left pending, but {counted(victims, 'pod')} would be preempted."
     if pending_before:
         return f"Nothing is pending or blocked, apart from {counted(pending_before, 'pod')} from before."
-    return "Nothing is left pending or blocked." if fates else "Nothing moves, and nothing is pending."
+    return "Nothing is left pending or blocked." if results else "Nothing moves, and nothing is pending."

@@ -173,6 +173,10 @@ class Cache:
         self._history = History()
         self.revision = self._restored_at = revision
 
+    def keep_short_history(self) -> None:
+        """For a cluster whose clients are all in this process, and so never resume a watch from long ago."""
+        self._history.packs = False
+
     def end_watches(self) -> None:
         """End every watch with a 410, so that its client lists again."""
         for on_gap in list(self.gap_listeners):

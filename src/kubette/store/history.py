@@ -54,6 +54,7 @@ class _Log:
 
 class History:
     def __init__(self) -> None:
+        self.packs = True  # without it, only the latest changes are kept
         self._logs: defaultdict[str, _Log] = defaultdict(_Log)
         self._unpacked: deque[Change] = deque()
         self._packed: deque[Change] = deque()
@@ -70,9 +71,12 @@ class History:
         self._unpacked.append(change)
         self._unpacked_bytes += change.size
         while self._unpacked_bytes > UNPACKED_BYTES:
-            self._pack(self._unpacked.popleft())
+            oldest = self._unpacked.popleft()
+            self._unpacked_bytes -= oldest.size
+            (self._pack if self.packs else self._forget)(oldest)
         while self._packed_bytes > HISTORY_BYTES:
-            self._forget(self._packed.popleft())
+            self._packed_bytes -= _held_by(oldest := self._packed.popleft())
+            self._forget(oldest)
 
     def _pack(self, change: Change) -> None:
         last_packed = self._logs[change.collection].last_packed
@@ -85,7 +89,6 @@ class History:
         else:
             last_packed[change.key] = change
         self._packed.append(change)
-        self._unpacked_bytes -= change.size
         self._packed_bytes += _held_by(change)
 
     def _forget(self, change: Change) -> None:
@@ -94,7 +97,6 @@ class History:
         log.compacted = change.revision
         if log.last_packed.get(change.key) is change:
             del log.last_packed[change.key]
-        self._packed_bytes -= _held_by(change)
 
 
 def _held_by(change: Change) -> int:

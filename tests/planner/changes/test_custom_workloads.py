@@ -24,7 +24,12 @@ def test_one_that_runs_already_replaces_its_pods_instead_of_adding_to_them(plan,
     between = workload("web", 3, "ReplicaSet") | {"metadata": {"name": "web-x", **owner}}
     between["spec"]["template"]["metadata"]["labels"] = labels
     metadata = owner if shape == "pods of its own" else owned_by("ReplicaSet", "web-x") | {"labels": labels}
-    cluster = node("n1"), rollout(3), [between] * (shape == "sets"), [pod(f"web-{n}", "n1", metadata) for n in range(3)]
+    cluster = (
+        node("n1"),
+        rollout(3),
+        [between] if shape == "sets" else [],
+        [pod(f"web-{n}", "n1", metadata) for n in range(3)],
+    )
     assert plan(*cluster, apply=saved(rollout(3)))["pods"] == []
     report = plan(*cluster, apply=saved(rollout(3, cpu="900m")))
     assert judged(report, "safe") and outcomes(report) == {"deleted": 3, "placed": 3}

@@ -7,8 +7,10 @@ from tests.support.dumps import (
     entries,
     hits,
     names,
+    node,
     outcomes,
     pod,
+    ready_counts,
     running,
     warns,
 )
@@ -40,3 +42,9 @@ def test_a_lost_zone_still_counts_for_a_strict_spread(plan):
 def test_a_pod_that_tolerates_everything_is_lost_for_good(plan):
     report = plan(TWO, running("web", ["n1"], tolerations=[{"operator": "Exists"}]), fail="n1")
     assert outcomes(report) == {"lost": 1} and hits(report, "tolerates an unreachable node") == ["Deployment/web"]
+
+
+def test_replicas_count_as_ready_whether_or_not_their_start_is_played_out(plan):
+    cluster = TWO, node("n3"), running("web", ["n1", "n1", "n2"]), running("db", ["n1", "n2"], "StatefulSet")
+    alone, with_drain = plan(*cluster, fail="n1"), plan(*cluster, node("empty", cpu="0"), fail="n1", drain="empty")
+    assert ready_counts(alone) == ready_counts(with_drain) == {"web": [3, 3, 1, 3], "db": [2, 2, 1, 2]}

@@ -69,11 +69,11 @@ async def drain_one_by_one(simulation: Simulation, names: Sequence[str]) -> None
             if later := names[done + 1 :]:
                 simulation.notes.add(f"The drain is stuck at {name}, and never reaches", *later)
             return
-        homeless = {uid: str(entry.pod) for uid, entry in queue.entries.items() if uid not in pending_before}
+        displaced = {uid: str(entry.pod) for uid, entry in queue.entries.items() if uid not in pending_before}
         await cordon(simulation, [name], closed=bool(node["spec"].get("unschedulable")))
         await simulation.rest()
         simulation.node_states[name] = "upgraded"
-        if delayed := [pod for uid, pod in homeless.items() if uid not in queue.entries]:
+        if delayed := [pod for uid, pod in displaced.items() if uid not in queue.entries]:
             simulation.notes.add("Pending until the drained node came back", *delayed)
 
 
@@ -165,9 +165,9 @@ async def _evict_all(simulation: Simulation, pods: Sequence[Obj], *, report_prog
 async def _evict_each(simulation: Simulation, pods: Sequence[Obj]) -> list[tuple[Obj, str]]:
     """Returns those that were refused, and why."""
     refusals = []
-    answers: dict[Hashable, str] = {}  # a budget that has refused a pod refuses its likes, until replacements run
+    answers: dict[Hashable, str] = {}  # a refusal holds for like pods too, until replacements run
     for pod in pods:
-        if pod["metadata"]["uid"] in simulation.outcomes.fates:  # preempted or deleted meanwhile
+        if pod["metadata"]["uid"] in simulation.outcomes.results:  # preempted or deleted meanwhile
             continue
         is_leaving = "deletionTimestamp" in pod["metadata"]
         likeness = namespace_of(pod), tuple(labels_of(pod).items()), is_ready(pod), pod["status"]["phase"], is_leaving

@@ -29,7 +29,7 @@ from kubette.planner.changes.questions import SCALABLE, Change
 from kubette.planner.changes.targets import Target
 from kubette.planner.dumps.assumptions import completed_node
 from kubette.planner.dumps.dump import RELEVANT, WORKLOADS, Dump, decoded, template_of
-from kubette.planner.dumps.fields import DIGEST_ANNOTATION, RESTARTED_AT, pruned, template_digest
+from kubette.planner.dumps.fields import DIGEST_ANNOTATION, RESTARTED_AT, marked_as_pruned, pruned, template_digest
 from kubette.planner.simulation.cluster import Simulation
 from kubette.planner.simulation.outcomes import uncreated
 
@@ -71,13 +71,6 @@ async def _apply(simulation: Simulation, manifest: Manifest) -> None:
     if current and simulation.dump.origin.snapshots:
         wanted = _as_in_snapshot(simulation.dump, manifest, current, wanted)
     obj = _merged(manifest, current, wanted) if current else wanted
-    if (
-        resource is PODS
-        and current
-        and decoded(PODS, obj)["spec"] == current["spec"]
-        and obj["metadata"] == current["metadata"]
-    ):
-        return  # admission would judge what a snapshot has left of it
     if resource is NODES:
         await simulation.put(NODES, completed_node(simulation.dump, decoded(NODES, obj)))
         if not current:
@@ -118,6 +111,8 @@ def _without_addresses(service: Obj) -> Obj:
 
 def _as_in_snapshot(dump: Dump, manifest: Manifest, current: Obj, wanted: Obj) -> Obj:
     """What a snapshot left out of an object must not look like a change."""
+    if manifest.resource is PODS:
+        return marked_as_pruned(pruned(PODS, wanted))
     if manifest.resource not in WORKLOADS:
         return pruned(manifest.resource, wanted) if manifest.resource in RELEVANT else wanted
     kept, given = template_of(current), template_of(manifest.obj)
@@ -193,7 +188,7 @@ async def autoscale(simulation: Simulation, change: Change) -> None:
 
 
 async def delete(simulation: Simulation, targets: Sequence[Target]) -> None:
-    homeless: list[Obj] = []
+    displaced: list[Obj] = []
     for target in targets:
         try:
             with suppress(NotFound):
@@ -202,9 +197,9 @@ async def delete(simulation: Simulation, targets: Sequence[Target]) -> None:
             raise InputError(f"cannot delete {target}: {error.message}") from None
         if target.resource is NODES:
             simulation.node_states[target.key[1]] = "deleted"
-            homeless += simulation.pods_on(target.key[1])
-    for pod in homeless:
+            displaced += simulation.pods_on(target.key[1])
+    for pod in displaced:
         simulation.outcomes.record(pod, "lost", "its node is deleted")
     await simulation.settle()
-    await node_failure.remove(simulation, homeless)
+    await node_failure.remove(simulation, displaced)
     await simulation.rest()

@@ -34,7 +34,7 @@ _BY_LOSS = {"type": "DisruptionTarget", "status": "True", "reason": "DeletionByT
 
 async def fail(simulation: Simulation, names: Sequence[str]) -> None:
     now = timestamp(simulation.parts.scope.now())
-    doomed: list[Obj] = []
+    to_remove: list[Obj] = []
     evicting: list[Node] = []
     for name in names:
         if (node := cast("Node | None", simulation.cache.get("nodes", "", name))) is None:
@@ -48,10 +48,10 @@ async def fail(simulation: Simulation, names: Sequence[str]) -> None:
                 await _strand(simulation, pod, now)
             else:
                 simulation.outcomes.record(pod, "lost", "its node is lost")
-                doomed.append(pod)
+                to_remove.append(pod)
     # The scheduler hears of the nodes first, as it would by minutes.
     await simulation.settle()
-    await remove(simulation, doomed)
+    await remove(simulation, to_remove)
     for node in evicting:  # only now, or each pod would first get a timer
         await simulation.put(NODES, node)
     await simulation.rest()

@@ -99,7 +99,7 @@ class Change:
         self.lost_zones = lost_zones(dump, question.fail, set(self.fail))
         self.autoscalers: dict[str, Autoscaler] = {}  # those that are applied
         self.apply = list(self._applied(documents_in(question.apply)))
-        self.delete = [target for text in question.delete for target in self._doomed(text)]
+        self.delete = [target for text in question.delete for target in self._deletions(text)]
         self.scale = [self._scaling(text) for text in question.scale]
         to_fit = list(self._fitted(documents_in(question.fit)))
         self.fit = [_without_cron(each) for each in to_fit if each.resource not in _PREREQUISITES]
@@ -179,7 +179,7 @@ class Change:
             else:
                 self._ignore(each)
 
-    def _doomed(self, given: FilePath) -> Iterator[Target]:
+    def _deletions(self, given: FilePath) -> Iterator[Target]:
         text = os.fspath(given)
         if isinstance(given, str) and "/" in text and not os.path.exists(text) and not text.endswith(files.SUFFIXES):
             known = list(targets_in(self._dump, RELEVANT))

@@ -1,6 +1,6 @@
 """Chooses nodes that can be removed.
 
-The choice is a rehearsal in the scheduler's cache, as the cluster autoscaler makes it: the emptiest node first, and
+The choice is a dry run in the scheduler's cache, as the cluster autoscaler makes it: the emptiest node first, and
 only if each of its pods finds another. That is quick, but it knows nothing of controllers. So the chosen nodes are then
 really drained and deleted, and if that does harm, the plan is run again without the nodes that are to blame.
 """
@@ -40,15 +40,15 @@ _NO_ROOM = "their pods would find no other node"
 async def shrink(simulation: Simulation, names: Sequence[str], kept: Mapping[str, str]) -> None:
     """`kept` are the nodes that an earlier run has ruled out, and why."""
     simulation.progress("Choosing nodes to remove", 0, 0)
-    rehearsal, chosen = _Rehearsal(simulation), []
-    candidates = [node for name in names if (node := rehearsal.cache.existing(name))]
+    dry_run, chosen = _DryRun(simulation), []
+    candidates = [node for name in names if (node := dry_run.cache.existing(name))]
     for node in sorted(candidates, key=lambda each: (_fullness(each), each.name)):
         name = node.name
-        if why := kept.get(name) or await rehearsal.obstacle(node.obj) or rehearsal.remove(node):
+        if why := kept.get(name) or await dry_run.obstacle(node.obj) or dry_run.remove(node):
             simulation.notes.add(f"Not removable, since {why}", name)
         else:
             chosen.append(name)
-    rehearsal.undo()
+    dry_run.undo()
     simulation.shrunk = dict.fromkeys(chosen)
     with simulation.without_preemption():
         await drain.cordon(simulation, chosen)
@@ -57,7 +57,7 @@ async def shrink(simulation: Simulation, names: Sequence[str], kept: Mapping[str
             await edit.delete(simulation, [Target(NODES, ("", name)) for name in chosen])
 
 
-def culprits(report: Report) -> dict[str, str]:
+def nodes_to_keep(report: Report) -> dict[str, str]:
     """For each workload that came to harm, the last chosen node that it had a pod on."""
     order = {name: index for index, name in enumerate(report["removable_nodes"] or ())}
     left: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
@@ -80,7 +80,7 @@ def _fullness(node: NodeInfo) -> float:
     return max(shares, default=0) + len(movable) / 1000
 
 
-class _Rehearsal:
+class _DryRun:
     def __init__(self, simulation: Simulation) -> None:
         self._simulation, self.cache = simulation, simulation.engine.parts.cache
         self._removed: list[Node] = []
@@ -115,7 +115,7 @@ class _Rehearsal:
         return "a workload would have no ready replica" if self._causes_outage(movable) else ""
 
     def _ready_on(self, pods: Collection[Obj]) -> Counter[Workload]:
-        """Leaves out those that a budget lets go only in turns."""
+        """Leaves out those that a PodDisruptionBudget lets go only in turns."""
         found = (
             self._simulation.workloads.of(pod)
             for pod in pods
@@ -150,7 +150,7 @@ class _Rehearsal:
         self._removed.append(obj)
         for pod in pods:
             self._homes.setdefault(pod.uid, (pod, name))
-        self._taken += self._ready_on([pod for pod in self._simulation.pods_on(name) if not is_tied_to_node(pod)])
+        self._taken.update(self._ready_on([pod for pod in self._simulation.pods_on(name) if not is_tied_to_node(pod)]))
         return ""
 
     def _place(self, old: PodInfo) -> bool:

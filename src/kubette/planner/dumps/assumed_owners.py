@@ -1,4 +1,8 @@
-"""Makes a dump's workloads agree with their pods, so that no controller sees a reason to replace one."""
+"""Makes a dump's workloads agree with their pods, so that no controller sees a reason to replace one.
+
+A Deployment without its ReplicaSet, or a StatefulSet without its ControllerRevision, would not know its running pods,
+and would make them all again. So what is missing between a workload and its pods is filled in from its template.
+"""
 
 from __future__ import annotations
 
@@ -184,7 +188,7 @@ def _align_revision(dump: Dump, owner: Obj, pods: Sequence[Obj], revisions: Sequ
 
 
 def _has_scale(dump: Dump, owner: Obj) -> bool | None:
-    """Whether the owner's kind has the scale subresource, which a budget counts by. None if the dump does not say."""
+    """Whether the owner's kind has the scale subresource, which PodDisruptionBudgets need. None if unknown."""
     if resource := WORKLOAD_KINDS.get((owner["apiVersion"], owner["kind"])):
         return "scale" in resource.subresources
     group, version = split_api_version(owner["apiVersion"])
@@ -198,7 +202,7 @@ def _has_failed_to_count(budget: Obj) -> bool:
     status = budget["status"]
     if condition := condition_of(budget, "DisruptionAllowed"):
         return condition.get("reason") == "SyncFailed"
-    # Before 1.21 there was no condition, and a budget that failed only kept its zeros.
+    # Before 1.21 there was no condition, and a PodDisruptionBudget that failed only kept its zeros.
     return "observedGeneration" in status and not status["expectedPods"]
 
 
@@ -210,7 +214,7 @@ def _has_known_scale(dump: Dump, pod: Obj) -> bool:
 
 
 def _fix_budgets(dump: Dump) -> None:
-    """A budget that counts on the scale of an absent workload would refuse every eviction, even if it really works."""
+    """A PodDisruptionBudget that needs the scale of an absent workload would refuse everything. Give it a number."""
     unscaled: defaultdict[str, list[Obj]] = defaultdict(list)
     everyone: defaultdict[str, list[Obj]] = defaultdict(list)
     for pod in dump.all(PODS) if dump.absent_owners and dump[POD_DISRUPTION_BUDGETS] else ():

@@ -171,11 +171,12 @@ def _resolve_priorities(dump: Dump) -> None:
 
 
 def _assume_accounts(dump: Dump, users: Sequence[Obj], defined: set[tuple[str, Key]]) -> None:
-    """An account that is absent is really missing, unless the dump lists none. A controller makes the default one."""
+    """An account that is absent is really missing, where accounts were listed. A controller makes the default one."""
     is_listed = dump.has_listed(SERVICE_ACCOUNTS)
+    unlisted = {namespace for namespace, _ in dump[PODS]} - {namespace for namespace, _ in dump[SERVICE_ACCOUNTS]}
     wanted = ((namespace_of(user), template_of(user)["spec"].get("serviceAccountName", "default")) for user in users)
     for key in dict.fromkeys(wanted):
-        if key not in dump[SERVICE_ACCOUNTS] and (key[1] == "default" or not is_listed):
+        if key not in dump[SERVICE_ACCOUNTS] and (key[1] == "default" or not is_listed or key[0] in unlisted):
             dump.assume(SERVICE_ACCOUNTS, key)
             if key[1] != "default" and (SERVICE_ACCOUNTS.kind, key) not in defined:
                 dump.notes.add("Assumed service accounts that the dump lacks", key_text(key))

@@ -133,8 +133,8 @@ class Dump:
 
     def assume(self, resource: Resource[Any], key: Key, metadata: Obj | None = None, **fields: Any) -> Obj:
         """Add an object that the cluster must have had."""
-        born = {"uid": made_up_uid(resource.kind, key), "creationTimestamp": timestamp(self.time)}
-        document = {"metadata": {"namespace": key[0], "name": key[1], **born, **(metadata or {})}, **fields}
+        created = {"uid": made_up_uid(resource.kind, key), "creationTimestamp": timestamp(self.time)}
+        document = {"metadata": {"namespace": key[0], "name": key[1], **created, **(metadata or {})}, **fields}
         self.put(resource, obj := decoded(resource, document))
         return obj
 

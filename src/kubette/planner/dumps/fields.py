@@ -13,7 +13,7 @@ from typing import Any, Literal, Union
 import msgspec
 
 from kubette.api import resources
-from kubette.api.objects import EMPTY, Obj, dig
+from kubette.api.objects import EMPTY, Obj, dig, with_value
 from kubette.api.pods import APP_ARMOR_PREFIX, MIRROR_ANNOTATION
 from kubette.api.resource import Resource
 
@@ -223,6 +223,11 @@ def _pruned(value: Any, fields: Fields) -> Any:
 
 def _is_read(annotation: str) -> bool:
     return annotation in _ANNOTATIONS or annotation.startswith(APP_ARMOR_PREFIX)
+
+
+def marked_as_pruned(pod: Obj) -> Obj:
+    """So that an admission policy does not judge it by the fields that a snapshot left out."""
+    return with_value(pod, ("metadata", "annotations", DIGEST_ANNOTATION), "none")
 
 
 def template_digest(template: Obj, salt: str) -> str:

@@ -105,7 +105,7 @@ def load_dump(paths: Sequence[FilePath], *, everything: bool = False, progress: 
         dump.notes.add(f"Skipped {counted(skipped, 'file')} with no Kubernetes object")
     stated = [parse_time(each.time) for each in dump.origin.snapshots]
     dump.time = max([*stated, parse_time(max(_times_in(dump), default=timestamp(0)))]) or dump.time
-    _stamp_births(dump)
+    _add_creation_times(dump)
     return dump
 
 
@@ -236,13 +236,13 @@ def _times_in(dump: Dump) -> Iterator[str]:
     """Decoded times are all in UTC, so they sort as text."""
     for resource in (NODES, PODS, *WORKLOADS):
         for obj in dump.all(resource):
-            if born := obj["metadata"].get("creationTimestamp"):
-                yield born
+            if created := obj["metadata"].get("creationTimestamp"):
+                yield created
             for condition in obj["status"].get("conditions", ()):
                 yield from filter(None, (condition.get("lastHeartbeatTime"), condition.get("lastTransitionTime")))
 
 
-def _stamp_births(dump: Dump) -> None:
+def _add_creation_times(dump: Dump) -> None:
     for resource in dump:
         for obj in dump.all(resource):
             if not obj["metadata"].get("creationTimestamp"):

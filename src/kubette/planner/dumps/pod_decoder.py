@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import sys
 from typing import Any
 
 import msgspec
@@ -43,7 +44,7 @@ class PodDecoder:
             "kind": PODS.kind,
             "apiVersion": PODS.api_version,
             "metadata": {**common, **_part("metadata", own)},
-            "spec": {**shared, "nodeName": node_name} if node_name else shared,
+            "spec": {**shared, "nodeName": sys.intern(node_name)} if node_name else shared,
             "status": self._decoded("status", brief) if brief else _part("status", status or EMPTY),
         }
 
@@ -75,7 +76,9 @@ def _brief(status: Any) -> Obj | None:
     """All that matters of a pod that just runs. None for any other, whose details do."""
     try:
         conditions = {each["type"]: each for each in status["conditions"]}
-        if status["phase"] != "Running" or conditions["Ready"]["status"] != "True" or status.get("resize"):
+        if status["phase"] != "Running" or conditions["Ready"]["status"] != "True":
+            return None
+        if status.get("resize") or status.get("resourceClaimStatuses"):
             return None
         containers = (*status.get("containerStatuses", ()), *status.get("initContainerStatuses", ()))
         if not conditions.keys() <= _ROUTINE or any(map(_is_notable, containers)):

@@ -193,11 +193,11 @@ def _in_member(data: io.BufferedReader, path: PurePosixPath, source: str, origin
                     found = True
                     yield each
         except InputError:
-            if implied or _NAMES_A_KIND.search(
-                start
-            ):  # to skip a broken list of pods would make the cluster look empty
+            # To skip a broken list of pods would make the cluster look empty.
+            if implied or _NAMES_A_KIND.search(start):
                 raise
-        if implied and start.strip() and origin.lists.total() == lists_before:
+        is_list = start.lstrip().startswith(("[", "null")) or '"items"' in start
+        if implied and is_list and origin.lists.total() == lists_before:
             origin.lists.setdefault(implied.kind, 0)
             found = True
     origin.skipped_files += not found and origin.lists.total() == lists_before

@@ -20,7 +20,7 @@ from kubette.controllers.settings import Settings
 from kubette.node.settings import NodeSettings
 from kubette.planner.changes.questions import Change
 from kubette.planner.dumps.assumed_storage import topology_labels
-from kubette.planner.dumps.dump import WORKLOADS, Dump, made_up_uid
+from kubette.planner.dumps.dump import WORKLOADS, Dump, made_up_uid, template_of
 from kubette.planner.dumps.notes import Gap
 from kubette.planner.dumps.serving import starting_from
 from kubette.planner.dumps.sources import Progress
@@ -28,7 +28,7 @@ from kubette.planner.simulation.controllers import controllers_for
 from kubette.planner.simulation.existing_pods import ExistingPodGuard
 from kubette.planner.simulation.inheritance import Inheritance
 from kubette.planner.simulation.kubelet_watch import KubeletWatch
-from kubette.planner.simulation.outcomes import Fate, Outcomes
+from kubette.planner.simulation.outcomes import Outcomes, PodResult
 from kubette.planner.simulation.replacements import AbsentControllers
 from kubette.planner.simulation.workloads import Workloads
 from kubette.scheduler.engine import Engine
@@ -54,6 +54,7 @@ class Simulation:
         owners = [*(obj for kind in WORKLOADS for obj in dump.all(kind)), *(each.obj for each in change.apply)]
         self._patience = PATIENCE + max((dig(obj, "spec", "minReadySeconds") or 0 for obj in owners), default=0)
         needed = set(controllers_for(dump, change))
+        self._awaits_replicas = bool(change.drain or change.shrink or "deployment" in needed)
         classes = [*dump.all(STORAGE_CLASSES), *(obj for obj in change.incoming if obj["kind"] == STORAGE_CLASSES.kind)]
         options = Options(
             disable=["scheduler", *(name for name in CONTROLLERS if name not in needed)],
@@ -83,23 +84,40 @@ class Simulation:
 
     def _prepare(self, parts: Parts) -> None:
         self.cache, self.client = parts.store.cache, parts.client
+        self.cache.keep_short_history()
         ExistingPodGuard(self.dump, parts.registry, self.notes)
         self.outcomes = Outcomes(self.dump, parts.registry, self.progress, self._preemptor_of)
         self.workloads = Workloads(self.dump, self.cache)
         self._inheritance = Inheritance(self.dump, parts.registry)
-        self.kubelet = KubeletWatch(parts, self.pods_on, self._inheritance.failing)
+        self.kubelet = KubeletWatch(parts, self.pods_on, self._needs_start)
         self._absent_controllers = AbsentControllers(parts, self.dump, self.outcomes)
+
+    def _needs_start(self, pod: Obj) -> bool:
+        """To start a pod costs more than to place it. So a replica that nothing waits for only counts as ready.
+
+        Evictions and rollouts wait for replicas. Other controllers wait for their own pods. And a node may refuse a
+        pod that bypassed the scheduler or names an operating system.
+        """
+        if uid_of(pod) in self._inheritance.failing:
+            return False
+        owner = None if self._awaits_replicas else self.dump.controller(pod)
+        if owner is None or owner["kind"] != "ReplicaSet" or {"nodeName", "os"} & template_of(owner)["spec"].keys():
+            return True
+        self.workloads.count_as_ready(pod)
+        return False
 
     def begin_change(self) -> None:
         self.workloads.begin_change()
         self.outcomes.begin_change(self.workloads.label_of, self.kubelet.unstarted)
 
-    def final_fates(self) -> list[Fate]:
-        fates = self.outcomes.final_fates(self.workloads.label_of, self.engine.profiles, self.kubelet.unstarted)
+    def final_results(self) -> list[PodResult]:
+        results = self.outcomes.final_results(self.workloads.label_of, self.engine.profiles, self.kubelet.unstarted)
         failing = self._inheritance.failing
         return [
-            fate._replace(message=failing[fate.uid]) if fate.outcome == "placed" and fate.uid in failing else fate
-            for fate in fates
+            result._replace(message=failing[result.uid])
+            if result.outcome == "placed" and result.uid in failing
+            else result
+            for result in results
         ]
 
     @contextlib.contextmanager
@@ -165,6 +183,6 @@ class Simulation:
     async def put(self, resource: Resource[Any], obj: Obj) -> None:
         """Store it as it is, past admission, as the cloud or a kubelet would have left it."""
         if not (old := self.cache.get(resource.qualified_name, *key_of(obj))):
-            born = timestamp(self.parts.scope.now())
-            obj = with_metadata(obj, uid=made_up_uid(resource.kind, key_of(obj)), creationTimestamp=born)
+            created = timestamp(self.parts.scope.now())
+            obj = with_metadata(obj, uid=made_up_uid(resource.kind, key_of(obj)), creationTimestamp=created)
         await self.parts.store.put(resource.qualified_name, obj, revision_of(old) if old else 0)

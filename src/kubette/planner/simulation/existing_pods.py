@@ -78,7 +78,7 @@ class ExistingPodGuard:
         )
         if dumped is None or wanted is None or wanted >= dumped["spec"]["replicas"]:
             return False
-        return uid_of(dumped) not in self._disturbed and not self._has_new_orders(dumped)
+        return uid_of(dumped) not in self._disturbed and not self._is_changed(dumped)
 
     async def finish(self, pod: Obj) -> None:
         """Let a pod that was terminating in the dump go."""
@@ -90,13 +90,13 @@ class ExistingPodGuard:
         if namespace is None or is_terminating(namespace):
             return True
         name = node_name_of(pod)
-        if _traits(self._dump[NODES].get(("", name))) != _traits(self._cache.get("nodes", "", name)):
+        if _eviction_inputs(self._dump[NODES].get(("", name))) != _eviction_inputs(self._cache.get("nodes", "", name)):
             return True
         if (reference := controller_of(pod)) and reference["uid"] in self._disturbed and not is_terminating(pod):
             return True
-        return self._has_new_orders(pod)
+        return self._is_changed(pod)
 
-    def _has_new_orders(self, dumped: Obj) -> bool:
+    def _is_changed(self, dumped: Obj) -> bool:
         """Whether a workload above the object is new or gone, or the topmost has another spec."""
         current = self._cache.get(_collection_of(dumped), *key_of(dumped))
         if current is None or uid_of(current) != uid_of(dumped) or controller_of(current) != controller_of(dumped):
@@ -104,7 +104,7 @@ class ExistingPodGuard:
         if dumped["kind"] != "Pod" and is_terminating(current) != is_terminating(dumped):
             return True
         if owner := self._dump.controller(dumped):
-            return self._has_new_orders(owner)
+            return self._is_changed(owner)
         if dumped["kind"] == "Pod":  # an owner of another kind, such as a custom one, may have been deleted
             owners = dumped["metadata"].get("ownerReferences", ())
             return any(self._is_gone(dumped, each) for each in owners)
@@ -122,7 +122,7 @@ def _collection_of(obj: Obj) -> str:
     return (workload_resource(obj) or PODS).qualified_name
 
 
-def _traits(node: Any) -> Any:
+def _eviction_inputs(node: Any) -> Any:
     """What can make a node unfit for a pod that runs on it."""
     return node and (labels_of(node), [taint for taint in taints_of(node) if taint["effect"] == "NoExecute"])
 

@@ -8,7 +8,7 @@ deleted, so they keep their status.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Sequence
 from typing import cast
 
 from kubette.api.objects import (
@@ -42,9 +42,11 @@ from kubette.store import Change
 class KubeletWatch:
     """An interceptor, and the watch that it returns."""
 
-    def __init__(self, parts: Parts, pods_on: Callable[[str], Sequence[Obj]], failing: Container[str]) -> None:
-        """`failing` are the UIDs of pods that must never become ready."""
-        self._failing, self._attachments = failing, Attachments(parts.store.cache)
+    def __init__(
+        self, parts: Parts, pods_on: Callable[[str], Sequence[Obj]], needs_start: Callable[[Obj], bool]
+    ) -> None:
+        """`needs_start` is asked once about each pod that could start."""
+        self._needs_start, self._attachments = needs_start, Attachments(parts.store.cache)
         self._held: dict[Key, bool] = {}  # those that wait for a disk
         self._store, self._scope, self._pods_on = parts.store, parts.scope, pods_on
         self._waiting: dict[Key, bool] = {}  # and whether the pod bypassed the scheduler
@@ -114,7 +116,7 @@ class KubeletWatch:
             self._held[key_of(pod)] = is_direct
             return False
         self._attachments.attach(pod)
-        return uid not in self._failing
+        return self._needs_start(pod)
 
     async def _without_outside_waits(self, pod: Obj) -> Obj:
         """The controllers behind finalizers and readiness gates are not in a dump. They are taken to agree at once."""

@@ -1,4 +1,8 @@
-"""Follows what happens to pods in a simulation, and says in the end what became of each."""
+"""Follows what happens to pods in a simulation, and says in the end what became of each.
+
+A pod that leaves is recorded at that moment, since the store forgets it. Pods that are new or still wait are found at
+the end. So are those that should exist and do not: the ones that admission refused, and a StatefulSet's later ones.
+"""
 
 from __future__ import annotations
 
@@ -37,7 +41,7 @@ _DISRUPTIONS: dict[str, tuple[Outcome, str]] = {
 }
 
 
-class Fate(NamedTuple):
+class PodResult(NamedTuple):
     pod: Obj
     outcome: Outcome
     message: str
@@ -50,9 +54,9 @@ class Fate(NamedTuple):
         return str(self.pod["metadata"].get("uid", ""))
 
 
-def uncreated(pod: Obj, message: str) -> Fate:
+def uncreated(pod: Obj, message: str) -> PodResult:
     detail = message.partition("is forbidden: ")[2] or message
-    return Fate(pod, "pending", f"it cannot be created: {message}", "Admission refuses to create the pod", detail)
+    return PodResult(pod, "pending", f"it cannot be created: {message}", "Admission refuses to create the pod", detail)
 
 
 class Outcomes:
@@ -60,8 +64,8 @@ class Outcomes:
 
     def __init__(self, dump: Dump, registry: Registry, progress: Progress, preemptor_of: Callable[[Obj], str]) -> None:
         self._dump, self._cache, self._progress, self._preemptor_of = dump, registry.store.cache, progress, preemptor_of
-        self.fates: dict[str, Fate] = {}  # by UID, of the pods that have left, or should have and cannot
-        self.uncreated: list[Fate] = []
+        self.results: dict[str, PodResult] = {}  # by UID, of the pods that have left, or should have and cannot
+        self.uncreated: list[PodResult] = []
         self.pending_before: set[str] = set()  # by UID
         self.is_changing = False  # before, the controllers only catch up with the dump
         self.created = self.short_lived = self.changes = 0
@@ -74,7 +78,7 @@ class Outcomes:
         registry.interceptors.insert(0, self)
 
     def record(self, pod: Obj, outcome: Outcome, message: str, cause: str = "", detail: str = "") -> None:
-        self.fates[uid_of(pod)] = Fate(pod, outcome, message, cause, detail)
+        self.results[uid_of(pod)] = PodResult(pod, outcome, message, cause, detail)
 
     def is_made_by_change(self, uid: str) -> bool:
         return not uid or self._new.get(uid, False)
@@ -99,7 +103,7 @@ class Outcomes:
                 self._progress("Placing pods", self._bound, max(self.created, self._bound))
 
     def _left(self, pod: Obj, old: Obj) -> None:
-        known = self.fates.get(uid := uid_of(pod))
+        known = self.results.get(uid := uid_of(pod))
         if is_finished(old) or (known and known.outcome != "blocked"):
             return
         self.short_lived += uid in self._new
@@ -136,30 +140,32 @@ class Outcomes:
                 self._lacking_before[uid] = lacking
                 self._dump.notes.add("Short of pods in the dump, and refused more", f"{label_of(draft)} ({message})")
 
-    def final_fates(
+    def final_results(
         self, label_of: Callable[[Obj], str], schedulers: Collection[str], unstarted: Mapping[str, tuple[str, str]]
-    ) -> list[Fate]:
+    ) -> list[PodResult]:
         """`unstarted` has the cause and the message of each pod that has a node and cannot start."""
         # A pod that the change both made and deleted was only a step on the way.
-        fates = [fate for uid, fate in self.fates.items() if fate.outcome != "deleted" or not self._new.get(uid)]
+        results = [
+            result for uid, result in self.results.items() if result.outcome != "deleted" or not self._new.get(uid)
+        ]
         for pod in self._cache.list("pods"):
-            if (uid := uid_of(pod)) in self.fates or not is_active(pod):
+            if (uid := uid_of(pod)) in self.results or not is_active(pod):
                 continue
             if uid in unstarted:
                 cause, message = unstarted[uid]
-                fates.append(Fate(pod, "pending", message, cause, message))
+                results.append(PodResult(pod, "pending", message, cause, message))
             elif not node_name_of(pod):
-                fates.append(_unscheduled(pod, schedulers))
+                results.append(_unscheduled(pod, schedulers))
             elif (
                 self._new.get(uid)
                 or (uid not in self._new and self._was_unplaced(pod))
                 or (uid in self._new and (node_name_of(pod) in self._dump.added_nodes or uid in self.pending_before))
             ):
-                fates.append(Fate(pod, "placed", ""))
+                results.append(PodResult(pod, "placed", ""))
             elif uid in self._new:
                 text = "Short of pods in the dump, which were started before the change"
                 self._dump.notes.add(text, f"{namespace_of(pod)}/{label_of(pod)}")
-        return [*fates, *self.uncreated, *self._never_created(), *self._awaiting_their_turn()]
+        return [*results, *self.uncreated, *self._never_created(), *self._awaiting_their_turn()]
 
     def _was_unplaced(self, pod: Obj) -> bool:
         return not node_name_of(self._dump[PODS][key_of(pod)])
@@ -175,15 +181,15 @@ class Outcomes:
             return int(wanted - status.get("active", 0))
         return int(spec["replicas"] - status["replicas"])
 
-    def _never_created(self) -> Iterator[Fate]:
+    def _never_created(self) -> Iterator[PodResult]:
         for uid, (draft, message) in self._refusals.items():
             for number in range(self._lacking(draft) - self._lacking_before.get(uid, 0)):
                 name = f"{draft['metadata'].get('generateName', '')}(refused {number + 1})"
                 yield uncreated({**draft, "metadata": {**draft["metadata"], "name": name}}, message)
 
-    def _awaiting_their_turn(self) -> Iterator[Fate]:
+    def _awaiting_their_turn(self) -> Iterator[PodResult]:
         """A StatefulSet makes a pod again only once all those before it are ready."""
-        left = {key_of(fate.pod): fate.pod for fate in self.fates.values() if fate.outcome != "blocked"}
+        left = {key_of(result.pod): result.pod for result in self.results.values() if result.outcome != "blocked"}
         for key, pod in left.items():
             owner = self._owner(pod) if dig(controller_of(pod), "kind") == "StatefulSet" else None
             if owner is None or uid_of(owner) in self._refusals or self._cache.get("pods", *key):
@@ -195,7 +201,7 @@ class Outcomes:
                 unready = (name for name in names if not is_ready(self._cache.get("pods", key[0], name) or EMPTY))
                 message = f"it is not made again until {next(unready, 'its turn')} is ready"
                 cause = "Its StatefulSet waits for an earlier pod to be ready"
-                yield Fate(with_metadata(unplaced(pod), uid=None), "pending", message, cause, message)
+                yield PodResult(with_metadata(unplaced(pod), uid=None), "pending", message, cause, message)
 
     def _owner(self, obj: Obj) -> Obj | None:
         reference: Obj = controller_of(obj) or EMPTY
@@ -203,11 +209,13 @@ class Outcomes:
         return self._cache.get(resource.qualified_name, namespace_of(obj), reference["name"]) if resource else None
 
 
-def _unscheduled(pod: Obj, schedulers: Collection[str]) -> Fate:
+def _unscheduled(pod: Obj, schedulers: Collection[str]) -> PodResult:
     spec = pod["spec"]
     if gates := ", ".join(gate["name"] for gate in spec.get("schedulingGates", ())):
-        return Fate(pod, "pending", f"it waits for its scheduling gates: {gates}", "It has scheduling gates", gates)
+        return PodResult(
+            pod, "pending", f"it waits for its scheduling gates: {gates}", "It has scheduling gates", gates
+        )
     if (name := spec["schedulerName"]) not in schedulers:
         message = f"it is left to the scheduler {name!r}, which is not simulated"
-        return Fate(pod, "pending", message, f"It is left to the scheduler {name!r}, which is not simulated")
-    return Fate(pod, "pending", dig(condition_of(pod, "PodScheduled"), "message") or "it waits for its claims")
+        return PodResult(pod, "pending", message, f"It is left to the scheduler {name!r}, which is not simulated")
+    return PodResult(pod, "pending", dig(condition_of(pod, "PodScheduled"), "message") or "it waits for its claims")

@@ -13,14 +13,13 @@ from kubette.api.objects import (
     namespace_of,
     uid_of,
     with_metadata,
-    with_value,
 )
 from kubette.api.pods import is_active, node_name_of
 from kubette.api.resources import PODS
 from kubette.api.times import timestamp
 from kubette.cluster.wiring.parts import Parts
 from kubette.planner.dumps.dump import WORKLOAD_KINDS, Dump, is_daemon, is_tied_to_node, unplaced
-from kubette.planner.dumps.fields import DIGEST_ANNOTATION
+from kubette.planner.dumps.fields import marked_as_pruned
 from kubette.planner.simulation.outcomes import Outcomes, uncreated
 from kubette.store import Change
 from kubette.tasks import new_uid, random_suffix
@@ -61,9 +60,9 @@ class AbsentControllers:
     async def _refusal_of(self, pod: Obj) -> str:
         """The copy is stored as it is, since admission has been at it once. But admission may refuse it by now."""
         spec = {key: value for key, value in pod["spec"].items() if key not in _SET_BY_ADMISSION}
-        draft = with_metadata({**pod, "spec": spec}, ownerReferences=None, uid=None)
-        if self._is_snapshot:  # which tells a policy that the pod lacks some fields
-            draft = with_value(draft, ("metadata", "annotations", DIGEST_ANNOTATION), "none")
+        draft: Obj = with_metadata({**pod, "spec": spec}, ownerReferences=None, uid=None)
+        if self._is_snapshot:
+            draft = marked_as_pruned(draft)
         try:
             await self._client.create(PODS, draft, options={"dryRun": "All"})
         except ApiError as error:
@@ -78,11 +77,11 @@ class AbsentControllers:
         )
         while not keeps_name or self._store.cache.get("pods", namespace, name):
             name, keeps_name = f"{owner['name'][:57]}-{random_suffix(self._random)}", True
-        born = {"uid": new_uid(self._random), "creationTimestamp": timestamp(self._scope.now())}
+        created = {"uid": new_uid(self._random), "creationTimestamp": timestamp(self._scope.now())}
         copy = unplaced(with_metadata(pod, name=name, finalizers=None, resourceVersion=None))
         if refusal := await self._refusal_of(copy):
             self._outcomes.uncreated.append(uncreated(with_metadata(copy, uid=None), refusal))
             return
-        await self._store.put("pods", with_metadata(copy, **born), 0)
+        await self._store.put("pods", with_metadata(copy, **created), 0)
         text = "Assumed to replace a pod with a copy of it, since the dump lacks them"
         self._notes.add(text, f"{owner['kind']} {namespace}/{owner['name']}")

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from kubette.api.objects import Obj, controller_of, is_terminating, labels_of, name_of, namespace_of
+from kubette.api.objects import Obj, controller_of, is_terminating, labels_of, name_of, namespace_of, uid_of
 from kubette.api.pods import MIRROR_ANNOTATION, is_active, is_ready
 from kubette.api.resource import Resource
 from kubette.api.resources import DEPLOYMENTS
@@ -42,28 +42,40 @@ class Workload:
 class Workloads:
     def __init__(self, dump: Dump, cache: Cache) -> None:
         self._dump, self._cache = dump, cache
+        self._has_begun = False
         self._by_name: dict[tuple[str, str, str], Workload] = {}
+        self._counted_as_ready: set[str] = set()  # by UID
         self._by_controller: dict[str, Workload | None] = {}
 
     def begin_change(self) -> None:
         for pod in self._cache.list("pods"):
             if is_active(pod) and (workload := self.of(pod)):
                 workload.active += 1
-                workload.ready += is_ready(pod)
+                workload.ready += self._is_ready(pod)
         for workload in (*self._topmost(), *self._by_name.values()):
             workload.old = self.current(workload)
             workload.lowest = workload.ready_before = workload.ready
             workload.active_before = workload.active
+        self._has_begun = True
         self._cache.observe("pods", self._changed)
 
     def _changed(self, change: Change) -> None:
         old, new = change.previous, None if change.type == "DELETED" else change.object
         was_active, is_now_active = bool(old and is_active(old)), bool(new and is_active(new))
-        ready = bool(new and is_now_active and is_ready(new)) - bool(old and was_active and is_ready(old))
+        ready = bool(new and is_now_active and self._is_ready(new)) - bool(old and was_active and self._is_ready(old))
         if (ready or was_active != is_now_active) and (workload := self.of(change.object)):
             workload.active += is_now_active - was_active
             workload.ready += ready
             workload.lowest = min(workload.lowest, workload.ready)
+
+    def count_as_ready(self, pod: Obj) -> None:
+        """For a pod whose start is not played out."""
+        self._counted_as_ready.add(uid_of(pod))
+        if self._has_begun and (workload := self.of(pod)):
+            workload.ready += 1
+
+    def _is_ready(self, pod: Obj) -> bool:
+        return uid_of(pod) in self._counted_as_ready or is_ready(pod)
 
     def of(self, pod: Obj) -> Workload | None:
         """None for a mirror pod, and for one without a controller."""

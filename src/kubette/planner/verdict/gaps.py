@@ -15,7 +15,7 @@ from kubette.planner.dumps.dump import Dump, template_of
 from kubette.planner.dumps.fields import DIGEST_ANNOTATION
 from kubette.planner.dumps.notes import Gap, about
 from kubette.planner.report import Cause
-from kubette.planner.simulation.outcomes import Fate
+from kubette.planner.simulation.outcomes import PodResult
 from kubette.planner.simulation.scheduling import EXTENDERS, NO_DEVICES
 
 _NO_VOLUMES = Gap(
@@ -37,12 +37,14 @@ _UNCOUNTED = Gap(
 )
 
 
-def unknown_causes(dump: Dump, change: Change, fates: Sequence[Fate]) -> Iterator[Cause]:
+def unknown_causes(dump: Dump, change: Change, results: Sequence[PodResult]) -> Iterator[Cause]:
     notes = dump.notes
     if (change.drain or change.shrink) and not dump.has_listed(POD_DISRUPTION_BUDGETS):
         notes.add_gap(NO_BUDGETS)
-    new_pods = [fate.pod for fate in fates if fate.outcome == "placed"] + [each.obj for each in change.fit]
-    disrupted = [fate.pod for fate in fates if fate.outcome in ("lost", "evicted", "preempted") and is_active(fate.pod)]
+    new_pods = [result.pod for result in results if result.outcome == "placed"] + [each.obj for each in change.fit]
+    disrupted = [
+        result.pod for result in results if result.outcome in ("lost", "evicted", "preempted") and is_active(result.pod)
+    ]
     for gap, subject in (*_of_new_pods(dump, change, new_pods), *_of_disrupted_pods(dump, disrupted)):
         notes.add_gap(gap, subject)
     for gap, subject in _of_policies(dump, change, new_pods):

@@ -23,7 +23,7 @@ from kubette.planner.dumps.fields import SAFE_TO_EVICT
 from kubette.planner.dumps.notes import counted, some
 from kubette.planner.report import Cause, Hit
 from kubette.planner.simulation.cluster import Simulation
-from kubette.planner.simulation.outcomes import Fate
+from kubette.planner.simulation.outcomes import PodResult
 from kubette.planner.simulation.workloads import Workload
 
 _ROLE = "node-role.kubernetes.io/"
@@ -31,10 +31,10 @@ CONTROL_PLANE_LABELS = {f"{_ROLE}{role}" for role in ("control-plane", "master",
 
 
 class Harm:
-    """`fates` leaves out the pods that were pending before, and `touched` are the workloads that the change touched."""
+    """`results` leaves out the pods that were pending before, and `touched` are the change's workloads."""
 
-    def __init__(self, simulation: Simulation, fates: Sequence[Fate], touched: Sequence[Workload]) -> None:
-        self._simulation, self._workloads, self._fates = simulation, simulation.workloads, fates
+    def __init__(self, simulation: Simulation, results: Sequence[PodResult], touched: Sequence[Workload]) -> None:
+        self._simulation, self._workloads, self._fates = simulation, simulation.workloads, results
         self._causes: dict[str, dict[tuple[str, str], Hit]] = {}
         self.sentences: list[str] = []  # of the summary
         self._stuck_pods()
@@ -60,10 +60,10 @@ class Harm:
     def _stuck_pods(self) -> None:
         clauses = []
         for outcome, words in (("blocked", "cannot be evicted"), ("pending", "would be left pending")):
-            stuck = [fate for fate in self._fates if fate.outcome == outcome]
+            stuck = [result for result in self._fates if result.outcome == outcome]
             clauses += [f"{counted(len(stuck), 'pod')} {words}"] if stuck else []
-            for fate in stuck:
-                self._hit_pod(fate.cause, fate.pod, fate.detail)
+            for result in stuck:
+                self._hit_pod(result.cause, result.pod, result.detail)
         self.sentences += [f"{', and '.join(clauses)}."] if clauses else []
 
     def _outages(self, touched: Iterable[Workload]) -> None:
