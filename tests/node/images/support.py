@@ -8,6 +8,7 @@ import json
 import os
 import stat
 import tarfile
+import tempfile
 from types import SimpleNamespace
 
 from kubette.node.images import layers, manifests, unpacker
@@ -96,7 +97,7 @@ def app(text="hello", **options):
 
 
 async def load(images, archive, **options):
-    with open(os.memfd_create("archive"), "w+b") as file:
+    with tempfile.TemporaryFile() as file:
         file.write(archive)
         file.seek(0)
         return await images.load(file, **options)

@@ -64,17 +64,18 @@ async def test_a_pod_signals_only_its_own_processes(either):
 
 
 SIGNALLER = """
-import os, signal, subprocess, sys
+import os, runpy, signal, subprocess, sys, types
+linux = types.SimpleNamespace(**runpy.run_path(sys.argv[2]))
 def attempt(send, *arguments):
     try:
         send(*arguments)
     except OSError as error:
-        print(error.strerror)
+        print(os.strerror(error.errno))
 users, own = int(sys.argv[1]), [subprocess.Popen(["sleep", "600"], process_group=0) for _ in range(3)]
 for by_pid, by_group, by_pidfd in ([users] * 3, [each.pid for each in own]):
     attempt(os.kill, by_pid, signal.SIGTERM)
     attempt(os.killpg, by_group, signal.SIGTERM)
-    attempt(signal.pidfd_send_signal, os.pidfd_open(by_pidfd), signal.SIGTERM)
+    attempt(linux.pidfd_send_signal, linux.pidfd_open(by_pidfd), signal.SIGTERM)
 print([each.wait() for each in own])
 """
 
@@ -82,7 +83,7 @@ print([each.wait() for each in own])
 async def test_signals_are_confined_by_an_older_landlock_too(linked, monkeypatch):
     monkeypatch.setattr(landlock, "version", lambda: landlock.USABLE_VERSION)
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE, process_group=0) as users:
-        main = container(command=[sys.executable, "-S", "-c", SIGNALLER, str(users.pid)])
+        main = container(command=[sys.executable, "-S", "-c", SIGNALLER, str(users.pid), linux.__file__])
         done = await linked.finish(pod("p", main, restartPolicy="Never"))
     assert await linked.logs(done) == "Operation not permitted\n" * 3 + "[-15, -15, -15]\n"
     assert users.returncode == 0

@@ -82,7 +82,7 @@ def _hand_over(cluster: socket.socket, host: str, port: int) -> dict[str, str]:
         fds = [
             stack.enter_context(linux.closing(linux.open_namespace("net"))),
             stack.enter_context(socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, ROUTE)).fileno(),
-            stack.enter_context(linux.closing(os.pidfd_open(os.getpid()))),
+            stack.enter_context(linux.closing(linux.pidfd_open(os.getpid()))),
         ]
         if is_loopback(host):  # the cluster answers there, so that the kubeconfig still works
             family = socket.AF_INET6 if ":" in host else socket.AF_INET

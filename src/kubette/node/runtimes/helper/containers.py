@@ -67,7 +67,7 @@ class Containers:
         with contextlib.ExitStack() as stack, contextlib.ExitStack() as on_failure:
             pids = pod.pids
             if pids is None and target:
-                pids = stack.enter_context(linux.closing(os.pidfd_open(self._running(target).main.pid)))
+                pids = stack.enter_context(linux.closing(linux.pidfd_open(self._running(target).main.pid)))
             # Only a pid namespace of its own ends with the main process. Else the mount namespace tells what is left.
             remains, report = (None, None) if pids is None else socket.socketpair()
             if remains and report:
@@ -102,7 +102,7 @@ class Containers:
         self, request: Request, pids: int | None, work: Callable[[], object], keep: Iterable[int | None]
     ) -> Child:
         def announce_and_work() -> None:
-            with linux.closing(os.pidfd_open(os.getpid())) as pidfd:
+            with linux.closing(linux.pidfd_open(os.getpid())) as pidfd:
                 request.hand_over(pidfd)
             with contextlib.suppress(OSError):  # if memory runs out, a container goes before the user's own programs
                 linux.write("/proc/self/oom_score_adj", "1000")
@@ -206,7 +206,7 @@ class Containers:
                 self._find_user(container.root, container.privileges),
             )
 
-        with linux.closing(os.pidfd_open(pid := container.main.pid)) as pidfd:
+        with linux.closing(linux.pidfd_open(pid := container.main.pid)) as pidfd:
             child = self._fork(request, pidfd, work, [pidfd])
         container.commands.add(child.pid)
         child.on_exit.append(lambda: container.commands.discard(child.pid))

@@ -2,7 +2,6 @@
 
 import os
 import struct
-import sys
 from collections.abc import Iterable
 
 from kubette.node.runtimes.helper import linux
@@ -18,7 +17,7 @@ _DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/tty")
 def version() -> int:
     """0 where there is none."""
     try:
-        return linux.syscall("landlock_create_ruleset", None, 0, _GET_VERSION) if sys.platform == "linux" else 0
+        return linux.syscall("landlock_create_ruleset", None, 0, _GET_VERSION)
     except OSError:
         return 0
 

@@ -1,11 +1,16 @@
-"""The system calls that Python 3.11's `os` lacks, for x86-64 and arm64. Each raises OSError."""
+"""The system calls that `os` lacks, for x86-64 and arm64. Each raises OSError.
+
+Portable builds of Python, such as conda's, are made against old headers, and lack even pidfds and memfds.
+"""
 
 import contextlib
 import ctypes
+import errno
 import fcntl
 import os
 import socket
 import struct
+import sys
 from collections.abc import Iterable, Iterator
 
 NAMESPACES = {
@@ -39,6 +44,9 @@ SYSCALLS = {
     "pivot_root": (155, 41),
     "keyctl": (250, 219),
     "seccomp": (317, 277),
+    "memfd_create": (319, 279),
+    "pidfd_send_signal": (424, 424),
+    "pidfd_open": (434, 434),
     "open_tree": (428, 428),
     "move_mount": (429, 429),
     "openat2": (437, 437),
@@ -51,7 +59,7 @@ SYSCALLS = {
 _AT_FDCWD, _AT_EMPTY_PATH, _AT_RECURSIVE = -100, 0x1000, 0x8000
 _OPEN_TREE_CLONE, _MOVE_MOUNT_F_EMPTY_PATH, _MNT_DETACH = 1, 4, 2
 _RESOLVE_NO_MAGICLINKS, _RESOLVE_BENEATH = 2, 8
-_CAPABILITY_VERSION_3 = 0x20080522
+_CAPABILITY_VERSION_3, _MFD_CLOEXEC = 0x20080522, 1
 _SIOCSIFFLAGS, _IFF_UP = 0x8914, 1
 
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -77,11 +85,25 @@ def machine_index() -> int:
 
 
 def syscall(name: str, *arguments: Argument, about: str = "") -> int:
+    if sys.platform != "linux":
+        raise OSError(errno.ENOSYS, f"{name}: only Linux has it")
     return _call(f"{name} {about}".strip(), "syscall", SYSCALLS[name][machine_index()], *arguments)
 
 
 def prctl(option: int, first: Argument = 0, second: Argument = 0) -> None:
     _call(f"prctl {option}", "prctl", option, first, second, 0, 0)
+
+
+def pidfd_open(pid: int) -> int:
+    return syscall("pidfd_open", pid, 0)
+
+
+def pidfd_send_signal(pidfd: int, number: int) -> None:
+    syscall("pidfd_send_signal", pidfd, number, None, 0)
+
+
+def memfd_create(name: str) -> int:
+    return syscall("memfd_create", name, _MFD_CLOEXEC)
 
 
 def _flags(kinds: Iterable[str]) -> int:

@@ -28,7 +28,7 @@ class Sandbox:
     def close(self) -> None:
         if self.pause is not None:
             with contextlib.suppress(ProcessLookupError):
-                signal.pidfd_send_signal(self.pause, signal.SIGKILL)
+                linux.pidfd_send_signal(self.pause, signal.SIGKILL)
         close_all(fd for fd in (*self.namespaces.values(), self.pids, self.pause) if fd is not None)
 
 
@@ -211,7 +211,7 @@ def _prepare_network(ids: Ids) -> None:
 
 def _become_pause() -> list[int]:
     """The pod can see this process, so it keeps none of the machine's files."""
-    fds = [linux.open_namespace("pid"), os.pidfd_open(os.getpid())]
+    fds = [linux.open_namespace("pid"), linux.pidfd_open(os.getpid())]
     linux.unshare("mnt")
     linux.mount(None, "/", linux.MS_REC | linux.MS_PRIVATE)
     linux.mount("tmpfs", "/proc", linux.MS_RDONLY)

@@ -30,8 +30,8 @@ def main(channel_fd: int, parent_pid: int) -> NoReturn:
     channel.setblocking(True)
     _reset_process()
     parent = None
-    with contextlib.suppress(AttributeError, OSError):  # only Linux has pidfds
-        parent = os.pidfd_open(parent_pid)
+    with contextlib.suppress(OSError):  # only Linux has pidfds
+        parent = linux.pidfd_open(parent_pid)
     with _step(channel) as request:
         isolation: Isolation = request.arguments["isolation"]
         if request.arguments["user_namespace"]:

@@ -30,7 +30,9 @@ class Supervisors:
 
         def work() -> None:
             _adopt_orphans()
-            parent = os.pidfd_open(os.getppid()) if sys.platform == "linux" else None
+            parent = None
+            with contextlib.suppress(OSError):  # only Linux has pidfds
+                parent = linux.pidfd_open(os.getppid())
             if landlock_version >= landlock.USABLE_VERSION:
                 landlock.restrict(writable, landlock_version)
             supervisor = _Supervisor(

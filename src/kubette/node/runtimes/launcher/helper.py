@@ -77,7 +77,7 @@ class _Call:
 
 def _memory_file() -> IO[bytes]:
     """A request may be larger than a socket's buffer, and may hold Secrets."""
-    return open(os.memfd_create("request"), "w+b") if sys.platform == "linux" else tempfile.TemporaryFile()
+    return open(linux.memfd_create("request"), "w+b") if sys.platform == "linux" else tempfile.TemporaryFile()
 
 
 async def readable(fd: int) -> None:
