@@ -212,8 +212,9 @@ class Scope:
 
     async def advance(self, seconds: float, timeout: float | None = SETTLE_TIMEOUT) -> None:
         """Move the clock on, firing timers in order and settling before, between and after them."""
+        began = self.now()
         await self.settle(timeout)
-        target = self.now() + seconds
+        target = (began if self.clock.frozen else self.now()) + seconds
         while (due := self.clock.next_due()) is not None and due <= target:
             self.clock.jump_to(due)
             await self.settle(timeout)

@@ -65,6 +65,15 @@ def test_the_other_classic_bugs_are_found(explore, variant, case, difference):
     assert difference in result.stdout
 
 
+def test_a_kopf_operator_as_a_subprocess(explore):
+    example = Path(__file__).parents[3] / "examples/operator"
+    steps = ["-f", example / "crd.yaml", "--step", f"apply:{example}/running.yaml", "--patience", "0.5"]
+    kopf = [sys.executable, "-m", "kopf", "run", "--standalone", "-A", example / "bugs/crash_between_writes.py"]
+    result = explore(*steps, "--case", "kill:create:pods:1", "--", *kopf)
+    assert result.returncode == 1, result.stdout + result.stderr
+    assert "Pod default/<generated>: there are 2, but there is one with no fault" in result.stdout
+
+
 def test_a_program_that_never_rests_is_a_finding(explore):
     result = explore("--timeout", "3", "--step", "apply:small.json", "--", "bash", OPERATOR, "restless")
     assert result.returncode == 1

@@ -35,7 +35,8 @@ def _direct(method: Callable[Concatenate[AsyncCluster, P], T]) -> Callable[Conca
     @functools.wraps(method)
     def call(self: BlockingMethods, /, *arguments: P.args, **keywords: P.kwargs) -> T:
         __tracebackhide__ = True
-        return method(self._methods(), *arguments, **keywords)
+        result: T = getattr(self._methods(), method.__name__)(*arguments, **keywords)
+        return result
 
     return call
 
@@ -47,7 +48,7 @@ def _blocking(
     def call(self: BlockingMethods, /, *arguments: P.args, **keywords: P.kwargs) -> T:
         __tracebackhide__ = True
         try:
-            method(self._methods(), *arguments, **keywords).send(None)
+            getattr(self._methods(), method.__name__)(*arguments, **keywords).send(None)
         except StopIteration as finished:
             result: T = finished.value
             return result

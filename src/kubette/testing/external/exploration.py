@@ -75,13 +75,13 @@ class Exploration:
             self._ports.append(run.program.listening_ports())
             self._ends_with_no_fault.append(run.objects())
             self._baseline = Baseline(self._ends_with_no_fault)
-            self._outcome.uncompared = self._baseline.uncompared()
             # Fields may vary, but a program that sometimes leaves more objects has a race of its own.
             if problems := self._baseline.differences(run.objects()):
                 self._outcome.findings.append(
-                    _finding(run, [each.replace("with no fault", "before") for each in problems])
+                    _finding(run, [each.replace("with no fault", "in the first run") for each in problems])
                 )
                 raise _Stop
+            self._outcome.uncompared = self._baseline.uncompared()
 
     async def _try(self, case: Case, total: int) -> None:
         outcome = self._outcome

@@ -9,7 +9,7 @@ import asyncio
 import functools
 import heapq
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextvars import Context, ContextVar
 from dataclasses import dataclass, field
 
@@ -32,6 +32,7 @@ from kubette.testing.races.timeline import PARTS, Timeline, actor_of, call_text,
 from kubette.testing.simulation.programs import Programs
 
 CURRENT_REQUEST: ContextVar[Request | None] = ContextVar("request", default=None)
+WATCH_LAG_SECONDS = 2  # so that a short sleep does not hide a stale cache
 _WORDS = {
     "delay": "is delayed",
     "late reply": "is served, and its reply is delayed",
@@ -198,7 +199,7 @@ class FaultInjector:
             self._note(request, text, fault, _EVENT_WORDS[fault.effect])
             if fault.effect == "restart":
                 await self._crash_component(request, fault)
-            await self._delays.wait(fault)
+            await self._delays.wait(fault, 0 if request.is_local else WATCH_LAG_SECONDS)
             if fault.effect == "expire" or fault.effect == "coalesce":
                 return fault.effect
         self._timeline.add(actor_of(request), f"receives {text}")
@@ -215,13 +216,17 @@ class _Parked:
     order: int
     retries: int = field(compare=False)
     future: asyncio.Future[None] = field(compare=False)
+    may_last_until: float = field(compare=False)
 
 
 class Delays:
-    """Holds delayed calls. A delay counts steps, not seconds, so the clock stays where the test puts it."""
+    """Holds delayed calls. A delay counts steps, not seconds, so the clock stays where the test puts it.
 
-    def __init__(self, clock: Clock) -> None:
-        self._clock = clock
+    Where the clock is about to move anyway, a long delay may also outlast the next few timers.
+    """
+
+    def __init__(self, clock: Clock, clock_may_reach: Callable[[], float]) -> None:
+        self._clock, self._clock_may_reach = clock, clock_may_reach
         self._steps, self._order = 0, itertools.count()
         self._parked: list[_Parked] = []
 
@@ -230,9 +235,10 @@ class Delays:
         while (first := self._first()) and first.due <= self._steps:
             first.future.set_result(None)
 
-    async def wait(self, fault: PlannedFault) -> None:
+    async def wait(self, fault: PlannedFault, seconds: float = 0) -> None:
         future = asyncio.get_running_loop().create_future()
-        heapq.heappush(self._parked, _Parked(self._steps + fault.steps, next(self._order), fault.retries, future))
+        due, until = self._steps + fault.steps, self._clock.now() + seconds
+        heapq.heappush(self._parked, _Parked(due, next(self._order), fault.retries, future, until))
         await future
 
     def release_one(self) -> bool:
@@ -242,6 +248,13 @@ class Delays:
         if first.retries and (retries := self._clock.retries_within(RETRY_HORIZON)):
             first.retries -= 1
             retries[0].fire()
+        elif (
+            first.retries
+            and (due := self._clock.next_due())
+            and due < min(first.may_last_until, self._clock_may_reach())
+        ):
+            first.retries -= 1
+            self._clock.jump_to(due)
         else:
             first.future.set_result(None)
         return True

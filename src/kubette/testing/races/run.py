@@ -80,7 +80,7 @@ class _Run:
         self._parts = Parts(replace(scenario.options, serve=False), self._scope)
         self._credentials = msgspec.structs.replace(new_credentials(), admin_token=placeholder().token)
         self._scope.on_crash = lambda where, error: self._fail(error)
-        self._plan, self._delays = FaultPlan(replay, scenario.kinds), Delays(self._clock)
+        self._plan, self._delays = FaultPlan(replay, scenario.kinds), Delays(self._clock, self._activity.time_limit)
         self._timeline, self._request_log = Timeline(self._clock), RequestLog()
         self._loop = MainLoop(self._clock, self._on_turn)
         self._threads = Threads(self._clock, self._loop.run_until)

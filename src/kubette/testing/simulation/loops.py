@@ -11,6 +11,7 @@ import contextlib
 import contextvars
 import functools
 import itertools
+import math
 import selectors
 import socket
 import sys
@@ -227,6 +228,11 @@ class ExactActivity(Activity):
     def __init__(self) -> None:
         super().__init__()
         self._waiters: list[asyncio.Future[None]] = []
+        self.advancing_to = 0.0
+
+    def time_limit(self) -> float:
+        """How far the clock may move: not at all during `settle`, to its end during `advance`, and else freely."""
+        return self.advancing_to if any(not waiter.done() for waiter in self._waiters) else math.inf
 
     async def idle(self) -> None:
         self._waiters.append(waiter := asyncio.get_running_loop().create_future())

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Sequence
+from typing import cast
 
 from kubette.api.errors import InputError
 from kubette.api.objects import Obj
@@ -16,6 +17,7 @@ from kubette.cluster.api.request_log import RequestLog
 from kubette.cluster.wiring.parts import Parts
 from kubette.registry.auth.tokens import user_of
 from kubette.testing.guard.servers import placeholder
+from kubette.testing.simulation.loops import ExactActivity
 from kubette.testing.simulation.operators import run_kopf
 from kubette.testing.simulation.programs import Programs
 
@@ -26,6 +28,14 @@ class AsyncSimulation(AsyncCluster):
     ) -> None:
         super().__init__(bridge, parts, log, programs)
         self._programs, self._undo = programs, undo
+
+    async def advance(self, seconds: float, *, timeout: float = 60) -> None:
+        activity = cast(ExactActivity, self._scope.activity)
+        activity.advancing_to = self.now + seconds
+        try:
+            await super().advance(seconds)
+        finally:
+            activity.advancing_to = 0
 
     async def forward(self, kind: str, name: str, port: int | str, *, namespace: str = "default") -> str:
         raise InputError("a simulated test has no ports to forward: use the `cluster` fixture")
