@@ -11,7 +11,13 @@ from tests.support.pytests import run_pytest
 from tools import binaries
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", ROOT / "docs/testing.md", ROOT / "docs/races.md", ROOT / "docs/recipes.md"]
+PAGES = [
+    ROOT / "README.md",
+    ROOT / "docs/testing.md",
+    ROOT / "docs/simulate.md",
+    ROOT / "docs/races.md",
+    ROOT / "docs/recipes.md",
+]
 
 
 def blocks(text, language):

@@ -136,7 +136,7 @@ def test_markers_reports_and_xdist(tmp_path):
     for part in (
         "1 failed, 4 passed, 2 errors",
         "KeyError: 'lost key'",
-        "Faults that never struck:\n  resource='widgits', status=500",
+        "Faults that matched no request:\n  resource='widgits', status=500",
         "default/big: Unschedulable: 0/1 nodes are available",
         "Pod big: FailedScheduling",
         "create pods default/big -> 201",

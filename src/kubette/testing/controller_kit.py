@@ -21,7 +21,7 @@ LOOKUPS, SECONDS_BETWEEN_LOOKUPS = 50, 0.1
 
 
 def _scope_for(client: Client) -> Scope:
-    """What a spawned controller starts ends when it crashes."""
+    """The spawned controller's scope, so that its informers and queues end when it crashes."""
     if (program := CURRENT_PROGRAM.get()) is None and not client._bridge.is_here():
         raise RuntimeError("an Informer or WorkQueue runs on the cluster's loop: make it inside a spawned controller")
     return program.scope if program else client._scope

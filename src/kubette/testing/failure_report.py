@@ -23,7 +23,7 @@ def describe(cluster: Cluster) -> str:
 def _state_of(parts: Parts) -> list[str]:
     return [
         *diagnosis.report(parts),
-        *diagnosis.section("Faults that never struck", [str(spec) for spec in parts.allow_faults().unused()]),
+        *diagnosis.section("Faults that matched no request", [str(spec) for spec in parts.allow_faults().unused()]),
         *diagnosis.section("Errors in kubette itself", [repr(error) for error in parts.crashes]),
         diagnosis.outlook(parts),
     ]

@@ -1,4 +1,4 @@
-"""Time and chance, as users' code sees them in a simulated test."""
+"""Time and randomness, as users' code sees them in a simulated test."""
 
 import asyncio
 import sched

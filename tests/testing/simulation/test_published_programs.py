@@ -9,8 +9,6 @@ import pytest
 
 from kubette.testing import RaceFound, explore, simulate
 
-# Their warnings are about their own dependencies.
-pytestmark = pytest.mark.filterwarnings("ignore")
 DASK = "dask_kubernetes.operator.controller"
 
 
@@ -51,7 +49,7 @@ def dask_cluster(sim, workers):
 
     sim.run_operator(DASK)
     sim.settle()
-    sim.apply(make_cluster_spec("etl", n_workers=workers))
+    sim.create(make_cluster_spec("etl", n_workers=workers))
     sim.advance(600)
     assert len(sim.list("pods", labels="dask.org/component=scheduler")) == 1
     assert len(sim.list("pods", labels="dask.org/component=worker")) == workers

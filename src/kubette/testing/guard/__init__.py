@@ -18,7 +18,7 @@ from kubette.testing.guard.subprocesses import guard_subprocesses
 
 _HELM_SETTINGS = ("APISERVER", "ASGROUPS", "ASUSER", "CAFILE", "CONTEXT", "TLS_SERVER_NAME", "TOKEN")
 _OTHER_CLUSTER_VARIABLES = (*IN_CLUSTER_VARIABLES, "KUBERNETES_MASTER", *(f"HELM_KUBE{end}" for end in _HELM_SETTINGS))
-_targets: list[Target | None] = []  # the last one is in force
+_targets: list[Target | None] = []  # the last one applies
 _undo = contextlib.ExitStack()
 
 

@@ -45,7 +45,7 @@ class _Redirection:
             replace(self._undo, module, "KUBE_CONFIG_DEFAULT_LOCATION", path)
         replace(self._undo, client.Configuration, "_default", self._configuration(client.Configuration))
         replace(self._undo, client.ApiClient, "_default", None)
-        self._fence(
+        self._restrict(
             client.ApiClient,
             ("configuration", "rest_client"),
             lambda fields: fields["configuration"].host,
@@ -66,7 +66,7 @@ class _Redirection:
         """It caches one Api per thread."""
         api = kr8s.asyncio.Api
         replace(self._undo, api, "_instances", {})
-        self._fence(api, ("auth", "_session"), lambda fields: fields["auth"].server, lambda: _refuse("kr8s"))
+        self._restrict(api, ("auth", "_session"), lambda fields: fields["auth"].server, lambda: _refuse("kr8s"))
 
     def lightkube(self, lightkube: Any) -> None:
         """It prefers a mounted service account to any kubeconfig."""
@@ -76,7 +76,7 @@ class _Redirection:
 
         replace(self._undo, lightkube.KubeConfig, "from_service_account", absent)
         for client in (lightkube.Client, lightkube.AsyncClient):
-            self._fence(
+            self._restrict(
                 client,
                 ("_client",),
                 lambda fields: fields["_client"].config.cluster.server,
@@ -84,10 +84,10 @@ class _Redirection:
             )
 
     def kopf(self, logins: Any) -> None:
-        """Its registries hold the function that finds a mounted service account, so its body is what must go."""
+        """Its registries already hold the function that finds a mounted service account, so its code is replaced."""
         replace(self._undo, logins.login_with_service_account, "__code__", _no_login.__code__)
 
-    def _fence(
+    def _restrict(
         self, owner: type, attributes: tuple[str, ...], server_of: Callable[[Any], str], stand_in: Callable[[], object]
     ) -> None:
         """Keeps every client from any server but a running kubette.
@@ -115,8 +115,8 @@ class _Redirection:
             vars(client)[name] = value
 
         for name in attributes:
-            fenced = property(functools.partial(read, name), functools.partial(write, name))
-            replace(self._undo, owner, name, fenced)
+            restricted = property(functools.partial(read, name), functools.partial(write, name))
+            replace(self._undo, owner, name, restricted)
 
 
 def _refuse(library: str) -> NoReturn:

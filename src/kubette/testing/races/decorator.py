@@ -9,7 +9,7 @@ import os
 import shlex
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, overload
+from typing import Any, Literal
 
 from kubette.api.errors import InputError
 from kubette.cluster.api.manifests import Source, documents_of
@@ -45,6 +45,8 @@ def explore(
     nodes: int | None = None,
     manifests: Source | Iterable[Source] = (),
     disable: str | Sequence[str] = (),
+    disable_admission: str | Sequence[str] = (),
+    like: Literal["kind"] | None = None,
     snapshot: Snapshot | None = None,
     scheduler_config: FilePath | Mapping[str, Any] | None = None,
 ) -> Callable[[Test], Callable[..., None]]:
@@ -61,22 +63,15 @@ def explore(
     if unknown := [kind for kind in kinds if kind not in KINDS]:
         raise InputError(f"explore knows no fault {unknown[0]!r}: the faults are {', '.join(KINDS)}")
 
-    options = {"nodes": nodes, "disable": disable, "snapshot": snapshot, "scheduler_config": scheduler_config}
-    return _decorator(lambda scenario: _search(scenario, chosen), faults=kinds, manifests=manifests, **options)
-
-
-@overload
-def simulate(test: Test, /) -> Callable[..., None]: ...
-@overload
-def simulate(
-    *,
-    seed: int = 0,
-    nodes: int | None = None,
-    manifests: Source | Iterable[Source] = (),
-    disable: str | Sequence[str] = (),
-    snapshot: Snapshot | None = None,
-    scheduler_config: FilePath | Mapping[str, Any] | None = None,
-) -> Callable[[Test], Callable[..., None]]: ...
+    options = {"nodes": nodes, "like": like, "snapshot": snapshot, "scheduler_config": scheduler_config}
+    return _decorator(
+        lambda scenario: _search(scenario, chosen),
+        faults=kinds,
+        manifests=manifests,
+        disable=disable,
+        disable_admission=disable_admission,
+        **options,
+    )
 
 
 def simulate(
@@ -87,6 +82,8 @@ def simulate(
     nodes: int | None = None,
     manifests: Source | Iterable[Source] = (),
     disable: str | Sequence[str] = (),
+    disable_admission: str | Sequence[str] = (),
+    like: Literal["kind"] | None = None,
     snapshot: Snapshot | None = None,
     scheduler_config: FilePath | Mapping[str, Any] | None = None,
 ) -> Callable[..., Any]:
@@ -94,8 +91,15 @@ def simulate(
 
     The options are `Cluster`'s. A failure is raised as it is, with the timeline as a note.
     """
-    options = {"nodes": nodes, "disable": disable, "snapshot": snapshot, "scheduler_config": scheduler_config}
-    decorate = _decorator(lambda scenario: _run_calmly(scenario, seed), faults=(), manifests=manifests, **options)
+    options = {"nodes": nodes, "like": like, "snapshot": snapshot, "scheduler_config": scheduler_config}
+    decorate = _decorator(
+        lambda scenario: _run_without_faults(scenario, seed),
+        faults=(),
+        manifests=manifests,
+        disable=disable,
+        disable_admission=disable_admission,
+        **options,
+    )
     return decorate if test is None else decorate(test)
 
 
@@ -141,9 +145,11 @@ def scenario_of(
     faults: Collection[str],
     manifests: Source | Iterable[Source] = (),
     disable: str | Sequence[str] = (),
+    disable_admission: str | Sequence[str] = (),
     **options: Any,
 ) -> Scenario:
-    return Scenario(test, Options(manifests=documents_of(manifests), disable=split_names(disable), **options), faults)
+    options |= {"disable": split_names(disable), "disable_admission": split_names(disable_admission)}
+    return Scenario(test, Options(manifests=documents_of(manifests), **options), faults)
 
 
 def _off_any_loop(search: Callable[[], BaseException | None]) -> BaseException | None:
@@ -157,7 +163,7 @@ def _off_any_loop(search: Callable[[], BaseException | None]) -> BaseException |
     return search()
 
 
-def _run_calmly(scenario: Scenario, seed: int) -> BaseException | None:
+def _run_without_faults(scenario: Scenario, seed: int) -> BaseException | None:
     outcome = run_once(scenario, Replay(seed))
     if (failure := outcome.failure) is not None and type(failure).__name__ not in _NOT_FAILURES:
         if outcome.cause:
@@ -178,7 +184,7 @@ def _search(scenario: Scenario, seeds: Sequence[int]) -> RaceFound | None:
             raise InputError(f"{SEEDS_VARIABLE} must be a number of seeds, not {count!r}")
         seeds = range(int(count))
     for seed in seeds:
-        if failure := (outcome := run_once(scenario, Replay(seed))).failure:
+        if (failure := (outcome := run_once(scenario, Replay(seed))).failure) is not None:
             if type(failure).__name__ in _NOT_FAILURES:
                 raise failure
             return _explained(scenario, outcome)

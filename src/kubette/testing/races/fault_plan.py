@@ -19,7 +19,7 @@ KINDS = ("delay", "crash", "expire", "error", "restart")
 DEFAULT_KINDS = ("delay", "crash", "expire")
 Effect = Literal["delay", "late reply", "stale", "crash", "expire", "coalesce", "refuse", "lose reply", "restart"]
 UNTIL_QUIET = 1 << 30  # a delay, in steps, that ends only when nothing else can happen
-# Each seed picks one rate of each kind, so that some runs are calm and some stormy.
+# Each seed picks one rate of each kind, so that some runs have few faults and others many.
 _RATES = {
     "delay": (0.05, 0.2, 0.5, 0.9),
     "crash": (0, 0.15, 0.4),

@@ -30,7 +30,7 @@ class Invariants:
         scheduler: Scheduler | None,
     ) -> None:
         self._cache, self._writer, self._fail, self._scheduler = cache, writer, fail, scheduler
-        self._holders: dict[str, Obj] = {}  # the bound claim, by the volume's name
+        self._claims: dict[str, Obj] = {}  # the bound PVC, by the volume's name
         self._deleting_dependents: set[str] = set()  # owners that have been seen to wait for their dependents' deletion
         self._placed: defaultdict[str, dict[str, Amounts]] = defaultdict(dict)  # by node, what the scheduler put there
         self._most_allocatable: defaultdict[str, Counter[str]] = defaultdict(Counter)
@@ -54,7 +54,7 @@ class Invariants:
         elif change.collection == "persistentvolumeclaims":
             self._check_volume(obj, is_gone=change.type == "DELETED")
         elif change.collection == "persistentvolumes" and change.type == "DELETED":
-            self._holders.pop(name_of(obj), None)  # a later one of this name is another volume
+            self._claims.pop(name_of(obj), None)  # a later one of this name is another volume
         is_collected = agent == COLLECTOR and request and (request.verb, request.name) == ("delete", name_of(obj))
         if is_collected and not is_terminating(change.previous or obj):
             self._check_owners(obj)
@@ -95,14 +95,14 @@ class Invariants:
 
     def _check_volume(self, claim: Obj, *, is_gone: bool) -> None:
         volume = claim["spec"].get("volumeName", "")
-        holder = self._holders.get(volume, claim)
+        bound = self._claims.get(volume, claim)
         if is_gone or not volume or dig(claim, "status", "phase") != "Bound":
-            if uid_of(holder) == uid_of(claim):
-                self._holders.pop(volume, None)
-        elif uid_of(holder) == uid_of(claim):
-            self._holders[volume] = claim
+            if uid_of(bound) == uid_of(claim):
+                self._claims.pop(volume, None)
+        elif uid_of(bound) == uid_of(claim):
+            self._claims[volume] = claim
         else:
-            names = " and ".join(key_text(key_of(each)) for each in (holder, claim))
+            names = " and ".join(key_text(key_of(each)) for each in (bound, claim))
             self._broken(f"the volume {volume} is bound twice, to {names}")
 
     def _check_owners(self, obj: Obj) -> None:

@@ -69,7 +69,10 @@ class Outcome:
 
 def run_once(scenario: Scenario, replay: Replay) -> Outcome:
     with (collector := Collector()).running():
-        return _Run(scenario, replay, collector).run()
+        outcome = _Run(scenario, replay, collector).run()
+        if outcome.failure is not None:
+            collector.close_unstarted_coroutines()
+        return outcome
 
 
 class _Run:

@@ -8,11 +8,13 @@ from __future__ import annotations
 
 import contextlib
 import gc
+import inspect
 import itertools
 import logging
 import sys
 import warnings
 from collections.abc import Iterator
+from types import CoroutineType
 from typing import Any
 
 from kubette.cluster.api.spawning import CURRENT_PROGRAM
@@ -36,6 +38,7 @@ class Collector:
             if not self._is_collecting and (program := CURRENT_PROGRAM.get()) and not program.scope.stopped:
                 real_warn(coroutine)
 
+        gc.collect(1)  # so that the young generations hold only this run's objects
         with contextlib.ExitStack() as undo:
             undo.enter_context(warnings.catch_warnings())
             warnings.simplefilter("ignore", ResourceWarning)
@@ -48,6 +51,12 @@ class Collector:
             finally:
                 is_full = self._turns >= TURNS_PER_COLLECTION[1] or not next(_runs) % RUNS_PER_FULL_COLLECTION
                 self._collect(2 if is_full else 1)
+
+    def close_unstarted_coroutines(self) -> None:
+        """A failure's traceback keeps them, and they would warn in whichever test happens to collect them."""
+        for each in (*gc.get_objects(0), *gc.get_objects(1)):
+            if type(each) is CoroutineType and inspect.getcoroutinestate(each) == inspect.CORO_CREATED:
+                each.close()
 
     def note_turn(self) -> None:
         self._turns += 1

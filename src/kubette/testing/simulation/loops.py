@@ -117,6 +117,14 @@ class _Loop(asyncio.SelectorEventLoop):
             task.cancel()
         return task
 
+    def close(self) -> None:
+        """A stopped program had no chance to close its connections, so they must not warn when they are collected."""
+        for transport in list(vars(self)["_transports"].values()):
+            if sock := vars(transport).get("_sock"):
+                transport._sock, transport._closing = None, True
+                sock.close()
+        super().close()
+
     async def getaddrinfo(self, host: Any, port: Any, **options: Any) -> Any:
         return socket.getaddrinfo(host, port, **options)  # it never waits here, so it needs no thread
 

@@ -68,6 +68,8 @@ class Network:
         with near:
             os.dup2(near.fileno(), client.fileno(), inheritable=False)
         client.settimeout(client.gettimeout())
+        if type(client) is socket.socket:
+            client.__class__ = _ClientEnd
         far.setblocking(False)
         self._ends[far.fileno()] = self._by_client[client] = _ServerEnd(self, far)
         self.poller.register(far, select.POLLIN)
@@ -109,6 +111,15 @@ class Network:
         del self._ends[descriptor]
         with contextlib.suppress(KeyError):
             self.poller.unregister(descriptor)
+
+
+class _ClientEnd(socket.socket):
+    """It does not warn if it is left open, since a stopped program had no chance to close it."""
+
+    __slots__ = ()
+
+    def __del__(self) -> None:
+        self._real_close()  # type: ignore[attr-defined]
 
 
 class _ServerEnd(asyncio.Transport):

@@ -111,6 +111,8 @@ class Programs(Spawner):
         else:
             del self._unwinding[program]
             program.is_gone = True
+            program.tasks.clear()  # or a failure that is kept would keep their clients from being collected
+            program.failed_tasks.clear()
         return True
 
     def _cancel_tasks(self, program: Program) -> None:

@@ -1,4 +1,4 @@
-"""The race finder itself: replay, shrinking, crashes, and runs that cannot end."""
+"""The race finder itself: replay, shrinking and crashes."""
 
 import asyncio
 import hashlib
@@ -12,11 +12,11 @@ import pytest
 
 import kubette
 from kubette.cluster.options import Options
-from kubette.scheduler.state.cache import Cache
-from kubette.testing import Informer, RaceFound, explore
+from kubette.testing import Informer, explore
 from kubette.testing.races.fault_plan import KINDS, Replay
 from kubette.testing.races.run import Scenario, run_once
 from tests.support.objects import config_map, deployment, job, pod
+from tests.support.races import failure_of
 
 
 async def make_pod_once(client):
@@ -33,12 +33,6 @@ async def one_pod(sim):
     assert len(await sim.list("pods", labels="!app")) == 1
 
 
-def failure_of(test, **options):
-    with pytest.raises(RaceFound) as found:
-        explore(**options)(test)()
-    return found.value
-
-
 def test_a_failure_shrinks_to_its_one_fault_and_replays(monkeypatch):
     found = failure_of(one_pod)
     assert isinstance(found.__cause__, AssertionError)
@@ -46,7 +40,7 @@ def test_a_failure_shrinks_to_its_one_fault_and_replays(monkeypatch):
     assert len(faults) == 1
     assert not hasattr(found, "__notes__")
     assert "create pods a- lands, and the controller crashes" in faults[0]
-    assert f"KUBETTE_REPLAY={found.replay} pytest tests/testing/races/test_explore.py::" in str(found)
+    assert f"KUBETTE_REPLAY={found.replay} pytest tests/testing/races/test_decorator.py::" in str(found)
     monkeypatch.setenv("KUBETTE_REPLAY", found.replay)
     assert failure_of(one_pod, seeds=1).timeline == found.timeline
 
@@ -85,7 +79,7 @@ def history_digest(seeds):
 
 @pytest.mark.parametrize("hash_seed", ["1", "2"])
 def test_a_seed_gives_one_history_in_any_process_whatever_ran_before(hash_seed):
-    command = [sys.executable, "-c", "from tests.testing.races.test_explore import *; print(history_digest([5]))"]
+    command = [sys.executable, "-c", "from tests.testing.races.test_decorator import *; print(history_digest([5]))"]
     printed = subprocess.check_output(command, env=os.environ | {"PYTHONHASHSEED": hash_seed}, text=True)
     assert printed.strip() == history_digest([3, 4, 5]) != history_digest([4])
 
@@ -130,45 +124,6 @@ def test_a_controllers_exception_fails_the_run():
     found = failure_of(story)
     assert isinstance(found.__cause__, kubette.NotFound)
     assert "seed 0 fails because lambda died" in str(found)
-
-
-def test_a_cluster_that_never_rests_is_named():
-    async def restless(client):
-        for count in range(10**9):
-            await client.apply(config_map(count=str(count)))
-
-    async def story(sim):
-        sim.spawn(restless, sim.client(user="me"))
-
-    assert "never comes to rest: me: patch configmaps (501 times)" in str(failure_of(story, faults=[]))
-
-
-def test_a_test_that_waits_for_nothing_fails_at_once():
-    async def story(sim):
-        await asyncio.Event().wait()
-
-    assert "never happens" in str(failure_of(story, faults=[]))
-
-
-def test_a_volume_that_is_bound_twice_breaks_an_invariant():
-    async def story(sim):
-        spec = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}, "volumeName": "disk"}
-        for name in "ab":
-            await sim.apply(
-                {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": name}, "spec": spec}
-            )
-            await sim.patch("pvc", name, {"status": {"phase": "Bound"}}, subresource="status")
-
-    assert "disk is bound twice" in str(failure_of(story, faults=[], disable="controllers"))
-
-
-def test_a_scheduler_that_forgets_its_own_choices_breaks_an_invariant(monkeypatch):
-    async def story(sim):
-        await sim.apply([pod(name, cpu="20") for name in "ab"])
-
-    place = Cache.place
-    monkeypatch.setattr(Cache, "place", lambda *given, assumed=False: assumed or place(*given))
-    assert "the scheduler over-committed node-1 with" in str(failure_of(story, faults=[], nodes=1))
 
 
 def test_a_test_that_depends_on_more_than_its_seed_is_told_so():
