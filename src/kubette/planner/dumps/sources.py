@@ -16,7 +16,7 @@ import tarfile
 import zipfile
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path, PurePosixPath
-from typing import IO, Any, cast
+from typing import IO, Any, TextIO, cast
 
 from kubette.api.errors import InputError
 from kubette.api.resource import Resource
@@ -81,9 +81,9 @@ def _in_file(file: io.BufferedReader, source: str, origin: Origin) -> Iterator[D
     elif start[257:262] == b"ustar":
         yield from _in_archive(_tar_members(data), source, origin)
     else:
-        text = files.as_text(data)
-        for document in reading.documents(text, text.read(reading.CHUNK), source, origin):
-            yield from _objects(document)
+        with files.as_text(data) as text:
+            for document in reading.documents(text, text.read(reading.CHUNK), source, origin):
+                yield from _objects(document)
 
 
 def _objects(document: Document) -> Iterable[Document]:
@@ -103,8 +103,8 @@ def _in_folder(folder: Path, origin: Origin, progress: Progress) -> Iterator[Doc
         if not _may_hold_objects(relative := path.relative_to(folder).as_posix()):
             origin.skipped_files += 1
             continue
-        with files.reading(str(path)), files.open_bytes(path) as data:
-            yield from _in_member(data, PurePosixPath(folder.resolve().name, relative), str(path), origin)
+        with files.reading(str(path)), files.open_bytes(path) as data, files.as_text(data) as text:
+            yield from _in_member(text, PurePosixPath(folder.resolve().name, relative), str(path), origin)
 
 
 Member = tuple[str, int, Callable[[], IO[bytes] | None]]  # its name, its size, and what opens it
@@ -156,9 +156,9 @@ def _in_archive(members: Iterator[Member], source: str, origin: Origin) -> Itera
                 limits = f"{MAX_ARCHIVE_BYTES >> 30} GiB and {MAX_ARCHIVE_FILES:,} files"
                 raise InputError(f"cannot read {source}: an archive is limited to {limits}")
             if _may_hold_objects(name) and (member := opened()):
-                with member:
-                    data = cast(io.BufferedReader, io.BufferedReader(_Forward(member)))
-                    yield from _in_member(data, PurePosixPath(name), f"{source}/{name}", origin)
+                data = cast(io.BufferedReader, io.BufferedReader(_Forward(member)))
+                with member, data, files.as_text(data) as text:
+                    yield from _in_member(text, PurePosixPath(name), f"{source}/{name}", origin)
             else:
                 origin.skipped_files += 1
     except (tarfile.TarError, zipfile.BadZipFile, NotImplementedError) as error:
@@ -179,9 +179,9 @@ def _implied_by(path: PurePosixPath) -> tuple[Resource[Any] | None, bool]:
     return None, False
 
 
-def _in_member(data: io.BufferedReader, path: PurePosixPath, source: str, origin: Origin) -> Iterator[Document]:
+def _in_member(text: TextIO, path: PurePosixPath, source: str, origin: Origin) -> Iterator[Document]:
     implied, is_errors = _implied_by(path)
-    text, lists_before, found = files.as_text(data), origin.lists.total(), False
+    lists_before, found = origin.lists.total(), False
     start = text.read(reading.CHUNK)
     if implied and is_errors:
         if start.strip() not in ("", "null", "[]", "{}"):
