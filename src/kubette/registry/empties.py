@@ -44,8 +44,8 @@ def restored(
         return value if all(map(operator.is_, items, value)) else [*items, *value[len(items) :]]
     changes = {}
     for key, given in document.items() if type(value) is dict else ():
-        below = [path[1:] for path in paths if not path or path[0] == key]
-        if not below or type(given) not in (dict, list) or not (child := schema.child(key)):
+        below = type(given) in (dict, list) and [path[1:] for path in paths if not path or path[0] == key]
+        if not below or not (child := schema.child(key)):
             continue
         current = value.get(key)
         if given or child.is_struct:

@@ -1,7 +1,7 @@
 import pytest
 
 from kubette.api.objects import uid_of
-from kubette.api.resources import SERVICE_ACCOUNTS
+from kubette.api.resources import PODS, SERVICE_ACCOUNTS
 from tests.support.refusals import manifest
 
 
@@ -30,3 +30,11 @@ async def test_a_token_ends_with_the_object_that_it_is_bound_to(plane, kind, gon
     assert error() == f"[invalid bearer token, {gone}]"
     new = await plane.create(manifest(kind))
     assert error() == f"[invalid bearer token, {replaced.format(uid_of(new), uid_of(old))}]"
+
+
+async def test_a_token_cannot_be_bound_to_the_wrong_object(both):
+    await both("create", SERVICE_ACCOUNTS, body=manifest("ServiceAccount"))
+    await both("create", PODS, body=manifest("Pod", spec={"containers": [{"name": "a", "image": "a"}]}))
+    for account, uid, code in (("a", "", 400), ("default", "other", 409)):
+        spec = {"boundObjectRef": {"apiVersion": "v1", "kind": "Pod", "name": "a", "uid": uid}}
+        assert (await both("create", SERVICE_ACCOUNTS, account, "token", {"spec": spec})).code == code

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from random import Random
 from typing import Any
 
@@ -106,17 +107,18 @@ class ServiceAccountStrategy(Strategy):
             raise errors.not_found(resource, name)
         bindings = {kind.lower(): _reference(bound)}
         if kind == "Pod":
-            if (other := bound["spec"].get("serviceAccountName", "")) != name_of(account):
+            if bound["spec"].get("serviceAccountName") != name_of(account):
                 raise errors.bad_request(
                     f'cannot bind token for serviceaccount "{name_of(account)}" '
-                    f'to pod running with different serviceaccount name "{other}"'
+                    "to pod running with different serviceaccount name."
                 )
             if node_name := bound["spec"].get("nodeName"):
                 node = self._reader.get("nodes", "", node_name)
                 bindings["node"] = _reference(node) if node else {"name": node_name}
         if (uid := reference.get("uid", uid_of(bound))) != uid_of(bound):
             why = f"the UID in the bound object reference ({uid}) does not match the UID in record"
-            raise errors.conflict(resource, name, why)
+            why += ". The object might have been deleted and then recreated"
+            raise errors.conflict(replace(resource, plural=kind), name, why)
         return bindings
 
 
