@@ -26,6 +26,11 @@ def test_a_merge_patch_of_the_difference_leads_from_one_object_to_the_other(old,
     assert old == untouched
 
 
+def test_a_merge_patch_drops_the_null_fields_in_a_list_as_upstream_does():
+    items = [None, {"a": None, "b": [{"c": None}]}]
+    assert merge_patch({"x": {}}, {"x": items, "y": items}) == {"x": items, "y": [None, {"b": [{}]}]}
+
+
 paths = st.lists(keys | st.sampled_from(["0", "1", "-"]), max_size=3).map(lambda steps: "".join(map(pointer, steps)))
 
 

@@ -187,11 +187,13 @@ class CustomStrategy(Strategy):
         return await self._in_version(await self._compute(current), self.resource.api_version)
 
     def has_hidden_change(self, context: Context) -> bool:
-        """Upstream does not tidy the metadata of an apply, so `labels: {}` differs from the stored object's none."""
-        is_apply = context.request.patch_type == APPLY_PATCH
-        return is_apply and any(
-            value in (None, {}, []) and key != "creationTimestamp"
-            for key, value in dig(context.document, "metadata").items()
+        """Upstream tidies an apply only as it stores it, so `labels: {}` or `status: null` counts as a change."""
+        if context.request.patch_type != APPLY_PATCH or (document := context.document) is None:
+            return False
+        if context.request.subresource == "status" and document.get("status", EMPTY) is None:
+            return True
+        return any(
+            value in (None, {}, []) and key != "creationTimestamp" for key, value in document["metadata"].items()
         )
 
     def needs_rewrite(self, obj: Obj) -> bool:

@@ -35,6 +35,10 @@ class _NoSlot(Exception):
 
 
 def merge_patch(target: Any, patch: Any) -> Any:
+    if type(patch) is list and type(target) is not dict:
+        # Unlike the RFC, upstream drops the null fields of a list's items, unless the list replaces an object.
+        items = [merge_patch(None, item) for item in patch]
+        return patch if items == patch else items
     if type(patch) is not dict:
         return patch
     result = dict(target) if type(target) is dict else {}
