@@ -68,6 +68,8 @@ async def ask(client: Client, request: Request) -> Answer:
         code, body = NO_REPLY if str(error).startswith("cannot reach") else error.code, error.status
     except Exception as error:
         code, body = CRASHED, {"message": f"crashed: {error!r}"}
+    if body.get("metadata", {}).get("continue") == "":  # the wire adds it, and kubette is asked in this process
+        body = with_metadata(body, **{"continue": None})
     if entries := body.get("metadata", {}).get("managedFields"):
         by_manager = {"/".join(entry.get(key, "") for key in _ENTRY_KEYS): entry for entry in entries}
         body = with_metadata(body, managedFields=by_manager)

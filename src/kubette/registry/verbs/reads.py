@@ -60,8 +60,6 @@ async def list_objects(call: Call) -> Reply:
     if asked == 0 and not token:
         limit = 0  # upstream answers these from its cache, whole
     items, meta = await _page(call, query, revision, limit, token)
-    if not strategy.resource.schema_name:
-        meta = {"continue": "", **meta}  # as upstream writes it for custom resources
     return Reply(
         200, {**strategy.header, "kind": strategy.list_kind, "metadata": meta, "items": await served(call, items)}
     )
