@@ -134,6 +134,7 @@ class Handler:
         exchange.flow_headers = self._flow_headers[MASTERS in request.user.groups]
         if request.is_long_running:
             return await self._send(exchange, *await self._reply(exchange))
+        self._registry.pacer.note_client()
         try:
             async with asyncio.timeout(timeout_of(request)) as deadline:
                 reply, strategy = await self._reply(exchange)
