@@ -62,6 +62,7 @@ def test_a_long_answer_is_truncated_over_udp_and_whole_over_tcp(ns, client):
     ns.endpoints("many", *(f"10.244.9.{number}" for number in range(1, 61)))
     name = f"many.{ns.name}.svc.cluster.local"
     assert query(client, name).flags & dns.flags.TC
+    assert 20 < len(records(client, name)) < 60
     assert len(records(client, name, tcp=True)) == 60
 
 

@@ -4,7 +4,7 @@ import pytest
 
 import kubette
 from kubette.node.network.netlink import Netlink
-from tests.node.network.support import REFUSED, connect, identity_at, until
+from tests.node.network.support import DROP_SECONDS, REFUSED, connect, identity_at, until
 
 pytestmark = pytest.mark.no_route
 MANY = 40  # connections, so that each of two pods is missed less than once in 10^11 runs
@@ -93,6 +93,24 @@ def test_node_ports_and_load_balancers_answer_pods_and_the_machine(ns):
     assert client.who(balancer, 8000) == client.who(web.host_ip, 30080) == {REFUSED}
     with pytest.raises(ConnectionRefusedError):
         connect("127.0.0.1:30080")
+
+
+def test_a_load_balancer_admits_only_its_source_ranges(ns):
+    client, web = ns.peer("client"), ns.peer("web")
+    port, ranges = {"port": 8000, "targetPort": 8080}, [f" {client.ip}/32", "127.0.0.0/8"]
+    service = ns.service("web", port, type="LoadBalancer", loadBalancerSourceRanges=ranges)
+    balancer = ns.cluster.get("service", "web", namespace=ns.name)["status"]["loadBalancer"]["ingress"][0]["ip"]
+    assert client.who(balancer, 8000) == web.who(service, 8000) == {"web"}
+    assert identity_at(f"{balancer}:8000")["pod"] == "web"
+    assert web.is_cut_from(balancer, 8000)
+    ns.patch("service", "web", spec={"loadBalancerSourceRanges": ["192.0.2.0/24"]})
+    assert client.is_cut_from(balancer, 8000)
+    with connect(f"{balancer}:8000") as connection, pytest.raises(TimeoutError):
+        connection.settimeout(DROP_SECONDS)
+        connection.sendall(b"?")
+        connection.recv(1)
+    ns.patch("service", "web", spec={"loadBalancerSourceRanges": None})
+    assert web.who(balancer, 8000) == {"web"}
 
 
 def test_an_address_in_a_legacy_form_means_what_it_does_upstream(ns):

@@ -12,6 +12,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from kubette.api.objects import Key, key_text
 from kubette.node.network import expressions as nft
 from kubette.node.network.conntrack import forget_udp_flows
 from kubette.node.network.endpoints import Target
@@ -31,6 +32,7 @@ _SIZES = Set("pool-sizes", (NUMBER,), (NUMBER,))
 _DRAWS = Set("draws", (NUMBER,), verdicts=True)
 _ENDPOINTS = Set("endpoints", (NUMBER, NUMBER), (ADDRESS, PORT))
 _MASQUERADED = Set("masqueraded-pools", (NUMBER,))
+_FIREWALLS = Set("firewalls", (ADDRESS, PROTOCOL_NUMBER, PORT), verdicts=True)
 _AFFINITY = Set("affinity", (NUMBER, ADDRESS), (ADDRESS,), dynamic=True)  # a pool's client, and its last endpoint
 _AFFINITY_ENDPOINTS = Set("affinity-endpoints", (NUMBER, ADDRESS), (ADDRESS, PORT))
 _AFFINITY_TIMES = Set("affinity-times", (NUMBER,), verdicts=True)
@@ -64,7 +66,7 @@ class Balancer:
     def _add_rules(self) -> None:
         table, port = self._table, (nft.PROTOCOL, nft.DESTINATION_PORT)
         table.add_sets(_NODES, _HAIRPINS, _FRONTENDS, _FRONTENDS_BY_GROUP, _NODE_PORTS, _SIZES, _DRAWS, _ENDPOINTS)
-        table.add_sets(_MASQUERADED, _AFFINITY, _AFFINITY_ENDPOINTS, _AFFINITY_TIMES)
+        table.add_sets(_MASQUERADED, _FIREWALLS, _AFFINITY, _AFFINITY_ENDPOINTS, _AFFINITY_TIMES)
         balance = nft.goto("balance")
         find_pool = [
             nft.mark_by(_FRONTENDS_BY_GROUP, nft.INPUT_GROUP, nft.DESTINATION, *port) + balance,
@@ -79,7 +81,8 @@ class Balancer:
             nft.DROP,
         ]
         table.set_chains(self, {"balance": find_endpoint})
-        table.add_base_chain("dnat-prerouting", Hook(PREROUTING, DNAT, "nat"), *find_pool)
+        firewall = nft.jump_by(_FIREWALLS, nft.DESTINATION, *port)
+        table.add_base_chain("dnat-prerouting", Hook(PREROUTING, DNAT, "nat"), firewall, *find_pool)
         table.add_base_chain("dnat-output", Hook(OUTPUT, DNAT, "nat"), *find_pool)
         table.add_base_chain(
             "snat-postrouting",
@@ -98,6 +101,13 @@ class Balancer:
     def set_client(self, address: str, *, present: bool) -> None:
         """Lets it reach itself through a Service. Takes effect with the next commit."""
         self._table.set_elements((_HAIRPINS, address), {(_HAIRPINS, (address, address)): ()} if present else {})
+
+    def set_firewall(self, service: Key, frontends: Sequence[Frontend], sources: Sequence[tuple[str, str]]) -> None:
+        """Only clients in these ranges reach the frontends. Takes effect with the next commit."""
+        name = f"firewall/{key_text(service)}"
+        allowed = [nft.between(nft.SOURCE, first, last) + nft.RETURN for first, last in sources]
+        self._table.set_chains(name, {name: [*allowed, nft.DROP]} if frontends else {})
+        self._table.set_elements(name, {(_FIREWALLS, _element_of(frontend)[1]): name for frontend in frontends})
 
     def set_pools(self, owner: Hashable, pools: Mapping[Hashable, Pool]) -> None:
         """Replaces the owner's pools and commits. A pool keeps its clients' affinity while it keeps its key."""

@@ -22,7 +22,7 @@ _META_MARK, _META_IIFGROUP, _META_L4PROTO, _META_OIF = 3, 21, 16, 5
 _CT_STATE, _CT_MARK = 0, 3
 _ESTABLISHED_OR_RELATED = 0b110
 _EQUAL, _NOT_EQUAL = 0, 1
-_DROP, _ACCEPT, _JUMP, _GOTO = 0, 1, -3, -4
+_DROP, _ACCEPT, _JUMP, _GOTO, _RETURN = 0, 1, -3, -4, -5
 _SNAT, _DNAT = 0, 1
 _UPDATE, _DELETE = 1, 2
 _ICMP_UNREACHABLE, _PORT_UNREACHABLE = 0, 3
@@ -149,6 +149,7 @@ def _immediate(verdict: bytes) -> bytes:
 
 
 ACCEPT, DROP = _immediate(_verdict(_ACCEPT)), _immediate(_verdict(_DROP))
+RETURN = _immediate(_verdict(_RETURN))
 REJECT = _expression("reject", big_endian(1, _ICMP_UNREACHABLE), attribute(2, bytes([_PORT_UNREACHABLE])))
 
 

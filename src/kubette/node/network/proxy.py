@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
+from ipaddress import IPv4Address
 
 from kubette.api.objects import EMPTY, Key, dig, key_of, labels_of, name_of
 from kubette.api.pods import ZONE_LABEL
@@ -25,9 +26,11 @@ from kubette.node.network.endpoints import (
     tcp_port_of,
     usable,
 )
-from kubette.node.network.hub import API_SERVER, NO_NODE, Hub
+from kubette.node.network.hub import API_SERVER, NO_NODE, OUTSIDE, Hub
 from kubette.node.network.local_ports import LocalPorts
 from kubette.node.network.nodes import address_of
+from kubette.node.network.policy import address_ranges
+from kubette.node.runtimes.cri import LOOPBACK
 from kubette.tasks import Scope
 
 OTHER_PROXY_LABEL = "service.kubernetes.io/service-proxy-name"
@@ -82,6 +85,7 @@ class ServiceProxy:
                     *self._external(service, port, endpoints),
                 ):
                     pools[port.get("name", ""), name] = pool
+        self._balancer.set_firewall(key, *(_firewall(service) if service and pools else ((), ())))
         self._balancer.set_pools(key, pools)
         frontends = (frontend for pool in pools.values() for frontend in pool.frontends)
         self._local.set_node_ports(key, (each for each in frontends if each.address == ANY_NODE))
@@ -113,8 +117,7 @@ class ServiceProxy:
     def _external(self, service: Service, port: ServicePort, endpoints: list[Endpoint]) -> Iterator[tuple[str, Pool]]:
         """For the node port, the load balancer and the external IPs."""
         spec, protocol, node_port = service["spec"], port.get("protocol", "TCP"), port.get("nodePort")
-        balancers = (each.get("ip", "") for each in dig(service, "status", "loadBalancer", "ingress") or ())
-        addresses = map(canonical, filter(is_ipv4, (*balancers, *spec.get("externalIPs", ()))))
+        addresses = *_load_balancers(service), *map(canonical, filter(is_ipv4, spec.get("externalIPs", ())))
         frontends = [Frontend(address, protocol, port["port"]) for address in addresses]
         if node_port:
             frontends.append(Frontend(ANY_NODE, protocol, node_port))
@@ -129,6 +132,23 @@ class ServiceProxy:
             if address := address_of(node):
                 near, to_node = on_node(endpoints, name_of(node)), Frontend(address, protocol, node_port, NO_NODE)
                 yield f"to {name_of(node)}", Pool(near, [to_node], affinity_seconds=seconds, drops=True)
+
+
+def _load_balancers(service: Service) -> list[str]:
+    addresses = (each.get("ip", "") for each in dig(service, "status", "loadBalancer", "ingress") or ())
+    return [canonical(address) for address in addresses if is_ipv4(address)]
+
+
+def _firewall(service: Service) -> tuple[list[Frontend], list[tuple[str, str]]]:
+    """The frontends that loadBalancerSourceRanges guards, and the ranges. The machine counts as its loopback."""
+    cidrs = service["spec"].get("loadBalancerSourceRanges", ())
+    if not (ranges := [found for cidr in cidrs for found in address_ranges({"cidr": cidr.strip()})]):
+        return [], []
+    machine = IPv4Address(LOOPBACK)
+    if any(IPv4Address(first) <= machine <= IPv4Address(last) for first, last in ranges):
+        ranges.append((OUTSIDE, OUTSIDE))
+    ports = [(port.get("protocol", "TCP"), port["port"]) for port in service["spec"].get("ports", ())]
+    return [Frontend(address, *port) for address in _load_balancers(service) for port in ports], ranges
 
 
 def _zone_of(node: Node) -> str:

@@ -48,7 +48,14 @@ class Resolver:
             except dns.exception.DNSException:  # the API accepts names and addresses that DNS cannot carry
                 response.set_rcode(dns.rcode.SERVFAIL)
         limit = _TCP_BYTES if over_tcp else max(query.payload, _PLAIN_UDP_BYTES)
-        return response.to_wire(max_size=limit, prefer_truncation=True)
+        try:
+            return response.to_wire(max_size=limit)
+        except dns.exception.TooBig:
+            # dnspython cuts between sets of records. A client that never tries TCP should still get those that fit.
+            response.answer = [
+                dns.rrset.from_rdata(each.name, each.ttl, record) for each in response.answer for record in each
+            ]
+            return response.to_wire(max_size=limit, prefer_truncation=True)
 
     async def _resolve(
         self, response: dns.message.Message, name: dns.name.Name, kind: dns.rdatatype.RdataType, in_cluster: bool
