@@ -110,6 +110,15 @@ async def test_a_failing_probe_restarts_the_container_at_its_threshold(rig, kind
     assert await rig.events("Unhealthy")
 
 
+async def test_later_containers_wait_for_a_post_start_hook(rig):
+    rig.script(container="proxy", start_delay=2)
+    proxy = container("proxy", lifecycle={"postStart": {"sleep": {"seconds": 5}}})
+    meshed = await rig.after(2, await rig.run(pod("p", container("first"), proxy, container())))
+    meshed = await rig.after(4, meshed)
+    assert [state(meshed, name) for name in ("first", "proxy", "main")] == ["running", *["ContainerCreating"] * 2]
+    assert is_ready(await rig.after(1, meshed))
+
+
 async def test_a_failing_post_start_hook_kills_the_container(rig):
     rig.script(exec={"warm up": {"exit_code": 1, "stderr": "cold"}})
     hooked = container(lifecycle={"postStart": {"exec": {"command": ["warm", "up"]}}})

@@ -31,6 +31,13 @@ async def test_a_bad_sub_path_expression_holds_the_container_until_it_is_mended(
     assert state(await rig.after(0, held)) == "running"
 
 
+async def test_a_variable_cannot_come_from_binary_data(rig, plane):
+    await plane.create(core("ConfigMap", "c", binaryData={"k": "eA=="}))
+    env = [{"name": "K", "valueFrom": {"configMapKeyRef": {"name": "c", "key": "k"}}}]
+    waiting = status(await rig.run(pod("p", container(env=env))))["state"]["waiting"]
+    assert waiting["message"] == "couldn't find key k in ConfigMap default/c"
+
+
 async def test_an_unsafe_sysctl(rig):
     refused = await rig.run(pod(securityContext={"sysctls": [{"name": "kernel.msgmax", "value": "1"}]}))
     assert (refused["status"]["phase"], refused["status"]["reason"]) == ("Failed", "SysctlForbidden")

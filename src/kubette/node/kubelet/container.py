@@ -31,9 +31,11 @@ class Container:
     started = False
     ready = False
     as_found: Obj | None = None  # the status of a container that something else started
+    awaits_turn = False  # it ran in a sandbox that is gone, and starts again in the order of init containers
     _crashes = 0
     _ended_at = 0.0
     _pull: ImagePull | None = None
+    _pulling = False
     _post_start_done = False
     _stop_began = 0.0
     _kill_at: float | None = None
@@ -51,7 +53,9 @@ class Container:
         state, last = status.get("state", EMPTY), dig(status, "lastState", "terminated")
         if "running" not in state and "terminated" not in state and not last:
             return
-        self.attempt = self._crashes = status.get("restartCount", 0)
+        sandbox = self._worker.sandbox
+        self.attempt = status.get("restartCount", 0)
+        self._crashes = self.attempt if sandbox.stateless else 0  # a kubelet's back-off ends with the kubelet
         self.container_id = status.get("containerID", "")
         self.image, self.image_id = status.get("image") or self.image, status.get("imageID", "")
         self.started, self.ready = status.get("started", "running" in state), status.get("ready", False)
@@ -60,7 +64,6 @@ class Container:
         self.ended, self.previous = (last, None) if "waiting" in state else (state.get("terminated"), last)
         if self.ended:
             self._ended_at = _seconds(self.ended.get("finishedAt"), now)
-        sandbox = self._worker.sandbox
         if "running" in state:
             started_at = _seconds(state["running"].get("startedAt"), now)
             self.instance = sandbox.adopt(self.spec, self.role, self.attempt, self.container_id, started_at)
@@ -70,7 +73,7 @@ class Container:
     @property
     def is_done(self) -> bool:
         """Whether it has ended for good."""
-        if self.ended is None or self._replace:
+        if self.ended is None or self._replace or self.awaits_turn:
             return False
         policy, failed = self._worker.pod["spec"].get("restartPolicy", "Always"), self.ended["exitCode"] != 0
         if self.role == "sidecar" or (self.role == "main" and policy == "Always"):
@@ -80,6 +83,13 @@ class Container:
     @property
     def has_succeeded(self) -> bool:
         return self.ended is not None and self.ended["exitCode"] == 0
+
+    @property
+    def holds_up_later_ones(self) -> bool:
+        """A kubelet starts no further container until a postStart hook has returned, which service meshes rely on."""
+        if dig(self.spec, "lifecycle", "postStart") is None:
+            return False
+        return not self._post_start_done if self.instance else self._pulling
 
     def update(self, spec: types.Container, now: float) -> None:
         image_changed, self.spec = spec.get("image") != self.spec.get("image"), spec
@@ -106,11 +116,11 @@ class Container:
             self._replace = True
             self.stop(now + (grace or self._worker.grace_seconds), now, why)
 
-    async def advance(self, now: float) -> None:
+    async def advance(self, now: float, *, may_start: bool) -> None:
         """Do all that is due. Restarts end by themselves, since the second one backs off."""
         while not self.as_found:
             self.supervise(now)
-            if self.instance or self.is_done or not await self._start(now):
+            if self.instance or self.is_done or not may_start or not await self._start(now):
                 return
 
     def stop(self, kill_at: float, now: float, why: str = "") -> None:
@@ -167,7 +177,7 @@ class Container:
         if instance.image:
             self.image, self.image_id = instance.image.name or self.image, instance.image.id
         self.attempt += 1
-        self.waiting, self._pull, self._post_start_done = None, None, False
+        self.waiting, self._pull, self._post_start_done, self.awaits_turn = None, None, False, False
         return True
 
     def _back_off(self, delay: int) -> None:
@@ -180,9 +190,11 @@ class Container:
 
     async def _has_image(self, now: float) -> bool:
         self._pull = self._pull or ImagePull(self._worker, self.spec, self.role)
+        self._pulling = False
         try:
             if await self._pull.ensure(self._worker.sandbox, now):
                 return True
+            self._pulling = True
             self.waiting = self.waiting or {"reason": self._worker.starting_reason}
         except ContainerWaiting as waiting:
             self._wait(waiting.reason, waiting.message)

@@ -22,6 +22,12 @@ def expand(text: str, variables: Mapping[str, str]) -> str:
     return _REFERENCE.sub(lambda match: "$" if match[1] is None else variables.get(match[1], match[0]), text)
 
 
+def probe_command(command: Iterable[str], container: types.Container) -> list[str]:
+    """A probe knows only the values that stand in the spec, so a variable with `valueFrom` is empty to it."""
+    variables = {entry["name"]: entry.get("value", "") for entry in container.get("env", ())}
+    return [expand(word, variables) for word in command]
+
+
 async def environment_of(
     container: types.Container, host: PodHost, addresses: Addresses, base: Mapping[str, str]
 ) -> dict[str, str]:

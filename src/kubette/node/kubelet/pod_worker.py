@@ -22,6 +22,7 @@ from kubette.node.settings import NodeSettings
 from kubette.tasks import Timer
 
 ATTACH_TIMEOUT = 123
+EVICTED, EVICTION_GRACE = "Evicted", 1
 _SPEC_FIELDS = {"init": "initContainers", "sidecar": "initContainers", "ephemeral": "ephemeralContainers"}
 PodKey = tuple[str, str, str]  # namespace, name and UID
 
@@ -51,6 +52,7 @@ class PodWorker:
     reported = False  # whether the API has all that the last step found
     _grace: float = math.inf
     _mount_problem = ""
+    _initializing_again = False
 
     def __init__(self, key: PodKey, pod: Pod, node: Node, context: WorkerContext, now: float) -> None:
         """Carries on from the pod's status, if it has been started before."""
@@ -78,6 +80,10 @@ class PodWorker:
                 container.restore(_presumed_status(container), now)
         begun = [container for container in self.containers.values() if container.attempt >= 0]
         self.mounted = bool(begun) and (self.sandbox.stateless or all(each.as_found for each in begun))
+        if not (self.sandbox.stateless or self.is_foreign or self.pod["spec"].get("restartPolicy") == "Never"):
+            # What init containers left in the pod's memory and network went with the earlier agent's sandbox.
+            for container in self.with_role("init", "sidecar"):
+                container.awaits_turn = self._initializing_again = True
 
     @property
     def host_ip(self) -> str:
@@ -125,6 +131,12 @@ class PodWorker:
                 path = f"spec.{_SPEC_FIELDS.get(self.containers[container].role, 'containers')}{{{container}}}"
             events.record(self.pod, event_type, reason, message, field_path=path, host=self.pod["spec"]["nodeName"])
 
+    def evict(self, why: str) -> None:
+        if self.stop_by is None and not self.failure:
+            self.failure = EVICTED, why
+            self.record("Warning", *self.failure)
+            self.wake()
+
     async def check_environment(self, container: types.Container) -> None:
         if self._context.settings.check_prerequisites:
             await environment.check_environment(container, self)
@@ -159,6 +171,8 @@ class PodWorker:
     def _check_deadlines(self, now: float) -> None:
         if is_terminating(self.pod) or self.gone:
             self._stop_within(dig(self.pod, "metadata", "deletionGracePeriodSeconds") or 0, now)
+        elif self.failure and self.failure[0] == EVICTED:
+            self._stop_within(EVICTION_GRACE, now)
         elif self.failure or is_finished(self.pod):
             self._stop_within(self.grace_seconds, now)
         elif (allowed := self.pod["spec"].get("activeDeadlineSeconds")) and self._context.settings.pods_finish:
@@ -206,14 +220,20 @@ class PodWorker:
             self.mounted, self._mount_problem = True, ""
 
     async def _run(self, now: float) -> None:
-        clear = True  # whether all init containers so far let the next one start
+        initializing = not self.initialized or self._initializing_again
+        clear = True  # whether all containers so far let the next one start
         for container in self.with_role("init", "sidecar"):
-            if container.attempt >= 0 or (clear and not self.initialized):
-                await container.advance(now)
-            clear = clear and (container.started if container.role == "sidecar" else container.has_succeeded)
-        self.initialized = self.initialized or clear
-        for container in self.with_role("main", "ephemeral") if self.initialized else self.with_role("ephemeral"):
-            await container.advance(now)
+            has_had_turn = container.attempt >= 0 and not container.awaits_turn
+            await container.advance(now, may_start=has_had_turn or (clear and initializing))
+            passed = container.started if container.role == "sidecar" else container.has_succeeded
+            clear = clear and passed and not container.awaits_turn
+        if clear := clear or not initializing:
+            self.initialized, self._initializing_again = True, False
+        for container in self.with_role("main"):
+            await container.advance(now, may_start=clear)
+            clear = clear and not container.holds_up_later_ones
+        for container in self.with_role("ephemeral"):
+            await container.advance(now, may_start=True)
 
     def _has_run_its_course(self) -> bool:
         if not self.initialized:

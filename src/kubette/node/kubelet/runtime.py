@@ -15,7 +15,8 @@ from collections.abc import AsyncGenerator, Collection, Sequence
 from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
 
 from kubette.api import types
-from kubette.api.objects import EMPTY, Obj
+from kubette.api.objects import EMPTY, Obj, dig
+from kubette.api.pods import Amounts, amounts_of, combine_containers
 from kubette.api.streams import LogOptions, Session, StreamOptions
 from kubette.api.types import Node, Pod
 from kubette.api.usage import Usage
@@ -53,6 +54,8 @@ class PodHost(Protocol):
         """Holds until the next poll only."""
 
     def record(self, event_type: str, reason: str, message: str, container: str = "") -> None: ...
+
+    def evict(self, why: str) -> None: ...
 
 
 class Instance(ABC):
@@ -184,6 +187,11 @@ def containers_of(pod: Pod) -> list[tuple[types.Container, Role]]:
     found += [(each, "main") for each in spec["containers"]]
     found += [(each, "ephemeral") for each in spec.get("ephemeralContainers", ())]
     return found
+
+
+def summed_limits(pod: Pod) -> Amounts:
+    """Of the containers that run at one time. One that has no limit adds nothing."""
+    return combine_containers(pod["spec"], lambda container: amounts_of(dig(container, "resources", "limits")))
 
 
 def statuses_of(pod: Pod) -> dict[str, Obj]:

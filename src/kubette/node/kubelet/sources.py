@@ -84,13 +84,16 @@ class Sources:
                 del self._watcher.waiting[target]
         self._read.clear()
 
-    async def data(self, resource: Resource[Any], name: str, *, optional: bool = False) -> dict[str, bytes]:
-        """What a ConfigMap or Secret holds. Raises LookupError."""
+    async def data(
+        self, resource: Resource[Any], name: str, *, optional: bool = False, for_files: bool = False
+    ) -> dict[str, bytes]:
+        """What a ConfigMap or Secret holds. A ConfigMap's binaryData is only for files. Raises LookupError."""
         if (obj := await self.find(resource, name)) is None:
             if optional:
                 return {}
             raise LookupError(f"{resource.kind.lower()} {quote(name)} not found")
-        text, encoded = (EMPTY, obj.get("data")) if resource is SECRETS else (obj.get("data"), obj.get("binaryData"))
+        binary = obj.get("binaryData") if for_files else EMPTY
+        text, encoded = (EMPTY, obj.get("data")) if resource is SECRETS else (obj.get("data"), binary)
         return {key: value.encode() for key, value in (text or EMPTY).items()} | {
             key: base64.b64decode(value or "") for key, value in (encoded or EMPTY).items()
         }
@@ -98,7 +101,8 @@ class Sources:
     async def files(self, resource: Resource[Any], source: Obj) -> dict[str, tuple[bytes, int | None]]:
         """The content and mode of each path that a ConfigMap or Secret projects. Raises LookupError."""
         optional = source.get("optional", False)
-        data = await self.data(resource, source.get("secretName") or source.get("name", ""), optional=optional)
+        name = source.get("secretName") or source.get("name", "")
+        data = await self.data(resource, name, optional=optional, for_files=True)
         files = {}
         for item in source.get("items") or [{"key": key, "path": key} for key in data]:
             if item["key"] in data:

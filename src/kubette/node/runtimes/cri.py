@@ -127,6 +127,7 @@ class Container(ABC):
     """One run of a container."""
 
     session: Session  # the main process's streams and exit code, which is 128 + N after signal N
+    writable_layer: Path  # holds what it has written outside its volumes; it need not exist
     oom_killed = False  # known once `session.wait()` has returned
 
     @abstractmethod
@@ -216,6 +217,10 @@ class RuntimeService(ABC):
     @abstractmethod
     async def mount_tmpfs(self, folder: Path, size: int) -> None:
         """With mode 1777, for containers to see, until the folder is removed. 0 is no size limit. Raises OSError."""
+
+    @abstractmethod
+    async def disk_usage(self, folders: Sequence[Path]) -> list[int]:
+        """The bytes under each, whoever owns them. 0 for one that is missing. Raises OSError."""
 
     @abstractmethod
     async def remove_tree(self, folder: Path) -> None:

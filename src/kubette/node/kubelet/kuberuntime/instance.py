@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from kubette.api import quantities, types
-from kubette.api.objects import Obj
+from kubette.api.objects import Obj, dig
 from kubette.api.streams import STDERR, STDOUT, Session, StreamOptions
 from kubette.api.usage import Usage
 from kubette.node.kubelet.kuberuntime.probes import Prober
@@ -140,7 +140,7 @@ class RealInstance(Instance):
         return self._hook_results.get(name)
 
     def resize(self, resources: types.ResourceRequirements) -> None:
-        self._update(self._resources._replace(memory_limit=memory_limit_of(resources)))
+        self._update(self._resources._replace(memory_limit=memory_limit_of(resources, self._host.pod)))
 
     def pin(self, cpus: Sequence[int]) -> None:
         self._update(self._resources._replace(cpus=cpus))
@@ -232,8 +232,10 @@ class EndedInstance(Instance):
         pass
 
 
-def memory_limit_of(resources: types.ResourceRequirements) -> int:
-    return quantities.value(resources.get("limits", {}).get("memory", "0"))
+def memory_limit_of(resources: types.ResourceRequirements, pod: types.Pod) -> int:
+    """A container with no limit of its own has its pod's."""
+    limit = dig(resources, "limits", "memory") or dig(pod, "spec", "resources", "limits", "memory")
+    return quantities.value(limit or "0")
 
 
 def signal_number(text: str) -> int:

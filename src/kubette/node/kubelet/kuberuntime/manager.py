@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import os
 import socket
 import sys
@@ -18,6 +19,7 @@ from kubette.api.types import Pod
 from kubette.api.usage import RESOLUTION_SECONDS, Usage
 from kubette.node.kubelet.cpu_manager import CpuManager
 from kubette.node.kubelet.folders import Folders, remove_tree
+from kubette.node.kubelet.kuberuntime import eviction
 from kubette.node.kubelet.kuberuntime.instance import RealInstance
 from kubette.node.kubelet.kuberuntime.sandbox import NodeResources, RealSandbox
 from kubette.node.kubelet.logs import read_log
@@ -63,9 +65,15 @@ class RuntimeManager(ContainerRuntime):
                         instance.usage(self._scope.now())
                     await asyncio.sleep(0)
                 self._pin_all()  # for processes that were born while the pool changed
+                await self.enforce_storage_limits()
         except asyncio.CancelledError:
             await self._shut_down()
             raise
+
+    async def enforce_storage_limits(self) -> None:
+        limits = [(sandbox.host, limit) for sandbox in self._sandboxes.values() for limit in sandbox.storage_limits()]
+        with contextlib.suppress(OSError):  # out of descriptors, say: the next look will tell
+            await eviction.enforce(self._service, limits)
 
     async def _shut_down(self) -> None:
         await asyncio.gather(*(instance.shut_down(SHUTDOWN_SECONDS) for instance in self._instances()))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import functools
 import socket
 import ssl
@@ -17,6 +18,7 @@ from kubette.api.errors import quote
 from kubette.api.objects import Obj
 from kubette.api.schema_data import KUBERNETES_VERSION
 from kubette.api.streams import StreamOptions
+from kubette.node.kubelet.environment import probe_command
 from kubette.node.kubelet.runtime import ProbeKind
 from kubette.node.runtimes import cri
 
@@ -41,11 +43,14 @@ class Prober:
         await asyncio.sleep(self._began + delay - time.monotonic() if delay or kind != "liveness" else period)
         # A process starts long before a period has passed, so early tries are repeated and their failures don't count.
         pause = FIRST_RETRY_SECONDS
-        while kind != "liveness" and 2 * pause <= period and await self._timed(probe):
-            await asyncio.sleep(pause)
-            pause *= 2
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(period):
+                while kind != "liveness" and 2 * pause <= period and await self._timed(probe):
+                    await asyncio.sleep(pause)
+                    pause *= 2
         streak, passing = 0, False
         while True:
+            next_at = time.monotonic() + period  # a probe that hangs does not put off the next one
             if failure := await self._timed(probe):
                 self._record("Warning", "Unhealthy", f"{kind.capitalize()} probe failed: {failure}", self._spec["name"])
             streak, passing = streak + 1 if passing == (not failure) else 1, not failure
@@ -53,7 +58,7 @@ class Prober:
                 report(passing)
                 if kind == "startup" or (kind == "liveness" and not passing):
                     return
-            await asyncio.sleep(period)
+            await asyncio.sleep(next_at - time.monotonic())
 
     async def _timed(self, probe: types.Probe) -> str:
         seconds = probe.get("timeoutSeconds", 1)
@@ -66,7 +71,8 @@ class Prober:
         """Why it failed, or "" if it did not. An HTTP hook succeeds with any status."""
         try:
             if "exec" in handler:
-                return await self._exec(handler["exec"].get("command", ()))
+                command = handler["exec"].get("command", ())
+                return await self._exec(command if is_hook else probe_command(command, self._spec))
             action = handler.get("httpGet") or handler.get("grpc") or handler["tcpSocket"]
             port, host = self._port(action["port"]), action.get("host", "")
             if "httpGet" in handler:

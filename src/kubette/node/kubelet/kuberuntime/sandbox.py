@@ -18,6 +18,7 @@ from kubette.node.kubelet.cpu_manager import CpuManager
 from kubette.node.kubelet.environment import environment_of, expand, service_variables
 from kubette.node.kubelet.folders import Folders, absolute, entry
 from kubette.node.kubelet.kuberuntime import dns
+from kubette.node.kubelet.kuberuntime.eviction import StorageLimit, storage_limits
 from kubette.node.kubelet.kuberuntime.instance import EndedInstance, RealInstance, memory_limit_of
 from kubette.node.kubelet.log_files import log_files
 from kubette.node.kubelet.logs import LogWriter
@@ -254,7 +255,7 @@ class RealSandbox(Sandbox):
             mounts=self._mounts(container, variables, message_file, read_only_root=security.read_only_root),
             streams=StreamOptions(stdin=container.get("stdin", False), tty=container.get("tty", False)),
             security=security,
-            resources=cri.Resources(self._cpus_of(name), memory_limit_of(container.get("resources", {}))),
+            resources=cri.Resources(self._cpus_of(name), memory_limit_of(container.get("resources", {}), pod)),
             target=self._target_of(container),
         )
 
@@ -281,6 +282,14 @@ class RealSandbox(Sandbox):
 
     def _cpus_of(self, container: str) -> Sequence[int]:
         return self._node.cpus.cpus_of(self._uid, container) if self._node.cpus else ()
+
+    def storage_limits(self) -> list[StorageLimit]:
+        pod, folders = self.host.pod, self._node.folders
+        written = {
+            name: [entry(folders.logs(pod), name), instance.container.writable_layer]
+            for name, instance in self.instances.items()
+        }
+        return storage_limits(pod, self._volumes.empty_dirs, written)
 
     def pin_containers(self) -> None:
         for name, instance in self.instances.items():

@@ -17,7 +17,7 @@ from kubette.api.pods import node_name_of
 from kubette.api.resources import SECRETS
 from kubette.node.kubelet.environment import sub_path_of
 from kubette.node.kubelet.folders import Folders, absolute, entry, inside
-from kubette.node.kubelet.runtime import PodHost
+from kubette.node.kubelet.runtime import PodHost, containers_of, summed_limits
 from kubette.node.kubelet.sources import mount_failure, used_volumes
 from kubette.node.kubelet.volumes import projection
 from kubette.node.kubelet.volumes.flex import DriverError, PluginDirectory
@@ -41,6 +41,7 @@ class PodVolumes:
         self._host, self._client, self._service, self._folders, self._plugins = host, client, service, folders, plugins
         self._folder = folders.pod(uid_of(host.pod)) / "volumes"
         self._paths: dict[str, Path] = {}
+        self.empty_dirs: dict[str, Path] = {}  # those on disk, by name
         self._read_only: set[str] = set()
         self._projections: dict[str, projection.Projection] = {}
         self._driven: list[tuple[str, Path]] = []
@@ -90,7 +91,9 @@ class PodVolumes:
             folder.chmod(0o777)
             await self._service.set_ownership(folder)
         if dig(source, "emptyDir", "medium") == "Memory":
-            await self._service.mount_tmpfs(folder, quantities.value(source["emptyDir"].get("sizeLimit") or "0"))
+            await self._service.mount_tmpfs(folder, _tmpfs_size(source["emptyDir"], self._host.pod))
+        elif "emptyDir" in source:
+            self.empty_dirs[name] = folder
         if flex := source.get("flexVolume"):
             await self._plugins.call(flex["driver"], "mount", str(folder), await self._options(flex, label))
             self._driven.append((flex["driver"], folder))
@@ -171,3 +174,13 @@ class PodVolumes:
                 await self._plugins.call(driver, "unmount", str(folder))
             except DriverError as error:
                 self._host.record("Warning", "FailedUnMount", f"UnmountVolume.TearDown failed: {error}")
+
+
+def _tmpfs_size(empty_dir: Obj, pod: types.Pod) -> int:
+    """No more than the pod's memory limit, which it has if it names one or all its containers do. 0 is no limit."""
+    limits = [quantities.value(empty_dir.get("sizeLimit") or "0")]
+    if own := dig(pod, "spec", "resources", "limits", "memory"):
+        limits.append(quantities.value(own))
+    elif all(dig(each, "resources", "limits", "memory") for each, role in containers_of(pod) if role != "ephemeral"):
+        limits.append(summed_limits(pod)["memory"])
+    return min(filter(None, limits), default=0)

@@ -32,6 +32,7 @@ class Files:
             "mount_tmpfs": self._mount_tmpfs,
             "set_ownership": self._set_ownership,
             "remove_tree": self._remove_tree,
+            "disk_usage": self._disk_usage,
             "run_chrooted": self._run_chrooted,
         }
 
@@ -58,6 +59,9 @@ class Files:
             request.answer()
 
         request.fork(work)
+
+    def _disk_usage(self, request: Request, folders: list[str]) -> None:
+        request.fork(lambda: request.answer([_bytes_under(each) for each in folders]))
 
     def _set_ownership(self, request: Request, path: str, group: int | None, read_only: bool) -> None:
         def work() -> None:
@@ -143,6 +147,15 @@ def _walk(path: str, *, open_up: bool = False) -> Iterator[tuple[int, str, os.st
                 names = os.listdir(here)
     finally:
         os.close(here)
+
+
+def _bytes_under(folder: str) -> int:
+    """A file with several links counts once. If a running container disturbs the walk, what was found until then."""
+    blocks = {}
+    with contextlib.suppress(OSError):
+        for _, _, status in _walk(folder):
+            blocks[status.st_ino] = status.st_blocks
+    return 512 * sum(blocks.values())
 
 
 def remove_tree(folder: str) -> None:

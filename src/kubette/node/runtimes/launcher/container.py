@@ -62,7 +62,7 @@ class LaunchedContainer(cri.Container):
     def __init__(self, helper: Helper, config: cri.ContainerConfig, folder: Path, working_dir: str) -> None:
         """The folder is for what the container writes, and is removed with it."""
         self._helper, self._config, self._folder, self._working_dir = helper, config, folder, working_dir
-        self._resources = config.resources
+        self._resources, self.writable_layer = config.resources, folder / "upper"
         self.on_end: Callable[[int], object] = lambda exit_code: None
         self._commands: list[RunningCommand] = []
 

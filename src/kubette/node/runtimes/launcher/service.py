@@ -7,6 +7,7 @@ import fcntl
 import os
 import secrets
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
 from kubette.node.runtimes import cri
@@ -44,6 +45,9 @@ class HelperService(cri.RuntimeService):
     async def mount_tmpfs(self, folder: Path, size: int) -> None:
         if self.helper.isolation != "none":  # else it stays an ordinary folder
             await self.helper.call("mount_tmpfs", folder=str(folder), size=size)
+
+    async def disk_usage(self, folders: Sequence[Path]) -> list[int]:
+        return list((await self.helper.call("disk_usage", folders=[str(each) for each in folders])).result)
 
     async def remove_tree(self, folder: Path) -> None:
         try:
