@@ -8,7 +8,7 @@ import re
 from pathlib import Path
 
 from tests.support.pytests import run_pytest
-from tools import binaries
+from tools import binaries, reference
 
 ROOT = Path(__file__).parents[1]
 PAGES = [
@@ -48,3 +48,22 @@ def test_every_python_example_runs(tmp_path):
     assert result.returncode == 0, result.stdout + result.stderr
     assert len(tests) == len(set(tests)), "a test hides an earlier one of its name"
     assert [test for test in tests if f"PASSED {test}" not in result.stdout] == []
+
+
+def test_the_reference_is_that_of_the_code():
+    assert reference.PAGE.read_text() == reference.page(), "run python -m tools.reference"
+
+
+def anchor(heading):
+    return re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-")
+
+
+def test_every_link_between_the_pages_leads_somewhere():
+    broken = []
+    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
+        for path, section in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / path if path else page
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE) if section and target.exists() else ()
+            if not target.exists() or (section and section not in map(anchor, headings)):
+                broken.append(f"{page.name}: {path}#{section}")
+    assert broken == []

@@ -38,15 +38,15 @@ class ApiError(Exception):
 
 
 class NotFound(ApiError):
-    pass
+    """The object does not exist (404)."""
 
 
 class AlreadyExists(ApiError):
-    pass
+    """The name is taken (409)."""
 
 
 class Conflict(ApiError):
-    pass
+    """The object has changed since it was read, or another field manager owns a field (409)."""
 
 
 class ReplyLost(ApiError):
@@ -57,7 +57,7 @@ class ReplyLost(ApiError):
 
 
 class InputError(Exception):
-    """Something that the user gave us is unusable. The message says what and why; no traceback is needed."""
+    """An argument, a file or a setting is unusable. The message says what and why; no traceback is needed."""
 
 
 def from_status(status: Mapping[str, Any]) -> ApiError:

@@ -9,7 +9,7 @@ from kubette.api.objects import Obj
 
 @dataclass(frozen=True, eq=False)
 class Snapshot:
-    """Opaque to users. Objects are never mutated, so any number of clusters share them."""
+    """A cluster's state, to start other clusters from. They share its objects, which are never mutated."""
 
     objects: store.Snapshot = field(repr=False)
     time: float = 0.0

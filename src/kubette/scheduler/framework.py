@@ -124,7 +124,7 @@ class Handle(Protocol):
 
 
 class Plugin:
-    """Override the methods that you need. Only `pre_bind`, `bind` and `post_bind` are async."""
+    """The base class of a scheduler plugin. Only `pre_bind`, `bind` and `post_bind` are async."""
 
     reads: Sequence[str] = ()  # resources to cache for `Handle.get` and `Handle.list`, besides pods and nodes
 

@@ -145,6 +145,7 @@ class AsyncCluster(Client):
         await self._bridge.run(_set_failed(self._parts, name, failed=True))
 
     async def recover_node(self, name: str) -> None:
+        """A failed node answers again."""
         await self._bridge.run(_set_failed(self._parts, name, failed=False))
 
     def partition(self, one: Side, other: Side, *, namespace: str | None = None) -> Partition:

@@ -105,7 +105,10 @@ class _Running:
 
 
 class Cluster(BlockingMethods):
-    """Use it in a `with` block, or call `start()` and `stop()`. Bad arguments raise `kubette.InputError`."""
+    """A whole cluster in this process.
+
+    Use it in a `with` block, or call `start()` and `stop()`. Bad arguments raise `kubette.InputError`.
+    """
 
     def __init__(
         self,
@@ -154,7 +157,7 @@ class Cluster(BlockingMethods):
         self._running: _Running | None = None
 
     def start(self) -> Self:
-        """Returns once the cluster is ready."""
+        """Start the cluster, and wait until it is ready."""
         if self._running:
             raise RuntimeError("the cluster is already running")
         ready: concurrent.futures.Future[_Running] = concurrent.futures.Future()
@@ -168,7 +171,7 @@ class Cluster(BlockingMethods):
         return self
 
     def stop(self) -> None:
-        """Returns once its tasks and processes have ended, and its port and data directory are free."""
+        """Stop the cluster, and wait until its processes have ended and its port and data directory are free."""
         if running := self._running:
             self._running = None
             running.loop.call_soon_threadsafe(running.stopping.set)
@@ -187,10 +190,12 @@ class Cluster(BlockingMethods):
 
     @property
     def kubeconfig(self) -> Path:
+        """The path of a kubeconfig for the cluster's administrator."""
         return self._started().kubeconfig
 
     @property
     def url(self) -> str:
+        """The address of the API server."""
         return self._started().parts.url()
 
     @property

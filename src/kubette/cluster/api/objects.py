@@ -21,7 +21,7 @@ Labels = str | Mapping[str, str]
 
 
 class Client:
-    """A refused request raises `kubette.ApiError`, or its subclass `NotFound`, `AlreadyExists` or `Conflict`."""
+    """Reads and writes objects as plain dicts. A refused request raises `kubette.ApiError` or a subclass."""
 
     def __init__(self, bridge: LoopBridge, client: api.Client, scope: Scope, manager: str) -> None:
         self._bridge, self._client, self._scope, self._manager = bridge, client, scope, manager
@@ -44,7 +44,7 @@ class Client:
         return applied[0] if isinstance(source, Mapping) and not str(source["kind"]).endswith("List") else applied
 
     async def create(self, obj: Mapping[str, Any], *, namespace: str = "default") -> Object:
-        """Raises `AlreadyExists` if the name is taken."""
+        """Create the object, and return it as stored. Raises `AlreadyExists` if the name is taken."""
         return await self._write("create", obj, namespace, "")
 
     async def update(self, obj: Mapping[str, Any], *, subresource: str = "") -> Object:
@@ -52,13 +52,14 @@ class Client:
         return await self._write("update", obj, "default", subresource)
 
     async def get(self, kind: str, name: str, *, namespace: str = "default") -> Object:
+        """The object, as a dict. Raises `NotFound`."""
         found: Object = await self._call("get", kind, namespace, name)
         return found
 
     async def list(
         self, kind: str, *, namespace: str | None = "default", labels: Labels = "", fields: str = ""
     ) -> builtins.list[Object]:
-        """In every namespace if `namespace` is None."""
+        """The objects of a kind, in every namespace if `namespace` is None."""
         listing = await self._call("list", kind, namespace, options=selector_options(labels, fields))
         items: builtins.list[Object] = listing["items"]
         return items
@@ -72,7 +73,7 @@ class Client:
         namespace: str = "default",
         subresource: str = "",
     ) -> Object:
-        """A dict is a merge patch, and a list is a JSON Patch."""
+        """Patch the object: a dict is a merge patch, and a list is a JSON Patch."""
         patch_type = MERGE_PATCH if isinstance(patch, Mapping) else JSON_PATCH
         patched: Object = await self._call(
             "patch", kind, namespace, name, subresource=subresource, body=copied(patch), patch_type=patch_type
@@ -88,7 +89,7 @@ class Client:
         cascade: Literal["background", "foreground", "orphan"] = "background",
         grace_seconds: int | None = None,
     ) -> None:
-        """Returns once the deletion is accepted, which may be before the object has gone."""
+        """Delete the object. This returns once that is accepted, which may be before the object has gone."""
         body = {"propagationPolicy": cascade.title(), "gracePeriodSeconds": grace_seconds}
         await self._call("delete", kind, namespace, name, body=body)
 

@@ -115,7 +115,7 @@ class Injector:
 
 
 class Fault:
-    """In force until it has been hit `times` times or is released. As a `with` block, it is released at the end."""
+    """An injected fault. It lasts until it has been hit `times` times, is released, or its `with` block ends."""
 
     def __init__(self, bridge: LoopBridge, injected: Injected) -> None:
         self._bridge, self._injected = bridge, injected

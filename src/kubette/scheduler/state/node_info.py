@@ -15,7 +15,10 @@ _ABSENT: Node = {"metadata": {}}
 
 
 class NodeInfo:
-    """Plugins may read `obj`, `name`, `labels`, `pods`, `allocatable` and `requested`, until they return."""
+    """A node with its pods.
+
+    Plugins may read `obj`, `name`, `labels`, `pods`, `allocatable` and `requested`, until they return.
+    """
 
     __slots__ = (
         "allocatable",

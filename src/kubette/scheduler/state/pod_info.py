@@ -38,7 +38,7 @@ class Disk(NamedTuple):
 
 
 class PodInfo:
-    """Plugins may read `obj`, `uid`, `name`, `namespace`, `labels`, `priority` and `requests`."""
+    """A pod with its requests. Plugins read `obj`, `uid`, `name`, `namespace`, `labels`, `priority` and `requests`."""
 
     __slots__ = ("demand", "labels", "marks", "namespace", "obj", "ports", "priority", "terminating", "terms", "uid")
 
