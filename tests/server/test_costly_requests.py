@@ -88,3 +88,10 @@ async def test_a_list_with_a_very_long_selector_stalls_nobody(wire, monkeypatch)
     request = wire("GET", CONFIG_MAPS, params={"labelSelector": f"n,n notin ({','.join(map(str, range(1, 3000)))})"})
     answer = await beside_a_health_check(wire, request, monkeypatch, Selector, "matches")
     assert [item["metadata"]["name"] for item in answer.json["items"]] == ["c0"]
+
+
+async def test_a_large_object_from_this_process_stalls_nobody(wire, monkeypatch):
+    await wire.plane.create(definition())
+    await wire.plane.settle()
+    request = wire.plane.create(widget(items=list(range(10_000))))
+    assert len((await beside_a_health_check(wire, request, monkeypatch, pruning.Pruner, "prune"))["items"]) == 10_000

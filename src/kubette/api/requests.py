@@ -67,7 +67,7 @@ class Request:
     path: str = ""
     duplicate_fields: Sequence[Duplicate] = ()
     is_yaml: bool = False  # whether the body was sent as YAML
-    body_bytes: int = 0  # about the size of the body as JSON, if it came over HTTP
+    body_bytes: int = 0  # about the size of the body as JSON, if it was measured
     warnings: list[str] = field(default_factory=list)  # for the caller, whatever the outcome
     annotations: dict[str, str] | None = None  # for the audit log; None unless the request is audited
 

@@ -15,7 +15,7 @@ from kubette.api import errors
 from kubette.api.client import Client
 from kubette.api.errors import ApiError
 from kubette.api.interfaces import Tokens
-from kubette.api.requests import AUTHENTICATED, MASTERS, Reply, Request, User, Watch
+from kubette.api.requests import APPLY_PATCH, AUTHENTICATED, MASTERS, Reply, Request, User, Watch
 from kubette.api.resource import Resource
 from kubette.registry.admission import Chain
 from kubette.registry.auth.rbac import Authorizer
@@ -28,7 +28,7 @@ from kubette.registry.paging import Snapshots
 from kubette.registry.reader import Reader
 from kubette.registry.strategy import Handler, Strategy
 from kubette.registry.verbs import deletes, patching, reads, scale, watches, writes
-from kubette.store import Store
+from kubette.store import Cache, Store
 from kubette.tasks import Scope
 from kubette.telemetry import traces
 
@@ -167,6 +167,8 @@ class LocalClient(Client):
         request.user, request.user_agent = self._user, self._user_agent
         if turn := self._registry.pacer.wait_for_turn((self._user_agent, request.plural)):
             await turn
+        if _brings_new_object(request) and not self._registry.scope.clock.frozen:  # which uses no threads
+            request.body_bytes = Cache.size_of(request.body)
         began = self._now()
         try:
             reply = await self._handle(request)
@@ -185,3 +187,9 @@ class LocalClient(Client):
 
     def named(self, user_agent: str) -> Client:
         return LocalClient(self._handle, self._registry, self._user, user_agent)
+
+
+def _brings_new_object(request: Request) -> bool:
+    """One that may be large. For any other write, the size of the stored object tells enough."""
+    is_create = request.verb == "create" and not request.subresource and request.plural != "events"
+    return is_create or request.patch_type == APPLY_PATCH
