@@ -31,3 +31,18 @@ def test_a_folder_with_a_mount_in_it_is_kept(tmp_path):
     with pytest.raises(OSError, match="something is mounted"):
         remove_tree(str(spot.parent))
     assert (tmp_path / "disk/file").exists()
+
+
+def test_removal_goes_on_when_another_takes_a_folder_from_under_it(tmp_path, monkeypatch):
+    (inner := tmp_path / "pod/container").mkdir(parents=True)
+    lstat = os.lstat
+
+    def lstat_and_remove(path, **options):
+        status = lstat(path, **options)
+        if path == inner.name:
+            inner.rmdir()
+        return status
+
+    monkeypatch.setattr(os, "lstat", lstat_and_remove)
+    remove_tree(str(inner.parent))
+    assert list(tmp_path.iterdir()) == []

@@ -164,6 +164,13 @@ def remove_tree(folder: str) -> None:
         return
     if mounted := _mount_under(folder):
         raise OSError(f"{folder} was kept, because something is mounted at {mounted}")
+    while os.path.lexists(folder):
+        # A container's folder and its pod's may be removed at once. Then a folder can go from under the walk.
+        with contextlib.suppress(FileNotFoundError):
+            _remove_entries(folder)
+
+
+def _remove_entries(folder: str) -> None:
     for parent, name, status in _walk(folder, open_up=True):
         with contextlib.suppress(FileNotFoundError):
             (os.rmdir if stat.S_ISDIR(status.st_mode) else os.unlink)(name, dir_fd=parent)
