@@ -22,12 +22,12 @@ from kubette.api.resources import (
 from kubette.api.resources import PERSISTENT_VOLUME_CLAIMS as CLAIMS
 from kubette.api.resources import PERSISTENT_VOLUMES as VOLUMES
 from kubette.api.times import timestamp
+from kubette.api.volumes import SELECTED_NODE
 from kubette.cluster.wiring.identity import Identity
 from kubette.controllers.cluster.accounts import ACCOUNT_NAME
 from kubette.controllers.nodes.taints import OUT_OF_SERVICE
 from kubette.controllers.settings import Settings
 from kubette.controllers.storage.attachments import MANAGED_ANNOTATION, attachment_for
-from kubette.controllers.storage.matching import SELECTED_NODE
 from tests.controllers import stage as s
 from tests.controllers.differential import Stories
 from tests.controllers.stage import HOLD, WEB

@@ -2,7 +2,7 @@
 
 from kubette.api import quantities
 from kubette.api.objects import Obj, annotations_of, dig, finalizers_of, name_of, newest, with_metadata
-from kubette.api.volumes import BETA_CLASS_ANNOTATION, default_storage_class, storage_class_of
+from kubette.api.volumes import BETA_CLASS_ANNOTATION, default_storage_class, request_of, storage_class_of
 from kubette.registry.admission import Attributes, Plugin
 
 STORAGE_CLASSES = "storageclasses.storage.k8s.io"
@@ -55,7 +55,7 @@ class PersistentVolumeClaimResize(Plugin):
 
 
 def _size(claim: Obj) -> int:
-    return quantities.parse(dig(claim, "spec", "resources", "requests", "storage") or "0").nanos
+    return quantities.parse(request_of(claim)).nanos
 
 
 class DefaultIngressClass(Plugin):

@@ -1,6 +1,6 @@
 from kubette.api.objects import name_of, with_metadata
 from kubette.api.resources import PERSISTENT_VOLUMES, STORAGE_CLASSES
-from kubette.controllers.storage.matching import SELECTED_NODE
+from kubette.api.volumes import SELECTED_NODE
 from kubette.controllers.storage.provisioner import DEFAULT_CLASS
 from tests.controllers.stage import claim, settled, start
 from tests.controllers.storage.support import BINDING, phase

@@ -8,6 +8,7 @@ from kubette.api.errors import Conflict, NotFound
 from kubette.api.objects import Obj, dig, finalizers_of, is_terminating, name_of
 from kubette.api.resources import PERSISTENT_VOLUMES, VOLUME_ATTACHMENTS
 from kubette.api.types import VolumeAttachment
+from kubette.api.volumes import volume_name
 from kubette.client.workqueue import Retry, WorkQueue
 from kubette.controllers.base import Controller
 from kubette.controllers.edits import add_finalizer, patch_seen, remove_finalizer
@@ -23,10 +24,6 @@ log = Logger("attacher")
 
 def is_attached(attachment: VolumeAttachment) -> bool:
     return bool(dig(attachment, "status", "attached"))
-
-
-def volume_name(attachment: VolumeAttachment) -> str:
-    return dig(attachment, "spec", "source", "persistentVolumeName") or ""
 
 
 class Attacher:

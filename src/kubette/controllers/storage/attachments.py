@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -18,12 +17,13 @@ from kubette.api.resources import (
     VOLUME_ATTACHMENTS,
 )
 from kubette.api.types import CSIDriver, Node, PersistentVolume, PersistentVolumeClaim, Pod, VolumeAttachment
+from kubette.api.volumes import attachment_name, by_attached_volume, by_claim_ref, volume_name
 from kubette.controllers.base import Context, Controller
 from kubette.controllers.edits import delete_same, patch_seen
 from kubette.controllers.indexes import by_node, by_pvc
 from kubette.controllers.nodes.taints import is_out_of_service
-from kubette.controllers.storage.attacher import Attacher, is_attached, volume_name
-from kubette.controllers.storage.matching import by_claim_ref, driver_of, handle_of, phase_of
+from kubette.controllers.storage.attacher import Attacher, is_attached
+from kubette.controllers.storage.matching import driver_of, handle_of, phase_of
 
 MANAGED_ANNOTATION = "volumes.kubernetes.io/controller-managed-attach-detach"
 UNMOUNT_SECONDS = 360  # how long a node that is not ready may keep a volume that it no longer needs
@@ -34,11 +34,10 @@ def unique_name(volume: PersistentVolume) -> str:
 
 
 def attachment_for(volume: PersistentVolume, node: str) -> Obj:
-    digest = hashlib.sha256(f"{handle_of(volume)}{driver_of(volume)}{node}".encode()).hexdigest()
     return {
         "apiVersion": VOLUME_ATTACHMENTS.api_version,
         "kind": VOLUME_ATTACHMENTS.kind,
-        "metadata": {"name": f"csi-{digest}"},
+        "metadata": {"name": attachment_name(handle_of(volume), driver_of(volume), node)},
         "spec": {"attacher": driver_of(volume), "nodeName": node, "source": {"persistentVolumeName": name_of(volume)}},
     }
 
@@ -50,10 +49,6 @@ def _is_shareable(volume: PersistentVolume) -> bool:
 def _is_managed(attachment: VolumeAttachment) -> bool:
     """As opposed to one that was made by hand."""
     return name_of(attachment).startswith("csi-") and bool(volume_name(attachment))
-
-
-def _by_volume(attachment: VolumeAttachment) -> tuple[str]:
-    return (volume_name(attachment),)
 
 
 def _volume_fields(node: Node | None) -> object:
@@ -196,7 +191,7 @@ class AttachDetachController(Controller):
 
     async def _attach(self, volume: PersistentVolume, node: str, pods: Sequence[Pod]) -> None:
         name = name_of(volume)
-        elsewhere = name in self.attachments.index(_by_volume)
+        elsewhere = name in self.attachments.index(by_attached_volume)
         if not _is_shareable(volume) and (elsewhere or self._asked.setdefault(name, node) != node):
             why = "Volume is already exclusively attached to one node and can't be attached to another"
             for pod in pods:

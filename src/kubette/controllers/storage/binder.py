@@ -8,20 +8,28 @@ from __future__ import annotations
 
 from typing import Any
 
+from kubette.api import volumes
 from kubette.api.objects import Key, annotations_of, dig, key_of, name_of, uid_of
 from kubette.api.pods import is_finished, node_name_of
 from kubette.api.resources import PERSISTENT_VOLUME_CLAIMS as PVCS
 from kubette.api.resources import PERSISTENT_VOLUMES as PVS
 from kubette.api.resources import PODS, STORAGE_CLASSES
 from kubette.api.types import PersistentVolume, PersistentVolumeClaim, StorageClass
-from kubette.api.volumes import BETA_CLASS_ANNOTATION, default_storage_class, storage_class_of
+from kubette.api.volumes import (
+    BETA_CLASS_ANNOTATION,
+    by_claim_ref,
+    by_volume_name,
+    default_storage_class,
+    is_reserved_for,
+    storage_class_of,
+)
 from kubette.client.events import reference_to
 from kubette.client.workqueue import Retry
 from kubette.controllers.base import Context, Controller
 from kubette.controllers.edits import patch_seen
 from kubette.controllers.indexes import by_pvc
 from kubette.controllers.storage import matching
-from kubette.controllers.storage.matching import by_claim_ref, by_volume_name, is_reserved_for, phase_of
+from kubette.controllers.storage.matching import phase_of
 
 
 def _free_by_class(volume: PersistentVolume) -> tuple[str, ...]:
@@ -77,7 +85,7 @@ class PersistentVolumeController(Controller):
             if volume := self.volumes.get(*key):
                 await self._sync_volume(volume)
         elif pvc := self.pvcs.get(*key):
-            if matching.BIND_COMPLETED in annotations_of(pvc):
+            if volumes.BIND_COMPLETED in annotations_of(pvc):
                 await self._check_bound(pvc)
             elif pvc["spec"].get("volumeName"):
                 await self._bind_named(pvc)
@@ -87,7 +95,7 @@ class PersistentVolumeController(Controller):
     async def _find_volume(self, pvc: PersistentVolumeClaim) -> None:
         class_name = storage_class_of(pvc)
         storage_class = self.classes.get("", class_name)
-        delayed = matching.waits_for_consumer(storage_class)
+        delayed = volumes.waits_for_consumer(storage_class)
         reserved = (each for each in self.volumes.index(by_claim_ref)[key_of(pvc)] if is_reserved_for(each, pvc))
         volume: PersistentVolume | None = next(
             (each for each in reserved if not matching.mismatch(each, pvc, any_class=True)), None
@@ -102,7 +110,7 @@ class PersistentVolumeController(Controller):
             await self._bind(volume, pvc)
         elif classless and (default := default_storage_class(self.classes.list())):
             await patch_seen(self.client, PVCS, pvc, {"spec": {"storageClassName": name_of(default)}})
-        elif delayed and matching.SELECTED_NODE not in annotations_of(pvc):
+        elif delayed and volumes.SELECTED_NODE not in annotations_of(pvc):
             self._report_waiting(pvc)
         elif storage_class:
             await self._ask_provisioner(pvc, storage_class["provisioner"])
@@ -164,8 +172,8 @@ class PersistentVolumeController(Controller):
         if dig(volume, "spec", "claimRef", "uid") != uid_of(pvc):
             volume = await self._take(volume, pvc)
         await self._set_phase(volume, "Bound")
-        marks = {matching.BIND_COMPLETED: "yes"} | (
-            {} if pvc["spec"].get("volumeName") else {matching.BOUND_BY_CONTROLLER: "yes"}
+        marks = {volumes.BIND_COMPLETED: "yes"} | (
+            {} if pvc["spec"].get("volumeName") else {volumes.BOUND_BY_CONTROLLER: "yes"}
         )
         if not marks.keys() <= annotations_of(pvc).keys():
             patch = {"metadata": {"annotations": marks}, "spec": {"volumeName": name_of(volume)}}
@@ -181,7 +189,7 @@ class PersistentVolumeController(Controller):
         name = name_of(volume)
         patch: dict[str, Any] = {"spec": {"claimRef": reference_to(pvc)}}
         if not is_reserved_for(volume, pvc):
-            patch["metadata"] = {"annotations": {matching.BOUND_BY_CONTROLLER: "yes"}}
+            patch["metadata"] = {"annotations": {volumes.BOUND_BY_CONTROLLER: "yes"}}
         self._taking.add(name)
         try:
             # A volume given to a PVC that is gone would be released, and perhaps deleted.
@@ -219,8 +227,8 @@ class PersistentVolumeController(Controller):
         if matching.PROVISIONED_BY in annotations and volume["spec"].get("persistentVolumeReclaimPolicy") == "Delete":
             await self._release(volume)
             return
-        reference = None if matching.BOUND_BY_CONTROLLER in annotations else {"uid": None}
-        patch = {"metadata": {"annotations": {matching.BOUND_BY_CONTROLLER: None}}, "spec": {"claimRef": reference}}
+        reference = None if volumes.BOUND_BY_CONTROLLER in annotations else {"uid": None}
+        patch = {"metadata": {"annotations": {volumes.BOUND_BY_CONTROLLER: None}}, "spec": {"claimRef": reference}}
         await patch_seen(self.client, PVS, volume, patch)
 
     async def _release(self, volume: PersistentVolume) -> None:

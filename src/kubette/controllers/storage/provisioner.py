@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from contextlib import suppress
 
-from kubette.api import quantities
+from kubette.api import quantities, volumes
 from kubette.api.errors import AlreadyExists
 from kubette.api.objects import (
     Key,
@@ -51,7 +51,7 @@ def volume_for(pvc: PersistentVolumeClaim, storage_class: StorageClass) -> Obj:
     name, wanted, policy = f"pvc-{uid_of(pvc)}", pvc["spec"], storage_class.get("reclaimPolicy", "Delete")
     spec = {
         **{key: wanted[key] for key in ("accessModes", "volumeMode", "volumeAttributesClassName") if wanted.get(key)},
-        "capacity": {"storage": matching.request_of(pvc)},
+        "capacity": {"storage": volumes.request_of(pvc)},
         "claimRef": reference_to(pvc),
         "csi": {"driver": DRIVER, "volumeHandle": name},
         "mountOptions": storage_class.get("mountOptions", []),
@@ -97,11 +97,11 @@ class Provisioner(Controller):
         if (storage_class := self.classes.get("", storage_class_of(pvc))) is None:
             raise Retry("the claim's class is not there")
         volume = volume_for(pvc, storage_class)
-        waiting = matching.waits_for_consumer(storage_class) and matching.SELECTED_NODE not in annotations_of(pvc)
+        waiting = volumes.waits_for_consumer(storage_class) and volumes.SELECTED_NODE not in annotations_of(pvc)
         if waiting or self.volumes.get(*key_of(volume)):
             return
         if driver != DRIVER:
-            volume = await self._as_made_by(driver, volume, annotations_of(pvc).get(matching.SELECTED_NODE))
+            volume = await self._as_made_by(driver, volume, annotations_of(pvc).get(volumes.SELECTED_NODE))
         elif refused := [name for name in ("selector", "dataSource", "dataSourceRef") if name in pvc["spec"]]:
             self.events.warning(pvc, "ProvisioningFailed", f"{DRIVER} does not support spec.{refused[0]}")
             return
@@ -148,7 +148,7 @@ class Provisioner(Controller):
 
 def _wants_more(pvc: PersistentVolumeClaim) -> bool:
     held = dig(pvc, "status", "capacity", "storage") or "0"
-    return matching.phase_of(pvc) == "Bound" and quantities.value(matching.request_of(pvc)) > quantities.value(held)
+    return matching.phase_of(pvc) == "Bound" and quantities.value(volumes.request_of(pvc)) > quantities.value(held)
 
 
 class ExpandController(Controller):
@@ -165,13 +165,13 @@ class ExpandController(Controller):
         if pvc is None or is_terminating(pvc) or not _wants_more(pvc):
             return
         volume = await self.client.find(PVS, "", name := pvc["spec"].get("volumeName", "?"))
-        if volume is None or not matching.is_reserved_for(volume, pvc):
+        if volume is None or not volumes.is_reserved_for(volume, pvc):
             return
         if matching.driver_of(volume) != matching.DRIVER:
             self.events.normal(pvc, "ExternalExpanding", "waiting for an external controller to expand this PVC")
             return
-        size = {"storage": matching.request_of(pvc)}
-        if matching.size_of(volume) < quantities.value(size["storage"]):
+        size = {"storage": volumes.request_of(pvc)}
+        if volumes.capacity_of(volume) < quantities.value(size["storage"]):
             self.events.normal(pvc, "Resizing", f"External resizer is resizing volume {name}")
             volume = await patch_seen(self.client, PVS, volume, {"spec": {"capacity": size}})
         status = {"capacity": volume["spec"]["capacity"], "allocatedResources": size}

@@ -21,9 +21,9 @@ from kubette.api.pods import HOSTNAME_LABEL, ZONE_LABEL, node_name_of
 from kubette.api.resources import NODES, PODS, STORAGE_CLASSES
 from kubette.api.resources import PERSISTENT_VOLUME_CLAIMS as CLAIMS
 from kubette.api.resources import PERSISTENT_VOLUMES as VOLUMES
-from kubette.api.volumes import storage_class_of
+from kubette.api.volumes import BIND_COMPLETED, SELECTED_NODE, by_claim_ref, storage_class_of
 from kubette.client.events import reference_to
-from kubette.controllers.storage.matching import BIND_COMPLETED, PROVISIONER, SELECTED_NODE, by_claim_ref
+from kubette.controllers.storage.matching import PROVISIONER
 from kubette.controllers.storage.provisioner import DEFAULT_CLASS
 from kubette.planner.dumps.dump import Dump, template_of
 

@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 from kubette.api.objects import Obj, annotations_of, key_of, name_of, revision_of, uid_of
 from kubette.api.resources import NODES, PODS
 from kubette.api.types import Node, PersistentVolume, PersistentVolumeClaim
+from kubette.api.volumes import SELECTED_NODE, is_reserved_for
 from kubette.client.informer import Informer
 from kubette.scheduler.parts import Parts
 from kubette.scheduler.plugins.base import PluginError
 from kubette.scheduler.plugins.volumes.assumed import AssumeCache
-from kubette.scheduler.plugins.volumes.matching import SELECTED_NODE, Storage, is_bound, is_reserved_for, node_terms_of
+from kubette.scheduler.plugins.volumes.matching import Storage, is_bound, node_terms_of
 from kubette.scheduler.state.pod_info import PodInfo
 from kubette.scheduler.state.terms import any_matches
 from kubette.tasks import Signal

@@ -8,21 +8,14 @@ from typing import NamedTuple
 
 from kubette.api.objects import EMPTY, annotations_of, controller_of, is_terminating, name_of, with_value
 from kubette.api.types import PersistentVolumeClaim
-from kubette.api.volumes import storage_class_of
+from kubette.api.volumes import BOUND_BY_CONTROLLER, SELECTED_NODE, storage_class_of, waits_for_consumer
 from kubette.client.events import reference_to
 from kubette.scheduler.config.arguments import VolumeBindingArgs
 from kubette.scheduler.framework import CycleState, Hint, Status
 from kubette.scheduler.plugins.base import NODE_CHANGED, SKIP, Rejections, VectorPlugin
 from kubette.scheduler.plugins.volumes import claims
 from kubette.scheduler.plugins.volumes.binder import Binder, Choice
-from kubette.scheduler.plugins.volumes.matching import (
-    SELECTED_NODE,
-    Storage,
-    VolumeOptions,
-    is_bound,
-    node_terms_of,
-    size_of,
-)
+from kubette.scheduler.plugins.volumes.matching import Storage, VolumeOptions, is_bound, node_terms_of, size_of
 from kubette.scheduler.state.columns import Mask
 from kubette.scheduler.state.node_info import NodeInfo
 from kubette.scheduler.state.pod_info import PodInfo, claim_name
@@ -32,7 +25,6 @@ OUT_OF_REACH = Status.unresolvable("node(s) didn't match PersistentVolume's node
 NO_VOLUME = Status.unresolvable("node(s) didn't find available persistent volumes to bind")
 NO_SPACE = Status.unresolvable("node(s) did not have enough free storage")
 VOLUME_GONE = Status.unresolvable("node(s) unavailable due to one or more pvc(s) bound to non-existent pv(s)")
-BOUND_BY_CONTROLLER = "pv.kubernetes.io/bound-by-controller"
 
 
 class _Needs(NamedTuple):
@@ -63,7 +55,7 @@ class VolumeBinding(VectorPlugin):
             return found
         storage, unbound = self._storage, [claim for claim in found if not is_bound(claim)]
         for claim in unbound:
-            delayed = claims.waits_for_consumer(storage.classes.get("", storage_class_of(claim)))
+            delayed = waits_for_consumer(storage.classes.get("", storage_class_of(claim)))
             if not delayed or claim["spec"].get("volumeName"):
                 return Status.unresolvable("pod has unbound immediate PersistentVolumeClaims")
         volumes = [storage.volumes.get("", claim["spec"]["volumeName"]) for claim in found if is_bound(claim)]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from kubette.api.objects import key_of
-from kubette.api.types import PersistentVolumeClaim, Pod, StorageClass
+from kubette.api.types import PersistentVolumeClaim, Pod
 from kubette.scheduler.framework import Hint, Status
 from kubette.scheduler.state.pod_info import Claim, PodInfo
 
@@ -23,10 +23,6 @@ def named_claims(pod: PodInfo) -> Iterator[str]:
 
 def missing(kind: str, name: str) -> Status:
     return Status.unresolvable(f'{kind} "{name}" not found')
-
-
-def waits_for_consumer(storage_class: StorageClass | None) -> bool:
-    return storage_class is not None and storage_class.get("volumeBindingMode") == "WaitForFirstConsumer"
 
 
 def _is_own(pod: PodInfo, old: PersistentVolumeClaim | None, new: PersistentVolumeClaim) -> bool:

@@ -17,7 +17,7 @@ from kubette.api.resources import (
     VOLUME_ATTACHMENTS,
 )
 from kubette.api.types import CSINodeDriver, PersistentVolume, PersistentVolumeClaim, VolumeAttachment
-from kubette.api.volumes import storage_class_of
+from kubette.api.volumes import by_attached_volume, by_volume_name, storage_class_of, volume_name
 from kubette.client.informer import Informer
 from kubette.scheduler.framework import CycleState, Hint, Status
 from kubette.scheduler.plugins.base import SKIP, Rejections, VectorPlugin
@@ -56,22 +56,14 @@ def _node_of(attachment: VolumeAttachment) -> list[str]:
     return [attachment["spec"]["nodeName"]]
 
 
-def _volume_name(claim: PersistentVolumeClaim) -> list[str]:
-    return [claim["spec"].get("volumeName", "")]
-
-
-def _attached_volume(attachment: VolumeAttachment) -> list[str]:
-    return [attachment["spec"]["source"].get("persistentVolumeName", "")]
-
-
 class NodeVolumeLimits(VectorPlugin):
     def configure(self, args: Any) -> None:
         informers = self.parts.informers
         self._claims, self._volumes = informers[PERSISTENT_VOLUME_CLAIMS], informers[PERSISTENT_VOLUMES]
         self._classes, self._csi_nodes = informers[STORAGE_CLASSES], informers[CSI_NODES]
         self._attachments = informers[VOLUME_ATTACHMENTS].index(_node_of)
-        claims_by_volume = self._claims.index(_volume_name)
-        attachments_by_volume = informers[VOLUME_ATTACHMENTS].index(_attached_volume)
+        claims_by_volume = self._claims.index(by_volume_name)
+        attachments_by_volume = informers[VOLUME_ATTACHMENTS].index(by_attached_volume)
 
         # The room left on each node is a cached column, so whatever it depends on must outdate the right rows.
         def around_volume(volume: PersistentVolume) -> list[str]:
@@ -135,7 +127,7 @@ class NodeVolumeLimits(VectorPlugin):
         migrated = ["", *annotations_of(csi_node).get(MIGRATED_ANNOTATION, "").split(",")]
         volumes = [*wanted, *(each for pod in node.pods for each in self._attachables(pod))]
         for attachment in self._attachments[node.name]:
-            volume = self._volumes.get("", _attached_volume(attachment)[0])
+            volume = self._volumes.get("", volume_name(attachment))
             if volume and "csi" in volume["spec"]:
                 volumes.append(_Attachable(attachment["spec"]["attacher"], volume["spec"]["csi"]["volumeHandle"]))
         for driver, _ in {(each.driver, each.handle) for each in volumes if each.plugin in migrated}:

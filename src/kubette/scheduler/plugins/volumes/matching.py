@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from kubette.api import quantities
 from kubette.api.memo import by_identity
-from kubette.api.objects import EMPTY, dig, is_terminating, key_of, labels_of, uid_of
+from kubette.api.objects import EMPTY, dig, is_terminating, key_of, labels_of
 from kubette.api.resources import (
     CSI_DRIVERS,
     CSI_STORAGE_CAPACITIES,
@@ -17,13 +17,11 @@ from kubette.api.resources import (
 )
 from kubette.api.selectors import Requirement, Selector
 from kubette.api.types import CSIStorageCapacity, NodeSelector, PersistentVolume, PersistentVolumeClaim, StorageClass
-from kubette.api.volumes import storage_class_of
+from kubette.api.volumes import BIND_COMPLETED, by_claim_ref, capacity_of, is_reserved_for, request_of, storage_class_of
 from kubette.client.informer import Informers
 from kubette.scheduler.plugins.volumes.assumed import AssumeCache
 from kubette.scheduler.state.terms import NodeTerm, NodeTerms, node_terms
 
-SELECTED_NODE = "volume.kubernetes.io/selected-node"
-BIND_COMPLETED = "pv.kubernetes.io/bind-completed"
 NO_PROVISIONER = "kubernetes.io/no-provisioner"
 ANYWHERE: NodeTerms = (NodeTerm(()),)
 
@@ -39,14 +37,8 @@ def is_bound(claim: PersistentVolumeClaim) -> bool:
     return bool(claim["spec"].get("volumeName")) and BIND_COMPLETED in claim["metadata"].get("annotations", EMPTY)
 
 
-def is_reserved_for(volume: PersistentVolume, claim: PersistentVolumeClaim) -> bool:
-    reference = volume["spec"].get("claimRef", EMPTY)
-    same_name = (reference.get("namespace", ""), reference.get("name")) == key_of(claim)
-    return same_name and reference.get("uid", "") in ("", uid_of(claim))
-
-
 def size_of(claim: PersistentVolumeClaim) -> int:
-    return quantities.value(dig(claim, "spec", "resources", "requests", "storage") or "0")
+    return quantities.value(request_of(claim))
 
 
 def node_terms_of(volume: PersistentVolume) -> NodeTerms:
@@ -60,14 +52,9 @@ def _label_terms(required: NodeSelector) -> NodeTerms:
     return tuple(NodeTerm(term.labels) for term in node_terms(required))
 
 
-def _capacity(volume: PersistentVolume) -> int:
-    return quantities.value(volume["spec"].get("capacity", EMPTY).get("storage", "0"))
-
-
 def _class_or_claim(volume: PersistentVolume) -> list[object]:
     """A claim need only look at the free volumes of its class and at those reserved for it."""
-    reference = volume["spec"].get("claimRef")
-    return [(reference.get("namespace", ""), reference.get("name")) if reference else storage_class_of(volume)]
+    return [*by_claim_ref(volume)] or [storage_class_of(volume)]
 
 
 def _class_name(capacity: CSIStorageCapacity) -> list[str]:
@@ -98,7 +85,7 @@ class Storage:
         ):
             offer = volume["spec"]
             if (
-                _capacity(volume) < size
+                capacity_of(volume) < size
                 or is_terminating(volume)
                 or storage_class_of(volume) != class_name
                 or offer.get("volumeMode", "Filesystem") != spec.get("volumeMode", "Filesystem")
@@ -114,7 +101,7 @@ class Storage:
                 and all(mode in offer.get("accessModes", ()) for mode in spec.get("accessModes", ()))
             ):
                 free.append(volume)
-        return sorted(free, key=_capacity)
+        return sorted(free, key=capacity_of)
 
     def _with_capacity(self, claim: PersistentVolumeClaim, storage_class: StorageClass) -> NodeTerms:
         driver = self._drivers.get("", storage_class["provisioner"])

@@ -8,7 +8,7 @@ from typing import Any
 from kubette.api.objects import labels_of
 from kubette.api.resources import PERSISTENT_VOLUME_CLAIMS, PERSISTENT_VOLUMES, STORAGE_CLASSES
 from kubette.api.types import PersistentVolume
-from kubette.api.volumes import storage_class_of
+from kubette.api.volumes import storage_class_of, waits_for_consumer
 from kubette.scheduler.framework import CycleState, Hint, Status
 from kubette.scheduler.plugins.base import NODE_CHANGED, SKIP, Rejections, VectorPlugin
 from kubette.scheduler.plugins.volumes import claims
@@ -61,7 +61,7 @@ class VolumeZone(VectorPlugin):
             return Status.unresolvable("PersistentVolumeClaim had no pv name and storageClass name")
         if (storage_class := self._classes.get("", class_name)) is None:
             return claims.missing("storageclass.storage.k8s.io", class_name)
-        return None if claims.waits_for_consumer(storage_class) else Status.unresolvable("PersistentVolume had no name")
+        return None if waits_for_consumer(storage_class) else Status.unresolvable("PersistentVolume had no name")
 
     def signature(self, state: CycleState, pod: PodInfo) -> Hashable:
         return tuple(state[self])
