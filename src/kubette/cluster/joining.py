@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ipaddress
 import secrets
 import string
 from urllib.parse import urlsplit
@@ -13,6 +12,7 @@ from kubette.api.objects import dig
 from kubette.api.requests import NODES_GROUP
 from kubette.api.resources import CLUSTER_ROLE_BINDINGS, ENDPOINTS, SECRETS
 from kubette.api.times import timestamp
+from kubette.formats.urls import is_loopback
 from kubette.kinds.bootstrap import KUBERNETES_IP
 
 # As with kubeadm, only tokens that name this group may join nodes.
@@ -52,21 +52,13 @@ async def create_node_token(client: Client, expiry: float | None) -> str:
 
 async def url_for_nodes(client: Client, url: str) -> str:
     """The URL, unless it is on loopback and the server advertises an address that other machines can reach."""
-    if not is_loopback(url):
+    if not is_loopback(urlsplit(url).hostname):
         return url
     for subset in dig(await client.find(ENDPOINTS, "default", "kubernetes"), "subsets") or ():
         for address in (each["ip"] for each in subset.get("addresses", ())):
             if address != KUBERNETES_IP:
                 return f"https://{f'[{address}]' if ':' in address else address}:{subset['ports'][0]['port']}"
     return url
-
-
-def is_loopback(url: str) -> bool:
-    host = urlsplit(url).hostname or ""
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
 
 
 def _random_text(length: int) -> str:

@@ -11,6 +11,7 @@ from kubette.api.durations import parse_duration
 from kubette.api.errors import InputError
 from kubette.cli.common import context_flag
 from kubette.cli.groups import path_option
+from kubette.formats.urls import http_url, is_loopback
 
 
 @click.command()
@@ -34,17 +35,9 @@ def command(kubeconfig: Path | None, context: str | None, server: str | None, tt
         seconds = -1
     if seconds < 0:
         raise InputError(f"cannot read --ttl {ttl!r}: expected a duration such as 30m or 24h")
-    if server is not None and not _is_https_url(server):
+    if server is not None and not ((url := http_url(server)) and url.scheme == "https"):
         raise InputError(f"cannot read --server {server!r}: expected https://HOST:PORT")
     print(asyncio.run(_bootstrap_kubeconfig(kubeconfig, context, server, seconds)), end="")
-
-
-def _is_https_url(text: str) -> bool:
-    try:
-        url = urlsplit(text)
-        return url.scheme == "https" and bool(url.hostname) and url.port != 0
-    except ValueError:
-        return False
 
 
 async def _bootstrap_kubeconfig(kubeconfig: Path | None, context: str | None, server: str | None, ttl: float) -> str:
@@ -70,6 +63,6 @@ async def _bootstrap_kubeconfig(kubeconfig: Path | None, context: str | None, se
     finally:
         await client.close()
         await scope.stop()
-    if not server and joining.is_loopback(url):
+    if not server and is_loopback(urlsplit(url).hostname):
         print(f"Only this machine can reach {url}. For others, start the cluster with --bind.", file=sys.stderr)
     return kubeconfig_text(url, connection.ca, "kubelet-bootstrap", {"token": token})

@@ -8,9 +8,9 @@ from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
-from urllib.parse import urlsplit
 
 from kubette.api.errors import InputError
+from kubette.formats.urls import http_url
 from kubette.tasks import Scope
 from kubette.telemetry import traces
 from kubette.telemetry.files import AppendingFile
@@ -100,12 +100,7 @@ def _auditing(registry: Registry, path: Path | None, policy: Policy | None) -> I
 
 
 def _exporter(endpoint: str, service: str) -> OtlpExporter:
-    try:
-        url = urlsplit(endpoint)
-        usable = url.scheme in ("http", "https") and url.hostname and url.port != 0
-    except ValueError:
-        usable = False
-    if not usable:
+    if not (url := http_url(endpoint)):
         raise InputError(f"cannot send traces to {mask_text(endpoint)!r}: expected a URL such as http://127.0.0.1:4318")
     try:
         from kubette.telemetry.otel import OtlpExporter

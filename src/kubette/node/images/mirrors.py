@@ -1,24 +1,18 @@
 """Where to ask for an image: its mirrors, and then its registry."""
 
-import ipaddress
 from collections.abc import Sequence
-from urllib.parse import urlsplit
 
 from kubette.api.errors import InputError
+from kubette.formats.urls import http_url, is_loopback
 from kubette.node.images.references import DOCKER_HUB
 
 
 def parse_mirror(text: str) -> tuple[str, str]:
     """From "[REGISTRY=]URL" to the registry, which may be "*", and the root of the mirror's API."""
     registry, _, url = text.rpartition("=")
-    try:
-        parts = urlsplit(url)
-        is_valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-    except ValueError:
-        is_valid = False
     if "@" in text:
         raise InputError("a registry mirror's URL cannot hold a password: use `docker login` for the mirror")
-    if not is_valid or parts.query or parts.fragment:
+    if not (parts := http_url(url)) or parts.query or parts.fragment:
         raise InputError(f"cannot read the registry mirror {text!r}: expected [REGISTRY=]https://HOST[:PORT]")
     if parts.scheme == "http" and not is_loopback(parts.hostname):
         raise InputError(f"cannot use the registry mirror {text!r}: plain HTTP is only for loopback")
@@ -32,10 +26,3 @@ def mirrors_of(registry: str, mirrors: Sequence[str]) -> list[str]:
 
 def root_of(registry: str) -> str:
     return f"https://{'registry-1.docker.io' if registry == DOCKER_HUB else registry}/v2"
-
-
-def is_loopback(host: str | None) -> bool:
-    try:
-        return ipaddress.ip_address(host or "").is_loopback
-    except ValueError:
-        return host == "localhost"

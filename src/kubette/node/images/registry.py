@@ -18,11 +18,11 @@ import aiohttp
 import msgspec
 from yarl import URL
 
+from kubette.formats.urls import is_loopback
 from kubette.node.images import manifests
 from kubette.node.images.content import Digester
 from kubette.node.images.credentials import Credential
 from kubette.node.images.errors import ImageError
-from kubette.node.images.mirrors import is_loopback
 
 T = TypeVar("T")
 RETRY_SECONDS: Sequence[float] = (0.5, 1, 2, 4)

@@ -8,7 +8,6 @@ API server's address, and each deals only with a process of the same user.
 from __future__ import annotations
 
 import contextlib
-import ipaddress
 import json
 import os
 import re
@@ -19,6 +18,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from kubette.api.errors import InputError
+from kubette.formats.urls import is_loopback
 from kubette.node.network.netlink import ROUTE
 from kubette.node.runtimes.helper import linux
 
@@ -90,12 +90,6 @@ def _hand_over(cluster: socket.socket, host: str, port: int) -> dict[str, str]:
         socket.send_fds(cluster, [GREETING], fds)
     answer: dict[str, str] = json.loads(cluster.recv(MESSAGE_BYTES) or '{"error": "the cluster has stopped"}')
     return answer
-
-
-def is_loopback(host: str) -> bool:
-    with contextlib.suppress(ValueError):
-        return ipaddress.ip_address(host).is_loopback
-    return host == "localhost"
 
 
 def _use_resolver(resolv_conf: str) -> None:

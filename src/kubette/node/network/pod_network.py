@@ -15,13 +15,13 @@ from kubette.api.pods import is_sidecar, node_name_of
 from kubette.api.resources import ENDPOINT_SLICES, NAMESPACES, NETWORK_POLICIES, NODES, PODS, SERVICES
 from kubette.api.types import Pod
 from kubette.client.workqueue import WorkQueue
+from kubette.formats.urls import is_loopback
 from kubette.node.network import expressions as nft
 from kubette.node.network import name_server
 from kubette.node.network.balancing import ANY_NODE, Balancer, Frontend, Pool
 from kubette.node.network.destinations import Destinations
 from kubette.node.network.egress import Egress
 from kubette.node.network.endpoints import Target
-from kubette.node.network.entering import is_loopback
 from kubette.node.network.entrance import Entrance
 from kubette.node.network.hub import (
     CLUSTER_DNS,

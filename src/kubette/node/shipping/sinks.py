@@ -9,12 +9,13 @@ import re
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Protocol
-from urllib.parse import unquote, urlsplit
+from urllib.parse import unquote
 
 import msgspec
 
 from kubette.api.errors import InputError
 from kubette.api.objects import Obj
+from kubette.formats.urls import http_url
 from kubette.telemetry.logs import Logger
 
 if TYPE_CHECKING:
@@ -55,12 +56,7 @@ def open_sink(target: str, signal: str, as_otlp: Callable[[Sequence[Obj]], Obj])
     """`signal` is "logs" or "metrics". A URL with no path gets OTLP's usual one. Raises `InputError`."""
     if "://" not in target:
         return FileSink(target)
-    try:
-        url = urlsplit(target)
-        usable = url.scheme in ("http", "https") and url.hostname and url.port != 0
-    except ValueError:
-        usable = False
-    if not usable:
+    if not (url := http_url(target)):
         raise InputError(f"cannot send {signal} to {target}: expected a file, or an http or https URL")
     endpoint = target if url.path.strip("/") else url._replace(path=f"/v1/{signal}").geturl()
     own = f"OTEL_EXPORTER_OTLP_{signal.upper()}_HEADERS"

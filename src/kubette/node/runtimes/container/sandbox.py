@@ -11,8 +11,8 @@ from pathlib import Path
 
 from kubette.api.errors import InputError
 from kubette.api.objects import Obj, dig, uid_of
+from kubette.formats.urls import is_loopback
 from kubette.node.kubelet.folders import absolute
-from kubette.node.network.entering import is_loopback
 from kubette.node.network.hub import dial
 from kubette.node.network.pod_network import PodNetwork
 from kubette.node.runtimes import cri
