@@ -129,6 +129,13 @@ class Client(ABC):
         return reply
 
 
+async def review(client: Client, resource: Resource[Any], spec: Obj) -> Obj:
+    """The status with which the server answers a TokenReview or a SubjectAccessReview."""
+    asked = {"apiVersion": resource.api_version, "kind": resource.kind, "metadata": {}, "spec": spec}
+    status: Obj = (await client.create(resource, asked)).get("status", EMPTY)
+    return status
+
+
 def selector_options(labels: str = "", fields: str = "") -> dict[str, str]:
     return _present(labelSelector=labels or None, fieldSelector=fields or None)
 

@@ -6,7 +6,7 @@ Every refusal is an `ApiError`, raised before any data flows.
 from __future__ import annotations
 
 import socket
-from asyncio import StreamReader, StreamWriter
+from asyncio import StreamReader, StreamWriter, get_running_loop
 from collections.abc import AsyncGenerator, Sequence
 from dataclasses import dataclass
 from typing import Protocol
@@ -82,3 +82,14 @@ class NodeStreams(Protocol):
 
     async def pod_metrics(self, pods: Sequence[Pod]) -> list[Obj]:
         """A whole PodMetrics object for each of these pods that has a sample."""
+
+
+async def connected(sock: socket.socket, address: str, port: int) -> socket.socket:
+    """Connects the socket without blocking, as `dial` must. It is closed if that fails. Raises OSError."""
+    try:
+        sock.setblocking(False)
+        await get_running_loop().sock_connect(sock, (address, port))
+    except BaseException:
+        sock.close()
+        raise
+    return sock

@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator
 from aiohttp import hdrs, web
 
 from kubette.api import errors
-from kubette.api.client import Client
+from kubette.api.client import Client, review
 from kubette.api.errors import ApiError
 from kubette.api.resources import SUBJECT_ACCESS_REVIEWS, TOKEN_REVIEWS
 from kubette.server.auth.credentials import new_credentials
@@ -64,14 +64,12 @@ class _Status:
 
 
 async def _refusal(client: Client, token: str) -> ApiError | None:
-    header = {"apiVersion": TOKEN_REVIEWS.api_version, "kind": TOKEN_REVIEWS.kind, "metadata": {}}
-    identity = (await client.create(TOKEN_REVIEWS, {**header, "spec": {"token": token}})).get("status", {})
+    identity = await review(client, TOKEN_REVIEWS, {"token": token})
     if not identity.get("authenticated"):
         return errors.unauthorized()
     user = dict(identity["user"])
     spec = {"user": user.pop("username", ""), **user, "nonResourceAttributes": {"path": "/metrics", "verb": "get"}}
-    header = {"apiVersion": SUBJECT_ACCESS_REVIEWS.api_version, "kind": SUBJECT_ACCESS_REVIEWS.kind, "metadata": {}}
-    if (await client.create(SUBJECT_ACCESS_REVIEWS, {**header, "spec": spec}))["status"].get("allowed"):
+    if (await review(client, SUBJECT_ACCESS_REVIEWS, spec)).get("allowed"):
         return None
     return ApiError(403, "Forbidden", f'forbidden: User {errors.quote(str(spec["user"]))} cannot get path "/metrics"')
 

@@ -1,7 +1,7 @@
-"""The two directions of a stream run side by side, and end together."""
+"""Moves a stream's data: runs its two directions side by side, or reads one up to a limit."""
 
 import asyncio
-from collections.abc import Coroutine
+from collections.abc import AsyncIterable, Coroutine
 from typing import Any
 
 from aiohttp import web
@@ -29,3 +29,13 @@ async def discard_input(socket: web.WebSocketResponse) -> None:
     """Until the client closes. Only a socket that is read answers pings."""
     async for _ in socket:
         pass
+
+
+async def read_limited(pieces: AsyncIterable[bytes], limit: int) -> bytes:
+    """Stops once it has more than `limit` bytes, by which the caller can tell that the stream is too long."""
+    data = bytearray()
+    async for piece in pieces:
+        data += piece
+        if len(data) > limit:
+            break
+    return bytes(data)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import inspect
-from collections.abc import Callable, Collection
+from collections.abc import AsyncIterable, Callable, Collection
 from typing import cast
 
 from aiohttp import hdrs, web
@@ -53,6 +53,14 @@ class Upgradable:
         """Send the headers of a response whose body will follow."""
         await response.prepare(self.http)
         self.started = response
+
+    async def stream(self, response: web.StreamResponse, pieces: AsyncIterable[bytes]) -> web.StreamResponse:
+        """Send the headers, and then each piece of the body as it comes."""
+        await self.start(response)
+        async for piece in pieces:
+            await response.write(piece)
+        await response.write_eof()
+        return response
 
     async def switch_protocols(self, headers: CIMultiDict[str]) -> tuple[asyncio.StreamReader, web.StreamResponse]:
         """Answer 101. The reader and the response then carry raw bytes."""

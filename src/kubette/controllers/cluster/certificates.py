@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 
+from kubette.api.client import review
 from kubette.api.objects import Key, Obj, condition_of, dig, has_condition
 from kubette.api.resources import CERTIFICATE_SIGNING_REQUESTS as REQUESTS
 from kubette.api.resources import SUBJECT_ACCESS_REVIEWS
@@ -60,13 +61,8 @@ class CSRApprovingController(Controller):
             "subresource": subresource,
         }
         requester = {key: value for key, value in spec.items() if key in ("uid", "groups", "extra")}
-        review = {
-            "apiVersion": SUBJECT_ACCESS_REVIEWS.api_version,
-            "kind": SUBJECT_ACCESS_REVIEWS.kind,
-            "metadata": {},
-            "spec": {"user": spec.get("username", ""), **requester, "resourceAttributes": attributes},
-        }
-        return bool(dig(await self.client.create(SUBJECT_ACCESS_REVIEWS, review), "status", "allowed"))
+        asked = {"user": spec.get("username", ""), **requester, "resourceAttributes": attributes}
+        return bool((await review(self.client, SUBJECT_ACCESS_REVIEWS, asked)).get("allowed"))
 
 
 class CSRSigningController(Controller):

@@ -7,13 +7,13 @@ there, and connections from the machine start there. Nothing is routed on the ma
 
 from __future__ import annotations
 
-import asyncio
 import contextlib
 import itertools
 import socket
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple, Protocol
 
+from kubette.api.streams import connected
 from kubette.node.network import links
 from kubette.node.network.netlink import NETFILTER, ROUTE, Netlink
 from kubette.node.network.nftables import Table
@@ -66,13 +66,7 @@ async def bound_socket(namespace: NetworkNamespace, kind: int, address: str, por
 async def dial(namespace: NetworkNamespace, address: str, port: int) -> socket.socket:
     """A connected, non-blocking TCP socket. Raises OSError."""
     sock = await namespace.socket(socket.AF_INET6 if ":" in address else socket.AF_INET, socket.SOCK_STREAM, 0)
-    try:
-        sock.setblocking(False)
-        await asyncio.get_running_loop().sock_connect(sock, (address, port))
-    except BaseException:
-        sock.close()
-        raise
-    return sock
+    return await connected(sock, address, port)
 
 
 class Hub:

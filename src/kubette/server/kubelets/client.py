@@ -19,7 +19,7 @@ from kubette.api import usage
 from kubette.api.errors import ApiError, bad_request, internal, quote, unavailable
 from kubette.api.objects import Obj, dig, name_of, namespace_of, uid_of
 from kubette.api.pods import node_name_of
-from kubette.api.streams import LogOptions, Pipe, Session, StreamOptions
+from kubette.api.streams import LogOptions, Pipe, Session, StreamOptions, connected
 from kubette.api.types import Node, Pod
 from kubette.client.dialing import describe_failure
 from kubette.client.tls import client_context
@@ -27,6 +27,7 @@ from kubette.server.kubelets.sessions import RemoteSession, Tunnel
 from kubette.server.outbound.proxy import HttpConnection, with_tls
 from kubette.streaming import kubelet_api, port_forward, spdy
 from kubette.streaming.channels import V4
+from kubette.streaming.directions import read_limited
 from kubette.streaming.kubelet_api import Registration, Summary
 from kubette.streaming.upgrades import Hangup
 from kubette.tasks import Scope
@@ -112,7 +113,9 @@ class KubeletClient:
         if address.is_loopback or address.is_link_local or address.is_multicast or address.is_unspecified:
             raise bad_request("address not allowed")
         try:
-            return await _connected(address, port)
+            async with asyncio.timeout(DIAL_SECONDS):
+                family = socket.AF_INET if address.version == 4 else socket.AF_INET6
+                return await connected(socket.socket(family), str(address), port)
         except OSError as error:
             if error.errno != errno.ENETUNREACH:
                 raise unavailable(f"dial tcp {text}:{port}: {describe_failure(error)}") from None
@@ -187,7 +190,7 @@ class KubeletClient:
         else:
             request = self._request(names[0], "GET", "/stats/summary", [("only_cpu_and_memory", "true")])
         async with request as connection:
-            data = await _read(connection, MAX_SUMMARY_BYTES)
+            data = await read_limited(connection.body(), MAX_SUMMARY_BYTES)
         connection.close()
         found = msgspec.json.decode(data, type=list[Summary] | Summary)
         return [found] if isinstance(found, Summary) else list(found)
@@ -210,7 +213,7 @@ class KubeletClient:
                     for event in (request, h11.Data(body), h11.EndOfMessage()):
                         connection.writer.write(connection.http.send(event))
                     if (code := (await connection.head()).status_code) != (101 if protocol else 200):
-                        raise _refusal(node_name, code, await _read(connection, MAX_ERROR_BYTES))
+                        raise _refusal(node_name, code, await read_limited(connection.body(), MAX_ERROR_BYTES))
                     yield connection
             except (OSError, Hangup, h11.ProtocolError) as error:
                 raise unreachable(node_name, describe_failure(error)) from None
@@ -230,29 +233,8 @@ def _refusal(node_name: str, code: int, body: bytes) -> ApiError:
     return internal(text.removeprefix("Internal error occurred: ") or f"the kubelet answered {code}")
 
 
-async def _read(connection: HttpConnection, limit: int) -> bytes:
-    data = bytearray()
-    async for chunk in connection.body():
-        data += chunk
-        if len(data) >= limit:
-            break
-    return bytes(data)
-
-
 async def _chunks_of(connection: HttpConnection) -> AsyncGenerator[bytes, None]:
     with contextlib.closing(connection):
         yield b""
         async for chunk in connection.body():
             yield chunk
-
-
-async def _connected(address: ipaddress.IPv4Address | ipaddress.IPv6Address, port: int) -> socket.socket:
-    with contextlib.ExitStack() as on_failure:
-        connection = on_failure.enter_context(
-            socket.socket(socket.AF_INET if address.version == 4 else socket.AF_INET6)
-        )
-        connection.setblocking(False)
-        async with asyncio.timeout(DIAL_SECONDS):
-            await asyncio.get_running_loop().sock_connect(connection, (str(address), port))
-        on_failure.pop_all()
-    return connection

@@ -27,7 +27,7 @@ from kubette.registry.registry import Registry
 from kubette.server.auth.credentials import Credentials, front_proxy_ca, issue
 from kubette.server.discovery.groups import GroupVersion
 from kubette.server.handler import Route
-from kubette.server.outbound.backends import Backend, Backends, NoEndpoints, Unreachable, read_limited
+from kubette.server.outbound.backends import Backend, Backends, NoEndpoints, Unreachable, read_answer
 from kubette.server.outbound.service_pods import SERVICE_NAME_LABEL, ServicePods
 from kubette.server.wire.exchange import Exchange, text_reply
 from kubette.store import Change
@@ -173,7 +173,7 @@ class Aggregator:
             async with asyncio.timeout(CHECK_TIMEOUT):
                 headers = dict(_identity_headers(_CHECKER))
                 async with await self._backends.send(self._locate(remote), "GET", quote(path), headers) as response:
-                    data = await read_limited(response, MAX_DISCOVERY_BYTES)
+                    data = await read_answer(response, MAX_DISCOVERY_BYTES)
             if not 200 <= response.status < 300:
                 raise Unreachable(f"bad status {response.status}")
         except NoEndpoints as error:

@@ -19,6 +19,7 @@ from kubette.api.interfaces import ServiceResolver
 from kubette.api.objects import Obj
 from kubette.client.tls import client_context
 from kubette.server.outbound.service_pods import ServicePods
+from kubette.streaming.directions import read_limited
 
 
 class Unreachable(Exception):
@@ -126,10 +127,7 @@ class Backends:
             await self._sessions.popitem()[1].close()
 
 
-async def read_limited(response: aiohttp.ClientResponse, limit: int) -> bytes:
-    data = bytearray()
-    while piece := await response.content.readany():
-        data += piece
-        if len(data) > limit:
-            raise Unreachable(f"the answer is longer than {limit} bytes")
-    return bytes(data)
+async def read_answer(response: aiohttp.ClientResponse, limit: int) -> bytes:
+    if len(data := await read_limited(response.content.iter_any(), limit)) > limit:
+        raise Unreachable(f"the answer is longer than {limit} bytes")
+    return data

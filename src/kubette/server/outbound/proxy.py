@@ -20,7 +20,7 @@ from kubette.api.streams import Pipe
 from kubette.client.dialing import describe_failure
 from kubette.server.outbound.links import ENCODINGS, MAX_PAGE_BYTES, Links
 from kubette.server.wire.exchange import CONTROLS, Exchange, Stream
-from kubette.streaming.directions import first_to_end
+from kubette.streaming.directions import first_to_end, read_limited
 from kubette.streaming.upgrades import BEARER_PROTOCOL, Hangup
 
 READ_BYTES = 64 << 10
@@ -70,11 +70,7 @@ async def forward(
     async def relay() -> web.StreamResponse:
         if head.status_code == 101:
             return await _tunnel(exchange, backend, answer)
-        await exchange.start(response := web.StreamResponse(status=head.status_code, headers=answer))
-        async for data in backend.body():
-            await response.write(data)
-        await response.write_eof()
-        return response
+        return await exchange.stream(web.StreamResponse(status=head.status_code, headers=answer), backend.body())
 
     return Reply(head.status_code, Stream(relay))
 
@@ -86,13 +82,9 @@ def _is_whole_page(exchange: Exchange, code: int, headers: CIMultiDict[str]) -> 
 
 
 async def _rewritten_page(exchange: Exchange, backend: HttpConnection, links: Links, content_encoding: str) -> bytes:
-    page = bytearray()
-    async for data in backend.body():
-        page += data
-        if len(page) > MAX_PAGE_BYTES:
-            break
+    page = await read_limited(backend.body(), MAX_PAGE_BYTES)
     try:
-        return await exchange.scope.compute(links.rewrite_page, bytes(page), content_encoding)
+        return await exchange.scope.compute(links.rewrite_page, page, content_encoding)
     except ValueError as error:
         raise errors.unavailable(f"error trying to reach service: {error}") from None
 

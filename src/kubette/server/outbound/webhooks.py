@@ -14,7 +14,7 @@ from kubette.api.objects import Obj
 from kubette.api.types import Pod
 from kubette.client.dialing import MAX_RETRIES, describe_failure, retry_after
 from kubette.formats.json_text import parse_json
-from kubette.server.outbound.backends import Backend, Backends, NoEndpoints, Unreachable, read_limited
+from kubette.server.outbound.backends import Backend, Backends, NoEndpoints, Unreachable, read_answer
 from kubette.server.outbound.service_pods import ServicePods
 from kubette.server.wire.encoding import encode
 from kubette.server.wire.negotiation import JSON
@@ -80,7 +80,7 @@ class HttpWebhookCaller:
         method, retries, redirects = "POST", 0, 0
         while True:
             async with await self._backends.send(backend, method, target, headers, body) as response:
-                status, data = response.status, await read_limited(response, MAX_ANSWER_BYTES)
+                status, data = response.status, await read_answer(response, MAX_ANSWER_BYTES)
             if (delay := retry_after(status, response.headers)) is not None and retries < MAX_RETRIES:
                 retries += 1
                 await asyncio.sleep(delay)

@@ -55,11 +55,7 @@ async def send_log(exchange: Exchange, pieces: AsyncIterator[bytes]) -> web.Stre
         return await _over_websocket(exchange, pieces)
     headers = exchange.headers("text/plain")
     headers["X-Content-Type-Options"] = "nosniff"
-    await exchange.start(response := web.StreamResponse(headers=headers))
-    async for data in pieces:
-        await response.write(data)
-    await response.write_eof()
-    return response
+    return await exchange.stream(web.StreamResponse(headers=headers), pieces)
 
 
 async def _over_websocket(exchange: Exchange, pieces: AsyncIterator[bytes]) -> web.StreamResponse:

@@ -14,6 +14,7 @@ from kubette.formats.json_text import parse_json
 from kubette.server.wire.encoding import encode
 from kubette.server.wire.exchange import Exchange
 from kubette.server.wire.negotiation import JSON, PROTOBUF, YAML
+from kubette.streaming.directions import read_limited
 from kubette.streaming.upgrades import Hangup
 
 MAX_BODY_BYTES = 3 << 20
@@ -37,21 +38,12 @@ async def read_body(exchange: Exchange) -> bytes:
         raise _too_large()
     else:
         try:
-            data = await _read_arriving(exchange)
+            data = await read_limited(exchange.body(), MAX_BODY_BYTES)
         except (OSError, web.RequestPayloadError, HttpProcessingError):
             raise Hangup from None
     if len(data) > MAX_BODY_BYTES:
         raise _too_large()
     return data
-
-
-async def _read_arriving(exchange: Exchange) -> bytes:
-    data = bytearray()
-    async for piece in exchange.body():
-        data += piece
-        if len(data) > MAX_BODY_BYTES:
-            break
-    return bytes(data)
 
 
 def _too_large() -> errors.ApiError:

@@ -164,11 +164,7 @@ class KubeletApi:
         options = kubelet_api.parse_log_query(exchange.http.query)
         chunks = await self._streams.logs(*await self._container(exchange, rest), options)
         exchange.cleanups.append(chunks.aclose)
-        await exchange.start(response := web.StreamResponse(headers=exchange.headers("text/plain")))
-        async for chunk in chunks:
-            await response.write(chunk)
-        await response.write_eof()
-        return response
+        return await exchange.stream(web.StreamResponse(headers=exchange.headers("text/plain")), chunks)
 
     async def _session(self, exchange: Upgradable, rest: Sequence[str], *, attaching: bool) -> web.StreamResponse:
         pod, container = await self._container(exchange, rest)

@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from aiohttp import hdrs
 
-from kubette.api.client import Client
+from kubette.api.client import Client, review
 from kubette.api.errors import ApiError, internal, unauthorized
-from kubette.api.objects import Obj
 from kubette.api.requests import MASTERS, User
-from kubette.api.resource import Resource
 from kubette.api.resources import SUBJECT_ACCESS_REVIEWS, TOKEN_REVIEWS
 from kubette.streaming.upgrades import Upgradable
 
@@ -36,7 +32,7 @@ async def authorize(client: Client, exchange: Upgradable, node_name: str, route:
         target = {"verb": verb, "version": "v1", "resource": "nodes", "subresource": subresource, "name": node_name}
         who = {"user": user.name, "groups": list(user.groups), "uid": user.uid, "extra": user.extra}
         try:
-            status = await _review(client, SUBJECT_ACCESS_REVIEWS, who | {"resourceAttributes": target})
+            status = await review(client, SUBJECT_ACCESS_REVIEWS, who | {"resourceAttributes": target})
         except ApiError as error:
             raise internal(f"the node cannot ask whether {user.name} is allowed: {error.message}") from None
         if status.get("allowed"):
@@ -45,18 +41,12 @@ async def authorize(client: Client, exchange: Upgradable, node_name: str, route:
     raise ApiError(403, "Forbidden", f"Forbidden ({what})")
 
 
-async def _review(client: Client, resource: Resource[Any], spec: Obj) -> Obj:
-    review = {"apiVersion": resource.api_version, "kind": resource.kind, "metadata": {}, "spec": spec}
-    status: Obj = (await client.create(resource, review))["status"]
-    return status
-
-
 async def _token_user(client: Client, exchange: Upgradable) -> User:
     scheme, _, token = exchange.http.headers.get(hdrs.AUTHORIZATION, "").partition(" ")
     if scheme.lower() != "bearer" or not token or not token.isascii():
         raise unauthorized()
     try:
-        status = await _review(client, TOKEN_REVIEWS, {"token": token})
+        status = await review(client, TOKEN_REVIEWS, {"token": token})
     except ApiError:
         raise unauthorized() from None
     if not status.get("authenticated"):

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
-import contextlib
 import functools
 import os
 import socket
@@ -16,6 +14,7 @@ from urllib.parse import urlsplit
 import psutil
 
 from kubette.api.objects import key_of, key_text, uid_of
+from kubette.api.streams import connected
 from kubette.node.runtimes import cri
 from kubette.node.runtimes.cri import LOOPBACK
 from kubette.node.runtimes.launcher.container import HOME, LaunchedContainer
@@ -131,13 +130,12 @@ class ProcessSandbox(cri.PodSandbox):
     async def dial(self, port: int, host: str = "") -> socket.socket:
         """Only the pod's own sockets are dialled, whatever the host."""
         address = self.listener(port)
-        with contextlib.ExitStack() as on_failure:
-            connection = on_failure.enter_context(socket.socket(socket.AF_INET6 if ":" in address else socket.AF_INET))
-            on_failure.callback(self._listeners.pop, port, None)
-            connection.setblocking(False)
-            await asyncio.get_running_loop().sock_connect(connection, (address, port))
-            on_failure.pop_all()
-        return connection
+        sock = socket.socket(socket.AF_INET6 if ":" in address else socket.AF_INET)
+        try:
+            return await connected(sock, address, port)
+        except BaseException:
+            self._listeners.pop(port, None)
+            raise
 
 
 @functools.cache
