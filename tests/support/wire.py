@@ -13,8 +13,8 @@ from kubette.client.kubeconfig import Connection
 from kubette.client.tls import client_context
 from kubette.cluster.wiring.kubeconfig import kubeconfig_text, write_kubeconfig
 from kubette.cluster.wiring.services import ServiceMap
+from kubette.server.auth.credentials import server_context
 from kubette.server.server import Server
-from kubette.server.wire.tls import server_context
 from tests.support.programs import kubectl_for
 
 CONFIG_MAPS = "/api/v1/namespaces/default/configmaps"

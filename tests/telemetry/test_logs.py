@@ -8,8 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kubette.telemetry import logs
-from kubette.telemetry.files import AppendingFile
-from kubette.telemetry.logs import Lazy, Logger, Ref
+from kubette.telemetry.logs import AppendingFile, Lazy, Logger, Ref
 from kubette.telemetry.masking import mask_query, mask_text
 
 log = Logger("test")

@@ -1,11 +1,19 @@
-"""Timestamps as objects hold them (RFC 3339, UTC) and as logic holds them (seconds since the epoch)."""
+"""Timestamps as objects hold them (RFC 3339, UTC) and as logic holds them (seconds since the epoch), and durations.
+
+A duration has Go's form, such as "1h30m". Its errors have Go's wording, which upstream passes on.
+"""
 
 import functools
 import re
 from datetime import UTC, datetime, timedelta
+from fractions import Fraction
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _RFC3339 = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d([.,]\d+)?(Z|[+-]\d\d:\d\d)", re.ASCII)
+SECOND = 10**9
+UNITS = {"ns": 1, "us": 10**3, "\u00b5s": 10**3, "\u03bcs": 10**3, "ms": 10**6, "s": SECOND}
+UNITS |= {"m": 60 * SECOND, "h": 3600 * SECOND}
+_TERM = re.compile(r"((?>[0-9]{1,30}(?:\.[0-9]{0,30})?|\.[0-9]{1,30}))(?![0-9])([^0-9.]*)")
 
 
 @functools.lru_cache(maxsize=256)
@@ -49,3 +57,24 @@ def age(seconds: float) -> str:
 
 def _remainder(amount: int, unit: str, shown: bool) -> str:
     return f"{amount}{unit}" if amount and shown else ""
+
+
+def nanoseconds(text: str) -> int:
+    """Raises ValueError."""
+    terms = text[1:] if text.startswith(("+", "-")) else text
+    if terms == "0":
+        return 0
+    total = position = 0
+    while term := _TERM.match(terms, position):
+        if (unit := term[2]) not in UNITS:
+            problem = f'unknown unit "{unit}"' if unit else "missing unit"
+            raise ValueError(f'time: {problem} in duration "{text}"')
+        total, position = total + int(Fraction(term[1]) * UNITS[unit]), term.end()
+    if not terms or position < len(terms) or total >= 1 << 63:
+        raise ValueError(f'time: invalid duration "{text}"')
+    return -total if text.startswith("-") else total
+
+
+def parse_duration(text: str) -> float:
+    """Seconds. Raises ValueError."""
+    return nanoseconds(text) / SECOND

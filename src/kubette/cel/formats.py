@@ -8,7 +8,7 @@ from datetime import date
 from typing import NamedTuple
 from urllib.parse import parse_qs
 
-from kubette.api.durations import SECOND, UNITS, nanoseconds
+from kubette.api.times import SECOND, UNITS, nanoseconds
 
 _LOOSE_UNITS = UNITS | {"hr": UNITS["h"], "d": 86400 * SECOND, "w": 604800 * SECOND, "wk": 604800 * SECOND}
 _UNIT_WORDS = {"nano": "ns", "micro": "us", "milli": "ms", "sec": "s", "min": "m", "hour": "h", "day": "d", "week": "w"}

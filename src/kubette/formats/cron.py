@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, tzinfo
 from typing import NamedTuple
 
-from kubette.api.durations import parse_duration
+from kubette.api.times import parse_duration
 
 HORIZON = 6 * 366 * 86400  # a schedule with no time this near, such as February 30, has none
 _DESCRIPTORS = {

@@ -7,9 +7,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from kubette.registry.metrics import TARGET_LABELS, RequestMetrics
-from kubette.server.wire.exchange import Document, Exchange
-from kubette.tasks import Scope
-from kubette.telemetry.metrics import CONTENT_TYPE, Family, Sample
+from kubette.server.wire.exchange import Exchange
+from kubette.telemetry.metrics import Family, Sample
 
 IN_FLIGHT = Family("apiserver_current_inflight_requests", "gauge", "HTTP requests being served.", ("request_kind",))
 LONG_RUNNING = Family("apiserver_longrunning_requests", "gauge", "Open HTTP watches and streams.", TARGET_LABELS)
@@ -29,7 +28,3 @@ class ServerMetrics:
             self.requests.target_of(each) for each in requests if each.is_long_running
         ).items():
             yield LONG_RUNNING, labels, count
-
-
-def metrics_document(scope: Scope) -> Document:
-    return Document(scope.metrics.exposition(), CONTENT_TYPE)

@@ -3,23 +3,24 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from kubette.api import errors
 from kubette.api.interfaces import ServiceResolver
-from kubette.api.requests import Reply
+from kubette.api.requests import AUTHENTICATED, Reply
 from kubette.api.streams import NodeStreams
 from kubette.registry.registry import Registry
 from kubette.server.discovery import about
 from kubette.server.discovery.groups import Discovery
 from kubette.server.handler import Route
-from kubette.server.health import Health
-from kubette.server.metrics import metrics_document
 from kubette.server.outbound.aggregation import Aggregator
 from kubette.server.wire.encoding import encode, pretty
-from kubette.server.wire.exchange import Document, Exchange, page_not_found
+from kubette.server.wire.exchange import Document, Exchange, page_not_found, text_reply
 from kubette.server.wire.negotiation import choose_form, not_acceptable
+from kubette.store import Store
+from kubette.telemetry.health import Checks
+from kubette.telemetry.metrics import CONTENT_TYPE
 
 if TYPE_CHECKING:
     from kubette.server.discovery.openapi_v3 import OpenApi
@@ -27,6 +28,24 @@ if TYPE_CHECKING:
 
 _STREAMED = {("pods", name) for name in ("log", "exec", "attach", "portforward", "proxy")}
 _STREAMED |= {("services", "proxy"), ("nodes", "proxy")}
+
+
+class Health(Checks):
+    """The API server's health checks."""
+
+    def __init__(self, store: Store, stopping: Callable[[], bool]) -> None:
+        # Whatever the store is, its check has the name that probes and scripts know.
+        ready = {
+            "etcd-readiness": store.readiness,
+            "shutdown": lambda: "process is shutting down" if stopping() else None,
+        }
+        super().__init__({"etcd": lambda: store.health()}, ready)
+
+    def serve(self, exchange: Exchange, parts: Sequence[str]) -> Reply:
+        """Anyone may ask, but a reason, which may name files and hosts, is only for those with credentials."""
+        request, excluded = exchange.request, exchange.http.query.getall("exclude", ())
+        verbose, reasons = "verbose" in request.options, AUTHENTICATED in request.user.groups
+        return text_reply(*self.answer(parts, excluded, verbose=verbose, reasons=reasons))
 
 
 class Routes:
@@ -46,7 +65,7 @@ class Routes:
         self._discovery = Discovery(registry.catalog, aggregator, url.removeprefix("https://"))
         self._documents: dict[str, Callable[[], Document]] = {
             "/version": about.version,
-            "/metrics": lambda: metrics_document(registry.scope),
+            "/metrics": lambda: Document(registry.scope.metrics.exposition(), CONTENT_TYPE),
             about.OPENID_PATH: lambda: about.openid_configuration(url),
             about.JWKS_PATH: lambda: about.key_set(signing_key),
         }

@@ -8,12 +8,10 @@ from kubette.api.errors import InputError
 from kubette.api.interfaces import ServiceResolver
 from kubette.api.streams import NodeStreams
 from kubette.registry.registry import Registry
-from kubette.server.auth.credentials import Credentials
+from kubette.server.auth.credentials import Credentials, server_context
 from kubette.server.handler import Handler
-from kubette.server.health import Health
 from kubette.server.outbound.aggregation import Aggregator
-from kubette.server.routes import Routes
-from kubette.server.wire.tls import server_context
+from kubette.server.routes import Health, Routes
 from kubette.streaming.connection import Connections, bind
 from kubette.tasks import Scope
 

@@ -11,8 +11,7 @@ from kubette.api import errors
 from kubette.api.client import Client, review
 from kubette.api.errors import ApiError
 from kubette.api.resources import SUBJECT_ACCESS_REVIEWS, TOKEN_REVIEWS
-from kubette.server.auth.credentials import new_credentials
-from kubette.server.wire.tls import server_context
+from kubette.server.auth.credentials import new_credentials, server_context
 from kubette.streaming.connection import Connections, bind
 from kubette.tasks import Scope
 from kubette.telemetry.health import Checks

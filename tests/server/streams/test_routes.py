@@ -16,7 +16,7 @@ import pytest
 from kubette.api import errors
 from kubette.api.streams import STDERR, STDOUT, LogOptions, StreamOptions
 from kubette.registry.admission import Plugin
-from kubette.server.wire.tls import server_context
+from kubette.server.auth.credentials import server_context
 from kubette.streaming import spdy
 from tests.support.programs import kubectl_for
 from tests.support.wire import PODS, always, backend, http_answer, pod, until, wired

@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta, timezone, tzinfo
 from decimal import Decimal
 from zoneinfo import ZoneInfo
 
-from kubette.api.durations import SECOND
+from kubette.api.times import SECOND
 from kubette.cel.formats import go_duration
 from kubette.cel.functions import define, defines
 from kubette.cel.libraries.operators import quotient

@@ -7,8 +7,8 @@ from urllib.parse import urlsplit
 
 import click
 
-from kubette.api.durations import parse_duration
 from kubette.api.errors import InputError
+from kubette.api.times import parse_duration
 from kubette.cli.common import context_flag
 from kubette.cli.groups import path_option
 from kubette.formats.urls import http_url, is_loopback

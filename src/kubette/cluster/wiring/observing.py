@@ -13,8 +13,8 @@ from kubette.api.errors import InputError
 from kubette.formats.urls import http_url
 from kubette.tasks import Scope
 from kubette.telemetry import traces
-from kubette.telemetry.files import AppendingFile
 from kubette.telemetry.health import Check, Checks
+from kubette.telemetry.logs import AppendingFile
 from kubette.telemetry.masking import mask_text
 
 if TYPE_CHECKING:

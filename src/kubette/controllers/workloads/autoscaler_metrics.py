@@ -9,14 +9,13 @@ from typing import Any, NamedTuple
 
 from kubette.api import quantities
 from kubette.api.client import Client, selector_options
-from kubette.api.durations import parse_duration
 from kubette.api.errors import ApiError, NotFound
 from kubette.api.objects import Obj, condition_of, dig, is_terminating, name_of
 from kubette.api.pods import is_ready, is_sidecar
 from kubette.api.requests import Request
 from kubette.api.resource import Resource
 from kubette.api.selectors import Selector
-from kubette.api.times import parse_time
+from kubette.api.times import parse_duration, parse_time
 from kubette.api.types import (
     ExternalMetricSource,
     MetricIdentifier,

@@ -38,8 +38,7 @@ from kubette.planner.changes.manifests import (
     resource_of,
 )
 from kubette.planner.changes.targets import Target, did_you_mean, lost_zones, nodes_named, object_named, targets_in
-from kubette.planner.dumps.autoscalers import Autoscaler, autoscaler_in
-from kubette.planner.dumps.dump import DEVICES, RELEVANT, WORKLOADS, Dump, label_of
+from kubette.planner.dumps.dump import DEVICES, RELEVANT, WORKLOADS, Autoscaler, Dump, autoscaler_in, label_of
 from kubette.planner.dumps.loading import canonical, note_if_inactive
 from kubette.planner.dumps.notes import counted
 from kubette.planner.dumps.sources import read_manifests

@@ -32,7 +32,6 @@ from kubette.cluster.snapshot import Snapshot
 from kubette.cluster.wiring.registry import strategy_class
 from kubette.controllers.workloads.daemon_plan import pinned
 from kubette.formats.files import Document
-from kubette.planner.dumps.autoscalers import Autoscaler
 from kubette.planner.dumps.notes import Gap, Notes
 from kubette.planner.dumps.origin import Origin
 from kubette.registry import decoding
@@ -198,3 +197,25 @@ def with_selected_labels(workload: Obj, obj: Obj) -> Obj:
     if wanted and not wanted.keys() <= labels_of(obj).keys():
         return with_metadata(obj, labels={**wanted, **labels_of(obj)})
     return obj
+
+
+class Autoscaler(NamedTuple):
+    """The least replicas that a HorizontalPodAutoscaler or a KEDA ScaledObject keeps."""
+
+    label: str
+    target: tuple[str, str, str]  # namespace, kind and name
+    minimum: int
+
+
+def autoscaler_in(obj: Obj, namespace: str = "default") -> Autoscaler | None:
+    """From an object as it was written, in any version."""
+    header = obj["apiVersion"].partition("/")[0], obj["kind"]
+    if header not in (("autoscaling", "HorizontalPodAutoscaler"), ("keda.sh", "ScaledObject")):
+        return None
+    try:
+        spec, namespace = obj["spec"], obj["metadata"].get("namespace") or namespace
+        target = namespace, spec["scaleTargetRef"].get("kind", "Deployment"), spec["scaleTargetRef"]["name"]
+        minimum = spec.get("minReplicas") or spec.get("minReplicaCount", 0)
+        return Autoscaler(f"{obj['kind']} {namespace}/{obj['metadata']['name']}", target, int(minimum))
+    except (AttributeError, KeyError, TypeError, ValueError):  # it scales nothing that could be found
+        return None

@@ -17,11 +17,11 @@ from kubette.api.times import parse_time, timestamp
 from kubette.formats import files
 from kubette.formats.files import Document, FilePath
 from kubette.formats.json_text import TOO_DEEP, check_depth
-from kubette.planner.dumps.autoscalers import autoscaler_in
 from kubette.planner.dumps.dump import (
     RELEVANT,
     WORKLOADS,
     Dump,
+    autoscaler_in,
     decoded,
     made_up_uid,
     selector_of,

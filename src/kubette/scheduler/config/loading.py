@@ -13,9 +13,9 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta
 
-from kubette.api.durations import parse_duration
 from kubette.api.errors import InputError
 from kubette.api.pods import is_extended_resource
+from kubette.api.times import parse_duration
 from kubette.client.election import LeaseOptions
 from kubette.formats.files import read_documents
 from kubette.scheduler.config.arguments import Natural, NodeResourcesFitArgs, Percentage, Section, require

@@ -1,4 +1,4 @@
-"""A cluster's secrets, and the certificates that its CA issues."""
+"""A cluster's secrets, the certificates that its CA issues, and the TLS context that serves one."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import functools
 import hmac
 import ipaddress
 import secrets
+import ssl
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime, timedelta
 
@@ -15,6 +16,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
+from kubette.client.tls import load_identity
 from kubette.telemetry.masking import TOKEN_PREFIX
 
 LIFETIME = timedelta(days=3650)
@@ -147,3 +149,16 @@ def _builder(subject: x509.Name, key: Key, *, is_ca: bool) -> x509.CertificateBu
 def _signed(builder: x509.CertificateBuilder, key: Key, signer: Key) -> KeyPair:
     certificate = builder.sign(signer, hashes.SHA256())
     return KeyPair(certificate.public_bytes(serialization.Encoding.PEM).decode(), _key_pem(key))
+
+
+@functools.lru_cache(maxsize=16)
+def server_context(ca: KeyPair, hosts: tuple[str, ...]) -> ssl.SSLContext:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.minimum_version = ssl.TLSVersion.TLSv1_2
+    context.set_alpn_protocols(["http/1.1"])
+    context.num_tickets = 0  # Kubernetes clients do not resume sessions
+    context.verify_mode = ssl.CERT_OPTIONAL
+    context.load_verify_locations(cadata=ca.certificate)
+    pair = issue(ca, "kube-apiserver", hosts=hosts)
+    load_identity(context, pair.certificate + pair.key)
+    return context

@@ -7,10 +7,10 @@ from collections.abc import Mapping
 from urllib.parse import parse_qsl, unquote
 
 from kubette.api import errors, selectors
-from kubette.api.durations import parse_duration
 from kubette.api.errors import quote
 from kubette.api.objects import EMPTY
 from kubette.api.requests import Request
+from kubette.api.times import parse_duration
 from kubette.registry.call import is_true
 
 MAX_REQUEST_SECONDS = 60
