@@ -54,6 +54,8 @@ class ServiceAccount(Plugin):
             if "imagePullSecrets" in account and "imagePullSecrets" not in spec:
                 spec = {**spec, "imagePullSecrets": account["imagePullSecrets"]}
             attributes.replace_spec(spec)
+            if ENFORCE_MOUNTABLE_SECRETS not in annotations_of(account):
+                return  # validation would only find the account again
         await self.validate(attributes)
 
     async def validate(self, attributes: Attributes) -> None:

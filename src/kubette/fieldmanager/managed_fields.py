@@ -106,8 +106,10 @@ class FieldManager(NamedTuple):
     async def current_entries(self, entries: Sequence[Obj], live: Obj) -> Sequence[Obj]:
         """Without those of versions that are gone, and with the others' fields fitted to today's schemas."""
         own, versions = self.header["apiVersion"], self.versions
-        if any(entry["apiVersion"] != own for entry in entries):
-            entries = [entry for entry in entries if versions.schema_in(entry["apiVersion"])]
+        for entry in entries:
+            if entry["apiVersion"] != own:
+                entries = [each for each in entries if versions.schema_in(each["apiVersion"])]
+                break
         if not versions.may_not_fit(live):
             return entries
         self.require_fit(live)
@@ -130,8 +132,8 @@ class FieldManager(NamedTuple):
         """What differs, in the manager's own version and in that of each entry."""
         changed, removed = compare_objects(self.schema, old, new)
         found = {self.header["apiVersion"]: Changes(self.trackable(changed), self.trackable(removed))}
-        for api_version in (entry["apiVersion"] for entry in entries):
-            if api_version not in found:
+        for entry in entries:
+            if (api_version := entry["apiVersion"]) not in found:
                 with failing_to("convert old object"):
                     schema, before = await self.in_version(old, api_version)
                 with failing_to("convert new object"):
@@ -232,13 +234,13 @@ def without_changes(entries: Sequence[Obj], changes: Mapping[str, Changes]) -> S
 def _with_update(entries: Sequence[Obj], update: dict[str, Any]) -> list[Obj]:
     if not entries:
         return [update]
-    others = []
+    others, updater = [], identity(update)
     for entry in entries:
-        if identity(entry) == identity(update):
+        if identity(entry) == updater:
             update["fieldsV1"] = fieldsets.union(entry["fieldsV1"], update["fieldsV1"])
         else:
             others.append(entry)
-    return _capped(in_order([*others, update]))
+    return _capped(in_order([*others, update])) if others else [update]
 
 
 def in_order(entries: Iterable[Obj]) -> list[Obj]:

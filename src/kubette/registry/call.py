@@ -50,11 +50,15 @@ class Backend(NamedTuple):
 
 
 class Call(Context):
-    __slots__ = ("backend", "strategy")
+    __slots__ = ("backend", "is_large", "strategy")
 
     def __init__(self, backend: Backend, strategy: Strategy, request: Request) -> None:
         super().__init__(strategy.resource, request, backend.scope.now)
         self.backend, self.strategy = backend, strategy
+        # Whether the body or the stored object is too large to be worked on by the loop.
+        self.is_large = request.body_bytes > LARGE_BYTES or (
+            request.verb in ("update", "patch") and backend.store.cache.is_large(strategy.collection, self.key)
+        )
         if request.options and request.verb in _OPTIONS_KINDS:
             self._check_write_options()
             self.dry_run = "dryRun" in request.options
@@ -68,12 +72,6 @@ class Call(Context):
     @property
     def is_validated(self) -> bool:
         return self.request.user.name not in self.backend.unvalidated_users
-
-    @property
-    def is_large(self) -> bool:
-        """Whether the body or the stored object is too large to be worked on by the loop."""
-        cache = self.backend.store.cache
-        return self.request.body_bytes > LARGE_BYTES or cache.is_large(self.strategy.collection, self.key)
 
     def compute(self, function: Callable[..., T], *arguments: Any) -> Awaitable[T]:
         """For a step that changes nothing but this call's warnings. It may run on a thread, and more than once."""

@@ -30,6 +30,20 @@ def with_empty_lists(obj: Obj, document: Obj | None, paths: Sequence[Sequence[st
     return obj
 
 
+def reaches_any(document: Any, paths: Sequence[Sequence[str]]) -> bool:
+    """A quick test that most documents fail, so that `restored` has nothing to do."""
+    return any(_reaches(document, path) for path in paths)
+
+
+def _reaches(value: Any, path: Sequence[str]) -> bool:
+    for depth, step in enumerate(path):
+        if type(value) is list:
+            return any(_reaches(item, path[depth:]) for item in value)
+        if type(value) is not dict or (value := value.get(step)) is None:
+            return False
+    return True
+
+
 def restored(
     schema: Schema, value: Any, document: Any, paths: Sequence[Sequence[str]] = ((),), *, written: bool = False
 ) -> Any:

@@ -162,12 +162,14 @@ class LocalClient(Client):
     def __init__(self, handle: Dispatch, registry: Registry, user: User, user_agent: str) -> None:
         self._handle, self._registry, self._user, self._user_agent = handle, registry, user, user_agent
         self._now, self._count = registry.scope.now, registry.metrics.count
+        # A new object's size decides whether it goes to a thread. The components' own objects are spared the cost.
+        self._measures = not user.name.startswith("system:") and not registry.scope.clock.frozen
 
     async def send(self, request: Request) -> Reply:
         request.user, request.user_agent = self._user, self._user_agent
         if turn := self._registry.pacer.wait_for_turn((self._user_agent, request.plural)):
             await turn
-        if _brings_new_object(request) and not self._registry.scope.clock.frozen:  # which uses no threads
+        if self._measures and (request.verb == "create" or request.patch_type == APPLY_PATCH):
             request.body_bytes = Cache.size_of(request.body)
         began = self._now()
         try:
@@ -187,9 +189,3 @@ class LocalClient(Client):
 
     def named(self, user_agent: str) -> Client:
         return LocalClient(self._handle, self._registry, self._user, user_agent)
-
-
-def _brings_new_object(request: Request) -> bool:
-    """One that may be large. For any other write, the size of the stored object tells enough."""
-    is_create = request.verb == "create" and not request.subresource and request.plural != "events"
-    return is_create or request.patch_type == APPLY_PATCH

@@ -132,7 +132,7 @@ class Strategy:
 
     def show_empties(self, context: Context, obj: Draft) -> bool:
         """Put back the empty values that decoding dropped. If true, `without_empties` must follow validation."""
-        if not self.sees_empties or context.request.subresource:
+        if context.request.subresource or not empties.reaches_any(context.document, self.sees_empties):
             return False
         if (shown := empties.restored(self.schema, obj, context.document, self.sees_empties)) is obj:
             return False

@@ -22,12 +22,13 @@ Observer = Callable[[Change], None]
 
 
 class _Collection:
-    __slots__ = ("labels", "large", "namespaces", "observers")
+    __slots__ = ("labels", "large", "namespaces", "observers", "was_restored")
 
     def __init__(self) -> None:
         self.namespaces: dict[str, dict[str, Obj]] = {}
         self.labels: LabelIndex | None = None
-        self.large: set[Key] = set()
+        self.large: set[Key] = set()  # of the objects that were committed; those restored were never measured
+        self.was_restored = False
         self.observers: tuple[Observer, ...] = ()
 
 
@@ -92,7 +93,7 @@ class Cache:
 
     def is_large(self, collection: str, key: Key) -> bool:
         found = self._collections[collection]
-        if self._restored_at and (obj := self.get(collection, *key)) and revision_of(obj) <= self._restored_at:
+        if found.was_restored and (obj := self.get(collection, *key)) and revision_of(obj) <= self._restored_at:
             return self.size_of(obj) > LARGE_BYTES
         return key in found.large
 
@@ -154,9 +155,9 @@ class Cache:
         """Fill a cache that nobody observes yet. History starts here."""
         for collection, obj in objects:
             metadata = obj["metadata"]
-            names = self._collections[collection].namespaces.setdefault(metadata.get("namespace", ""), {})
-            names[metadata["name"]] = obj
-            self._collections[collection].labels = None
+            found = self._collections[collection]
+            found.namespaces.setdefault(metadata.get("namespace", ""), {})[metadata["name"]] = obj
+            found.labels, found.was_restored = None, True
         self.revision = self._restored_at = revision
 
     def jump_to(self, objects: Sequence[tuple[str, Obj]], revision: int) -> None:

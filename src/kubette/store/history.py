@@ -18,12 +18,13 @@ from kubette.api.requests import WatchEvent
 HISTORY_BYTES = 64 << 20
 UNPACKED_BYTES = 2 << 20  # counted as JSON
 CHANGE_BYTES = 400  # what a change, its key and its places in the queues take
+_encode = msgspec.json.Encoder().encode
 
 
 class Change(WatchEvent):
     """For a deletion, `object` is the last state under the deletion's revision. `size` is that of its JSON."""
 
-    __slots__ = ("_object", "_previous", "collection", "key", "revision", "size")
+    __slots__ = ("_object", "_previous", "collection", "held", "key", "revision", "size")
 
     def __init__(
         self, event_type: str, obj: Obj, previous: Obj | None, collection: str, key: Key, revision: int, size: int
@@ -31,6 +32,7 @@ class Change(WatchEvent):
         self.type, self.collection, self.key, self.revision, self.size = event_type, collection, key, revision, size
         self._object: Obj | bytes = obj
         self._previous: Obj | bytes | None = previous
+        self.held = CHANGE_BYTES  # in bytes, once packed; not an object that exists or that a later change replaced
 
     @property
     def object(self) -> Obj:  # type: ignore[override]
@@ -75,21 +77,24 @@ class History:
             self._unpacked_bytes -= oldest.size
             (self._pack if self.packs else self._forget)(oldest)
         while self._packed_bytes > HISTORY_BYTES:
-            self._packed_bytes -= _held_by(oldest := self._packed.popleft())
+            oldest = self._packed.popleft()
+            self._packed_bytes -= oldest.held
             self._forget(oldest)
 
     def _pack(self, change: Change) -> None:
         last_packed = self._logs[change.collection].last_packed
         if change._previous is not None:
             change._previous = data = _packed(change._previous)
+            change.held += len(data)
             if earlier := last_packed.pop(change.key, None):
                 earlier._object = data
         if change.type == "DELETED":
-            change._object = _packed(change._object)
+            change._object = data = _packed(change._object)
+            change.held += len(data)
         else:
             last_packed[change.key] = change
         self._packed.append(change)
-        self._packed_bytes += _held_by(change)
+        self._packed_bytes += change.held
 
     def _forget(self, change: Change) -> None:
         log = self._logs[change.collection]
@@ -99,14 +104,8 @@ class History:
             del log.last_packed[change.key]
 
 
-def _held_by(change: Change) -> int:
-    """An object that still exists, or that a later change replaced, is not counted here."""
-    last_state = len(change._object) if change.type == "DELETED" else 0
-    return CHANGE_BYTES + len(change._previous or b"") + last_state
-
-
 def _packed(obj: Obj | bytes) -> bytes:
-    return bytes(memoryview(msgspec.json.encode(obj)))  # the encoder's own buffer has room to spare
+    return memoryview(_encode(obj)).tobytes()  # the encoder's own buffer has room to spare
 
 
 def _unpacked(data: bytes) -> Obj:
