@@ -1,4 +1,4 @@
-"""What is measured on kubette alone: a test's cluster, virtual time, placement in process, scale and the planner."""
+"""What is measured on kubette alone: a test's cluster, virtual time, placement, scale, the planner and the network."""
 
 import asyncio
 import gc
@@ -144,6 +144,12 @@ def planner(size: Size) -> Iterator[Figure]:
         yield what, f"{seconds:.0f} s, {usage.ru_maxrss / 1024:,.0f} MiB at the peak"
 
 
+def network(size: Size) -> Iterator[Figure]:
+    from tools.bench.network import figures  # it builds its image with the tests' helpers, which need pytest
+
+    return figures()
+
+
 def _peak_mib(pid: int) -> float:
     return int(Path(f"/proc/{pid}/status").read_text().partition("VmHWM:")[2].split()[0]) / 1024
 
@@ -154,6 +160,7 @@ MEASURES: dict[str, Callable[[Size], Iterator[Figure]]] = {
     "placement": placement,
     "scale": scale,
     "planner": planner,
+    "network": network,
 }
 
 

@@ -6,6 +6,7 @@ instead, which must have an image with busybox's httpd and wget.
 
 import argparse
 import contextlib
+import gc
 import json
 import os
 import shlex
@@ -23,7 +24,7 @@ from tools import binaries
 from tools.bench.driver import verify
 from tools.bench.report import with_range
 
-CHANGES = 50
+RUNS, CHANGES = 5, 50
 FETCH = "until timeout 1 wget -qO- http://web/hostname; do sleep 0.05; done"
 SERVE = "exec httpd -fh /etc"
 
@@ -98,6 +99,7 @@ def endpoint_changes(services: int) -> tuple[list[float], float]:
             while _answering(port) != new:
                 verify(time.perf_counter() < started + 30, "the change took effect")
             delays.append(1000 * (time.perf_counter() - started))
+        gc.collect()  # the full collection that creating the Services has made due costs as much as 25 changes
         started = time.process_time()
         for number in range(CHANGES):
             change(number)
@@ -105,7 +107,7 @@ def endpoint_changes(services: int) -> tuple[list[float], float]:
         return delays, 1000 * (time.process_time() - started) / CHANGES
 
 
-def figures(runs: int) -> Iterator[tuple[str, str]]:
+def figures(runs: int = RUNS) -> Iterator[tuple[str, str]]:
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         os.environ["KUBETTE_IMAGES"] = str(Path(folder, "images"))
         add_image(BUSYBOX)
@@ -121,7 +123,7 @@ def figures(runs: int) -> Iterator[tuple[str, str]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m tools.bench.network", description=__doc__)
-    parser.add_argument("--runs", type=int, default=5)
+    parser.add_argument("--runs", type=int, default=RUNS)
     parser.add_argument("--start", type=shlex.split, help="a command that returns once another cluster is ready")
     parser.add_argument("--kubectl", type=shlex.split, default="kubectl", help="kubectl for that cluster")
     parser.add_argument("--stop", type=shlex.split, default="true", help="a command that removes that cluster")
