@@ -16,6 +16,13 @@ async def test_volumes_have_a_kubelets_modes_and_go_where_the_images_links_lead(
     assert lines[4].startswith("tmpfs") and lines[5].endswith("Read-only file system")
 
 
+async def test_a_secrets_links_belong_to_the_owner_of_their_folder(node, plane):
+    """Under root they once did not, and fs.protected_symlinks then keeps every container from reading the Secret."""
+    await plane.create(core("Secret", "s", stringData={"k": "word"}))
+    main = box("stat -c %u /s /s/..data /s/k; ls -A /s | wc -l", volumeMounts=mounts(s="/s"))
+    assert await node.lines(main, volumes=[{"name": "s", "secret": {"secretName": "s"}}]) == ["0", "0", "0", "3"]
+
+
 async def test_fs_group_opens_volumes_and_a_secret_follows_its_changes(node, plane, several_ids):
     secret = await plane.create(core("Secret", "s", stringData={"k": "old"}))
     volumes = [scratch("disk"), {"name": "secret", "secret": {"secretName": "s", "defaultMode": 0o400}}]

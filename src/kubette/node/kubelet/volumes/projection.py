@@ -50,8 +50,10 @@ class Projection:
                 self._folder.mkdir(parents=True)
                 self._folder.chmod(0o777 if "configMap" in self._volume else 0o1777)  # a kubelet has those on tmpfs
             fresh = _write(self._folder, files, settings.get("defaultMode", DEFAULT_MODE))
+            # With fs.protected_symlinks, nobody can follow a link in a sticky folder unless the two have one owner.
+            links = _stage_links(fresh)
             await self._service.set_ownership(self._folder, self._fs_group, read_only=True)
-            for stale in _swap_in(fresh):
+            for stale in _swap_in(fresh, links):
                 await self._service.remove_tree(stale)
             self._written = files
 
@@ -88,22 +90,31 @@ def _write(folder: Path, files: Files, default_mode: int) -> Path:
     return fresh
 
 
-def _swap_in(fresh: Path) -> list[Path]:
-    """Returns the folders that are now out of use.
+def _stage_links(fresh: Path) -> Path:
+    """Returns a hidden folder with the links that lead to the fresh files.
 
     Every visible name is a link through one more link, so a reader sees all files change at once.
     """
+    links = fresh.with_name(f"{fresh.name}.links")
+    links.mkdir()
+    (links / _CURRENT).symlink_to(fresh.name)
+    for name in os.listdir(fresh):
+        if not os.path.lexists(fresh.parent / name):
+            (links / name).symlink_to(f"{_CURRENT}/{name}")
+    return links
+
+
+def _swap_in(fresh: Path, links: Path) -> list[Path]:
+    """Returns the folders that are now out of use."""
     folder, stale = fresh.parent, []
-    staged = folder / f"{fresh.name}.link"
-    staged.symlink_to(fresh.name)
-    staged.replace(folder / _CURRENT)
+    (links / _CURRENT).replace(folder / _CURRENT)
+    for name in os.listdir(links):
+        (links / name).replace(folder / name)
+    links.rmdir()
     names = os.listdir(fresh)
     for path in folder.iterdir():
         if path.is_symlink() and path.name not in names and os.readlink(path).startswith(f"{_CURRENT}/"):
             path.unlink()
         elif path.name.startswith("..") and path.name not in (_CURRENT, fresh.name):
             stale.append(path)
-    for name in names:
-        if not os.path.lexists(folder / name):
-            (folder / name).symlink_to(f"{_CURRENT}/{name}")
     return stale
