@@ -38,6 +38,14 @@ async def test_a_variable_cannot_come_from_binary_data(rig, plane):
     assert waiting["message"] == "couldn't find key k in ConfigMap default/c"
 
 
+@pytest.mark.parametrize(("kind", "ready"), [("readiness", False), ("startup", False), ("liveness", True)])
+async def test_a_probe_of_an_undeclared_port_neither_passes_nor_fails(rig, kind, ready):
+    main = container(ports=[{"name": "web", "containerPort": 80}], **{f"{kind}Probe": {"httpGet": {"port": "http"}}})
+    probed = status(await rig.after(600, await rig.run(pod("p", main))))
+    assert (probed["ready"], probed["restartCount"]) == (ready, 0)
+    assert 'no port named "http"' in (await rig.events("Unhealthy"))[0][1]
+
+
 async def test_an_unsafe_sysctl(rig):
     refused = await rig.run(pod(securityContext={"sysctls": [{"name": "kernel.msgmax", "value": "1"}]}))
     assert (refused["status"]["phase"], refused["status"]["reason"]) == ("Failed", "SysctlForbidden")

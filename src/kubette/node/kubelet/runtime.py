@@ -15,6 +15,7 @@ from collections.abc import AsyncGenerator, Collection, Sequence
 from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
 
 from kubette.api import types
+from kubette.api.errors import quote
 from kubette.api.objects import EMPTY, Obj, dig
 from kubette.api.pods import Amounts, amounts_of, combine_containers
 from kubette.api.streams import LogOptions, Session, StreamOptions
@@ -187,6 +188,22 @@ def containers_of(pod: Pod) -> list[tuple[types.Container, Role]]:
     found += [(each, "main") for each in spec["containers"]]
     found += [(each, "ephemeral") for each in spec.get("ephemeralContainers", ())]
     return found
+
+
+def port_of(handler: Obj, container: types.Container) -> int:
+    """Of a probe or a hook, or 0 if it has none. Raises LookupError for a name that the container does not declare."""
+    port: int | str = next((handler[kind]["port"] for kind in ("httpGet", "tcpSocket", "grpc") if kind in handler), 0)
+    if not isinstance(port, str):
+        return port
+    for declared in container.get("ports", ()):
+        if declared.get("name") == port:
+            return declared["containerPort"]
+    raise LookupError(f"the container has no port named {quote(port)}")
+
+
+def errored_probe(kind: ProbeKind, why: object) -> str:
+    """For a probe that could not be tried. A kubelet counts that as neither a success nor a failure."""
+    return f"{kind.capitalize()} probe errored and resulted in unknown state: {why}"
 
 
 def summed_limits(pod: Pod) -> Amounts:

@@ -9,6 +9,7 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer
 
 from kubette.node.kubelet.kuberuntime.probes import Prober
+from kubette.node.runtimes.cri import StartError
 
 REDIRECTS = {"/to-ok": "ok?x=1", "/to-broken": "/broken", "/away": "http://elsewhere.test/broken", "/loop": "/loop"}
 
@@ -50,3 +51,23 @@ async def test_a_redirect_to_another_host_passes_with_a_warning(check):
 
 async def test_a_hook_succeeds_with_any_status(check):
     assert await check("/broken", is_hook=True) == ("", [])
+
+
+@pytest.mark.parametrize("handler", [{"exec": {"command": ["missing"]}}, {"tcpSocket": {"port": "missing"}}])
+async def test_a_probe_that_cannot_be_tried_has_no_verdict_but_a_hook_fails(handler):
+    """A liveness probe with no such command or port once restarted a container that a kubelet leaves running."""
+
+    async def refuse(command, options):
+        raise StartError("missing")
+
+    events, verdicts = asyncio.Queue(), []
+    prober = Prober(None, SimpleNamespace(exec=refuse), {"name": "main"}, lambda *event: events.put_nowait(event[2]))
+    probing = asyncio.create_task(
+        prober.run("liveness", {**handler, "periodSeconds": 0, "failureThreshold": 1}, verdicts.append)
+    )
+    for _ in range(2):
+        assert (await events.get()).startswith("Liveness probe errored")
+    probing.cancel()
+    await asyncio.wait([probing])
+    assert verdicts == []
+    assert "missing" in await prober.run_handler(handler, is_hook=True)

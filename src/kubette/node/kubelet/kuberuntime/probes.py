@@ -19,13 +19,14 @@ from kubette.api.objects import Obj
 from kubette.api.schema_data import KUBERNETES_VERSION
 from kubette.api.streams import StreamOptions
 from kubette.node.kubelet.environment import probe_command
-from kubette.node.kubelet.runtime import ProbeKind
+from kubette.node.kubelet.runtime import ProbeKind, errored_probe, port_of
 from kubette.node.runtimes import cri
 
 FIRST_RETRY_SECONDS = 0.1
 KEPT_OUTPUT_BYTES = 10 << 10
 MAX_REDIRECTS = 10
 _REDIRECTS = (301, 302, 303, 307, 308)
+_UNTRIED = (LookupError, cri.StartError)  # there is no such port or command
 _USER_AGENT = f"kube-probe/{KUBERNETES_VERSION[1:].rpartition('.')[0]}"
 _SERVING = b"\x08\x01"  # a HealthCheckResponse
 
@@ -43,7 +44,7 @@ class Prober:
         await asyncio.sleep(self._began + delay - time.monotonic() if delay or kind != "liveness" else period)
         # A process starts long before a period has passed, so early tries are repeated and their failures don't count.
         pause = FIRST_RETRY_SECONDS
-        with contextlib.suppress(TimeoutError):
+        with contextlib.suppress(TimeoutError, *_UNTRIED):
             async with asyncio.timeout(period):
                 while kind != "liveness" and 2 * pause <= period and await self._timed(probe):
                     await asyncio.sleep(pause)
@@ -51,14 +52,23 @@ class Prober:
         streak, passing = 0, False
         while True:
             next_at = time.monotonic() + period  # a probe that hangs does not put off the next one
-            if failure := await self._timed(probe):
-                self._record("Warning", "Unhealthy", f"{kind.capitalize()} probe failed: {failure}", self._spec["name"])
-            streak, passing = streak + 1 if passing == (not failure) else 1, not failure
-            if streak == (probe.get("successThreshold", 1) if passing else probe.get("failureThreshold", 3)):
-                report(passing)
-                if kind == "startup" or (kind == "liveness" and not passing):
-                    return
+            if (passed := await self._try(kind, probe)) is not None:
+                streak, passing = streak + 1 if passing == passed else 1, passed
+                if streak == (probe.get("successThreshold", 1) if passing else probe.get("failureThreshold", 3)):
+                    report(passing)
+                    if kind == "startup" or (kind == "liveness" and not passing):
+                        return
             await asyncio.sleep(next_at - time.monotonic())
+
+    async def _try(self, kind: ProbeKind, probe: types.Probe) -> bool | None:
+        try:
+            failure = await self._timed(probe)
+        except _UNTRIED as error:
+            self._record("Warning", "Unhealthy", errored_probe(kind, error), self._spec["name"])
+            return None
+        if failure:
+            self._record("Warning", "Unhealthy", f"{kind.capitalize()} probe failed: {failure}", self._spec["name"])
+        return not failure
 
     async def _timed(self, probe: types.Probe) -> str:
         seconds = probe.get("timeoutSeconds", 1)
@@ -68,19 +78,26 @@ class Prober:
             return f"timed out after {seconds}s"
 
     async def run_handler(self, handler: Obj, *, is_hook: bool = False) -> str:
-        """Why it failed, or "" if it did not. An HTTP hook succeeds with any status."""
+        """Why it failed, or "" if it did not. An HTTP hook succeeds with any status.
+
+        For a probe whose port or command does not exist, it raises LookupError or `StartError`.
+        """
         try:
             if "exec" in handler:
                 command = handler["exec"].get("command", ())
                 return await self._exec(command if is_hook else probe_command(command, self._spec))
             action = handler.get("httpGet") or handler.get("grpc") or handler["tcpSocket"]
-            port, host = self._port(action["port"]), action.get("host", "")
+            port, host = port_of(handler, self._spec), action.get("host", "")
             if "httpGet" in handler:
                 code = await self._http_get(host, port, action)
                 return "" if code < 400 or is_hook else f"HTTP probe failed with statuscode: {code}"
             with await self._sandbox.dial(port, host) as connection:
                 return await _grpc_health(connection, action.get("service") or "") if "grpc" in handler else ""
-        except (OSError, ValueError, cri.StartError) as error:
+        except _UNTRIED as error:
+            if not is_hook:
+                raise
+            return str(error)
+        except (OSError, ValueError) as error:
             return str(error) or "the connection was lost"
 
     async def _http_get(self, host: str, port: int, action: Obj) -> int:
@@ -109,12 +126,6 @@ class Prober:
         finally:
             await session.close()
         return (output.decode(errors="replace") or f"command exited with {code}") if code else ""
-
-    def _port(self, port: int | str) -> int:
-        named: dict[object, int] = {each.get("name"): each["containerPort"] for each in self._spec.get("ports", ())}
-        if isinstance(port, str) and port not in named and not port.isdigit():
-            raise OSError(f"the container has no port named {quote(port)}")
-        return int(named.get(port) or port)
 
 
 async def _http_request(

@@ -10,7 +10,18 @@ from kubette.api import quantities, types
 from kubette.api.errors import InputError, quote
 from kubette.api.objects import EMPTY, Obj, dig, namespace_of
 from kubette.api.types import Pod
-from kubette.node.kubelet.runtime import KILLED, TERMINATED, Exit, Instance, PodHost, ProbeKind, Role, Sandbox
+from kubette.node.kubelet.runtime import (
+    KILLED,
+    TERMINATED,
+    Exit,
+    Instance,
+    PodHost,
+    ProbeKind,
+    Role,
+    Sandbox,
+    errored_probe,
+    port_of,
+)
 from kubette.node.runtimes.cri import ContainerWaiting, Image
 from kubette.node.runtimes.simulated.commands import Outcome, outcome_of, read_command
 from kubette.node.runtimes.simulated.script import ID_PREFIX, UNSCRIPTED, Reply, Script, duration, script_for
@@ -196,6 +207,11 @@ class SimulatedInstance(Instance):
     def probe(self, kind: ProbeKind, probe: types.Probe | None, now: float) -> bool | None:
         script, settings = self._script, probe or EMPTY
         first, period = self.started_at + settings.get("initialDelaySeconds", 0), settings.get("periodSeconds", 10)
+        try:
+            port_of(settings, self._container)
+        except LookupError as error:
+            self._complain(kind, errored_probe(kind, error), now)
+            return None
         failure = self._failure(settings)
         if not (script.ready if kind == "readiness" else script.healthy):
             failure = f"the script says that it is not {'ready' if kind == 'readiness' else 'healthy'}"
@@ -208,13 +224,15 @@ class SimulatedInstance(Instance):
             return self._sandbox.has_come(first + (settings.get("successThreshold", 1) - 1) * period, now) or None
         if not self._sandbox.has_come(first, now):
             return None
-        if kind not in self._failing_since:
-            self._failing_since[kind] = now
-            if probe:
-                message = f"{kind.capitalize()} probe failed: {failure}"
-                self._sandbox.host.record("Warning", "Unhealthy", message, self._container["name"])
+        self._complain(kind, f"{kind.capitalize()} probe failed: {failure}" if probe else "", now)
         patience = 0 if kind == "readiness" else (settings.get("failureThreshold", 3) - 1) * period
         return False if self._sandbox.has_come(self._failing_since[kind] + patience, now) else None
+
+    def _complain(self, kind: ProbeKind, message: str, now: float) -> None:
+        if kind not in self._failing_since:
+            self._failing_since[kind] = now
+            if message:
+                self._sandbox.host.record("Warning", "Unhealthy", message, self._container["name"])
 
     def hook(self, name: str, handler: Obj) -> str | None:
         return self._failure(handler)
