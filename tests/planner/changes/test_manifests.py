@@ -43,3 +43,18 @@ def test_other_questions_are_as_strict(plan, saved):
 
 def test_a_custom_kind_may_have_the_name_of_a_built_in_one(plan, saved):
     assert judged(plan(TWO, apply=saved(obj("crd.projectcalico.org/v1", "NetworkPolicy", "deny"))), "safe")
+
+
+def test_a_custom_object_is_held_to_a_crd_that_is_known(plan, saved):
+    free = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
+    fields = {"type": "object", "properties": {"size": {"type": "integer"}, "extra": free}}
+    schema = {"openAPIV3Schema": {"type": "object", "properties": {"spec": fields}}}
+    spec = {"group": "example.com", "scope": "Namespaced", "names": {"kind": "Database", "plural": "databases"}}
+    spec["versions"] = [{"name": "v1", "served": True, "storage": True, "schema": schema}]
+    crd = obj("apiextensions.k8s.io/v1", "CustomResourceDefinition", "databases.example.com", spec=spec)
+    good = obj("example.com/v1", "Database", "d", spec={"size": 1, "extra": {"any": {"thing": 1}}})
+    assert judged(plan(TWO, crd, apply=saved(good)), "safe") and judged(plan(TWO, apply=saved(crd, good)), "safe")
+    for wrong in ({"spec": {"sise": 1}}, {"kind": "Databse"}, {"apiVersion": "example.com/v2"}):
+        for cluster, manifests in (([crd], []), ([], [crd])):
+            with pytest.raises(kubette.InputError, match=r"unknown field|no matches"):
+                plan(TWO, cluster, apply=saved(manifests, good | wrong))

@@ -164,4 +164,4 @@ def test_a_pod_that_was_pending_before_is_listed_apart_but_its_new_sibling_is_no
     cluster = TWO, running("web", ["n1", "n2"]), workload("big", 1, cpu="64")
     report = plan(*cluster, drain="n1")
     assert judged(report, "safe") and len(report["pending_before"]) == 1 and list(ready_counts(report)) == ["web"]
-    assert judged(plan(*cluster, scale="deploy/big=2"), "unsafe", "large enough")
+    assert judged(plan(*cluster, scale="deploy/big=2"), "unsafe", "large enough", "Insufficient cpu")

@@ -39,7 +39,7 @@ class Dependents(Expectations[T]):
         """`matters` says whether a change from the old to the new object, with its metadata kept, needs a sync."""
         super().__init__(workload.watch(resource), workload.queue.add)
         self._workload, self._client, self._resource, self._matters = workload, workload.client, resource, matters
-        self._owners = workload.owners.cache
+        self._owners, self._kind = workload.owners.cache, workload.resource.kind
         self._by_selector = self._owners.index(
             lambda owner: selector_keys(namespace_of(owner), workload.selector_of(owner))
         )
@@ -47,7 +47,7 @@ class Dependents(Expectations[T]):
         self.cache.subscribe(self._changed)
 
     def _changed(self, old: T | None, new: T | None) -> None:
-        if not self._owners.objects:
+        if not self._owners.objects or (self._is_another_kinds(old) and self._is_another_kinds(new)):
             return
         if old and new and _ownership_fields(old) == _ownership_fields(new):
             if (key := self._controller_key(new)) and (not self._matters or self._matters(old, new)):
@@ -62,9 +62,13 @@ class Dependents(Expectations[T]):
                     if self._workload.selector_of(owner).matches(labels_of(new)):
                         self._workload.queue.add(key_of(owner))
 
+    def _is_another_kinds(self, obj: T | None) -> bool:
+        """Every workload controller hears of every pod, and most pods are not its own."""
+        return obj is None or ((owner := controller_of(obj)) is not None and owner["kind"] != self._kind)
+
     def _controller_key(self, obj: T) -> Key | None:
         owner = controller_of(obj)
-        return (namespace_of(obj), owner["name"]) if owner and owner["kind"] == self._workload.resource.kind else None
+        return (namespace_of(obj), owner["name"]) if owner and owner["kind"] == self._kind else None
 
     def of(self, owner: Obj, among: IndexFunction = by_controller) -> list[T]:
         namespace = namespace_of(owner)

@@ -53,7 +53,7 @@ _encode_sorted = msgspec.json.Encoder(order="sorted").encode
 
 
 def same_template(one: Obj, other: Obj) -> bool:
-    return _content(one) == _content(other)
+    return one is other or _content(one) == _content(other)
 
 
 def template_hash(template: Obj, collisions: int) -> str:

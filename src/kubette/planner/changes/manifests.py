@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from kubette.api.errors import InputError
 from kubette.api.objects import Obj, dig
 from kubette.api.resource import Resource, built_ins, split_api_version
-from kubette.api.schema import named_schema
+from kubette.api.schema import Schema, named_schema, schema_of
 from kubette.formats import files
 from kubette.formats.files import Document, FilePath
 from kubette.planner.changes.targets import Target
@@ -90,10 +90,27 @@ def _is_misspelt(group: str, kind: str, defined: Sequence[tuple[str, str]]) -> b
 
 def check_fields(resource: Resource[Any], document: Document) -> None:
     """Raises `InputError`. A server ignores the status of a manifest, and so does this."""
-    value = {key: item for key, item in document.value.items() if key != "status"}
-    paths = unknown_fields(named_schema(resource.schema_name), value)
+    _refuse_unknown(named_schema(resource.schema_name), document, ("status",))
+
+
+def check_custom_fields(document: Document, definitions: Sequence[Obj]) -> None:
+    """Against the last of the CRDs that defines it, if any does. Raises `InputError`."""
+    group, version = split_api_version(document.value["apiVersion"])
+    for spec in (each["spec"] for each in reversed(definitions)):
+        if (spec["group"], spec["names"]["kind"]) == (group, document.value["kind"]):
+            schemas = (
+                dig(each, "schema", "openAPIV3Schema") for each in spec["versions"] or () if each["name"] == version
+            )
+            if (schema := next(schemas, None)) and not spec.get("preserveUnknownFields"):
+                _refuse_unknown(schema_of(schema), document, ("apiVersion", "kind", "metadata", "status"))
+            return
+
+
+def _refuse_unknown(schema: Schema, document: Document, unchecked: Sequence[str]) -> None:
+    paths = unknown_fields(schema, {key: item for key, item in document.value.items() if key not in unchecked})
     if unknown := [f'"{path}"' for path in paths if "$" not in path]:  # with a $ it is a patch's directive
-        raise document.error(f"{resource.kind} {value['metadata'].get('name', '')}: unknown field {some(unknown)}")
+        name = document.value["metadata"].get("name", "")
+        raise document.error(f"{document.value['kind']} {name}: unknown field {some(unknown)}")
 
 
 def manifest_of(resource: Resource[Any], document: Document, default_namespace: str) -> Manifest:

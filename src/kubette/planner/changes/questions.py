@@ -32,6 +32,7 @@ from kubette.planner.changes import custom_workloads
 from kubette.planner.changes.manifests import (
     MAX_REPLICAS,
     Manifest,
+    check_custom_fields,
     check_fields,
     documents_in,
     manifest_of,
@@ -127,9 +128,12 @@ class Change:
             for each in documents
             if resource_of(each, ()) is CUSTOM_RESOURCE_DEFINITIONS
         ]
+        definitions = [*self._dump.definitions, *definitions]
         for document in documents:
-            if resource := resource_of(document, [*self._dump.definitions, *definitions]):
+            if resource := resource_of(document, definitions):
                 check_fields(resource, document)
+            else:
+                check_custom_fields(document, definitions)
             annotations = document.value["metadata"].get("annotations")
             hooks = str(annotations.get("helm.sh/hook", "pre-install") if type(annotations) is dict else "pre-install")
             if _INSTALL_HOOKS.isdisjoint(hooks.replace(" ", "").split(",")):

@@ -115,7 +115,7 @@ def _add_parameters(dump: Dump, spare: Sequence[Document]) -> Iterator[str]:
     for document in spare:
         resource = resource_for(value := document.value)
         if resource is CUSTOM_RESOURCE_DEFINITIONS:
-            dump.definitions.append(definition := canonical(resource, _without_schemas(document)))
+            dump.definitions.append(definition := canonical(resource, document))
             if definition["spec"]["names"]["kind"] in kinds:
                 dump.put(resource, definition)
         elif resource and resource.kind in kinds:
@@ -124,16 +124,6 @@ def _add_parameters(dump: Dump, spare: Sequence[Document]) -> Iterator[str]:
     parameters = [each for each in dump.custom_objects if each.value["kind"] in kinds]
     undefined = set(_add_custom_objects(dump, parameters))
     yield from (kind for each in parameters if (kind := each.value["kind"]) not in undefined)
-
-
-def _without_schemas(definition: Document) -> Document:
-    """They are large, and no plan reads them."""
-    spec = definition.value.get("spec")
-    if type(spec) is not dict or type(versions := spec.get("versions")) is not list:
-        return definition
-    anything = {"schema": {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}}
-    versions = [each | anything if type(each) is dict else each for each in versions]
-    return definition._replace(value={**definition.value, "spec": {**spec, "versions": versions}})
 
 
 def is_wanted(resource: Resource[Any], everything: bool) -> bool:

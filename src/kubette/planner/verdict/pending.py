@@ -11,6 +11,7 @@ from collections.abc import Hashable, Iterator
 from typing import NamedTuple, cast
 
 from kubette.api.objects import Obj, controller_of, dig, labels_of, uid_of
+from kubette.api.pods import pod_requests
 from kubette.api.types import Pod
 from kubette.controllers.nodes.taints import is_down
 from kubette.planner.dumps.assumed_storage import claims_named_by, reach_of
@@ -101,7 +102,13 @@ class PendingCauses:
         if plugin in ("VolumeBinding", "VolumeZone") and (places := sorted(set(volume_places(self._simulation, pod)))):
             return f"{_NEEDS[plugin]} (in {some(places, 3)})"
         if plugin == "NodeResourcesFit":
-            return f"{_NEEDS[plugin]} ({status.message})"
+            nodes = self._parts.cache.existing_nodes()
+            lacking = [
+                f"Insufficient {name}"
+                for name, amount in pod_requests(pod).items()
+                if all(amount > node.allocatable.get(name, 0) for node in nodes)
+            ]
+            return f"{_NEEDS[plugin]} ({', '.join(lacking)})" if lacking else _NEEDS[plugin]
         return _NEEDS.get(plugin, f"passes {plugin} ({status.message})")
 
 
