@@ -48,6 +48,7 @@ async def report_on(simulation: Simulation, change: Change, before: Usage) -> Re
     nodes = list(node_entries(simulation, before, after, {result.uid for result in everything}))
     queued = [entry.pod.obj for entry in simulation.engine.parts.queue.entries.values()]
     advice = node_advice(simulation, queued, change.lost_zones, change.open_pool) if change.open_pool and queued else []
+    await fitting.try_cron_jobs(simulation, change.cron_jobs)
     await edit.create_prerequisites(simulation, change.prerequisites)
     fit = await fitting.fit(simulation, change.fit) if change.fit else None
     found: list[Cause] = [*harm.causes(), *unknown_causes(dump, change, results)]

@@ -15,6 +15,7 @@ from tests.support.dumps import (
     obj,
     owned_by,
     pod,
+    pod_spec,
     policy,
     printed,
     running,
@@ -108,3 +109,12 @@ def test_an_extender_is_never_called(plan, saved, monkeypatch):
     assert judged(plan(TWO, WEB, scale="deploy/web=1", scheduler_config=config), "safe")
     (path := saved()).write_text(json.dumps(config))
     assert "extenders" in printed("why", "web-0", "-f", saved(TWO, WEB), "--scheduler-config", path).output
+
+
+@pytest.mark.parametrize(("cpu", "verdict"), [("1", "safe"), ("99", "unknown")])
+def test_an_applied_cron_job_starts_nothing_but_its_pod_must_fit(plan, saved, cpu, verdict):
+    template = {"spec": {"template": {"spec": pod_spec(cpu, restartPolicy="Never", serviceAccountName="cron")}}}
+    report = plan(
+        TWO, apply=saved(obj("batch/v1", "CronJob", "c", spec={"schedule": "@daily", "jobTemplate": template}))
+    )
+    assert judged(report, verdict) and report["pods"] == []

@@ -6,8 +6,8 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple, cast
 
-from kubette.api.errors import ApiError
-from kubette.api.objects import Obj, dig, key_of, name_of, namespace_of, with_metadata, with_value
+from kubette.api.errors import ApiError, InputError
+from kubette.api.objects import Obj, dig, key_of, key_text, name_of, namespace_of, with_metadata, with_value
 from kubette.api.pods import node_name_of
 from kubette.api.resources import PERSISTENT_VOLUME_CLAIMS, PODS
 from kubette.api.types import Pod
@@ -15,6 +15,7 @@ from kubette.controllers.workloads.daemon_plan import pinned
 from kubette.planner.changes.edit import OPERATOR
 from kubette.planner.changes.manifests import Manifest
 from kubette.planner.dumps.dump import template_of
+from kubette.planner.dumps.notes import Gap
 from kubette.planner.report import brief
 from kubette.planner.simulation.cluster import Simulation
 from kubette.scheduler.config.profile import Profile
@@ -26,6 +27,11 @@ from kubette.scheduler.state.pod_info import PodInfo
 MAX_COPIES = 1_000_000
 _REASON = re.compile(r"(?:available:|,) (\d+) (.+?)(?=, \d+ |\.$)")
 _BARRED = ("untolerated taint", "were unschedulable", "node affinity/selector", "didn't satisfy plugin")
+_CRON_JOB = Gap(
+    "The pods of these CronJobs would stay pending, unless the cluster has changed by the time that they run",
+    "Pass --apply one of their Jobs, from `kubectl create job --from`, to see what it would preempt.",
+    is_in_dump=False,
+)
 
 
 class Fit(NamedTuple):
@@ -51,6 +57,16 @@ async def fit(simulation: Simulation, manifests: Sequence[Manifest]) -> Fit:
         except _NoRoom as limit:
             return Fit(copies, str(limit))
     return Fit(MAX_COPIES, f"the count stops at {MAX_COPIES:,}")
+
+
+async def try_cron_jobs(simulation: Simulation, manifests: Sequence[Manifest]) -> None:
+    """They start no Job in a plan, but one pod of each must have somewhere to go."""
+    with simulation.without_preemption():
+        for index, manifest in enumerate(manifests):
+            try:
+                (await _Copier(simulation, manifest, index).admitted()).find_node()
+            except (_NoRoom, InputError) as error:
+                simulation.notes.add_gap(_CRON_JOB, f"{key_text(manifest.target.key)} ({error})")
 
 
 class _Copier:
@@ -113,6 +129,12 @@ class _Copier:
             name = f"{self._stem}-{number}"
             pod = PodInfo(with_metadata(self._model, name=name, uid=name))
             self._profile.parts.cache.place(pod, self._node_for(pod))
+
+    def find_node(self) -> None:
+        """Takes no room. Only a real pod gets claims of its own, so those are left out."""
+        spec = with_value(self._model["spec"], ("resourceClaims",), None)
+        volumes = [each for each in spec.get("volumes", ()) if "ephemeral" not in each]
+        self._node_for(PodInfo(with_value(self._model, ("spec",), {**spec, "volumes": volumes})))
 
     def _node_for(self, pod: PodInfo) -> str:
         try:

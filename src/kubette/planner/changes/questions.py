@@ -104,9 +104,11 @@ class Change:
         to_fit = list(self._fitted(documents_in(question.fit)))
         self.fit = [_without_cron(each) for each in to_fit if each.resource not in _PREREQUISITES]
         self.prerequisites = [each for each in to_fit if each.resource in _PREREQUISITES]
+        cron_jobs = (each for each in self.apply if each.resource is CRON_JOBS)
+        self.cron_jobs = [_without_cron(each) for each in cron_jobs if not each.obj["spec"].get("suspend")]
         self.pools = [self._pool(os.fspath(text)) for text in question.add_nodes]
         self.open_pool = next((pool.template for pool in self.pools if pool.size is None), None)
-        self.incoming = [each.obj for each in (*self.apply, *self.prerequisites, *self.fit)]
+        self.incoming = [each.obj for each in (*self.apply, *self.cron_jobs, *self.prerequisites, *self.fit)]
         self.scheduling = scheduling_for(dump, question.scheduler_config, self.incoming)
         if question.fit and not self.fit:
             raise InputError(f"{', '.join(map(files.source_name, question.fit))}: there is no pod or workload to fit")
