@@ -11,7 +11,7 @@ import pytest
 from tests.support.users import as_user
 
 HERE = Path(__file__).parent
-FILES = [HERE / f"test_{name}.py" for name in ("commands", "security", "volumes", "working_copy", "store")]
+FILES = [HERE / f"test_{name}.py" for name in ("commands", "lifecycle", "security", "volumes", "working_copy", "store")]
 FILES.append(HERE.parent / "test_process_confinement.py")
 
 
