@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 from typing import TYPE_CHECKING
 
 from kubette.api.client import Client
@@ -25,7 +26,9 @@ class Scheduler:
         self._names = [profile.name for profile in config.profiles]
         self._engine: Engine | None = None
         scope.metrics.get(SchedulerMetrics)  # so that an idle scheduler reports zeros
+        self._first_pod = scope.signal()
         self._informers[PODS].subscribe(self._on_pod)
+        scope.spawn(self._start_with_first_pod(), "starting the scheduler")
         if config.has_python_plugins or config.extenders:
             self.engine()  # a plugin that cannot start, or an unreadable certificate, should say so now
 
@@ -49,7 +52,13 @@ class Scheduler:
 
     def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
         if new is not None and "nodeName" not in new["spec"] and new["spec"].get("schedulerName") in self._names:
-            self.engine()
+            self._first_pod.set()
+
+    async def _start_with_first_pod(self) -> None:
+        await self._first_pod.wait()
+        # Importing NumPy on the loop would hold up every request for a fifth of a second.
+        await self._scope.compute(importlib.import_module, "kubette.scheduler.engine")
+        self.engine()
 
     def engine(self) -> Engine:
         """Started now, if it has not been."""
