@@ -230,10 +230,10 @@ class Generator:
         return obj | {"data": {"spec": {"template": {"$patch": "replace", **template}}}, "revision": 1}
 
     def deployment(self, namespace: str, number: int) -> Iterator[Obj]:
-        name, size, chance = f"app-{number}", self.random.choice(SIZES), self.random.random()
+        name, size, draw = f"app-{number}", self.random.choice(SIZES), self.random.random()
         selector, spec = {"matchLabels": {"app": name}}, {}
-        if chance < 0.3:
-            strictness = "DoNotSchedule" if chance < 0.05 else "ScheduleAnyway"
+        if draw < 0.3:
+            strictness = "DoNotSchedule" if draw < 0.05 else "ScheduleAnyway"
             spread = {
                 "labelSelector": selector,
                 "maxSkew": 1,
@@ -241,15 +241,15 @@ class Generator:
                 "whenUnsatisfiable": strictness,
             }
             spec["topologySpreadConstraints"] = [spread]
-        elif chance < 0.5:
+        elif draw < 0.5:
             term = {"labelSelector": selector, "topologyKey": HOSTNAME_LABEL}
             required = {"requiredDuringSchedulingIgnoredDuringExecution": [term]}
             preferred = {"preferredDuringSchedulingIgnoredDuringExecution": [{"podAffinityTerm": term, "weight": 100}]}
-            spec["affinity"] = {"podAntiAffinity": required if chance < 0.4 else preferred}
+            spec["affinity"] = {"podAntiAffinity": required if draw < 0.4 else preferred}
         if self.random.random() < 0.1:
             spec["priorityClassName"] = "critical"
         wanted = self.random.choices((2, 3, 6, 12, 30, 100, 300), (20, 25, 20, 15, 12, 7, 1))[0]
-        machines = self.places(name, min(wanted, max(self.node_count // 2, 2)), size, apart=0.3 <= chance < 0.5)
+        machines = self.places(name, min(wanted, max(self.node_count // 2, 2)), size, apart=0.3 <= draw < 0.5)
         template, digest = self.template(name, size, **spec), self.suffix(10)
         yield (deployment := self.workload("Deployment", name, namespace, template, len(machines)))
         labels = template["metadata"]["labels"] | {"pod-template-hash": digest}

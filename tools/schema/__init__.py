@@ -1,1 +1,1 @@
-"""Derives the schema facts, object types and built-in objects from a running upstream and its binary."""
+"""Derives the schemas, object types and built-in objects from a running upstream and its binary."""

@@ -46,11 +46,11 @@ def schemas_of(server: Upstream) -> dict[str, Any]:
     schemas: dict[str, Any] = {}
     for group, version in group_versions(server):
         schemas |= without_prose(server.get_json("/openapi/v3" + path_of(group, version))["components"]["schemas"])
-    go_fields = go_types.field_facts(Path(binaries.path("kube-apiserver")))
+    go_fields = go_types.field_traits(Path(binaries.path("kube-apiserver")))
     for name, schema in schemas.items():
         if "properties" in schema:
             known = schema["properties"]
-            schema["properties"] = {key: known[key] | {"x-go": facts} for key, facts in go_fields[name].items()}
+            schema["properties"] = {key: known[key] | {"x-go": traits} for key, traits in go_fields[name].items()}
             if schema["properties"].keys() != known.keys():
                 raise RuntimeError(f"OpenAPI and Go disagree on the fields of {name}")
     return dict(sorted(schemas.items()))
@@ -67,8 +67,8 @@ def resources_of(server: Upstream, schemas: dict[str, Any]) -> list[dict[str, An
         for entry in server.get_json(path_of(group, version))["resources"]:
             plural, _, subresource = entry["name"].partition("/")
             if subresource:
-                facts = {key: entry[key] for key in ("group", "version", "kind", "verbs") if key in entry}
-                resources[group, version, plural]["subresources"][subresource] = facts
+                served = {key: entry[key] for key in ("group", "version", "kind", "verbs") if key in entry}
+                resources[group, version, plural]["subresources"][subresource] = served
                 continue
             resources[group, version, plural] = {
                 "group": group,
@@ -118,8 +118,8 @@ def main() -> None:
         resources = resources_of(server, schemas)
         objects = seeded_objects(server)
     schema_lines = ",\n".join(f"{compact(name)}:{compact(schema)}" for name, schema in schemas.items())
-    facts = f'{{"resources":{one_per_line(resources)},\n"schemas":{{\n{schema_lines}\n}}}}\n'
-    (PACKAGE / "api" / "schema_data.json").write_text(facts)
+    document = f'{{"resources":{one_per_line(resources)},\n"schemas":{{\n{schema_lines}\n}}}}\n'
+    (PACKAGE / "api" / "schema_data.json").write_text(document)
     (PACKAGE / "api" / "types.pyi").write_text(stubs.types_stub(schemas))
     (PACKAGE / "api" / "resources.py").write_text(stubs.resource_constants(resources, schemas))
     (PACKAGE / "kinds" / "seeded.json").write_text(one_per_line(objects) + "\n")

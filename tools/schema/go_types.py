@@ -83,7 +83,7 @@ class Binary:
                     yield go_type
 
 
-def field_facts(path: Path) -> dict[str, dict[str, dict[str, Any]]]:
+def field_traits(path: Path) -> dict[str, dict[str, dict[str, Any]]]:
     """For each struct, its JSON fields in order, with inlined structs flattened."""
     binary = Binary(path)
 
@@ -96,13 +96,13 @@ def field_facts(path: Path) -> dict[str, dict[str, dict[str, Any]]]:
             if not name and tag and binary.kind(field_type) == STRUCT:
                 yield from flatten(field_type, numbers)
             elif name not in ("", "-"):
-                facts = {
+                traits = {
                     "proto": numbers,
                     "pointer": binary.kind(field_type) == POINTER,
                     "omitempty": "omitempty" in flags,
                     "omitzero": "omitzero" in flags,
                 }
-                yield name, {key: value for key, value in facts.items() if value}
+                yield name, {key: value for key, value in traits.items() if value}
 
     names = {go_type: binary.struct_name(go_type) for go_type in binary.structs()}
     return {name: dict(flatten(go_type, [])) for go_type, name in names.items() if name.startswith("io.k8s.")}

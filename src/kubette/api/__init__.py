@@ -1,1 +1,1 @@
-"""What every part shares: schema facts, object helpers, errors and the protocols between parts."""
+"""What every part shares: schemas, object helpers, errors and the protocols between parts."""

@@ -14,29 +14,29 @@ import msgspec
 KUBERNETES_VERSION = "v1.34.3"
 
 
-class _Facts(msgspec.Struct):
+class _SchemaData(msgspec.Struct):
     resources: list[dict[str, Any]]
     schemas: dict[str, msgspec.Raw]
 
 
 @functools.cache
-def _facts() -> _Facts:
-    return msgspec.json.decode(Path(__file__).with_name("schema_data.json").read_bytes(), type=_Facts)
+def _load() -> _SchemaData:
+    return msgspec.json.decode(Path(__file__).with_name("schema_data.json").read_bytes(), type=_SchemaData)
 
 
 def resources() -> Sequence[dict[str, Any]]:
     """In discovery order."""
-    return _facts().resources
+    return _load().resources
 
 
 def schema_names() -> Iterable[str]:
-    return _facts().schemas.keys()
+    return _load().schemas.keys()
 
 
 @functools.cache
 def schema(name: str) -> dict[str, Any]:
     """The schema with this OpenAPI name, such as io.k8s.api.core.v1.Pod."""
-    decoded: dict[str, Any] = msgspec.json.decode(_facts().schemas[name])
+    decoded: dict[str, Any] = msgspec.json.decode(_load().schemas[name])
     return decoded
 
 

@@ -103,12 +103,12 @@ def pruned(schema: Schema, value: Any, given_up: FieldSet, owned: FieldSet) -> A
     kept = []
     for element, item in children:
         if (node := given_up.get(element)) is not None:
-            keeper, child = owned.get(element), part_schema(schema, element)
+            still_owned, child = owned.get(element), part_schema(schema, element)
             named = element[0] == "f" and element[2:] in schema.fields
-            if (named or is_member(node)) and (keeper is None or not (named or is_member(keeper))):
+            if (named or is_member(node)) and (still_owned is None or not (named or is_member(still_owned))):
                 continue
             if node and item and is_granular(child, item):
-                item = pruned(child, item, node, keeper or LEAF)
+                item = pruned(child, item, node, still_owned or LEAF)
         kept.append((element, item))
     if not kept:
         return None

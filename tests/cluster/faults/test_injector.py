@@ -36,7 +36,7 @@ def open_watch(core, cluster):
     return (json.loads(line) for line in response)
 
 
-def test_a_status_strikes_only_matching_requests_and_only_so_many_times(cluster, core):
+def test_a_status_hits_only_matching_requests_and_only_so_many_times(cluster, core):
     cluster.apply([config_map("a"), config_map("b")])
     fault = cluster.inject(status=409, verb="patch", resource="cm", name="a", times=2)
     cluster.apply(config_map("a", unaffected="yes"))
@@ -138,7 +138,7 @@ def test_a_refused_write_does_not_land(cluster, core, status):
     assert [status_of(core.create_namespaced_config_map, "default", config_map()) for _ in range(2)] == [status, 200]
 
 
-def test_faults_from_a_file_strike_another_process_alike_for_one_seed(tmp_path):
+def test_faults_from_a_file_hit_another_process_alike_for_one_seed(tmp_path):
     (path := tmp_path / "faults.yaml").write_text(
         "- {status: 503, resource: nodes, times: 1}\n- {chaos: 0.4, verb: get}"
     )

@@ -23,7 +23,7 @@ class Troubled(LocalStage):
         super().__init__(plane)
         self.settle = self._settle
         self._trouble, self._left = trouble, nth
-        self.struck = self._recovering = False
+        self.interrupted = self._recovering = False
         self.pods_made = 0
         plane.registry.interceptors.append(self._intercept)
 
@@ -36,7 +36,7 @@ class Troubled(LocalStage):
         self.pods_made += (request.verb, request.plural) == ("create", "pods")
         self._left -= 1
         if self._left == -1:
-            self.struck = self._recovering = True
+            self.interrupted = self._recovering = True
             if self._trouble == "crash":
                 await self.scope.signal().wait()
             # One stale cache among fresh ones is the harder case.
@@ -177,6 +177,6 @@ async def test_any_write_may_be_interrupted(story, trouble):
             except (AssertionError, ValueError, KeyError) as error:
                 error.add_note(f"after write {nth}")
                 raise
-        if not stage.struck:
+        if not stage.interrupted:
             break
     assert nth > 5

@@ -3,7 +3,7 @@ from tests.support.refusals import causes, cells, manifest
 
 
 async def test_a_node_advertises_whole_extended_resources(plane):
-    """Upstream #31652."""
+    """Allocatable follows a patched capacity, and a fraction is refused (kubernetes/kubernetes#31652)."""
     node = await plane.create(manifest("Node"))
     patched = await plane.patch(node, {"status": {"capacity": {"example.com/dongle": "4"}}}, subresource="status")
     assert patched["status"]["allocatable"] == {"example.com/dongle": "4"}

@@ -172,25 +172,25 @@ TREES = st.recursive(
 )
 
 
-def changes(old, new, prefix, chance):
+def changes(old, new, prefix, rng):
     """The entries of a layer that turns one tree into another, in one of the ways that builders write them."""
     own, whiteouts = [], [entry(f"{prefix}.wh.{name}") for name in old if name not in new]
-    if old and chance.random() < 0.3:
+    if old and rng.random() < 0.3:
         old, whiteouts = {}, [entry(f"{prefix}.wh..wh..opq")]
     for name, value in new.items():
         was = old.get(name)
         if isinstance(value, dict):
-            if not isinstance(was, dict) or chance.random() < 0.5:
+            if not isinstance(was, dict) or rng.random() < 0.5:
                 own.append(entry(f"{prefix}{name}/"))
-            own += changes(was if isinstance(was, dict) else {}, value, f"{prefix}{name}/", chance)
+            own += changes(was if isinstance(was, dict) else {}, value, f"{prefix}{name}/", rng)
         elif value != was:
             own.append(entry(prefix + name, value) if isinstance(value, bytes) else symlink(prefix + name, value))
-    return whiteouts + own if chance.random() < 0.5 else own + whiteouts
+    return whiteouts + own if rng.random() < 0.5 else own + whiteouts
 
 
 @given(st.lists(st.dictionaries(st.sampled_from("abc"), TREES), min_size=2, max_size=4), st.randoms())
-def test_stacked_layers_show_each_tree_that_they_were_made_from(trees, chance):
-    layers = [changes(old, new, "", chance) for old, new in zip([{}, *trees], trees, strict=False)]
+def test_stacked_layers_show_each_tree_that_they_were_made_from(trees, rng):
+    layers = [changes(old, new, "", rng) for old, new in zip([{}, *trees], trees, strict=False)]
     with tempfile.TemporaryDirectory() as root:
         folders = unpack(root, *layers)
         assert [stacked(folders[: count + 1]) for count in range(len(trees))] == trees

@@ -14,34 +14,34 @@ from tests.node.support import container, pod, status
 
 @pytest.mark.parametrize("seed", range(25))
 async def test_pods_converge(rig, plane, seed):
-    chance = Random(seed)
+    rng = Random(seed)
     script = {"kubette.dev/script": "start_delay: 2, stop_delay: 3, ready_delay: 1"}
     traps = []
 
     async def create(name):
-        slow = {"annotations": script, "initContainers": [container("setup")]} if chance.random() < 0.5 else {}
+        slow = {"annotations": script, "initContainers": [container("setup")]} if rng.random() < 0.5 else {}
         await plane.create(pod(name, restartPolicy="Never" if name < "c" else "Always", **slow))
 
     def trap(method, *error):
-        match = chance.choice([{"verb": "update"}, {"verb": "delete"}])
-        traps.append(method(*error, after=chance.random() < 0.5, user_agent="kubelet", plural="pods", **match))
+        match = rng.choice([{"verb": "update"}, {"verb": "delete"}])
+        traps.append(method(*error, after=rng.random() < 0.5, user_agent="kubelet", plural="pods", **match))
 
     actions = [
         create,
         create,
-        lambda name: plane.delete(pod(name), grace_seconds=chance.choice([None, 0, 1])),
-        lambda name: plane.patch(pod(name), {"metadata": {"labels": {"a": str(chance.random())}}}),
-        lambda name: rig.advance(chance.choice([0, 1, 3])),
-        lambda name: rig.fail("n", chance.choice(["true", None, None])),
+        lambda name: plane.delete(pod(name), grace_seconds=rng.choice([None, 0, 1])),
+        lambda name: plane.patch(pod(name), {"metadata": {"labels": {"a": str(rng.random())}}}),
+        lambda name: rig.advance(rng.choice([0, 1, 3])),
+        lambda name: rig.fail("n", rng.choice(["true", None, None])),
         lambda name: rig.start(),
-        lambda name: chance.choice([plane.pause_watches, plane.resume_watches])(chance.choice(["pods", "nodes"])),
-        lambda name: trap(plane.fail, chance.choice([ReplyLost(), unavailable("busy")])),
+        lambda name: rng.choice([plane.pause_watches, plane.resume_watches])(rng.choice(["pods", "nodes"])),
+        lambda name: trap(plane.fail, rng.choice([ReplyLost(), unavailable("busy")])),
         lambda name: trap(plane.hold),
         lambda name: traps and traps.pop(0).release(),
     ]
     for _ in range(60):
         with contextlib.suppress(ApiError):
-            if pending := chance.choice(actions)(chance.choice("abcde")):
+            if pending := rng.choice(actions)(rng.choice("abcde")):
                 await pending
 
     for plural in ("pods", "nodes"):

@@ -196,11 +196,11 @@ server.serve_forever()
 
 
 def test_a_pod_serves_a_webhook_a_conversion_and_an_api_with_no_mapping(ns):
-    cluster, authority = ns.cluster, new_credentials().ca
-    pair = issue(authority, "extension", hosts=[f"extension.{ns.name}.svc"])
+    cluster, ca = ns.cluster, new_credentials().ca
+    pair = issue(ca, "extension", hosts=[f"extension.{ns.name}.svc"])
     backend = {
         "service": {"namespace": ns.name, "name": "extension"},
-        "caBundle": base64.b64encode(authority.certificate.encode()).decode(),
+        "caBundle": base64.b64encode(ca.certificate.encode()).decode(),
     }
     api = {"group": "far.test", "version": "v1", "groupPriorityMinimum": 100, "versionPriority": 1, **backend}
     ns.apply("APIService", "v1.far.test", "apiregistration.k8s.io/v1", spec=api)

@@ -25,7 +25,7 @@ reconcile() { # EVENT ORDER RECORDED
       record "$2" "$2" ;;
     stale-cache) # It trusts its cache to know of the Secret that it has just made.
       [[ -s $cache ]] || { make_secret "$2" "\"generateName\": \"$2-\"" >/dev/null && record "$2" made; } ;;
-    restless) record "$2" "$RANDOM" ;;
+    looping) record "$2" "$RANDOM" ;;
   esac
 }
 

@@ -75,7 +75,7 @@ def test_a_kopf_operator_as_a_subprocess(explore):
 
 
 def test_a_program_that_never_rests_is_a_finding(explore):
-    result = explore("--timeout", "3", "--step", "apply:small.json", "--", "bash", OPERATOR, "restless")
+    result = explore("--timeout", "3", "--step", "apply:small.json", "--", "bash", OPERATOR, "looping")
     assert result.returncode == 1
     assert "FAILED with no fault" in result.stdout
     assert "it never rests" in result.stdout

@@ -13,12 +13,12 @@ from tests.support.races import failure_of
 
 
 def test_a_cluster_that_never_rests_is_named():
-    async def restless(client):
+    async def never_settles(client):
         for count in range(10**9):
             await client.apply(config_map(count=str(count)))
 
     async def story(sim):
-        sim.spawn(restless, sim.client(user="me"))
+        sim.spawn(never_settles, sim.client(user="me"))
 
     assert "never comes to rest: me: patch configmaps (501 times)" in str(failure_of(story, faults=[]))
 

@@ -151,7 +151,7 @@ class SliceWriter:
         self._client: Client = controller.client
         self._queue, self._manager = controller.queue, manager
         self._seen = 0
-        self._awaited: dict[Key, float] = {}  # the revision of the last write; infinite if its fate is unknown
+        self._awaited: dict[Key, float] = {}  # the revision of the last write; infinite if its outcome is unknown
         self._last_write: dict[Key, int] = {}  # its watch event needs no reconcile
         self._slices = controller.watch(ENDPOINT_SLICES, self._changed).index(_by_manager)
 

@@ -1,7 +1,7 @@
 """What the workload controllers share: an owner, its dependents, and a sync that sees its own earlier writes.
 
 A controller that counted pods in a stale cache would create or delete too many. So every write goes through an
-`Expectations`, and an owner is synced again only once the caches show those writes. If the fate of a write is unknown,
+`Expectations`, and an owner is synced again only once the caches show those writes. If a write's outcome is unknown,
 or a cache takes too long, the server is asked what to wait for.
 """
 

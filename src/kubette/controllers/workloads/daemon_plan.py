@@ -201,8 +201,8 @@ class Plan(OwnedPods):
             return
         yield "wanted"
         for pod in pods[:1]:
-            facts = {"ready": is_ready(pod), "available": self.is_available(pod), "updated": self._is_updated(pod)}
-            yield from ("placed", *(group for group, holds in facts.items() if holds))
+            groups = {"ready": is_ready(pod), "available": self.is_available(pod), "updated": self._is_updated(pod)}
+            yield from ("placed", *(group for group, holds in groups.items() if holds))
 
     def counts(self) -> dict[str, Any]:
         nodes = self._nodes

@@ -50,7 +50,7 @@ class ReplacementBackoff:
         workload.watch(NODES, self._node_changed)
 
     def _node_changed(self, old: Node | None, new: Node | None) -> None:
-        if self._streaks and new and not (old and _admission_facts(old) == _admission_facts(new)):
+        if self._streaks and new and not (old and _admission_fields(old) == _admission_fields(new)):
             self._end_waits(name_of(new))
 
     def _end_waits(self, node: str) -> None:
@@ -103,7 +103,7 @@ class ReplacementBackoff:
         return streak
 
 
-def _admission_facts(node: Node) -> tuple[object, ...]:
+def _admission_fields(node: Node) -> tuple[object, ...]:
     return node["spec"], labels_of(node), dig(node, "status", "allocatable")
 
 

@@ -46,15 +46,15 @@ class Ordinals(OwnedPods):
         if staying:
             yield "runs", revision
         if ordinal in self.wanted:
-            facts = {
+            groups = {
                 "present": True,
                 "healthy": healthy,
                 "done": healthy and revision == self._update_revision,
                 "broken": staying and (is_finished(pod) or self._needs_repair(ordinal, pod)),
             }
         else:
-            facts = {"condemned": True, "condemned, staying": staying, "condemned, unhealthy": not healthy}
-        yield from (group for group, holds in {**facts, "ready": ready, "available": available}.items() if holds)
+            groups = {"condemned": True, "condemned, staying": staying, "condemned, unhealthy": not healthy}
+        yield from (group for group, holds in {**groups, "ready": ready, "available": available}.items() if holds)
 
     def pvcs_of(self, ordinal: int) -> list[PersistentVolumeClaim]:
         names = identity.pvc_templates(self._owner, ordinal)

@@ -65,8 +65,10 @@ class StatefulSetStrategy(WorkloadStrategy):
         if (policy := spec["podManagementPolicy"]) not in ("OrderedReady", "Parallel"):
             yield FieldError.invalid("spec.podManagementPolicy", policy, "must be 'OrderedReady' or 'Parallel'")
         yield from _validate_strategy(spec["updateStrategy"], "spec.updateStrategy")
-        for key, fate in spec["persistentVolumeClaimRetentionPolicy"].items():
-            yield from checks.one_of(fate, ("Retain", "Delete"), f"spec.persistentVolumeClaimRetentionPolicy.{key}")
+        for key, retention in spec["persistentVolumeClaimRetentionPolicy"].items():
+            yield from checks.one_of(
+                retention, ("Retain", "Delete"), f"spec.persistentVolumeClaimRetentionPolicy.{key}"
+            )
         yield from checks.non_negative_fields(spec, "spec", "replicas", "minReadySeconds")
         yield from checks.non_negative_fields(spec.get("ordinals", EMPTY), "spec.ordinals", "start")
         yield from validate_selection(_as_controller_fills_it(spec), "StatefulSet", None)

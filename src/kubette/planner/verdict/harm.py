@@ -34,7 +34,7 @@ class Harm:
     """`results` leaves out the pods that were pending before, and `touched` are the change's workloads."""
 
     def __init__(self, simulation: Simulation, results: Sequence[PodResult], touched: Sequence[Workload]) -> None:
-        self._simulation, self._workloads, self._fates = simulation, simulation.workloads, results
+        self._simulation, self._workloads, self._results = simulation, simulation.workloads, results
         self._causes: dict[str, dict[tuple[str, str], Hit]] = {}
         self.sentences: list[str] = []  # of the summary
         self._stuck_pods()
@@ -60,7 +60,7 @@ class Harm:
     def _stuck_pods(self) -> None:
         clauses = []
         for outcome, words in (("blocked", "cannot be evicted"), ("pending", "would be left pending")):
-            stuck = [result for result in self._fates if result.outcome == outcome]
+            stuck = [result for result in self._results if result.outcome == outcome]
             clauses += [f"{counted(len(stuck), 'pod')} {words}"] if stuck else []
             for result in stuck:
                 self._hit_pod(result.cause, result.pod, result.detail)
@@ -91,7 +91,7 @@ class Harm:
 
     def _losses(self) -> None:
         simulation, count = self._simulation, 0
-        for pod, outcome, *_ in self._fates:
+        for pod, outcome, *_ in self._results:
             if outcome not in ("lost", "evicted", "preempted") or is_tied_to_node(pod) or not is_active(pod):
                 continue
             if uid_of(pod) in simulation.stranded:

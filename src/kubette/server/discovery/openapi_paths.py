@@ -59,10 +59,10 @@ def resource_paths(resource: Resource[Any], list_kind: str, schema_name: SchemaN
     }
     if resource.namespaced and "list" in resource.verbs:
         targets[f"{root}/{resource.plural}"] = _Target(resource, kind, f"{resource.kind}ForAllNamespaces", ["list"])
-    for subresource, facts in resource.subresources.items():
-        own = (facts.group, facts.version, facts.kind) if facts.version else (*kind[:2], facts.kind)
+    for subresource, served in resource.subresources.items():
+        own = (served.group, served.version, served.kind) if served.version else (*kind[:2], served.kind)
         if schema_name(*own):  # exec and the proxies exchange no objects
-            target = _Target(resource, own, name + subresource.title(), facts.verbs)
+            target = _Target(resource, own, name + subresource.title(), served.verbs)
             targets[f"{collection}/{{name}}/{subresource}"] = target
     for path, target in targets.items():
         if target.verbs:

@@ -192,7 +192,7 @@ def _references(value: Any) -> list[str]:
 
 
 def _published(name: str) -> Obj:
-    """A built-in schema without the facts that are for our own use."""
+    """A built-in schema without the keys that are for our own use."""
     schema = schema_data.schema(name)
     if "properties" not in schema:
         return schema

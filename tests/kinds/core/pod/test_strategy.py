@@ -56,7 +56,7 @@ async def test_the_pull_policy_follows_the_tag(plane, image, policy):
 
 
 async def test_an_extended_resource_is_requested_at_its_limit(plane):
-    """kubernetes/kubernetes#31652"""
+    """A limit alone sets the request too, and leaves the pod BestEffort (kubernetes/kubernetes#31652)."""
     created = await plane.create(pod(container={"resources": {"limits": {"example.com/dongle": 2}}}))
     assert created["spec"]["containers"][0]["resources"]["requests"] == {"example.com/dongle": "2"}
     assert created["status"]["qosClass"] == "BestEffort"
@@ -71,7 +71,7 @@ async def test_an_extended_resource_is_requested_at_its_limit(plane):
     ],
 )
 async def test_an_extended_resource_is_whole_and_never_overcommitted(plane, requested, limit, expected):
-    """kubernetes/kubernetes#31652"""
+    """A request must equal its limit, and both must be integers (kubernetes/kubernetes#31652)."""
     resources = {"requests": {"example.com/dongle": requested}, "limits": limit and {"example.com/dongle": limit}}
     found = await causes(plane.create(pod(container={"resources": resources})))
     assert found == {(reason, f"spec.containers[0].resources.{field}") for reason, field in expected}

@@ -99,8 +99,8 @@ def validate_ephemeral_update(pod: Obj, old: Obj) -> Errors:
     by_name = {container["name"]: container for container in pod["spec"].get("ephemeralContainers", ())}
     for container in old["spec"].get("ephemeralContainers", ()):
         if (current := by_name.get(container["name"])) != container:
-            fate = "removed" if current is None else "changed"
-            why = f"existing ephemeral containers {quote(container['name'])} may not be {fate}\n"
+            change = "removed" if current is None else "changed"
+            why = f"existing ephemeral containers {quote(container['name'])} may not be {change}\n"
             yield FieldError.forbidden("spec.ephemeralContainers", why)
 
 
