@@ -1,7 +1,7 @@
 """Default classes for PersistentVolumeClaims and Ingresses, PVC resizing, and the protection finalizers."""
 
 from kubette.api import quantities
-from kubette.api.objects import Obj, annotations_of, dig, finalizers_of, name_of, newest, with_metadata
+from kubette.api.objects import annotations_of, dig, finalizers_of, name_of, newest, with_metadata
 from kubette.api.volumes import BETA_CLASS_ANNOTATION, default_storage_class, request_of, storage_class_of
 from kubette.registry.admission import Attributes, Plugin
 
@@ -39,7 +39,7 @@ class PersistentVolumeClaimResize(Plugin):
     operations = ("UPDATE",)
 
     async def validate(self, attributes: Attributes) -> None:
-        if _size(attributes.object) <= _size(attributes.old):
+        if quantities.nanos(request_of(attributes.object)) <= quantities.nanos(request_of(attributes.old)):
             return
         if dig(attributes.old, "status", "phase") != "Bound":
             raise attributes.forbidden("Only bound persistent volume claims can be expanded")
@@ -52,10 +52,6 @@ class PersistentVolumeClaimResize(Plugin):
                 "only dynamically provisioned pvc can be resized and "
                 "the storageclass that provisions the pvc must support resize"
             )
-
-
-def _size(claim: Obj) -> int:
-    return quantities.parse(request_of(claim)).nanos
 
 
 class DefaultIngressClass(Plugin):

@@ -10,6 +10,7 @@ from kubette.api import quantities, quota
 from kubette.api.client import Client
 from kubette.api.errors import Conflict, NotFound
 from kubette.api.objects import EMPTY, Obj, name_of
+from kubette.api.quantities import nanos
 from kubette.api.resources import RESOURCE_QUOTAS
 from kubette.registry.admission import Attributes, Plugin
 from kubette.registry.reader import Reader
@@ -72,9 +73,9 @@ def _used_after(attributes: Attributes, resource_quota: Obj, now: float) -> quot
     before = quota.usage_of(resource, attributes.old, now) if replaces else EMPTY
     after = quota.usage_of(resource, attributes.object, now)
     changes = {each: quantities.add(after[each], before.get(each, "0"), sign=-1) for each in limited if each in after}
-    requested = {each: amount for each, amount in changes.items() if _nanos(amount) > 0}
+    requested = {each: amount for each, amount in changes.items() if nanos(amount) > 0}
     total = quota.add_usage(dict(used), requested)
-    if over := [each for each in requested if _nanos(total[each]) > _nanos(hard[each])]:
+    if over := [each for each in requested if nanos(total[each]) > nanos(hard[each])]:
         figures = f"requested: {_shown(requested, over)}, used: {_shown(used, over)}, limited: {_shown(hard, over)}"
         raise attributes.forbidden(f"exceeded quota: {name}, {figures}")
     return total if requested else None
@@ -93,10 +94,6 @@ def _unstated(spec: Obj, limited: Iterable[str]) -> str:
         ]:
             complaints.append(f"{name} for: {','.join(sorted(silent))}")
     return "; ".join(complaints)
-
-
-def _nanos(text: str) -> int:
-    return quantities.parse(text).nanos
 
 
 def _shown(amounts: Mapping[str, str], names: Iterable[str]) -> str:

@@ -80,6 +80,11 @@ def _away_from_zero(nanos: int, unit: int) -> int:
     return -(-nanos // unit) if nanos > 0 else nanos // unit
 
 
+def nanos(text: str) -> int:
+    """The exact amount, for comparisons."""
+    return parse(text).nanos
+
+
 @functools.lru_cache(maxsize=1 << 14)
 def value(text: str) -> int:
     """In whole units, rounded up."""

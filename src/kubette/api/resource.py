@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
@@ -57,11 +58,18 @@ def split_api_version(api_version: str) -> tuple[str, str]:
     return group, version
 
 
+def version_rank(version: str) -> tuple[int, int, int, str]:
+    """Sorts v2, v1, v1beta2, v1beta1, v1alpha1, and then any other name."""
+    if match := re.fullmatch(r"v(\d{1,18})(?:(alpha|beta)(\d{1,18}))?", version):
+        return (None, "beta", "alpha").index(match[2]), -int(match[1]), -int(match[3] or 0), ""
+    return 3, 0, 0, version
+
+
 @functools.cache
 def built_ins() -> Mapping[tuple[str, str, str], Resource[Any]]:
     """By group, version and plural, in discovery order."""
     return {
-        (entry["group"], entry["version"], entry["plural"]): _from_facts(entry) for entry in schema_data.resources()
+        (entry["group"], entry["version"], entry["plural"]): _from_entry(entry) for entry in schema_data.resources()
     }
 
 
@@ -69,7 +77,7 @@ def built_in(group: str, version: str, plural: str) -> Resource[Any]:
     return built_ins()[group, version, plural]
 
 
-def _from_facts(entry: Mapping[str, Any]) -> Resource[Any]:
+def _from_entry(entry: Mapping[str, Any]) -> Resource[Any]:
     return Resource(
         entry["group"],
         entry["version"],

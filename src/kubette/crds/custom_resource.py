@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import base64
 import hashlib
-import re
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
@@ -14,7 +13,7 @@ from kubette.api import errors
 from kubette.api.errors import FieldError
 from kubette.api.objects import EMPTY, Obj, dig, is_terminating, key_of, revision_of, with_metadata
 from kubette.api.requests import APPLY_PATCH, Reply
-from kubette.api.resource import Resource, Subresource
+from kubette.api.resource import Resource, Subresource, version_rank
 from kubette.api.resources import CUSTOM_RESOURCE_DEFINITIONS
 from kubette.api.schema import ANY, Schema
 from kubette.crds import conversion, validation
@@ -53,15 +52,8 @@ def served_versions(crd: Obj, reader: Reader, webhooks: WebhookClient, scope: Sc
         )
         for version in spec["versions"]
     }
-    served = sorted((each for each in spec["versions"] if each["served"]), key=lambda each: _rank(each["name"]))
+    served = sorted((each for each in spec["versions"] if each["served"]), key=lambda each: version_rank(each["name"]))
     return [CustomStrategy(crd, version, schemas, reader, webhooks, scope) for version in served]
-
-
-def _rank(version: str) -> tuple[int, int, int, str]:
-    """Stable before beta before alpha, higher numbers first, and other names last."""
-    if not (parts := re.fullmatch(r"v(\d+)(?:(alpha|beta)(\d+))?", version)):
-        return 3, 0, 0, version
-    return (None, "beta", "alpha").index(parts[2]), -int(parts[1]), -int(parts[3] or 0), ""
 
 
 def storage_version(crd: Obj) -> str:
@@ -95,7 +87,7 @@ def _deprecation(crd: Obj, version: Obj, kind: str) -> str:
         return ""
     group, name = crd["spec"]["group"], version["name"]
     current = (each["name"] for each in crd["spec"]["versions"] if each["served"] and not each.get("deprecated"))
-    best = min([name, *current], key=_rank)
+    best = min([name, *current], key=version_rank)
     advice = f"; use {group}/{best} {kind}" if best != name else ""
     warning: str = version.get("deprecationWarning", f"{group}/{name} {kind} is deprecated{advice}")
     return warning

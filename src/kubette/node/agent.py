@@ -113,12 +113,12 @@ def _real_runtime(
         root.mkdir(mode=0o700, parents=True, exist_ok=True)  # Secrets and tokens are kept in it
     except OSError as error:
         raise InputError(f"cannot make the node's folder {error.filename}: {error.strerror}") from None
-    context = RuntimeContext(client, scope, informers, root, settings.api_url, standalone=bool(settings.node_name))
-    context = context._replace(temporary=not settings.state_dir)
+    temporary, standalone = not settings.state_dir, bool(settings.node_name)
+    context = RuntimeContext(client, scope, informers, root, settings.api_url, temporary, standalone)
     try:
         service = pkgutil.resolve_name(settings.runtime.service)(context, settings.runtime)
     except InputError:
-        if not settings.state_dir:
+        if temporary:
             shutil.rmtree(root, ignore_errors=True)
         raise
     return RuntimeManager(service, context, settings), service.network if service.pod_network else None

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections import Counter
-from collections.abc import Iterable
 from typing import Literal, TypedDict
 
 Verdict = Literal["safe", "unsafe", "unknown"]
@@ -94,11 +92,6 @@ class Report(TypedDict):
 
 def full_name(entry: PodEntry) -> str:
     return f"{entry['namespace']}/{entry['name']}"
-
-
-def tally(entries: Iterable[PodEntry]) -> dict[str, int]:
-    counts = Counter(entry["outcome"] for entry in entries)
-    return {outcome: counts[outcome] for outcome in OUTCOMES if counts[outcome]}
 
 
 def brief(message: str) -> str:

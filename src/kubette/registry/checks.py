@@ -108,6 +108,11 @@ def max_items(parent: Obj, key: str, limit: int, path: str) -> Errors:
         yield FieldError.too_many(f"{path}.{key}", count, limit)
 
 
+def max_bytes(value: str, limit: int, path: str) -> Errors:
+    if len(value.encode()) > limit:
+        yield FieldError.too_long(path, limit)
+
+
 def immutable(value: object, old: object, path: str) -> Errors:
     if value is not old and value != old:
         yield FieldError.immutable(path, value)
@@ -225,8 +230,7 @@ def conditions(entries: Iterable[Obj] | None, path: str) -> Errors:
         yield from required(condition, at, "lastTransitionTime")
         yield from required_name(_condition_reason, reason, f"{at}.reason")
         for key, limit in (("reason", 1024), ("message", 32 << 10)):
-            if len(condition[key].encode()) > limit:
-                yield FieldError.too_long(f"{at}.{key}", limit)
+            yield from max_bytes(condition[key], limit, f"{at}.{key}")
 
 
 def domain_prefixed_path(value: str, path: str) -> Errors:

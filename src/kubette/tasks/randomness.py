@@ -13,5 +13,5 @@ def new_uid(random: Random) -> str:
     return f"{digits[:8]}-{digits[8:12]}-{digits[12:16]}-{digits[16:20]}-{digits[20:]}"
 
 
-def random_suffix(random: Random, length: int = 5) -> str:
-    return "".join(random.choices(SUFFIX_ALPHABET, k=length))
+def random_suffix(random: Random) -> str:
+    return "".join(random.choices(SUFFIX_ALPHABET, k=5))

@@ -125,9 +125,7 @@ async def _judge(matcher: Matcher, match: Match, policy: _Policy, binding: Obj) 
     attributes, actions = match.attributes, binding["spec"].get("validationActions", ())
     subject = f"ValidatingAdmissionPolicy '{policy.name}'"
     try:
-        source = (
-            _parameter_strategy(matcher, attributes, policy.spec["paramKind"]) if "paramKind" in policy.spec else None
-        )
+        source = _parameter_strategy(matcher, policy.spec["paramKind"]) if "paramKind" in policy.spec else None
         if not await _match(matcher, attributes, binding["spec"].get("matchResources", EMPTY)):
             return []
         subject += f" with binding '{name_of(binding)}'"
@@ -156,7 +154,7 @@ def _denial(attributes: Attributes, subject: str, failure: _Failure) -> ApiError
     return ApiError(_CODES.get(failure.reason, 422), failure.reason, forbidden.message, forbidden.details)
 
 
-def _parameter_strategy(matcher: Matcher, attributes: Attributes, kind: Obj) -> Strategy:
+def _parameter_strategy(matcher: Matcher, kind: Obj) -> Strategy:
     catalog = matcher.catalog
     for resource in catalog.resources():
         if resource.kind == kind["kind"] and resource.api_version == kind["apiVersion"]:

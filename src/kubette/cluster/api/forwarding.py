@@ -10,10 +10,11 @@ from kubette.api.errors import ApiError, InputError
 from kubette.api.objects import Obj, dig, name_of, namespace_of
 from kubette.api.resource import Resource
 from kubette.api.resources import PODS, SERVICES
+from kubette.api.streams import Pipe
 from kubette.api.types import Pod
 from kubette.cluster.api.pod_logs import pod_of
 from kubette.cluster.wiring.parts import Parts
-from kubette.node.network.relay import Connection, forward_from
+from kubette.node.network.relay import forward_from
 from kubette.node.runtimes.cri import LOOPBACK
 from kubette.server.outbound.service_pods import ServicePods
 
@@ -30,7 +31,7 @@ async def forward(parts: Parts, resource: Resource[Any], namespace: str, name: s
     else:
         raise InputError(f"cannot forward to a {resource.kind}: name a Service, a pod, or a workload such as a Job")
 
-    async def connect() -> Connection:
+    async def connect() -> Pipe:
         try:
             return await dial()
         except (ApiError, InputError) as error:
@@ -65,13 +66,13 @@ def _container_port(obj: Obj, wanted: int | str) -> int:
     raise InputError(f"the port {wanted!r} is neither a number from 1 to 65535 nor a TCP port's name in {name_of(obj)}")
 
 
-async def _dial_service(parts: Parts, service: Obj, port: int) -> Connection:
+async def _dial_service(parts: Parts, service: Obj, port: int) -> Pipe:
     pods = ServicePods(parts.store.cache, parts.streams, parts.scope.random("forwarding"))
     if not (ready := pods.ready(namespace_of(service), name_of(service), port)):
         raise ConnectionRefusedError(f"the Service {name_of(service)} has no ready pod")
     return await parts.streams.connect(*ready[0])
 
 
-async def _dial_pod(parts: Parts, resource: Resource[Any], obj: Obj, port: int) -> Connection:
+async def _dial_pod(parts: Parts, resource: Resource[Any], obj: Obj, port: int) -> Pipe:
     pod = await pod_of(parts.client, resource, namespace_of(obj), name_of(obj))
     return await parts.streams.connect(cast(Pod, pod), port)

@@ -61,8 +61,7 @@ def validate_job_spec(spec: Obj, path: str) -> Errors:
         yield FieldError.required(f"{path}.backoffLimitPerIndex", "when maxFailedIndexes is specified")
     if "managedBy" in spec:
         yield from checks.domain_prefixed_path(spec["managedBy"], f"{path}.managedBy")
-        if len(spec["managedBy"].encode()) > 63:
-            yield FieldError.too_long(f"{path}.managedBy", 63)
+        yield from checks.max_bytes(spec["managedBy"], 63, f"{path}.managedBy")
     yield from checks.one_of(spec.get("completionMode"), ("NonIndexed", "Indexed"), f"{path}.completionMode")
     if is_indexed(spec):
         yield from _validate_indexed(spec, path)

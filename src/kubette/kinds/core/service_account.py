@@ -18,10 +18,11 @@ from kubette.api.resources import NODES, PODS, SECRETS
 from kubette.api.schema import named_schema
 from kubette.api.times import timestamp
 from kubette.fieldmanager import managed_fields
+from kubette.kinds.printing import age_of
 from kubette.registry.call import Call
 from kubette.registry.decoding import Defaults
 from kubette.registry.reader import Reader
-from kubette.registry.strategy import Cells, Draft, Strategy, since
+from kubette.registry.strategy import Cells, Draft, Strategy
 from kubette.registry.verbs import writes
 from kubette.tasks import new_uid
 
@@ -53,7 +54,7 @@ class ServiceAccountStrategy(Strategy):
             yield f"metadata.annotations[{ENFORCE_MOUNTABLE_SECRETS}]: deprecated in v1.32+; {advice}"
 
     def cells(self, obj: Obj, now: float) -> Cells:
-        return [name_of(obj), len(obj.get("secrets", ())), since(obj["metadata"].get("creationTimestamp"), now)]
+        return [name_of(obj), len(obj.get("secrets", ())), age_of(obj, now)]
 
     async def _issue(self, call: Call) -> Reply:
         schema = named_schema("io.k8s.api.authentication.v1.TokenRequest")

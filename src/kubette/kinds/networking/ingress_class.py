@@ -19,8 +19,7 @@ class IngressClassStrategy(Strategy):
 
     def validate(self, obj: Obj, old: Obj | None) -> Errors:
         controller = obj["spec"].get("controller", "")
-        if len(controller.encode()) > _MAX_CONTROLLER_LENGTH:
-            yield FieldError.too_long("spec.controller", _MAX_CONTROLLER_LENGTH)
+        yield from checks.max_bytes(controller, _MAX_CONTROLLER_LENGTH, "spec.controller")
         yield from checks.domain_prefixed_path(controller, "spec.controller")
         if "parameters" in obj["spec"]:
             yield from _validate_parameters(obj["spec"]["parameters"], "spec.parameters")

@@ -7,12 +7,13 @@ from kubette.api import names
 from kubette.api.errors import FieldError
 from kubette.api.objects import Obj, name_of
 from kubette.api.resource import Resource
+from kubette.kinds.printing import age_of
 from kubette.kinds.rbac import escalation
 from kubette.kinds.rbac.role import rbac_name
 from kubette.registry import checks
 from kubette.registry.auth.rbac import Authorizer
 from kubette.registry.decoding import Defaults
-from kubette.registry.strategy import Cells, Context, Strategy, since
+from kubette.registry.strategy import Cells, Context, Strategy
 
 RBAC_GROUP = "rbac.authorization.k8s.io"
 _SUBJECT_GROUPS = {"ServiceAccount": "", "User": RBAC_GROUP, "Group": RBAC_GROUP}
@@ -76,8 +77,7 @@ class RoleBindingStrategy(Strategy):
             prefix = f"{subject.get('namespace', '')}/" if subject["kind"] == "ServiceAccount" else ""
             subjects[subject["kind"]].append(prefix + subject["name"])
         role = f"{obj['roleRef']['kind']}/{obj['roleRef']['name']}"
-        age = since(obj["metadata"].get("creationTimestamp"), now)
-        return [name_of(obj), role, age, *map(", ".join, subjects.values())]
+        return [name_of(obj), role, age_of(obj, now), *map(", ".join, subjects.values())]
 
 
 class ClusterRoleBindingStrategy(RoleBindingStrategy):

@@ -47,16 +47,11 @@ def each(
     yield from checks.max_items(parent, key, most, path)
 
 
-def at_most(text: str, limit: int, path: str) -> Errors:
-    if len(text.encode()) > limit:
-        yield FieldError.too_long(path, limit)
-
-
 def validate_pool_name(name: str, path: str) -> Errors:
     if not name:
         yield FieldError.required(path)
         return
-    yield from at_most(name, _MAX_POOL_LENGTH, path)
+    yield from checks.max_bytes(name, _MAX_POOL_LENGTH, path)
     for part in name.split("/"):
         yield from checks.follows(names.dns_subdomain, part, path)
 
@@ -76,7 +71,7 @@ def validate_attribute_name(name: str, path: str) -> Errors:
     if not identifier:
         yield FieldError.required(path, "the name must not be empty")
         return
-    yield from at_most(identifier, _MAX_IDENTIFIER_LENGTH, path)
+    yield from checks.max_bytes(identifier, _MAX_IDENTIFIER_LENGTH, path)
     yield from checks.follows(_identifier, identifier, path)
 
 

@@ -161,5 +161,5 @@ def _validate_report(allocated: Collection[str], report: Obj, path: str) -> Erro
     if network := report.get("networkData"):
         at = f"{path}.networkData"
         for key, limit in (("interfaceName", 256), ("hardwareAddress", 128)):
-            yield from devices.at_most(network.get(key, ""), limit, f"{at}.{key}")
+            yield from checks.max_bytes(network.get(key, ""), limit, f"{at}.{key}")
         yield from devices.each(network, "ips", at, addresses.validate_interface_address, most=_MAX_IPS, unique=str)

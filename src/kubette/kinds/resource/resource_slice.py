@@ -103,7 +103,7 @@ def _validate_device(device: Obj, path: str) -> Errors:
 
 def _validate_attribute(attribute: Obj, path: str) -> Errors:
     for key in ("string", "version"):
-        yield from devices.at_most(attribute.get(key, ""), _MAX_VALUE_LENGTH, f"{path}.{key}")
+        yield from checks.max_bytes(attribute.get(key, ""), _MAX_VALUE_LENGTH, f"{path}.{key}")
     if "version" in attribute and not _SEMVER.fullmatch(attribute["version"][: 4 * _MAX_VALUE_LENGTH]):
         why = "must be a string compatible with semver.org spec 2.0.0"
         yield FieldError.invalid(f"{path}.version", attribute["version"], why)

@@ -51,8 +51,8 @@ class VolumeAttachmentStrategy(Strategy):
         if sum(len((key + value).encode()) for key, value in pairs) > _MAX_METADATA_BYTES:
             yield FieldError.too_long("status.attachmentMetadata", _MAX_METADATA_BYTES)
         for key in _ERRORS:
-            if len(status.get(key, EMPTY).get("message", "").encode()) > _MAX_MESSAGE_BYTES:
-                yield FieldError.too_long(f"status.{key}.message", _MAX_MESSAGE_BYTES)
+            message = status.get(key, EMPTY).get("message", "")
+            yield from checks.max_bytes(message, _MAX_MESSAGE_BYTES, f"status.{key}.message")
 
     def cells(self, obj: Obj, now: float) -> Cells:
         spec = obj["spec"]

@@ -6,7 +6,6 @@ They are read live, so a lagging cache never makes a pod wait. Their kind is wat
 from __future__ import annotations
 
 import base64
-import hashlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -14,6 +13,7 @@ from kubette.api import types
 from kubette.api.client import Client
 from kubette.api.errors import quote
 from kubette.api.objects import EMPTY, Key, Obj, dig, is_terminating, key_of, name_of, namespace_of, uid_of
+from kubette.api.references import pvc_name
 from kubette.api.resource import Resource
 from kubette.api.resource_claims import ClaimUnavailable, claim_keys, claims_of, is_reserved_for
 from kubette.api.resources import (
@@ -26,6 +26,7 @@ from kubette.api.resources import (
     VOLUME_ATTACHMENTS,
 )
 from kubette.api.types import Pod
+from kubette.api.volumes import attachment_name
 from kubette.client.informer import Informers
 from kubette.node.kubelet.runtime import containers_of
 from kubette.node.runtimes.cri import ContainerWaiting
@@ -124,10 +125,7 @@ class Sources:
 
     async def claimed_volume(self, pod: Pod, volume: types.Volume) -> Obj | None:
         """The PersistentVolume behind a volume that is a claim. Raises LookupError."""
-        name = dig(volume, "persistentVolumeClaim", "claimName")
-        if "ephemeral" in volume:
-            name = f"{name_of(pod)}-{volume['name']}"
-        if name is None:
+        if not (name := pvc_name(pod, volume)):
             return None
         problem = f"error processing PVC {namespace_of(pod)}/{name}"
         if (claim := await self.find(PERSISTENT_VOLUME_CLAIMS, name)) is None:
@@ -212,5 +210,5 @@ def _unmounted(unprocessed: list[str], unattached: list[str]) -> str:
 async def _is_attached(csi: Obj, pod: Pod, sources: Sources) -> bool:
     if dig(await sources.find(CSI_DRIVERS, csi["driver"]), "spec", "attachRequired") is False:
         return True
-    digest = hashlib.sha256(f"{csi['volumeHandle']}{csi['driver']}{pod['spec']['nodeName']}".encode()).hexdigest()
-    return bool(dig(await sources.find(VOLUME_ATTACHMENTS, f"csi-{digest}"), "status", "attached"))
+    name = attachment_name(csi["volumeHandle"], csi["driver"], pod["spec"]["nodeName"])
+    return bool(dig(await sources.find(VOLUME_ATTACHMENTS, name), "status", "attached"))

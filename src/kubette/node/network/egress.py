@@ -16,12 +16,13 @@ import struct
 from collections.abc import Callable
 from typing import NamedTuple
 
+from kubette.api.streams import Pipe
 from kubette.node.network import expressions as nft
 from kubette.node.network.endpoints import Target
 from kubette.node.network.hub import OUTSIDE, NetworkNamespace, bound_socket, open_netlink
 from kubette.node.network.netlink import NETFILTER
 from kubette.node.network.nftables import DNAT, OUTPUT, Hook, Table
-from kubette.node.network.relay import Connection, relay
+from kubette.node.network.relay import relay
 from kubette.tasks import Scope
 
 DIAL_SECONDS = 130.0  # about as long as Linux goes on sending a SYN
@@ -88,7 +89,7 @@ class Egress:
     def __init__(self, scope: Scope, route: Callable[[Target], Target | None]) -> None:
         """`route` gives what to dial from the machine for a destination, or None to refuse it."""
         self._scope, self._route = scope, route
-        self._dialling: dict[Flow, asyncio.Future[Connection]] = {}  # until the pod's side has been accepted
+        self._dialling: dict[Flow, asyncio.Future[Pipe]] = {}  # until the pod's side has been accepted
 
     async def start(self, outside: NetworkNamespace, stack: contextlib.ExitStack) -> None:
         # Closing this socket straight after a commit would wait for the kernel's clean-up.

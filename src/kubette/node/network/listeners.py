@@ -10,10 +10,11 @@ from typing import NamedTuple
 
 from kubette.api.objects import EMPTY, Key, dig, key_of
 from kubette.api.resources import SERVICES
+from kubette.api.streams import Pipe
 from kubette.api.types import Service
 from kubette.client.events import EventRecorder
 from kubette.client.workqueue import WorkQueue
-from kubette.node.network.relay import Connection, forwarder
+from kubette.node.network.relay import forwarder
 from kubette.node.runtimes.cri import LOOPBACK, RuntimeContext
 
 
@@ -24,7 +25,7 @@ class Listener(NamedTuple):
 
 
 class Listeners:
-    def __init__(self, context: RuntimeContext, dial: Callable[[Key, Listener], Awaitable[Connection]]) -> None:
+    def __init__(self, context: RuntimeContext, dial: Callable[[Key, Listener], Awaitable[Pipe]]) -> None:
         """`dial` connects to an endpoint of the Service, or raises OSError."""
         self._scope, self._services, self._dial = context.scope, context.informers[SERVICES], dial
         self._events = EventRecorder(context.client, context.scope, "kube-proxy")

@@ -9,11 +9,11 @@ import socket
 from collections.abc import Iterator, Mapping
 from typing import Protocol
 
-from kubette.api.objects import Key, Obj, dig
+from kubette.api.objects import Key, dig
 from kubette.api.resources import ENDPOINT_SLICES, SERVICES
-from kubette.node.network.endpoints import service_key
+from kubette.api.streams import Pipe
+from kubette.node.network.endpoints import is_ready, service_key, tcp_port_of
 from kubette.node.network.listeners import Listener, Listeners
-from kubette.node.network.relay import Connection
 from kubette.node.runtimes.cri import RuntimeContext
 
 
@@ -40,21 +40,20 @@ class Services:
 
     def _backends(self, key: Key, port: int) -> list[tuple[Backend, int]]:
         """The ready pods, starting with another one each time."""
-        ports = dig(self._services.get(*key), "spec", "ports") or ()
-        names = [each.get("name", "") for each in ports if each["port"] == port and _is_tcp(each)]
+        if (served := tcp_port_of(self._services.get(*key), port)) is None:
+            return []
         backends = [
             (sandbox, target["port"])
             for endpoint_slice in self._slices[key]
             for target in endpoint_slice.get("ports") or ()
-            if target.get("name", "") in names and target.get("port")
+            if target.get("name", "") == served.get("name", "") and target.get("port")
             for endpoint in endpoint_slice.get("endpoints") or ()
-            if dig(endpoint, "conditions", "ready") is not False
-            and (sandbox := self._pods.get(dig(endpoint, "targetRef", "uid")))
+            if is_ready(endpoint) and (sandbox := self._pods.get(dig(endpoint, "targetRef", "uid")))
         ]
         turn = next(self._turns.setdefault((key, port), itertools.count())) % len(backends) if backends else 0
         return backends[turn:] + backends[:turn]
 
-    async def _dial(self, key: Key, listener: Listener) -> Connection:
+    async def _dial(self, key: Key, listener: Listener) -> Pipe:
         for sandbox, target in self._backends(key, listener.service_port):
             with contextlib.suppress(OSError):
                 return await asyncio.open_connection(sock=await sandbox.dial(target))
@@ -62,7 +61,3 @@ class Services:
 
     def close(self) -> None:
         self._listeners.close()
-
-
-def _is_tcp(port: Obj) -> bool:
-    return bool(port.get("protocol", "TCP") == "TCP")

@@ -13,6 +13,7 @@ from kubette.api.errors import ApiError
 from kubette.api.objects import Key, Obj, labels_of, namespace_of, revision_of, uid_of
 from kubette.api.pods import is_sidecar, node_name_of
 from kubette.api.resources import ENDPOINT_SLICES, NAMESPACES, NETWORK_POLICIES, NODES, PODS, SERVICES
+from kubette.api.streams import Pipe
 from kubette.api.types import Pod
 from kubette.client.workqueue import WorkQueue
 from kubette.formats.urls import is_loopback
@@ -43,7 +44,6 @@ from kubette.node.network.partitions import Partitions
 from kubette.node.network.policy import Policies
 from kubette.node.network.proxy import ServiceProxy
 from kubette.node.network.records import HOST_NAME, Records
-from kubette.node.network.relay import Connection
 from kubette.node.network.stand_ins import StandIns
 from kubette.node.runtimes import ContainerSettings
 from kubette.node.runtimes.cri import LOOPBACK, RuntimeContext
@@ -225,10 +225,10 @@ class PodNetwork:
 
     # From the machine
 
-    async def _dial_from_outside(self, address: str, port: int) -> Connection:
+    async def _dial_from_outside(self, address: str, port: int) -> Pipe:
         return await asyncio.open_connection(sock=await dial(self._outside, address, port))
 
-    async def _dial_for_listener(self, key: Key, listener: Listener) -> Connection:
+    async def _dial_for_listener(self, key: Key, listener: Listener) -> Pipe:
         return await self._dial_from_outside(
             GATEWAY if listener.address == LOOPBACK else listener.address, listener.port
         )

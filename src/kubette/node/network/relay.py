@@ -8,13 +8,13 @@ import socket
 import struct
 from collections.abc import Awaitable, Callable
 
+from kubette.api.streams import Pipe
 from kubette.tasks import Scope
 
 CHUNK_BYTES = 64 << 10
-Connection = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
 
-async def relay(one: Connection, other: Connection) -> None:
+async def relay(one: Pipe, other: Pipe) -> None:
     """Until both have finished sending, or either breaks. Closes both."""
 
     async def copy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
@@ -41,11 +41,11 @@ def _reset(writer: asyncio.StreamWriter) -> None:
 
 
 def forwarder(
-    scope: Scope, dial: Callable[[], Awaitable[Connection]]
+    scope: Scope, dial: Callable[[], Awaitable[Pipe]]
 ) -> Callable[[asyncio.StreamReader, asyncio.StreamWriter], None]:
     """For `asyncio.start_server`: joins each connection to a new one, or closes it if `dial` raises OSError."""
 
-    async def forward(client: Connection) -> None:
+    async def forward(client: Pipe) -> None:
         with contextlib.suppress(OSError):
             await relay(client, await dial())
 
@@ -56,9 +56,7 @@ def forwarder(
     return accepted
 
 
-def forward_from(
-    scope: Scope, listener: socket.socket, dial: Callable[[], Awaitable[Connection]]
-) -> asyncio.Task[object]:
+def forward_from(scope: Scope, listener: socket.socket, dial: Callable[[], Awaitable[Pipe]]) -> asyncio.Task[object]:
     """Serves a listening socket with `forwarder`, and closes it when the task is cancelled."""
 
     async def serve() -> None:

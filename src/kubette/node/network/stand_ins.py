@@ -9,11 +9,12 @@ from collections.abc import Awaitable, Callable
 
 from kubette.api.objects import Key, key_of
 from kubette.api.resources import SERVICES
+from kubette.api.streams import Pipe
 from kubette.api.types import Service
 from kubette.client.informer import Informers
 from kubette.node.network.endpoints import Target
 from kubette.node.network.proxy import ServiceProxy
-from kubette.node.network.relay import Connection, forward_from
+from kubette.node.network.relay import forward_from
 from kubette.node.runtimes.cri import LOOPBACK
 from kubette.tasks import Scope
 
@@ -22,7 +23,7 @@ class StandIns:
     """Each is made when it is first asked for, and lasts as long as its Service."""
 
     def __init__(
-        self, scope: Scope, informers: Informers, proxy: ServiceProxy, dial: Callable[[str, int], Awaitable[Connection]]
+        self, scope: Scope, informers: Informers, proxy: ServiceProxy, dial: Callable[[str, int], Awaitable[Pipe]]
     ) -> None:
         self._scope, self._proxy, self._dial = scope, proxy, dial
         self._by_service: dict[Key, dict[int, tuple[int, asyncio.Task[object]]]] = {}  # by the Service's port
@@ -38,7 +39,7 @@ class StandIns:
             ports[port] = listener.getsockname()[1], forward_from(self._scope, listener, dial)
         return LOOPBACK, ports[port][0]
 
-    async def _connect(self, key: Key, port: int) -> Connection:
+    async def _connect(self, key: Key, port: int) -> Pipe:
         if (target := self._proxy.destination(key, port)) is None:
             raise ConnectionRefusedError
         return await self._dial(*target)

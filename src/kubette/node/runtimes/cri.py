@@ -71,7 +71,6 @@ class SandboxConfig:
     ip: str  # free in the node's pod CIDR, or the node's own with hostNetwork
     host_ip: str
     folder: Path  # the pod's, removed with it; the kubelet uses volumes/, etc/ and termination-logs/ in it
-    node_root: Path  # what stands for the node's file system
     record: Recorder
 
 

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 from kubette.api.objects import EMPTY
 from kubette.api.pods import is_sidecar
-from kubette.api.types import Pod, PodSpec, Volume
+from kubette.api.references import pvc_name
+from kubette.api.types import Pod, PodSpec
 from kubette.scheduler.state.demand import demand_of
 from kubette.scheduler.state.terms import PodTerm, pod_terms
 
@@ -79,13 +80,6 @@ class PodInfo:
         )
 
 
-def claim_name(pod: PodInfo, volume: Volume) -> str | None:
-    if "persistentVolumeClaim" in volume:
-        name: str = volume["persistentVolumeClaim"]["claimName"]
-        return name
-    return f"{pod.name}-{volume['name']}" if "ephemeral" in volume else None
-
-
 def _disk_of(kind: str, source: Any) -> Disk:
     writable = kind == "awsElasticBlockStore" or not source.get("readOnly")
     return Disk(kind, source.get(_DISK_FIELDS[kind], ""), source.get("pool", ""), writable)
@@ -110,6 +104,6 @@ def _volumes(pod: PodInfo, spec: PodSpec) -> tuple[Claim | Disk, ...]:
         for kind, source in volume.items():
             if kind in _DISK_FIELDS:
                 found.append(_disk_of(kind, source))
-            elif kind in ("persistentVolumeClaim", "ephemeral") and (name := claim_name(pod, volume)):
+            elif kind in ("persistentVolumeClaim", "ephemeral") and (name := pvc_name(pod.obj, volume)):
                 found.append(Claim(pod.namespace, name))
     return tuple(found)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
@@ -10,7 +9,7 @@ from typing import Any, Protocol
 from kubette.api import errors
 from kubette.api.objects import Obj
 from kubette.api.requests import Reply
-from kubette.api.resource import Resource, built_ins
+from kubette.api.resource import Resource, built_ins, version_rank
 from kubette.registry.catalog import Catalog
 from kubette.server.wire.encoding import encode
 from kubette.server.wire.exchange import Document, Exchange, page_not_found
@@ -18,7 +17,6 @@ from kubette.server.wire.negotiation import JSON, offers
 
 CUSTOM_PRIORITY, VERSION_PRIORITY = 1000, 100
 _DISCOVERY = "apidiscovery.k8s.io"
-_KUBE_VERSION = re.compile(r"v(\d{1,9})(?:(alpha|beta)(\d{1,9}))?")
 
 
 @dataclass
@@ -61,7 +59,7 @@ class Discovery:
         served = {key: GroupVersion(*key, found) for key, found in resources.items()}
         served |= {(entry.group, entry.version): entry for entry in self._extensions.group_versions()}
         groups: dict[str, list[GroupVersion]] = {}
-        for entry in sorted(served.values(), key=lambda entry: (-entry.version_priority, _maturity(entry.version))):
+        for entry in sorted(served.values(), key=lambda entry: (-entry.version_priority, version_rank(entry.version))):
             groups.setdefault(entry.group, []).append(entry)
         built_in = dict.fromkeys(group for group, _, _ in built_ins())
         others = sorted(
@@ -108,13 +106,6 @@ class Discovery:
             addresses = [{"clientCIDR": "0.0.0.0/0", "serverAddress": self._address}]
             return {"kind": "APIVersions", "versions": ["v1"], "serverAddressByClientCIDRs": addresses}
         return {"kind": "APIGroupList", "apiVersion": "v1", "groups": [_group(*item) for item in groups.items()]}
-
-
-def _maturity(version: str) -> tuple[int, int, int, str]:
-    """Sorts v2, v1, v1beta2, v1beta1, v1alpha1, and then any other name."""
-    if match := _KUBE_VERSION.fullmatch(version):
-        return (None, "beta", "alpha").index(match[2]), -int(match[1]), -int(match[3] or 0), ""
-    return 3, 0, 0, version
 
 
 def _aggregated_version(accept: str) -> str:

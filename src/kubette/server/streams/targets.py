@@ -7,14 +7,13 @@ from typing import NamedTuple
 from kubette.api import errors
 from kubette.api.errors import quote
 from kubette.api.objects import Obj, name_of
+from kubette.api.pods import containers_of
 from kubette.api.types import Pod
 
 
 def container_of(pod: Pod, wanted: str) -> str:
     spec: Obj = pod["spec"]
-    names = [
-        each["name"] for key in ("initContainers", "containers", "ephemeralContainers") for each in spec.get(key, ())
-    ]
+    names = [each["name"] for each in containers_of(spec)]
     if wanted and wanted not in names:
         raise errors.bad_request(f"container {wanted} is not valid for pod {name_of(pod)}")
     if not wanted and len(spec["containers"]) != 1:

@@ -6,6 +6,7 @@ from kubette.api import names, quantities
 from kubette.api.errors import FieldError
 from kubette.api.objects import EMPTY, Obj
 from kubette.api.pods import combine_containers
+from kubette.api.quantities import nanos
 from kubette.registry import checks
 from kubette.registry.checks import Errors
 
@@ -15,10 +16,6 @@ SIDES = ("limits", "requests")
 
 def is_pod_level_resource(name: str) -> bool:
     return name in RESIZABLE or name.startswith("hugepages-")
-
-
-def nanos(text: str) -> int:
-    return quantities.parse(text).nanos
 
 
 def combine_quantities(spec: Obj, side: str) -> dict[str, str]:

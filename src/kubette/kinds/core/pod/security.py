@@ -113,8 +113,7 @@ def validate_app_armor(profile: Obj, path: str) -> Errors:
     else:
         if name != name.strip():
             yield FieldError.invalid(at, name, "must not be padded with whitespace")
-        if len(name.encode()) > 4095:
-            yield FieldError.too_long(at, 4095)
+        yield from checks.max_bytes(name, 4095, at)
 
 
 def _validate_windows_options(options: Obj, path: str) -> Errors:

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import functools
 import socket
-import ssl
 import string
 import struct
 import time
@@ -18,6 +16,7 @@ from kubette.api.errors import quote
 from kubette.api.objects import Obj
 from kubette.api.schema_data import KUBERNETES_VERSION
 from kubette.api.streams import StreamOptions
+from kubette.client.tls import client_context
 from kubette.node.kubelet.environment import probe_command
 from kubette.node.kubelet.runtime import ProbeKind, errored_probe, port_of
 from kubette.node.runtimes import cri
@@ -142,7 +141,7 @@ async def _http_request(
         for name, value in usual.items()
         if name.lower().encode() not in {key.lower() for key, _ in own}
     ]
-    tls = _unverified_tls() if url.scheme == "https" else None
+    tls = client_context(insecure=True) if url.scheme == "https" else None  # a kubelet checks no certificate here
     reader, writer = await asyncio.open_connection(sock=connection.dup(), ssl=tls, server_hostname="" if tls else None)
     try:
         http = h11.Connection(h11.CLIENT)
@@ -156,14 +155,6 @@ async def _http_request(
     finally:
         writer.transport.abort()
     return event.status_code, dict(event.headers).get(b"location", b"").decode(errors="replace")
-
-
-@functools.cache
-def _unverified_tls() -> ssl.SSLContext:
-    """A kubelet does not check the certificate of what it probes."""
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
-    return context
 
 
 async def _grpc_health(connection: socket.socket, service: str) -> str:

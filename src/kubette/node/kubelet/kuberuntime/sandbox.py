@@ -10,7 +10,6 @@ from typing import NamedTuple
 from kubette.api import quantities, types
 from kubette.api.errors import ApiError, InputError, quote
 from kubette.api.objects import Obj, dig, namespace_of, uid_of
-from kubette.api.pods import node_name_of
 from kubette.api.resources import SECRETS, SERVICES
 from kubette.api.streams import StreamOptions
 from kubette.api.types import Pod
@@ -124,7 +123,6 @@ class RealSandbox(Sandbox):
             ip=self.host.ip,
             host_ip=self.host.host_ip,
             folder=folders.pod(self._uid),
-            node_root=folders.node(node_name_of(pod)),
             record=self.host.record,
         )
         config.folder.mkdir(parents=True, exist_ok=True)

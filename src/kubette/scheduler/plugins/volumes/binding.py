@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from kubette.api.objects import EMPTY, annotations_of, controller_of, is_terminating, name_of, with_value
+from kubette.api.references import pvc_name
 from kubette.api.types import PersistentVolumeClaim
 from kubette.api.volumes import BOUND_BY_CONTROLLER, SELECTED_NODE, storage_class_of, waits_for_consumer
 from kubette.client.events import reference_to
@@ -18,7 +19,7 @@ from kubette.scheduler.plugins.volumes.binder import Binder, Choice
 from kubette.scheduler.plugins.volumes.matching import Storage, VolumeOptions, is_bound, node_terms_of, size_of
 from kubette.scheduler.state.columns import Mask
 from kubette.scheduler.state.node_info import NodeInfo
-from kubette.scheduler.state.pod_info import PodInfo, claim_name
+from kubette.scheduler.state.pod_info import PodInfo
 from kubette.scheduler.state.terms import NodeTerms, any_matches
 
 OUT_OF_REACH = Status.unresolvable("node(s) didn't match PersistentVolume's node affinity")
@@ -69,7 +70,7 @@ class VolumeBinding(VectorPlugin):
     def _usable_claims(self, pod: PodInfo) -> list[PersistentVolumeClaim] | Status:
         found: dict[str, PersistentVolumeClaim] = {}
         for volume in pod.obj["spec"]["volumes"]:
-            if (name := claim_name(pod, volume)) is None:
+            if not (name := pvc_name(pod.obj, volume)):
                 continue
             if (claim := self._storage.claims.get(pod.namespace, name)) is None:
                 awaited = f'waiting for ephemeral volume controller to create the persistentvolumeclaim "{name}"'
