@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 
 from aiohttp import web
 from multidict import istr
@@ -26,7 +27,6 @@ from kubette.server.metrics import ServerMetrics
 from kubette.server.wire import bodies, encoding, listing
 from kubette.server.wire.exchange import AUDIT_ID, Document, Exchange, Stream
 from kubette.server.wire.negotiation import JSON, PLAIN, PROTOBUF, choose_form, not_acceptable
-from kubette.server.wire.overload import MAX_ADMIN_IN_FLIGHT, MAX_IN_FLIGHT, Allowance
 from kubette.server.wire.paths import check_target, timeout_of
 from kubette.server.wire.watching import WatchStream, check_watch
 from kubette.store import Cache
@@ -43,6 +43,9 @@ _VERBS_WITH_BODIES = ("create", "update", "patch", "delete", "deletecollection")
 Route = Callable[[Exchange], Awaitable[Reply]]
 Router = Callable[[Exchange], Route | None]
 log = Logger("server")
+# Administrators have an allowance of their own, so that no other user can lock them out.
+MAX_IN_FLIGHT, MAX_ADMIN_IN_FLIGHT = 600, 2000
+MAX_BODY_BYTES_IN_FLIGHT = 128 << 20
 
 
 def _flow_headers(cache: Cache, name: str) -> tuple[tuple[istr, str], ...]:
@@ -50,6 +53,24 @@ def _flow_headers(cache: Cache, name: str) -> tuple[tuple[istr, str], ...]:
     resources = {"Flowschema": FLOW_SCHEMAS, "Prioritylevel": PRIORITY_LEVEL_CONFIGURATIONS}
     found = ((word, cache.get(resource.qualified_name, "", name)) for word, resource in resources.items())
     return tuple((istr(f"X-Kubernetes-Pf-{word}-Uid"), uid_of(obj)) for word, obj in found if obj)
+
+
+@dataclass(slots=True)
+class Allowance:
+    """How much may be in flight at once. Past that a request gets a 429, before its body is read."""
+
+    requests: int
+    body_bytes: int = MAX_BODY_BYTES_IN_FLIGHT
+
+    def take(self, body_bytes: int) -> None:
+        if self.requests < 1 or self.body_bytes < body_bytes:
+            raise errors.too_many_requests("Too many requests, please try again later.", 1)
+        self.requests -= 1
+        self.body_bytes -= body_bytes
+
+    def give_back(self, body_bytes: int) -> None:
+        self.requests += 1
+        self.body_bytes += body_bytes
 
 
 class Handler:

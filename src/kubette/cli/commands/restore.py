@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 import click
 
+from kubette.cli.flags import place_flags
 from kubette.cli.groups import PATH
-from kubette.cli.places import place_flags
 
 if TYPE_CHECKING:
     from kubette.store.etcd.settings import EtcdSettings
