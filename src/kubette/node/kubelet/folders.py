@@ -2,23 +2,16 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import posixpath
-import shutil
 from pathlib import Path
-
-import psutil
 
 from kubette.api.errors import quote
 from kubette.api.objects import name_of, namespace_of, uid_of
 from kubette.api.pods import node_name_of
 from kubette.api.types import Pod
-from kubette.telemetry.logs import Logger
 
 MAX_NAME_LENGTH = 255
-
-log = Logger("node")
 
 
 class Folders:
@@ -64,18 +57,3 @@ def inside(folder: Path, relative: str) -> Path:
     if "\0" in relative or not Path(os.path.realpath(path)).is_relative_to(os.path.realpath(folder)):
         raise OSError(f"the path {quote(relative)} leads outside its folder")
     return path
-
-
-def remove_tree(folder: Path) -> None:
-    """Never through a mount, since what a driver mounted is not ours to delete."""
-    if not folder.is_dir():
-        return
-    if any(Path(each.mountpoint).is_relative_to(folder) for each in psutil.disk_partitions(all=True)):
-        log.error("Folder was kept, because something is mounted in it", folder=str(folder))
-        return
-    for parent, names, _ in os.walk(folder):
-        for path in (os.path.join(parent, name) for name in names):
-            with contextlib.suppress(OSError):
-                if not os.path.islink(path):
-                    os.chmod(path, 0o700)  # a container may have made it read-only
-    shutil.rmtree(folder, ignore_errors=True)

@@ -231,7 +231,7 @@ class RuntimeService(ABC):
 
     @abstractmethod
     def close(self) -> None:
-        """The last call. No process is left when it returns."""
+        """The last call. No process is left when it returns, and no temporary folder."""
 
 
 def image_matches(pattern: str, image: str) -> bool:

@@ -18,7 +18,7 @@ from kubette.api.streams import LogOptions, Session, StreamOptions
 from kubette.api.types import Pod
 from kubette.api.usage import RESOLUTION_SECONDS, Usage
 from kubette.node.kubelet.cpu_manager import CpuManager
-from kubette.node.kubelet.folders import Folders, remove_tree
+from kubette.node.kubelet.folders import Folders
 from kubette.node.kubelet.kuberuntime import eviction
 from kubette.node.kubelet.kuberuntime.instance import RealInstance
 from kubette.node.kubelet.kuberuntime.sandbox import NodeResources, RealSandbox
@@ -86,8 +86,6 @@ class RuntimeManager(ContainerRuntime):
     def _close(self) -> None:
         if self._scope.stopped:  # and not because of an error, which must destroy nothing
             self._service.close()
-            if not self._settings.state_dir:
-                remove_tree(self.folders.root)
 
     def _wake_all(self) -> None:
         for sandbox in self._sandboxes.values():

@@ -24,6 +24,7 @@ class HelperService(cri.RuntimeService):
         self.scratch = context.root / "containers" / secrets.token_hex(4)
         for stale in self.scratch.parent.glob("*"):
             context.scope.spawn_outside(self.remove_tree(stale), f"removing {stale}")
+        self._removed_at_end = context.root if context.temporary else self.scratch.parent
         self._locks = contextlib.ExitStack()
         # Only a helper with the same ids can remove what another has left.
         self._lock_name = f"temporary-{helper.ids.key}.lock"
@@ -57,8 +58,8 @@ class HelperService(cri.RuntimeService):
 
     def close(self) -> None:
         try:
-            self.helper.call_blocking("remove_tree", folder=str(self.scratch.parent))
+            self.helper.call_blocking("remove_tree", folder=str(self._removed_at_end))
         except OSError as error:
-            log.error("Folder could not be removed", folder=str(self.scratch), err=str(error))
+            log.error("Folder could not be removed", folder=str(self._removed_at_end), err=str(error))
         self.helper.close()
         self._locks.close()
