@@ -143,6 +143,7 @@ def test_a_handlers_own_client_is_the_service_account_too(sim):
         ("import kopf\n@kopf.on.login()\ndef login(**_): return None", "operator.py cannot log in"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")  # kopf's own, when its start-up fails
 def test_a_failure_says_what_became_of_the_operator(write, text, cause):
     def story(sim):
         sim.run_operator(write(text))
