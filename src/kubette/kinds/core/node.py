@@ -19,6 +19,7 @@ from kubette.api.objects import (
 )
 from kubette.api.schema import named_schema
 from kubette.kinds import addresses
+from kubette.kinds.core import avoid_pods
 from kubette.kinds.printing import age_of
 from kubette.registry import checks, decoding
 from kubette.registry.checks import Errors
@@ -68,6 +69,8 @@ class NodeStrategy(Strategy):
         yield from _validate_taints(spec.get("taints", ()), "metadata.taints")  # upstream's path
         if text := annotations_of(obj).get(_TAINTS_ANNOTATION):
             yield from _validate_annotated_taints(text)
+        if text := annotations_of(obj).get(avoid_pods.ANNOTATION):
+            yield from avoid_pods.validate(text)
         yield from _validate_pod_cidrs(spec.get("podCIDRs", ()))
         if old is None:
             yield from _validate_amounts(obj["status"], EMPTY)
