@@ -28,9 +28,13 @@ class Tokens(Protocol):
     def verify(self, token: str) -> Obj | None:
         """The claims of a token that we signed. Times, audiences and bound objects are for the caller to check."""
 
+    def why_unverified(self, token: str) -> str:
+        """For a token that `verify` refuses. Empty unless it claims to be a service account's of this cluster."""
+
     def static_user(self, token: str) -> User | None:
         """The user of a fixed bearer token, such as the admin's."""
 
 
 API_AUDIENCES: Sequence[str] = ("https://kubernetes.default.svc",)
 TOKEN_ISSUER = API_AUDIENCES[0]
+LEGACY_ISSUER = "kubernetes/serviceaccount"

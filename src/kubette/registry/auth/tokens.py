@@ -13,14 +13,13 @@ from typing import NamedTuple
 
 from kubette.api import bootstrap_tokens
 from kubette.api.errors import quote
-from kubette.api.interfaces import API_AUDIENCES, Tokens
+from kubette.api.interfaces import API_AUDIENCES, LEGACY_ISSUER, Tokens
 from kubette.api.objects import Obj, dig, is_terminating, uid_of
 from kubette.api.requests import AUTHENTICATED, User
 from kubette.api.times import parse_time
 from kubette.registry.reader import Reader
 
 LEEWAY_SECONDS = 60  # for expiry, and for a bound object that is being deleted
-LEGACY_ISSUER = "kubernetes/serviceaccount"
 _INVALIDATED = "service account token has been invalidated"
 _LEGACY_CLAIM = "kubernetes.io/serviceaccount/"
 _BOOTSTRAP_TOKEN = re.compile(r"([a-z0-9]{6})\.([a-z0-9]{16})")
@@ -46,8 +45,10 @@ class Authenticator:
         if user := signer.static_user(token) or self._bootstrap_user(token):
             shared = [audience for audience in audiences if audience in API_AUDIENCES]
             return Verdict(user, shared) if shared else Verdict(None, error="invalid bearer token")
+        token = token.strip()  # as upstream does for a JWT, such as one read from a file with its line break
         if (claims := signer.verify(token)) is None:
-            return Verdict(None, error="invalid bearer token")
+            why = signer.why_unverified(token)
+            return Verdict(None, error=f"[invalid bearer token, {why}]" if why else "invalid bearer token")
         granted = claims.get("aud") or API_AUDIENCES
         try:
             if not (shared := [audience for audience in audiences if audience in granted]):
@@ -56,8 +57,8 @@ class Authenticator:
                 )
             legacy = claims.get("iss") == LEGACY_ISSUER
             return Verdict(self._secret_user(claims) if legacy else self._bound_user(claims), shared)
-        except _Rejected as why:
-            return Verdict(None, error=f"[invalid bearer token, {why}]")
+        except _Rejected as rejected:
+            return Verdict(None, error=f"[invalid bearer token, {rejected}]")
 
     def _bootstrap_user(self, token: str) -> User | None:
         if not (parts := _BOOTSTRAP_TOKEN.fullmatch(token)):

@@ -8,6 +8,7 @@ from typing import Any
 
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
+from kubette.api.interfaces import LEGACY_ISSUER, TOKEN_ISSUER
 from kubette.api.objects import Obj
 from kubette.api.requests import ADMIN, User
 from kubette.server.auth.credentials import Credentials, load_key
@@ -27,10 +28,29 @@ class TokenSigner:
         return jwt.encode(dict(claims), load_key(self._key), ALGORITHM, headers)
 
     def verify(self, token: str) -> Obj | None:
-        return _verified(self._key, token) if token.count(".") == 2 and token.isascii() else None
+        return _verified(self._key, token) if _is_compact(token) else None
+
+    def why_unverified(self, token: str) -> str:
+        import jwt
+
+        if not _is_compact(token):
+            return ""
+        try:
+            parts = jwt.decode_complete(token.rpartition(".")[0] + ".", options={"verify_signature": False})
+        except jwt.InvalidTokenError:
+            return ""
+        if parts["payload"].get("iss") not in (TOKEN_ISSUER, LEGACY_ISSUER):
+            return ""
+        if parts["header"].get("kid") not in (None, "", public_jwk(self._key)["kid"]):
+            return "invalid signature, no keys found"
+        return "go-jose/go-jose: error in cryptographic primitive"
 
     def static_user(self, token: str) -> User | None:
         return ADMIN if hmac.compare_digest(token.encode(errors="replace"), self._admin_token) else None
+
+
+def _is_compact(token: str) -> bool:
+    return token.count(".") == 2 and token.isascii() and "=" not in token
 
 
 @functools.lru_cache(maxsize=1024)  # checking a signature costs as much as the rest of a request
