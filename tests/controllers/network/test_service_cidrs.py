@@ -10,5 +10,7 @@ async def test_a_deleted_range_goes_once_its_last_service_has_gone(plane):
     await plane.delete(added)
     await plane.advance(60)
     assert condition_of(await plane.current(added), "Ready")["reason"] == "Terminating"
+    entries = (await plane.current(added))["metadata"]["managedFields"]
+    assert ("service-cidr-controller", "Apply") in [(entry["manager"], entry["operation"]) for entry in entries]
     await plane.delete(web)
     assert await settled(plane, added) is None

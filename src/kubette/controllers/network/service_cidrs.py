@@ -9,7 +9,7 @@ from kubette.api.resources import IP_ADDRESSES, SERVICE_CIDRS
 from kubette.api.times import parse_time
 from kubette.api.types import IPAddress, ServiceCIDR
 from kubette.controllers.base import Context, Controller
-from kubette.controllers.edits import add_finalizer, conditions_with, patch_seen, remove_finalizer
+from kubette.controllers.edits import add_finalizer, conditions_with, remove_finalizer
 
 FINALIZER = "networking.k8s.io/service-cidr-finalizer"
 GRACE_SECONDS = 10  # by when every API server has seen the deletion, and allocates from the range no more
@@ -67,5 +67,8 @@ class ServiceCIDRController(Controller):
 
     async def _set_condition(self, cidr: ServiceCIDR, condition: dict[str, str]) -> None:
         if not condition.items() <= (condition_of(cidr, "Ready") or {}).items():
-            status = {"conditions": conditions_with(cidr, condition, self.scope.now())}
-            await patch_seen(self.client, SERVICE_CIDRS, cidr, {"status": status}, "status")
+            ready = [each for each in conditions_with(cidr, condition, self.scope.now()) if each["type"] == "Ready"]
+            seen = {"name": name_of(cidr), "resourceVersion": cidr["metadata"]["resourceVersion"]}
+            header = {"apiVersion": SERVICE_CIDRS.api_version, "kind": SERVICE_CIDRS.kind, "metadata": seen}
+            wanted = {**header, "status": {"conditions": ready}}
+            await self.client.apply(SERVICE_CIDRS, wanted, manager=self.component, subresource="status")
