@@ -10,7 +10,8 @@ from aiohttp import web
 from kubette.api.errors import ApiError
 from kubette.api.requests import MERGE_PATCH, Request
 from kubette.api.resources import NAMESPACES
-from tests.support.both_servers import DRY_RUN, stable
+from tests.support.both_servers import DRY_RUN, applying, stable
+from tests.support.definitions import definition
 from tests.support.polling import eventually_equal
 from tests.support.webhooks import encoded, patching, registration, webhook_server
 from tools.fuzz.session import resource_of
@@ -99,6 +100,13 @@ ANSWERS = {
     "garbled": ({**add("b"), "patch": encoded("{")}, {"failurePolicy": "Ignore"}),
     "crash": (lambda _: web.Response(status=500), {}),
     "ignored": (lambda _: web.Response(text="hello"), {"failurePolicy": "Ignore"}),
+    "other-kind": (patching({"op": "add", "path": "/kind", "value": "Other"}), {}),
+    "blank-kind": (patching({"op": "add", "path": "/kind", "value": ""}), {}),
+    "adds-root": (patching({"op": "add", "path": "", "value": {}}), {}),
+    "moves-nothing": (patching({"op": "move", "from": "/data/absent", "path": "/data/b"}), {}),
+    "no-operations": (patching(5), {"failurePolicy": "Ignore"}),
+    "empty-of-other-type": ({**patching(), "patchType": "Merge"}, {}),
+    "other-type": ({**add("b"), "patchType": "Merge"}, {}),
     "unknown-field": (patching({"op": "add", "path": "/other", "value": 1}), {}),
     "moved": (patching({"op": "add", "path": "/metadata/namespace", "value": "default"}), {}),
     "unowned": (patching({"op": "remove", "path": "/metadata/managedFields"}), {}),
@@ -161,6 +169,40 @@ async def test_webhooks(both, tmp_path):
                     ]
     assert ours == theirs
     assert ours["twice"][0]["data"] == {"a": "1", "b": "x", "count": "3"}
+
+
+async def test_a_webhook_that_spoils_a_custom_resources_header(both, tmp_path):
+    group = f"{both.namespace}.example.com"
+    await both.define(definition(group=group))
+    changes = {
+        "labels": ("/metadata/labels/a", 1),
+        "finalizers": ("/metadata/finalizers", "a"),
+        "name": ("/metadata/name", 5),
+        "metadata": ("/metadata", None),
+        "kind": ("/kind", "Other"),
+        "version": ("/apiVersion", "other/v1"),
+    }
+
+    def respond(request):
+        path, value = changes[request["name"]]
+        return patching({"op": "add", "path": path, "value": value})
+
+    def requested(name):
+        widget = {"apiVersion": f"{group}/v1", "kind": "Widget", "metadata": {"name": name, "labels": {"b": "c"}}}
+        return applying(widget, **DRY_RUN)
+
+    rules = [{"operations": ["CREATE"], "apiGroups": [group], "apiVersions": ["*"], "resources": ["*"]}]
+    async with webhook_server(tmp_path) as server, AsyncExitStack() as stack:
+        hooks = registration("MutatingWebhookConfiguration", webhooks=[server.hook("a", respond, rules=rules)])
+        for client in both.clients:
+            await client.create(resource_of(hooks), hooks)
+            stack.push_async_callback(client.delete, resource_of(hooks), "", hooks["metadata"]["name"])
+
+        async def codes():
+            return [answer.code for answer in await both.answers(requested("kind"))], [422, 422]
+
+        await eventually_equal(codes)
+        assert not await both.differences({name: requested(name) for name in changes}, messages=True)
 
 
 def checking(*expressions, **fields):

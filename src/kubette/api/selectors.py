@@ -170,7 +170,9 @@ def parse_fields(text: str) -> list[FieldTerm]:
     for part in re.findall(r"(?:\\.?|[^\\,])+", text, re.DOTALL):
         if not (match := re.fullmatch(r"(.*?)(!=|==|=)(.*)", part, re.DOTALL)):
             raise ValueError(f"invalid selector: '{text}'; can't understand '{part}'")
-        if not re.fullmatch(r"(?:\\[\\,=]|[^\\=])*", match[3]):
-            raise ValueError(f"invalid field selector: unescaped character in value: {match[3]}")
+        if rest := re.sub(r"\A(?:\\[\\,=]|[^\\=])*", "", match[3]):
+            if rest[0] == "=":  # upstream prints the character's number
+                raise ValueError(f"invalid field selector: unescaped character in value: {ord('=')}")
+            raise ValueError(f"invalid field selector: invalid escape sequence: {rest[:2]}")
         terms.append(FieldTerm(match[1], match[2] != "!=", re.sub(r"\\(.)", r"\1", match[3])))
     return terms

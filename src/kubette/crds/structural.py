@@ -63,14 +63,13 @@ class Structural:
     def junctors(self) -> Mapping[str, Sequence[Structural]]:
         """The schemas under allOf, anyOf, oneOf and not."""
         found = {word: self.source[word] for word in ("anyOf", "oneOf", "allOf", "not") if word in self.source}
-        return {
-            word: [Structural(each) for each in ([given] if word == "not" else given)] for word, given in found.items()
-        }
+        choices = {word: [given] if word == "not" else given for word, given in found.items()}
+        return {word: list(map(Structural, given)) for word, given in choices.items() if given}
 
     @cached_property
     def has_rules(self) -> bool:
         """Whether there is a CEL rule here or below."""
-        return RULES in self.source or any(child.has_rules for child in self.children())
+        return bool(self.source.get(RULES)) or any(child.has_rules for child in self.children())
 
     @cached_property
     def has_identities(self) -> bool:

@@ -1,6 +1,7 @@
 """The two patches that need no schema: JSON merge patch (RFC 7386) and JSON Patch (RFC 6902).
 
-JSON Patch has the leniencies of upstream's library: negative indexes, and replacing a key that is absent.
+JSON Patch has the leniencies of upstream's library: negative indexes, and replacing a key that is absent. As there,
+only `replace` can name the whole document.
 """
 
 import re
@@ -94,6 +95,8 @@ class _Editor:
                 raise PatchFailure(
                     f"replace operation does not apply: doc is missing key: {path}: missing value"
                 ) from None
+            if verb == "move" and self._side == "from":
+                raise PatchFailure(f"error in move for path: '{_steps(path)[-1]}': {error}") from None
             raise PatchFailure(f"error in {verb} for {self._side}: '{path}': {error}") from None
 
     def _apply(self, operation: dict[str, Any]) -> None:
@@ -135,7 +138,9 @@ class _Editor:
         self.may_have_deepened |= isinstance(value, dict | list)
         if type(parent) is dict:
             parent[step] = value
-        elif insert and parent is not self.root:
+        elif insert and parent is self.root:
+            raise _NoParent
+        elif insert:
             parent.insert(len(parent) if step == "-" else _index(step, len(parent) + 1), value)
         else:
             parent[_slot(parent, step)] = value

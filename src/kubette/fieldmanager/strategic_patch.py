@@ -9,7 +9,7 @@ from typing import Any
 from kubette.api import errors
 from kubette.api.objects import EMPTY
 from kubette.api.schema import ANY, Field, Schema
-from kubette.fieldmanager.go_values import go_text
+from kubette.fieldmanager.go_values import go_text, go_type
 
 _ORDER, _DELETE_VALUES = "$setElementOrder/", "$deleteFromPrimitiveList/"
 _Identify = Callable[[Any], Hashable]
@@ -81,8 +81,10 @@ def _apply_directive(schema: Schema, result: dict[str, Any], patch: dict[str, An
             result[name] = [item for item in result[name] if item not in value]
     elif key.startswith(_ORDER):
         current, changes = result.get(name), patch.get(name)
-        if type(value) is not list or any(type(part) is not list for part in (current, changes) if part is not None):
-            raise errors.bad_request("invalid patch format of setElementOrder list")
+        for part in (value, result.get(name) or [], patch.get(name, [])):
+            if type(part) is not list:
+                found = "%!s(<nil>)" if part is None else go_type(part)
+                raise errors.unclassified(f"expected a []interface {{}}, but received a {found}")
         if current is not None or changes is not None:
             result[name] = _in_given_order(schema.fields.get(name), current or [], changes, value)
     else:
@@ -103,10 +105,14 @@ def _identifier(merge_key: str) -> _Identify:
 def _patched_list(field: Field | None, current: list[Any], changes: list[Any]) -> list[Any]:
     if field is None or "merge" not in field.patch_strategies:
         return changes
+    if len(set(map(type, [*current, *changes]))) > 1:
+        raise errors.unclassified(f"list element types are not identical: {go_text([current, changes])}")
     identify = _identifier(field.merge_key)
     wanted = [item for item in changes if not _has_directive(item)]
     directives = [item for item in changes if _has_directive(item)]
     for directive in directives:
+        if directive["$patch"] == "merge":
+            raise errors.unclassified("merging lists cannot yet be specified in the patch")
         if directive["$patch"] not in ("replace", "delete"):
             raise errors.unclassified(f"unknown patch type: {directive['$patch']} in map: {go_text(directive)}")
     if any(directive["$patch"] == "replace" for directive in directives):

@@ -108,6 +108,8 @@ class Call(Context):
         """Give the caller the fields that this write changes."""
         if self.is_validated:
             shown = empties.with_empty_lists(obj, self.document, self.strategy.written_lists)  # it shares the metadata
+            if self.strategy.byte_map:
+                shown = empties.with_null_bytes(shown, self.document, self.strategy.byte_map)
             await managed_fields.track_update(self.field_manager(), shown, old, self.document)
 
     def redirected(self, strategy: Strategy, **changes: Any) -> Call:
@@ -182,7 +184,8 @@ class Call(Context):
         try:
             obj, unknown = decoder(document)
         except Mismatch as mismatch:
-            raise self._undecodable(header, document, mismatch.as_upstream()) from None
+            why = mismatch.as_converted() if self.request.patch_type == STRATEGIC_PATCH else mismatch.as_upstream()
+            raise self._undecodable(header, document, why) from None
         if unknown or self.request.duplicate_fields or self.request.patch_type == JSON_PATCH:
             self._validate_fields(header, document, unknown)
         return {**header, **obj, "metadata": dict(obj.get("metadata") or ())}
@@ -245,6 +248,16 @@ def integer_option(request: Request, name: str) -> int | None:
         return int(text) if text else None
     except ValueError:
         raise errors.bad_request(f"strconv.ParseInt: parsing {quote(text or '')}: invalid syntax") from None
+
+
+def revision_in(text: str) -> int | None:
+    """None unless the resourceVersion is a number of 64 bits."""
+    return int(text) if text.isascii() and text.isdigit() and len(text) <= 20 and int(text) < 1 << 64 else None
+
+
+def why_no_revision(text: str) -> str:
+    why = "value out of range" if text.isascii() and text.isdigit() else "invalid syntax"
+    return f"strconv.ParseUint: parsing {quote(text)}: {why}"
 
 
 def success(code: int | None = None, details: Obj | None = None) -> Obj:

@@ -74,7 +74,7 @@ def decode(
 
 def unknown_fields(schema: Schema, value: Any, path: str = "") -> Iterator[str]:
     if type(value) is dict:
-        schema = _resolved(schema)
+        schema = as_object(schema)
         for key, item in value.items():
             if (child := schema.child(key)) is None:
                 yield f"{path}.{key}".removeprefix(".")
@@ -85,7 +85,8 @@ def unknown_fields(schema: Schema, value: Any, path: str = "") -> Iterator[str]:
             yield from unknown_fields(schema.items, item, f"{path}[{index}]")
 
 
-def _resolved(schema: Schema) -> Schema:
+def as_object(schema: Schema) -> Schema:
+    """What a value of this type is if it is an object. Only the unions in a CRD's schema are then another type."""
     package, _, name = schema.name.rpartition(".")
     return named_schema(f"{package}.JSONSchemaProps") if name in _SCHEMA_UNIONS else schema
 
@@ -102,7 +103,7 @@ def _decoder(schema: Schema, defaults: Defaults, rounded: bool) -> Decoder:
         if schema.type == "object":
             return _map_decoder(schema, item)
         return _interning(_list_decoder(schema, item)) if schema.is_shared else _list_decoder(schema, item)
-    if (resolved := _resolved(schema)) is not schema:
+    if (resolved := as_object(schema)) is not schema:
         return lambda value, old, unknown: (
             _decoder(resolved, defaults, False)(value, old, unknown) if type(value) is dict else value
         )

@@ -1,4 +1,4 @@
-"""An explicit `[]` or `{}`, which decoding drops.
+"""An explicit `[]` or `{}`, which decoding drops, and null in place of bytes, which it turns into "".
 
 Upstream stores an empty list or map as an absent one. But until then Go tells the two apart, and so do a few of
 upstream's rules: such a value can raise the generation, count as a change to an immutable field, or fail validation.
@@ -9,8 +9,9 @@ import operator
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from kubette.api.objects import Obj, dig, with_value
+from kubette.api.objects import EMPTY, Obj, dig, with_value
 from kubette.api.schema import Schema
+from kubette.registry.decoding import as_object
 
 
 def written_lists(schema: Schema) -> Iterator[tuple[str, ...]]:
@@ -44,6 +45,17 @@ def _reaches(value: Any, path: Sequence[str]) -> bool:
     return True
 
 
+def with_null_bytes(obj: Obj, document: Obj | None, name: str) -> Obj:
+    """With the document's nulls in the map of bytes that has this name."""
+    given = document.get(name) if document else None
+    if type(given) is not dict or None not in given.values():
+        return obj
+    values = {
+        key: None if not value and given.get(key, "") is None else value for key, value in obj.get(name, EMPTY).items()
+    }
+    return {**obj, name: values} if values else obj
+
+
 def restored(
     schema: Schema, value: Any, document: Any, paths: Sequence[Sequence[str]] = ((),), *, written: bool = False
 ) -> Any:
@@ -59,7 +71,7 @@ def restored(
     changes = {}
     for key, given in document.items() if type(value) is dict else ():
         below = type(given) in (dict, list) and [path[1:] for path in paths if not path or path[0] == key]
-        if not below or not (child := schema.child(key)):
+        if not below or not (child := as_object(schema).child(key)):
             continue
         current = value.get(key)
         if given or child.is_struct:

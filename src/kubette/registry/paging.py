@@ -77,6 +77,11 @@ def position_of(obj: Obj) -> str:
 
 def read_token(text: str) -> ContinueToken:
     try:
-        return msgspec.json.decode(base64.urlsafe_b64decode(text + "=="), type=ContinueToken)
+        token = msgspec.json.decode(base64.urlsafe_b64decode(text + "=="), type=ContinueToken)
+        if not token.rv:
+            raise ValueError(f"incorrect encoded start resourceVersion (version {token.v})")
+        if not token.start:
+            raise ValueError(f"encoded start key empty (version {token.v})")
     except ValueError as error:
-        raise errors.bad_request(f"continue key is not valid: {error}") from None
+        raise errors.bad_request(f"invalid continue token: continue key is not valid: {error}") from None
+    return token

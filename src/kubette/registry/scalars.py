@@ -10,6 +10,7 @@ from kubette.api import quantities, times
 from kubette.api.schema import Type
 
 _JSON_NAMES = {str: "string", bool: "bool", dict: "object", list: "array", int: "number", float: "number"}
+_GO_KINDS = {str: "string", bool: "bool", dict: "map", list: "slice", int: "int64", float: "float64"}
 _ZERO_TIME = "0001-01-01T00:00:00"
 
 
@@ -18,6 +19,7 @@ class Mismatch(Exception):
 
     def __init__(self, problem: str, expected: str = "") -> None:
         self.problem, self.expected = problem, expected
+        self.found = ""  # Go's kind of the value
         self.path: list[str] = []
         self.struct = ""  # the name of the type that has the field
         self.outer_path = ""  # in a custom resource, the way to the metadata that `path` starts in
@@ -26,7 +28,22 @@ class Mismatch(Exception):
     def of_type(cls, value: object, expected: str) -> "Mismatch":
         found = _JSON_NAMES.get(type(value), type(value).__name__)
         shown = f" {value}" if found == "number" and expected.startswith("int") else ""
-        return cls(f"json: cannot unmarshal {found}{shown}", expected)
+        mismatch = cls(f"json: cannot unmarshal {found}{shown}", expected)
+        mismatch.found = _GO_KINDS.get(type(value), "")
+        return mismatch
+
+    def as_converted(self) -> str:
+        """Upstream does not decode the result of a strategic merge patch but converts it, in other words."""
+        found, expected = self.found, self.expected
+        if not found:
+            return self.problem
+        if expected.startswith(("[]", "map[")):
+            return f"cannot restore {'map' if expected.startswith('map') else 'slice'} from {found}"
+        if "." in expected:
+            return f"cannot restore struct from: {found}"
+        if (found, expected) == ("int64", "string") or (found in ("int64", "float64") and expected.startswith("int")):
+            return f"cannot convert {found} to {expected}"
+        return f"unrecognized type: {expected}"
 
     def as_upstream(self) -> str:
         """Upstream says where only for a wrong type."""

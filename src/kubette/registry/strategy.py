@@ -92,6 +92,7 @@ class Strategy:
     converts_labels = False  # so that a label selector too must see the served version
     # Where `prepare` and `validate` see an explicit [] or {}, as upstream's do. Elsewhere it is the same as absent.
     sees_empties: Sequence[Path] = ()
+    byte_map = ""  # the field that maps keys to bytes, where null differs from "" until it is stored
     untracked_in_every_version = True
     deprecation = ""  # a warning for every request
 
@@ -134,7 +135,10 @@ class Strategy:
         """Put back the empty values that decoding dropped. If true, `without_empties` must follow validation."""
         if context.request.subresource or not empties.reaches_any(context.document, self.sees_empties):
             return False
-        if (shown := empties.restored(self.schema, obj, context.document, self.sees_empties)) is obj:
+        shown = empties.restored(self.schema, obj, context.document, self.sees_empties)
+        if self.byte_map:
+            shown = empties.with_null_bytes(shown, context.document, self.byte_map)
+        if shown is obj:
             return False
         obj.update(shown)
         return True

@@ -101,6 +101,7 @@ async def test_a_crd_is_published_as_upstream_publishes_it(wire, upstream_api):
     first["schema"] = {"openAPIV3Schema": {"type": "object", "properties": fields, "required": ["nullable", "port"]}}
     first["selectableFields"] = [{"jsonPath": ".text"}]
     second["schema"] = {"openAPIV3Schema": {"type": "object", **unknown}}
+    crd["spec"]["versions"].append({**second, "name": "v3", "storage": False, "schema": {"openAPIV3Schema": unknown}})
     await wire.plane.create(crd)
     kubectl = kubectl_for(upstream_api.kubeconfig)
     kubectl("create", "-f", "-", stdin=json.dumps(crd))

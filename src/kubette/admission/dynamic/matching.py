@@ -41,6 +41,7 @@ class Match(NamedTuple):
         subresource, own = context.request.subresource, attributes.strategy
         if obj and obj is attributes.object and own.resource.schema_name and obj["kind"] == own.resource.kind:
             obj = empties.restored(own.schema, obj, context.document, written=True)
+            obj = empties.with_null_bytes(obj, context.document, own.byte_map) if own.byte_map else obj
         optional = {
             "subResource": subresource,
             "requestSubResource": subresource,

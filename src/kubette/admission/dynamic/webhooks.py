@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,12 +11,13 @@ import msgspec
 
 from kubette.admission.dynamic.matching import Match, Matcher
 from kubette.api import errors
-from kubette.api.errors import ApiError, quote
+from kubette.api.errors import ApiError, FieldError, quote
 from kubette.api.interfaces import WebhookFailure
 from kubette.api.objects import Obj, dig, with_metadata
 from kubette.api.resources import MUTATING_WEBHOOK_CONFIGURATIONS
-from kubette.api.schema import named_schema
+from kubette.api.schema import OBJECT_META, named_schema
 from kubette.fieldmanager import managed_fields
+from kubette.fieldmanager.go_values import go_syntax_error
 from kubette.fieldmanager.json_patch import PatchFailure, json_patch
 from kubette.formats.json_text import parse_json
 from kubette.registry import decoding
@@ -32,6 +34,7 @@ from kubette.telemetry.traces import within
 log = Logger("admission")
 # Webhooks are not called for these, or a broken one could never be fixed.
 _EXEMPT_GROUP = MUTATING_WEBHOOK_CONFIGURATIONS.group
+_SCHEME = '"pkg/api/legacyscheme/scheme.go:30"'
 _DAMAGED_MANAGED_FIELDS = (
     ".metadata.managedFields was in an invalid state after admission; this could be caused by an outdated mutating "
     "admission controller; please fix your requests: "
@@ -195,9 +198,14 @@ def _read(review: Obj, answer: Obj, *, mutating: bool) -> tuple[_Response, Any]:
         return response, None
     try:
         if not isinstance(patch := parse_json(response.patch), list | None):
-            raise ValueError("it is not a list of operations")
+            raise ValueError(Mismatch.of_type(patch, "jsonpatch.Patch").as_upstream())
+        for operation in patch or ():
+            if not isinstance(operation, dict | None):
+                raise ValueError(Mismatch.of_type(operation, "jsonpatch.Operation").as_upstream())
     except ValueError as error:
-        raise WebhookFailure(f"received undecodable patch in webhook response: {error}") from None
+        raise WebhookFailure(f"received undecodable patch in webhook response: {go_syntax_error(error)}") from None
+    if patch and review["apiVersion"].endswith("/v1") and response.patch_type != "JSONPatch":
+        raise WebhookFailure(f"unsupported patch type {quote(response.patch_type or '')}")
     return response, patch
 
 
@@ -208,8 +216,6 @@ def _check_patch_type(response: _Response, *, mutating: bool) -> None:
         raise WebhookFailure("webhook returned response.patch but not response.patchType")
     if response.patch_type is not None and not response.patch:
         raise WebhookFailure("webhook returned response.patchType but not response.patch")
-    if response.patch_type not in (None, "JSONPatch"):
-        raise WebhookFailure(f"unsupported patch type {quote(response.patch_type or '')}")
 
 
 async def _apply(match: Match, hook: Obj, request: Obj, patch: Any) -> bool:
@@ -219,13 +225,13 @@ async def _apply(match: Match, hook: Obj, request: Obj, patch: Any) -> bool:
         why = "attempted to modify the object, which is not supported for this operation"
         raise errors.internal(f"admission webhook {quote(hook['name'])} {why}")
     try:
-        after = _decoded(match, json_patch(before, patch), before)
-    except PatchFailure as failure:
-        raise errors.internal(failure.why) from None
+        document = json_patch(before, patch)
+    except ApiError as error:
+        raise errors.internal(error.why if isinstance(error, PatchFailure) else str(error)) from None
+    try:
+        after = _decoded(match, document, before)
     except Mismatch as mismatch:
         raise errors.internal(mismatch.as_upstream()) from None
-    except ApiError as error:
-        raise errors.internal(str(error)) from None
     if after == before:
         return False
     if "metadata" in before:
@@ -242,8 +248,16 @@ async def _apply(match: Match, hook: Obj, request: Obj, patch: Any) -> bool:
 def _decoded(match: Match, document: Any, before: Obj) -> dict[str, Any]:
     """Canonical and defaulted again. A subresource's own kind, such as Scale, has the schema of that kind."""
     header = {key: before[key] for key in ("kind", "apiVersion")}
-    if type(document) is not dict or any(document.get(key, value) != value for key, value in header.items()):
+    if type(document) is not dict:
         raise Mismatch(f"the patched object is not a {header['kind']}")
+    if header == match.strategy.header and not match.strategy.resource.schema_name:
+        _check_custom_header(match, document, before)
+        document = _with_sound_metadata(document)
+    else:
+        kind, version = (str(document.get(key) or value) for key, value in header.items())
+        if [kind, version] != list(header.values()):
+            raise Mismatch(f"no kind {quote(kind)} is registered for version {quote(version)} in scheme {_SCHEME}")
+        document = {**document, **header}
     if header == match.strategy.header:
         obj = match.strategy.decode_with_nulls(document, None)[0]
         match.attributes.context.document = document
@@ -254,3 +268,27 @@ def _decoded(match: Match, document: Any, before: Obj) -> dict[str, Any]:
     else:
         return {**header, **document}
     return {**header, **obj, "metadata": dict(obj.get("metadata") or ())}
+
+
+def _check_custom_header(match: Match, document: Obj, before: Obj) -> None:
+    kind, version = document.get("kind"), document.get("apiVersion", "")
+    if not kind or type(kind) is not str:
+        raise Mismatch("Object 'Kind' is missing")
+    if version != before["apiVersion"]:
+        why = f"is unstructured and is not suitable for converting to {quote(before['apiVersion'])}"
+        raise errors.unclassified(f"{version or '/'}, Kind={kind} {why}")
+    if kind != before["kind"]:
+        problem = FieldError.invalid("kind", kind, f"must be {before['kind']}")
+        raise errors.invalid(match.strategy.resource.group, kind, match.attributes.name, [problem])
+
+
+def _with_sound_metadata(document: Obj) -> Obj:
+    """Upstream drops each field of a custom resource's metadata that a webhook left with the wrong type."""
+    if type(given := document.get("metadata", {})) is not dict:
+        raise Mismatch("system metadata was not initialized")
+    sound = {}
+    for key, value in given.items():
+        with contextlib.suppress(Mismatch):
+            decoding.decode(named_schema(OBJECT_META), {key: value})
+            sound[key] = value
+    return {**document, "metadata": sound}

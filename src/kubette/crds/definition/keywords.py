@@ -16,7 +16,10 @@ from kubette.crds.structural import (
     resolve,
 )
 
-_UNSUPPORTED = ("id", "additionalItems", "patternProperties", "definitions", "dependencies", "$ref")
+_UNSUPPORTED_MAPS = ("patternProperties", "definitions", "dependencies")
+_UNSUPPORTED = ("id", "additionalItems", *_UNSUPPORTED_MAPS, "$ref")
+# Of the keywords that may be empty, upstream's structural schema keeps only these when they are.
+_KEPT_IF_EMPTY = ("required", "properties", LIST_KEYS, RULES, "not", "additionalProperties", "default")
 _TYPES = ("array", "boolean", "integer", "number", "object", "string")
 _REASONS = ("FieldValueDuplicate", "FieldValueForbidden", "FieldValueInvalid", "FieldValueRequired")
 
@@ -41,13 +44,22 @@ def wrong(source: Obj, key: str, path: str, why: str) -> FieldError:
     return FieldError.invalid(at, source[key], why) if key in source else FieldError.required(at, why)
 
 
+def structural_part(source: Obj) -> Obj:
+    """The keywords of one node that count in the rules for structural schemas."""
+    return {
+        key: value
+        for key, value in source.items()
+        if key not in ("example", "externalDocs") and (key in _KEPT_IF_EMPTY or value not in ([], {}))
+    }
+
+
 def first_unsupported(schema: Structural) -> str | None:
     """Why the schema cannot even be judged as structural."""
     source = schema.source
     for key in (*_UNSUPPORTED, "$schema"):
-        if key in source:
+        if key in source and (source[key] or key not in _UNSUPPORTED_MAPS):
             return f"OpenAPIV3Schema '{key}' is not supported"
-    if type(source.get("items")) is list:
+    if type(source.get("items")) is list and source["items"]:
         return "OpenAPIV3Schema 'items' must be a schema, but is an array"
     if source.get(PRESERVE) is False:
         return f"'{PRESERVE}' must be true or undefined"
@@ -88,7 +100,7 @@ def validate_keywords(
 def _validate_plain(schema: Structural, path: str) -> Iterator[FieldError]:
     source = schema.source
     for key in _UNSUPPORTED:
-        if key in source:
+        if key in source and (source[key] or key not in _UNSUPPORTED_MAPS or key == "dependencies"):
             yield FieldError.forbidden(f"{path}.{key}", f"{key} is not supported")
     if schema.type and schema.type not in _TYPES:
         yield FieldError.not_supported(f"{path}.type", schema.type, _TYPES)

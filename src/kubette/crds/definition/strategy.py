@@ -1,5 +1,6 @@
 """CustomResourceDefinition."""
 
+import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -8,11 +9,15 @@ from kubette.api.objects import Obj, annotations_of, finalizers_of, has_conditio
 from kubette.crds import status
 from kubette.crds.custom_resource import storage_version
 from kubette.crds.definition import spec, structure
+from kubette.crds.structural import canonical
 from kubette.registry.decoding import Defaults
 from kubette.registry.scalars import Mismatch
 from kubette.registry.strategy import Context, Draft, Strategy, keep_metadata
 
 _PACKAGE = "io.k8s.apiextensions-apiserver.pkg.apis.apiextensions.v1"
+_EMPTY_KEYWORD = re.compile(
+    rb'"(required|enum|(all|any|one)Of|x-kubernetes-[a-z-]+)":\[]|"(\w*roperties|definitions|dependencies)":{}'
+)
 DEFAULTS = Defaults({f"{_PACKAGE}.ServiceReference": {"port": 443}})
 
 
@@ -32,7 +37,9 @@ def _default_spec(spec: dict[str, Any]) -> None:
 
 @DEFAULTS.of(f"{_PACKAGE}.JSONSchemaProps")
 def _default_schema(schema: dict[str, Any]) -> None:
-    """These two are unions, whose type the decoder cannot check."""
+    """These keywords are unions, whose type the decoder does not know."""
+    if schema.get("items") == []:
+        del schema["items"]
     if any(not isinstance(schema.get(key, True), bool | dict) for key in ("additionalProperties", "additionalItems")):
         raise Mismatch("boolean or JSON schema expected")
 
@@ -43,6 +50,15 @@ class CustomResourceDefinitionStrategy(Strategy):
     unconditional_update = False
     standard_finalizers = False
     status_untracked = (("metadata",), ("spec",))
+    sees_empties = (("spec", "versions", "schema", "openAPIV3Schema"),)
+
+    def show_empties(self, context: Context, obj: Draft) -> bool:
+        """A search of the text spares most schemas, which can be large, a walk."""
+        return bool(_EMPTY_KEYWORD.search(canonical(context.document))) and super().show_empties(context, obj)
+
+    def changes_generation(self, obj: Obj, old: Obj) -> bool:
+        has_empties = _EMPTY_KEYWORD.search(canonical(obj["spec"]))
+        return super().changes_generation(self.without_empties(dict(obj)) if has_empties else obj, old)
 
     def prepare_create(self, context: Context, obj: Draft) -> None:
         _record_storage_version(obj)

@@ -105,7 +105,7 @@ def _resource_problems(schema: Structural, path: str) -> Iterator[FieldError]:
         yield FieldError.invalid(f"{path}.type", schema.type, "must be object at the root")
     metadata = dig(source, "properties", "metadata") or EMPTY
     restricted = metadata.get("properties", EMPTY).keys() - {"name", "generateName"}
-    if restricted or metadata.keys() - {"type", "default", "properties", "example", "externalDocs"}:
+    if restricted or keywords.structural_part(metadata).keys() - {"type", "default", "properties"}:
         why = "must not specify anything other than name and generateName, but metadata is implicitly specified"
         yield FieldError.forbidden(f"{path}.properties[metadata]", why)
     for choice, at in keywords.alternatives(schema, path):
@@ -123,12 +123,14 @@ def _junctor_problems(
             why = f"must be a valid regular expression, but isn't: {error}"
             yield FieldError.invalid(f"{path}.pattern", source["pattern"], why)
     nested = list(keywords.alternatives(schema, path))
-    if (top or may_choose_type) and source.get("anyOf") == _INT_OR_STRING_CHOICES:
+    if (top or may_choose_type) and list(
+        map(keywords.structural_part, source.get("anyOf", ()))
+    ) == _INT_OR_STRING_CHOICES:
         nested = [(choice, at) for choice, at in nested if choice not in schema.junctors["anyOf"]]
     if not top:
         nested += ((child, at) for child, at in keywords.children(schema, path) if child is not schema.values)
         for key, state in _NOT_IN_JUNCTORS.items():
-            if key in source:
+            if key in source and (source[key] or state != "empty"):
                 yield FieldError.forbidden(f"{path}.{key}", f"must be {state} to be structural")
         if "metadata" in schema.properties:
             yield FieldError.forbidden(f"{path}.properties[metadata]", "must not be specified in a nested context")

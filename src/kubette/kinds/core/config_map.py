@@ -12,6 +12,7 @@ MAX_DATA_BYTES = 1 << 20
 
 class ConfigMapStrategy(Strategy):
     sees_empties = (("binaryData",),)
+    byte_map = "binaryData"
 
     def validate(self, obj: Obj, old: Obj | None) -> Errors:
         data, binary = obj.get("data", EMPTY), obj.get("binaryData", EMPTY)

@@ -30,6 +30,7 @@ def _default_secret(secret: dict[str, Any]) -> None:
 
 class SecretStrategy(Strategy):
     sees_empties = (("data",),)
+    byte_map = "data"
     selectable_fields = {"type": text_at("type")}
     defaults = DEFAULTS
 
@@ -52,7 +53,7 @@ class SecretStrategy(Strategy):
         if obj["type"] == "kubernetes.io/tls":
             from kubette.formats import pem
 
-            if problem := pem.key_pair_problem(obj["data"]["tls.crt"], obj["data"]["tls.key"]):
+            if problem := pem.key_pair_problem(obj["data"]["tls.crt"] or "", obj["data"]["tls.key"] or ""):
                 yield problem
 
     def cells(self, obj: Obj, now: float) -> Cells:

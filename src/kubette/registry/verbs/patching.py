@@ -13,6 +13,7 @@ from kubette.fieldmanager.json_patch import json_patch, merge_patch
 from kubette.fieldmanager.managed_fields import FieldManager
 from kubette.fieldmanager.strategic_patch import strategic_patch
 from kubette.registry.call import Call, is_true
+from kubette.registry.scalars import Mismatch
 from kubette.registry.strategy import Draft
 from kubette.registry.verbs import writes
 
@@ -46,6 +47,13 @@ def patched(call: Call, schema: Schema, obj: Obj | None) -> Any:
     patch_type, body = call.request.patch_type, call.request.body
     if patch_type == JSON_PATCH:
         return json_patch(obj, body)
-    if type(body) is not dict:
-        raise errors.bad_request("the patch is not a JSON object")
-    return strategic_patch(schema, obj, body) if patch_type == STRATEGIC_PATCH else merge_patch(obj, body)
+    if body is not None and type(body) is not dict:
+        why = Mismatch.of_type(body, "map[string]interface {}").as_upstream()
+        raise errors.bad_request(why if patch_type == STRATEGIC_PATCH else f"error decoding patch: {why}")
+    if patch_type == STRATEGIC_PATCH:
+        # The result is converted to the resource's type, whatever kind it names.
+        result = strategic_patch(schema, obj, body or {})
+        return {key: value for key, value in result.items() if key not in ("kind", "apiVersion")}
+    if body is None:
+        raise errors.bad_request("Invalid JSON Patch")
+    return merge_patch(obj, body)

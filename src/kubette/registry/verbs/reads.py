@@ -12,7 +12,7 @@ from kubette.api import errors, selectors
 from kubette.api.errors import FieldError, quote
 from kubette.api.objects import EMPTY, Key, Obj, key_of, labels_of, name_of, namespace_of
 from kubette.api.requests import Reply
-from kubette.registry.call import Call, integer_option
+from kubette.registry.call import Call, integer_option, revision_in, why_no_revision
 from kubette.registry.paging import ContinueToken, TokenExpired, leave_behind, position_of, read_token
 from kubette.tasks.threads import UNITS_ON_LOOP
 from kubette.telemetry.traces import within
@@ -172,10 +172,13 @@ def query_of(call: Call) -> Query:
 
 
 def revision_option(call: Call) -> int | None:
-    text = call.request.options.get("resourceVersion")
-    if text and not (text.isascii() and text.isdigit() and len(text) <= 20):
-        raise errors.bad_request(f"invalid resource version: {quote(text)}")
-    return int(text) if text else None
+    if not (text := call.request.options.get("resourceVersion")):
+        return None
+    if (revision := revision_in(text)) is None:
+        why = f"resourceVersion: Invalid value: {quote(text)}: {why_no_revision(text)}"
+        is_list = call.request.verb in ("list", "deletecollection")
+        raise errors.bad_request(f"invalid resource version: {why}") if is_list else errors.unclassified(why)
+    return revision
 
 
 async def reach(call: Call, revision: int | None) -> None:

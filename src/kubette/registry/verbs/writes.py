@@ -16,7 +16,7 @@ from kubette.api.requests import Reply
 from kubette.fieldmanager.managed_fields import differ_only_in_time
 from kubette.registry import metadata
 from kubette.registry.admission import Attributes
-from kubette.registry.call import Call
+from kubette.registry.call import Call, revision_in, why_no_revision
 from kubette.registry.strategy import Context, Draft, SubresourceStrategy
 from kubette.registry.verbs import deletes
 from kubette.store import StaleWrite, WriteInDoubt
@@ -62,6 +62,9 @@ def _drop_repeated_owners(call: Call, meta: Draft) -> None:
 
 def check_name(call: Call, obj: Obj) -> None:
     if (name := obj["metadata"].get("name", "")) != (expected := call.request.name):
+        if not name:
+            why = "was undeterminable: name must be provided"
+            raise errors.bad_request(f"the name of the object ({expected} based on URL) {why}")
         raise errors.bad_request(f"the name of the object ({name}) does not match the name on the URL ({expected})")
 
 
@@ -125,7 +128,7 @@ async def _create_instead(call: Call, obj: Draft) -> Reply:
         why = f"uid mismatch: the provided object specified UID {uid}, and no existing object was found"
         raise errors.conflict(call.resource, call.request.name, why)
     drop_server_owned(obj)
-    obj["metadata"].pop("resourceVersion", None)
+    _required_revision(obj["metadata"].pop("resourceVersion", "0"))
     try:
         return await _admit_and_create(call, obj)
     except errors.AlreadyExists:
@@ -179,7 +182,7 @@ async def _insert(call: Call, attributes: Attributes, obj: Draft) -> Obj:
         if call.dry_run:
             if await call.backend.store.latest(strategy.collection, key_of(obj)):
                 raise StaleWrite
-        elif _revision_in(meta.pop("resourceVersion", "0")):
+        elif revision_in(meta.pop("resourceVersion", "0")):
             raise errors.unclassified("resourceVersion should not be set on objects to be created")
         created = await call.write(obj, None)
         stored = not call.dry_run
@@ -250,18 +253,16 @@ def _require_valid(call: Call, meta: Obj, in_metadata: Iterable[FieldError], els
         raise call.invalid(meta.get("name", ""), problems)
 
 
-def _revision_in(text: str) -> int | None:
-    """None unless it is a number of 64 bits."""
-    return int(text) if text.isascii() and text.isdigit() and len(text) <= 20 and int(text) < 1 << 64 else None
+def _required_revision(text: str) -> int:
+    if (revision := revision_in(text)) is None:
+        raise errors.unclassified(why_no_revision(text))
+    return revision
 
 
 def _carry_over(call: Call, meta: Draft, old: Obj) -> None:
     """Check the resourceVersion, and restore what clients may not set."""
     resource, name = call.resource, call.request.name
-    version = meta.get("resourceVersion", "0")
-    if (revision := _revision_in(version)) is None:
-        raise errors.unclassified(f"strconv.ParseUint: parsing {errors.quote(version)}: invalid syntax")
-    if revision == 0:
+    if (revision := _required_revision(meta.get("resourceVersion", "0"))) == 0:
         if not call.strategy.unconditional_update:
             problem = FieldError.invalid("metadata.resourceVersion", 0, "must be specified for an update")
             raise errors.invalid(resource.group, resource.plural, name, [problem])

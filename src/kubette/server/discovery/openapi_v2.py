@@ -75,7 +75,8 @@ def _operation(operation: Obj) -> Obj:
 def _definition(schema: Obj) -> Obj:
     """Of a custom resource that keeps unknown fields at its top, v2 says only that it is an object."""
     if schema.get(_KEEPS_UNKNOWN):
-        return {key: schema[key] for key in ("type", _KINDS, "x-kubernetes-selectable-fields") if key in schema}
+        kept = {key: schema[key] for key in (_KINDS, "x-kubernetes-selectable-fields") if key in schema}
+        return {"type": "object", **kept}
     return _schema(schema)
 
 

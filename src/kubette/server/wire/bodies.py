@@ -10,6 +10,7 @@ from aiohttp.http import HttpProcessingError
 
 from kubette.api import errors
 from kubette.api.requests import APPLY_PATCH, JSON_PATCH, MERGE_PATCH, STRATEGIC_PATCH, Duplicate
+from kubette.fieldmanager.go_values import go_syntax_error
 from kubette.formats.json_text import parse_json
 from kubette.server.wire.encoding import encode
 from kubette.server.wire.exchange import Exchange
@@ -64,7 +65,7 @@ def parse_body(exchange: Exchange, data: bytes) -> None:
         try:
             request.body = _object(media or JSON, data, duplicates)
         except ValueError as error:
-            raise errors.bad_request(f"the object provided is unrecognized: {error}") from None
+            raise errors.bad_request(f"the object provided is unrecognized: {go_syntax_error(error)}") from None
     request.duplicate_fields, request.is_yaml = duplicates[:MAX_DUPLICATES], media in (YAML, APPLY_PATCH)
     request.body_bytes = len(encode(request.body)) if request.is_yaml else len(data)  # YAML's aliases expand
 
@@ -87,7 +88,10 @@ def _patch(media: str, data: bytes, duplicates: list[Duplicate]) -> Any:
     try:
         return _yaml(data, duplicates) if media == APPLY_PATCH else parse_json(data, duplicates)
     except ValueError as error:
-        raise errors.bad_request(f"error decoding {'YAML' if media == APPLY_PATCH else 'patch'}: {error}") from None
+        if media == APPLY_PATCH:
+            raise errors.bad_request(f"error decoding YAML: {error}") from None
+        why = go_syntax_error(error)
+        raise errors.bad_request(why if media == STRATEGIC_PATCH else f"error decoding patch: {why}") from None
 
 
 def _yaml(data: bytes, duplicates: list[Duplicate]) -> Any:

@@ -191,8 +191,8 @@ def _mark_gzipped(headers: CIMultiDict[str]) -> None:
 
 
 def _warning_values(warnings: list[str]) -> list[str]:
-    """Past a total length, each is shortened and the rest are left out, as upstream does."""
-    texts = list(dict.fromkeys(filter(None, warnings)))
+    """As upstream, drops any with a control character. Past a total length, shortens each and drops the rest."""
+    texts = list(dict.fromkeys(text for text in warnings if text and not CONTROLS.search(text)))
     if sum(map(len, texts)) > MAX_WARNING_CHARACTERS:
         room, shortened = MAX_WARNING_CHARACTERS, []
         for text in texts:
@@ -200,5 +200,5 @@ def _warning_values(warnings: list[str]) -> list[str]:
                 shortened.append(text[:SHORTENED_WARNING_CHARACTERS])
                 room -= len(shortened[-1])
         texts = shortened
-    escaped = (CONTROLS.sub(" ", text).replace("\\", "\\\\").replace('"', '\\"') for text in texts)
+    escaped = (text.replace("\\", "\\\\").replace('"', '\\"') for text in texts)
     return [f'299 - "{text}"' for text in escaped]
