@@ -104,6 +104,8 @@ ANSWERS = {
     "blank-kind": (patching({"op": "add", "path": "/kind", "value": ""}), {}),
     "adds-root": (patching({"op": "add", "path": "", "value": {}}), {}),
     "moves-nothing": (patching({"op": "move", "from": "/data/absent", "path": "/data/b"}), {}),
+    "capitals": (patching({"Op": "add", "Path": "/data/b", "Value": "x"}, None), {}),
+    "no-path": (patching({"op": "add", "value": "x"}), {}),
     "no-operations": (patching(5), {"failurePolicy": "Ignore"}),
     "empty-of-other-type": ({**patching(), "patchType": "Merge"}, {}),
     "other-type": ({**add("b"), "patchType": "Merge"}, {}),

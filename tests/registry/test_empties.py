@@ -40,6 +40,7 @@ async def test_each_list_and_map_of_these_kinds_gets_upstreams_answer_when_empty
         ({"apiVersion": "v1", "kind": "ConfigMap", "immutable": True, "binaryData": {"a": None}}, 422),
         ({"apiVersion": "v1", "kind": "Secret", "immutable": True, "data": {"a": None}}, 422),
         ({"apiVersion": "v1", "kind": "Secret", "immutable": True, "data": {"a": ""}}, 200),
+        ({"apiVersion": "v1", "kind": "Secret", "immutable": True, "data": {"a": None}, "stringData": {"a": ""}}, 200),
         (registration("ValidatingWebhookConfiguration", webhooks=[{**HOOK, "rules": []}]), 200),
     ],
 )

@@ -1,7 +1,7 @@
 """Patches, applies and selectors of the wrong shape get upstream's code and words."""
 
 from kubette.api.requests import APPLY_PATCH, JSON_PATCH, MERGE_PATCH, STRATEGIC_PATCH
-from kubette.api.resources import CONFIG_MAPS, PODS
+from kubette.api.resources import CONFIG_MAPS, PODS, SECRETS
 from tests.support.both_servers import DRY_RUN
 
 STRATEGIC = [
@@ -18,6 +18,7 @@ STRATEGIC = [
     {"spec": {"containers": [{"$patch": "merge"}]}},
     {"spec": {"$setElementOrder/containers": "a"}},
     {"spec": {"$setElementOrder/containers": [{"name": "a"}], "containers": None}},
+    {"spec": {"activeDeadlineSeconds": 5.0}},
     {"kind": "Other"},
     [{"op": "add"}],
 ]
@@ -41,3 +42,9 @@ async def test_an_apply_that_creates_needs_a_numeric_resource_version_if_any(bot
 async def test_a_collection_is_not_deleted_by_a_malformed_selector(both):
     for selector in ("metadata.name=a\\b", "metadata.name=a\\", "metadata.name!=a=b"):
         assert (await both("deletecollection", CONFIG_MAPS, fieldSelector=selector)).code == 400
+
+
+async def test_a_pull_secret_that_is_no_json_object(both):
+    for text in ("", "auths", "{auths: {}}", "[]"):
+        secret = {"type": "kubernetes.io/dockerconfigjson", "stringData": {".dockerconfigjson": text}}
+        assert (await both("create", SECRETS, body={"metadata": {"name": "a"}, **secret})).code == 422

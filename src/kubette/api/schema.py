@@ -17,6 +17,7 @@ Type = Literal[
     "bytes", "int-or-string", "quantity", "time", "microtime", "any",
 ]  # fmt: skip
 OBJECT_META = "io.k8s.apimachinery.pkg.apis.meta.v1.ObjectMeta"
+_SCHEMA_UNIONS = ("JSONSchemaPropsOrArray", "JSONSchemaPropsOrBool", "JSONSchemaPropsOrStringArray")
 _SPECIAL_TYPES: dict[str, Type] = {
     "Quantity": "quantity",
     "Time": "time",
@@ -173,3 +174,9 @@ def _field_of(source: Mapping[str, Any]) -> Field:
         patch_strategies=tuple(strategies.split(",")) if strategies else (),
         merge_key=source.get("x-kubernetes-patch-merge-key", ""),
     )
+
+
+def as_object(schema: Schema) -> Schema:
+    """What a value of this type is if it is an object. Only the unions in a CRD's schema are then another type."""
+    package, _, name = schema.name.rpartition(".")
+    return named_schema(f"{package}.JSONSchemaProps") if name in _SCHEMA_UNIONS else schema

@@ -6,9 +6,8 @@ from kubette.api.objects import Obj
 from kubette.api.schema import OBJECT_META, named_schema
 from kubette.crds.structural import ABSENT, Structural, field_path, old_field
 from kubette.registry import decoding
-from kubette.registry.scalars import Mismatch
+from kubette.registry.scalars import Mismatch, plain_numbers
 
-_INT64 = 1 << 63
 _NOTHING_KNOWN = Structural({})
 
 
@@ -31,7 +30,7 @@ class Pruner:
         if type(value) is dict:
             return self._object(schema, value, old, path, keep=keep)
         if type(value) is not list:
-            return _plain(value)
+            return plain_numbers(value)
         items = schema.items or _NOTHING_KNOWN
         if self._defaults and items.default is not None and not items.nullable:
             value = [items.default if item is None else item for item in value]
@@ -51,7 +50,7 @@ class Pruner:
                 result[key] = item
             elif child is None:
                 if keep:
-                    result[key] = item if item is old_field(old, key) else _plain(item)
+                    result[key] = item if item is old_field(old, key) else plain_numbers(item)
                 elif "additionalProperties" in schema.source:
                     result[key] = self.prune(_NOTHING_KNOWN, item, ABSENT, field_path(path, key))
                 else:
@@ -86,20 +85,3 @@ def _keeping(schema: Structural) -> Structural:
     kept = Structural({**schema.source, "x-kubernetes-preserve-unknown-fields": True})
     kept.properties = {name: _keeping(child) for name, child in schema.properties.items()}
     return kept
-
-
-def _plain(value: Any) -> Any:
-    """With numbers as they come back from upstream: 1.0 is 1, and an integer past 64 bits is a float."""
-    kind = type(value)
-    if kind is dict:
-        return {key: _plain(item) for key, item in value.items()}
-    if kind is list:
-        return [_plain(item) for item in value]
-    if kind is float and value.is_integer() and -_INT64 <= value < _INT64:
-        return int(value)
-    if kind is int and not -_INT64 <= value < _INT64:
-        try:
-            return float(value)
-        except OverflowError:
-            raise Mismatch.of_type(value, "float64") from None
-    return value

@@ -15,6 +15,7 @@ from kubette.formats.json_text import check_depth
 
 MAX_OPERATIONS = 10_000
 MAX_COPIED_BYTES = 3 << 20
+_VERBS = ("add", "remove", "replace", "move", "copy", "test")
 _INDEX = re.compile(r"[-+]?[0-9]{1,18}")
 
 
@@ -79,15 +80,17 @@ class _Editor:
         self._side = "path"  # which of the operation's two paths is being followed
 
     def apply(self, operation: dict[str, Any]) -> None:
-        verb = operation.get("op")
+        if (verb := operation.get("op")) not in _VERBS:
+            raise PatchFailure(f"Unexpected kind: {verb if type(verb) is str else 'unknown'}")
         try:
             self._apply(operation)
         except _NoParent:
-            path = operation.get(self._side)
+            if type(path := operation.get(self._side)) is not str:
+                raise PatchFailure(f"{verb} operation failed to decode {self._side}: missing value") from None
             missing = "is missing path" if verb == "test" else "doc is missing path"
             if verb in ("move", "copy"):
                 missing = f"doc is missing {'from' if self._side == 'from' else 'destination'} path"
-            shown = errors.quote(str(path)) if verb in ("add", "remove") else path
+            shown = errors.quote(path) if verb in ("add", "remove") else path
             raise PatchFailure(f"{verb} operation does not apply: {missing}: {shown}: missing value") from None
         except _NoSlot as error:
             path = operation.get(self._side)
@@ -118,8 +121,6 @@ class _Editor:
             case "test":
                 if _canonical(self._read(path)) != _canonical(value):
                     raise PatchFailure(f"testing value {operation['path']} failed: test failed")
-            case other:
-                raise PatchFailure(f"Unexpected kind: {other}")
 
     def _copy(self, path: list[str]) -> Any:
         text = msgspec.json.encode(self._read(path))

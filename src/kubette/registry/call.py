@@ -25,7 +25,7 @@ from kubette.registry import decoding, empties, field_validation
 from kubette.registry.admission import Attributes, Chain, Operation
 from kubette.registry.auth.rbac import Authorizer
 from kubette.registry.paging import Snapshots
-from kubette.registry.scalars import Mismatch
+from kubette.registry.scalars import Mismatch, plain_numbers
 from kubette.registry.strategy import Context, Draft, Strategy
 from kubette.store import LARGE_BYTES, StaleWrite, Store
 from kubette.tasks import Scope
@@ -182,7 +182,12 @@ class Call(Context):
                 message = f"the {what} in the data ({given}) does not match the expected {what} ({expected})"
                 raise self._undecodable(header, document, message)
         try:
-            obj, unknown = decoder(document)
+            try:
+                obj, unknown = decoder(document)
+            except Mismatch as mismatch:
+                if self.request.patch_type != STRATEGIC_PATCH or mismatch.found != "float64":
+                    raise
+                obj, unknown = decoder(plain_numbers(document))  # only there may an integer be written as 1.0
         except Mismatch as mismatch:
             why = mismatch.as_converted() if self.request.patch_type == STRATEGIC_PATCH else mismatch.as_upstream()
             raise self._undecodable(header, document, why) from None

@@ -14,7 +14,7 @@ import msgspec
 
 from kubette.api import quantities
 from kubette.api.objects import EMPTY, Obj
-from kubette.api.schema import ZEROS, Schema, named_schema
+from kubette.api.schema import ZEROS, Schema, as_object
 from kubette.registry.scalars import SCALARS, Mismatch
 
 # Takes the value, the stored value at the same place (whose shared parts need no work), and a list
@@ -25,7 +25,6 @@ Decoder = Callable[[Any, Any, list[None]], Any]
 Defaulter = Callable[[dict[str, Any]], None]
 
 _INTERNED_COUNT, _INTERNED_BYTES = 1024, 16 << 10
-_SCHEMA_UNIONS = ("JSONSchemaPropsOrArray", "JSONSchemaPropsOrBool", "JSONSchemaPropsOrStringArray")
 _ONLY_STRINGS = frozenset([str])
 _encode = msgspec.json.Encoder().encode
 
@@ -83,12 +82,6 @@ def unknown_fields(schema: Schema, value: Any, path: str = "") -> Iterator[str]:
     elif type(value) is list and schema.items:
         for index, item in enumerate(value):
             yield from unknown_fields(schema.items, item, f"{path}[{index}]")
-
-
-def as_object(schema: Schema) -> Schema:
-    """What a value of this type is if it is an object. Only the unions in a CRD's schema are then another type."""
-    package, _, name = schema.name.rpartition(".")
-    return named_schema(f"{package}.JSONSchemaProps") if name in _SCHEMA_UNIONS else schema
 
 
 @functools.cache

@@ -10,8 +10,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from kubette.api.objects import EMPTY, Obj, dig, with_value
-from kubette.api.schema import Schema
-from kubette.registry.decoding import as_object
+from kubette.api.schema import Schema, as_object
 
 
 def written_lists(schema: Schema) -> Iterator[tuple[str, ...]]:
@@ -46,14 +45,13 @@ def _reaches(value: Any, path: Sequence[str]) -> bool:
 
 
 def with_null_bytes(obj: Obj, document: Obj | None, name: str) -> Obj:
-    """With the document's nulls in the map of bytes that has this name."""
+    """With the document's nulls in the map of bytes that has this name, but for those that stringData replaces."""
     given = document.get(name) if document else None
     if type(given) is not dict or None not in given.values():
         return obj
-    values = {
-        key: None if not value and given.get(key, "") is None else value for key, value in obj.get(name, EMPTY).items()
-    }
-    return {**obj, name: values} if values else obj
+    stored, texts = obj.get(name, EMPTY), dig(document, "stringData") or EMPTY
+    nulls = {key: None for key, value in given.items() if value is None and stored.get(key) == "" and key not in texts}
+    return {**obj, name: stored | nulls} if nulls else obj
 
 
 def restored(

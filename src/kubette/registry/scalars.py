@@ -11,6 +11,7 @@ from kubette.api.schema import Type
 
 _JSON_NAMES = {str: "string", bool: "bool", dict: "object", list: "array", int: "number", float: "number"}
 _GO_KINDS = {str: "string", bool: "bool", dict: "map", list: "slice", int: "int64", float: "float64"}
+_INT64 = 1 << 63
 _ZERO_TIME = "0001-01-01T00:00:00"
 
 
@@ -144,3 +145,20 @@ SCALARS: dict[Type, Callable[[Any], Any]] = {
     "microtime": _microtime,
     "any": lambda value: value,
 }
+
+
+def plain_numbers(value: Any) -> Any:
+    """With numbers as they come back from upstream: 1.0 is 1, and an integer past 64 bits is a float."""
+    kind = type(value)
+    if kind is dict:
+        return {key: plain_numbers(item) for key, item in value.items()}
+    if kind is list:
+        return [plain_numbers(item) for item in value]
+    if kind is float and value.is_integer() and -_INT64 <= value < _INT64:
+        return int(value)
+    if kind is int and not -_INT64 <= value < _INT64:
+        try:
+            return float(value)
+        except OverflowError:
+            raise Mismatch.of_type(value, "float64") from None
+    return value

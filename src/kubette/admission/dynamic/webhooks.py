@@ -225,7 +225,7 @@ async def _apply(match: Match, hook: Obj, request: Obj, patch: Any) -> bool:
         why = "attempted to modify the object, which is not supported for this operation"
         raise errors.internal(f"admission webhook {quote(hook['name'])} {why}")
     try:
-        document = json_patch(before, patch)
+        document = json_patch(before, [operation or {} for operation in patch])
     except ApiError as error:
         raise errors.internal(error.why if isinstance(error, PatchFailure) else str(error)) from None
     try:
@@ -252,7 +252,7 @@ def _decoded(match: Match, document: Any, before: Obj) -> dict[str, Any]:
         raise Mismatch(f"the patched object is not a {header['kind']}")
     if header == match.strategy.header and not match.strategy.resource.schema_name:
         _check_custom_header(match, document, before)
-        document = _with_sound_metadata(document)
+        document = _with_sound_metadata({**document, **header})
     else:
         kind, version = (str(document.get(key) or value) for key, value in header.items())
         if [kind, version] != list(header.values()):
@@ -277,7 +277,7 @@ def _check_custom_header(match: Match, document: Obj, before: Obj) -> None:
     if version != before["apiVersion"]:
         why = f"is unstructured and is not suitable for converting to {quote(before['apiVersion'])}"
         raise errors.unclassified(f"{version or '/'}, Kind={kind} {why}")
-    if kind != before["kind"]:
+    if kind != before["kind"] and not match.attributes.request.subresource:
         problem = FieldError.invalid("kind", kind, f"must be {before['kind']}")
         raise errors.invalid(match.strategy.resource.group, kind, match.attributes.name, [problem])
 

@@ -1,18 +1,20 @@
 """Secret: each well-known type calls for its own keys."""
 
 import base64
+import json
 from collections.abc import Iterator
 from typing import Any
 
-import msgspec
-
 from kubette.api.errors import FieldError
 from kubette.api.objects import EMPTY, Obj, annotations_of, name_of
+from kubette.fieldmanager.go_values import go_syntax_error
+from kubette.formats.json_text import parse_json
 from kubette.kinds.core.config_map import MAX_DATA_BYTES, decoded_size, validate_frozen, validate_keys
 from kubette.kinds.printing import age_of, text_at
 from kubette.registry import checks
 from kubette.registry.checks import Errors
 from kubette.registry.decoding import Defaults
+from kubette.registry.scalars import Mismatch
 from kubette.registry.strategy import Cells, Strategy
 
 _ACCOUNT_ANNOTATION = "kubernetes.io/service-account.name"
@@ -43,11 +45,9 @@ class SecretStrategy(Strategy):
         if decoded_size(data) > MAX_DATA_BYTES:
             yield FieldError.too_long("data", MAX_DATA_BYTES)
         yield from map(FieldError.required, _missing(obj, data))
-        if (key := _JSON_KEYS.get(obj["type"], "")) and key in data:
-            try:
-                msgspec.json.decode(base64.b64decode(data[key] or ""), type=dict[str, msgspec.Raw] | None)
-            except (ValueError, RecursionError, msgspec.DecodeError):
-                yield FieldError.invalid(f"data[{key}]", "<secret contents redacted>", "must be a JSON object")
+        key = _JSON_KEYS.get(obj["type"], "")
+        if key and key in data and (why := _why_no_object(base64.b64decode(data[key] or ""))):
+            yield FieldError.invalid(f"data[{key}]", "<secret contents redacted>", why)
 
     def warnings(self, obj: Obj, old: Obj | None) -> Iterator[str]:
         if obj["type"] == "kubernetes.io/tls":
@@ -58,6 +58,15 @@ class SecretStrategy(Strategy):
 
     def cells(self, obj: Obj, now: float) -> Cells:
         return [name_of(obj), obj["type"], len(obj.get("data", ())), age_of(obj, now)]
+
+
+def _why_no_object(text: bytes) -> str:
+    try:
+        value = parse_json(text)
+    except ValueError as error:
+        # Upstream shows one character. The error for a number out of range would quote more of the secret.
+        return go_syntax_error(error) if isinstance(error, json.JSONDecodeError) else "must be a JSON object"
+    return "" if isinstance(value, dict | None) else Mismatch.of_type(value, "map[string]interface {}").as_upstream()
 
 
 def _missing(secret: Obj, data: Obj) -> list[str]:
