@@ -167,7 +167,8 @@ class Queue:
         missed: list[Change] = []
         if entry in self._recording_for:
             missed = list(itertools.islice(self._changes, self._recording_for[entry] - self._changes_dropped, None))
-        if not self._classes:  # pods that wait untried keep their places, so one that is tried must not lose its own
+        # In a long queue some pods wait untried and keep their places, so one that is tried again keeps its own too.
+        if not entry.refusals or not (self._classes or len(self.entries) > LONG_QUEUE):
             entry.arrival = next(self._order)
         entry.errors = 0 if refused_by else entry.errors + 1
         entry.refusals += bool(refused_by)

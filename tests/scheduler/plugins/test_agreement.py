@@ -77,7 +77,7 @@ async def test_the_nodes_that_preemption_skips_would_have_failed_their_trials_al
     await world.start(configuration(0))
     await world.add(*(random_node(random, host) for host in hosts))
     for n in range(30):
-        await world.create(random_pod(random, f"p{n}", on=random.choice(hosts)))
+        await world.add(random_pod(random, f"p{n}", on=random.choice(hosts)))
     running = (await world.scheduler.ready()).profiles["default-scheduler"]
     preemption, skipping, skipped = running.plugins["DefaultPreemption"], DefaultPreemption._where_eviction_may_help, []
 
