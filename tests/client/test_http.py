@@ -149,6 +149,7 @@ async def test_the_largest_objects_can_be_watched_live_and_replayed(client):
             events += await watch.next_events()
         assert [event.type for event in (*events[:2], *events[-2:])] == ["ADDED", "MODIFIED", "DELETED", "ADDED"]
         assert all(event.object["spec"] == large["spec"] for event in events[:-1])
+        watch.close()
 
 
 @given(st.lists(st.text('aé€😀\n"\u2028'), max_size=4), st.integers(1, 9))
