@@ -1,4 +1,4 @@
-"""The report: what `kubette.what_if` returns and `-o json` prints. Its keys are kept for good."""
+"""The report: what `kubette.what_if` returns and `-o json` prints."""
 
 from __future__ import annotations
 
