@@ -48,6 +48,8 @@ def test_kr8s(cluster):
     assert [pod.ready() for pod in web.pods()] == [True] * 3
     web.delete()
     assert not web.exists()
+    # kr8s has no way to close its client, whose socket would then warn in some later test.
+    kr8s._async_utils.Portal().call(web.api._session.aclose)
 
 
 def test_lightkube(cluster):
