@@ -4,7 +4,7 @@ BIN := .venv/bin
 unexport PYTHONDONTWRITEBYTECODE
 TEST_TOOLS := hypothesis py-rattler pytest pytest-asyncio pytest-timeout
 LOWEST_TESTS := tests/formats tests/server/test_handler.py tests/server/auth/test_authentication.py tests/client/test_http.py \
-	tests/cli/test_up.py tests/scheduler/cycle/test_attempts.py tests/store/test_formats.py tests/telemetry/test_metrics.py
+	tests/cli/commands/test_up.py tests/scheduler/cycle/test_attempts.py tests/store/test_formats.py tests/telemetry/test_metrics.py
 
 .PHONY: run test lowest bench fuzz faults lint format schema constraints
 
