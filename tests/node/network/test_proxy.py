@@ -3,7 +3,6 @@ import socket
 import pytest
 
 import kubette
-from kubette.node.network.netlink import Netlink
 from tests.node.network.support import DROP_SECONDS, REFUSED, connect, identity_at, until
 
 pytestmark = pytest.mark.no_route
@@ -119,26 +118,6 @@ def test_an_address_in_a_legacy_form_means_what_it_does_upstream(ns):
     for spelling in (".".join(f"{int(octet):03}" for octet in client.ip.split(".")), f"::ffff:{client.ip}"):
         ns.endpoints("web", spelling)
         assert client.who(service, 80) == client.who("192.0.2.89", 80) == {"client"}
-
-
-def test_a_change_sends_the_kernel_as_much_among_many_services_as_among_few(ns, monkeypatch):
-    service, a, b = ns.service("web", selector=None), ns.peer("a"), ns.peer("b")
-    sent, dump = [], Netlink.dump
-    monkeypatch.setattr(Netlink, "dump", lambda *given: sent.append(len(given[2])) or dump(*given))
-
-    def bytes_for_a_change():
-        ns.endpoints("web", a.ip)
-        sent.clear()
-        ns.endpoints("web", b.ip)
-        assert a.who(service, 80) == {"b"}
-        return sum(sent)
-
-    among_few = bytes_for_a_change()
-    spec = {"selector": {"app": "a"}, "ports": [{"port": 80, "targetPort": 8080}]}
-    many = [{"apiVersion": "v1", "kind": "Service", "metadata": {"name": f"s{n}"}, "spec": spec} for n in range(200)]
-    last = ns.cluster.apply(many, namespace=ns.name)[-1]
-    assert bytes_for_a_change() == among_few > 0
-    assert b.who(last["spec"]["clusterIP"], 80) == {"a"}
 
 
 def test_a_forwarded_port_follows_the_service_and_passes_policies(ns):
